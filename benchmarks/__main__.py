@@ -10,13 +10,13 @@ from importlib.metadata import version
 from benchmarks.destinations import DESTINATIONS
 from benchmarks.measuring import BenchmarkError
 from benchmarks.report import Report
-from benchmarks.serve import soak
+from benchmarks.serve import endurance
 from benchmarks.suite import BENCHMARKS
 
 _FEWEST_ITEMS = 100
 _EXIT_MISSED = 3
-_SOAK = "soak"  # it takes long, so it runs only when named
-_NAMES = [*BENCHMARKS, _SOAK]
+_ENDURANCE = "endurance"  # it takes long, so it runs only when named
+_NAMES = [*BENCHMARKS, _ENDURANCE]
 _METHOD = """\
 CPU time is user + system of the whole process. Tailrace's includes its start-up.
 boto3 stores nothing and may read fewer items, so its start-up is subtracted."""
@@ -24,8 +24,8 @@ boto3 stores nothing and may read fewer items, so its start-up is subtracted."""
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="|".join(_NAMES), help="default: all but soak")
-    parser.add_argument("--minutes", type=float, default=20, metavar="N", help="of soak (default: 20)")
+    parser.add_argument("names", nargs="*", metavar="|".join(_NAMES), help="default: all but endurance")
+    parser.add_argument("--minutes", type=float, default=20, metavar="N", help="of endurance (default: 20)")
     parser.add_argument(
         "--items",
         type=int,
@@ -54,7 +54,7 @@ def main() -> int:
     size = {"items": arguments.items} if arguments.items else {}
     try:
         for name in arguments.names or BENCHMARKS:
-            benchmark = partial(soak, minutes=arguments.minutes) if name == _SOAK else BENCHMARKS[name]
+            benchmark = partial(endurance, minutes=arguments.minutes) if name == _ENDURANCE else BENCHMARKS[name]
             benchmark(report, DESTINATIONS[arguments.destination], **size)
     except BenchmarkError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -97,7 +97,7 @@ def status_beside_snapshots(
     report.note(f"  the cores were {1 - idle / total:.0%} busy")
 
 
-def soak(report: Report, empty_destination: EmptyDestination, items: int = 100_000, minutes: float = 20) -> None:
+def endurance(report: Report, empty_destination: EmptyDestination, items: int = 100_000, minutes: float = 20) -> None:
     report.section(f"The service for {minutes:g} minutes, with {_CHANGES_A_SECOND} new items a second and a dashboard")
     numbers, samples = itertools.count(items), []
     with (
