@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tailrace.destinations.protocol import Destination
 from tailrace.model.batch import Batch
 from tailrace.model.changes import Change, Changes, above_ties, deletion, time_part
+from tailrace.model.headers import each_header
 from tailrace.model.keys import Key, key_digest
 from tailrace.model.values import Item
 from tailrace.sources.fetch import Fetcher
@@ -46,7 +47,7 @@ class Ties:
         arrived: dict[bytes, dict[str, tuple[Item, float]]] = defaultdict(dict)
         for batch in batches:
             for group in batch.groups.values() if batch.timed_keys else ():
-                for header in group.headers:
+                for header in each_header(group.headers):
                     if key := batch.timed_keys.get(header.version):
                         arrived[header.key][header.version] = key, header.time
         stored = self._destination.versions(arrived) if arrived else {}

@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
 
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.fingerprints import content_of
+from tailrace.model.headers import Header, header_table
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.numbers import SHORT_CANONICAL, canonical
 from tailrace.model.rules import Rules
@@ -39,24 +39,12 @@ class Cells:
     """The row of each value, or None if every row has one."""
 
 
-class Header(Struct, gc=False):
-    """A change without its item."""
-
-    key: bytes
-    version: str
-    deleted: bool
-    key_only: bool = False
-    time: float = 0
-    expired: bool = False
-    plain_digest: bytes | None = None
-    content: str | None = None
-
-
 @dataclass(frozen=True)
 class Group:
     """The changes of one entity."""
 
-    headers: list[Header]
+    headers: pa.Table
+    """With the fields of `Header`."""
     attributes: dict[str, list[Cells]]
     """The most frequent kind first. An attribute that is only ever NULL has none."""
     packed: pa.Array | None
@@ -87,7 +75,7 @@ class Batch:
 
     @property
     def keys(self) -> list[bytes]:
-        return [header.key for group in self.groups.values() for header in group.headers]
+        return [key for group in self.groups.values() for key in group.headers["key"].to_pylist()]
 
     @property
     def attributes(self) -> set[str]:
@@ -129,7 +117,9 @@ def shape(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes
             )
         )
     groups = {
-        entity: Group(headers, attributes.cells(len(headers)), pa.array(wholes, pa.string()) if packed else None)
+        entity: Group(
+            header_table(headers), attributes.cells(len(headers)), pa.array(wholes, pa.string()) if packed else None
+        )
         for entity, (headers, attributes, wholes) in gathered.items()
     }
     return Batch(checkpoint.generation, rules, groups)

@@ -1,39 +1,40 @@
 """Which change of each key is written, and into which entity's table. For a key, versions count across all tables."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct
-from msgspec.structs import replace
 
-from tailrace.model.batch import Header
+from tailrace.model.batch import Group
+from tailrace.model.headers import DIGEST_TYPE, Header, each_header
+from tailrace.model.staging import key_array, with_columns
 
-
-class Home(NamedTuple):
-    """Where a key's row is stored."""
-
-    version: str
-    entity: str
+HOMES = pa.schema({"key": DIGEST_TYPE, "version": pa.string(), "entity": pa.string()})
+"""Where the rows of keys are stored."""
 
 
 class Arrival(Struct, gc=False):
+    """One row of `arrivals`."""
+
     header: Header
     entity: str
     place: int | None
     """Among the entity's changes. None if its values must not be stored."""
 
 
-@dataclass
-class Placement:
+class Placement(NamedTuple):
     """What to do to one table, in this order."""
 
-    departures: list[bytes] = field(default_factory=list)
-    rows: list[int] = field(default_factory=list)
-    flags: list[int] = field(default_factory=list)
-    """Changes without values come after the others, so that a row keeps the last values received."""
-    bare_flags: list[Header] = field(default_factory=list)
+    departures: pa.ChunkedArray
+    """Keys."""
+    rows: pa.ChunkedArray
+    """Places."""
+    flags: pa.ChunkedArray
+    """Places of changes without values. They come after the others, so that a row keeps the last values received."""
+    bare_flags: pa.Table
+    """Headers."""
 
 
 def is_erased(erasures: Mapping[bytes, float], time: float, *digests: bytes | None) -> bool:
@@ -44,49 +45,71 @@ def is_erased(erasures: Mapping[bytes, float], time: float, *digests: bytes | No
 
 
 def arrivals(
-    changes: Mapping[str, Sequence[Header]], erasures: Mapping[bytes, float], only: Collection[bytes] | None = None
-) -> Iterator[Arrival]:
-    """A change from before its item was erased counts as a delete that carries nothing."""
-    for entity, headers in changes.items():
-        for place, header in enumerate(headers):
-            if erasures and is_erased(erasures, header.time, header.key, header.plain_digest):
-                yield Arrival(replace(header, deleted=True, key_only=True, expired=False), entity, None)
-            elif only is None or header.key in only:
-                yield Arrival(header, entity, place)
+    groups: Mapping[str, Sequence[Group]], erasures: Mapping[bytes, float], only: Collection[bytes] | None = None
+) -> pa.Table:
+    """Headers, each with its `entity` and `place`. A change from before an erasure is a delete that carries nothing."""
+    arrived = pa.concat_tables([_numbered(entity, parts) for entity, parts in groups.items()]).combine_chunks()
+    if erasures:
+        columns = (arrived[name].to_pylist() for name in ("time", "key", "plain_digest"))
+        erased = pa.array([is_erased(erasures, *change) for change in zip(*columns, strict=True)], pa.bool_())
+        emptied = {"deleted": True, "key_only": True, "expired": False, "place": None}
+        arrived = with_columns(arrived, {name: pc.if_else(erased, emptied[name], arrived[name]) for name in emptied})
+    if only is not None:
+        arrived = arrived.filter(pc.or_(pc.is_in(arrived["key"], key_array(only)), arrived["place"].is_null()))
+    return arrived
 
 
-def place(arrived: Sequence[Arrival], homes: Mapping[bytes, Sequence[Home]], on_tie: bool) -> dict[str, Placement]:
+def each_arrival(arrived: pa.Table) -> Iterator[Arrival]:
+    return map(Arrival, each_header(arrived), arrived["entity"].to_pylist(), arrived["place"].to_pylist())
+
+
+def place(arrived: pa.Table, homes: pa.Table, on_tie: bool) -> dict[str, Placement]:
     """By entity. Where there is one table, `homes` may be left empty, since writing compares the versions too."""
-    rows, flags = _highest(arrived)
-    placements: dict[str, Placement] = defaultdict(Placement)
-    for key, stored in homes.items():
-        latest = max(stored)
-        row = rows.get(key)
-        if row and (row.header.version > latest.version or (on_tie and row.header.version == latest.version)):
-            for home in stored:
-                if home.entity != row.entity:
-                    placements[home.entity].departures.append(key)
-        elif row:
-            del rows[key]
-    for row in rows.values():
-        assert row.place is not None
-        placements[row.entity].rows.append(row.place)
-    for key, flag in flags.items():
-        # A delete without values cannot say which entity its item was.
-        target = rows[key].entity if key in rows else max(homes[key]).entity if key in homes else flag.entity
-        if target == flag.entity and flag.place is not None:
-            placements[target].flags.append(flag.place)
-        else:
-            placements[target].bare_flags.append(flag.header)
-    return placements
+    rows, flags = highest(arrived.filter(pc.invert(arrived["key_only"]))), highest(arrived.filter(arrived["key_only"]))
+    latest = highest(homes.sort_by([("entity", "descending")]))
+    outranks = pc.greater_equal if on_tie else pc.greater
+    rows = rows.filter(outranks(rows["version"], _of_same_key(rows, latest, "version")).fill_null(True))
+    departures = homes.filter(pc.not_equal(homes["entity"], _of_same_key(homes, rows, "entity")))
+    # A delete without values cannot say which entity its item was.
+    target = pc.coalesce(_of_same_key(flags, rows, "entity"), _of_same_key(flags, latest, "entity"), flags["entity"])
+    is_bare = pc.or_(pc.not_equal(target, flags["entity"]), flags["place"].is_null())
+    flags = with_columns(flags, {"entity": target})
+    return {
+        entity: Placement(
+            _of_entity(departures, entity)["key"],
+            _of_entity(rows, entity)["place"],
+            _of_entity(flags.filter(pc.invert(is_bare)), entity)["place"],
+            _of_entity(flags.filter(is_bare), entity),
+        )
+        for entity in dict.fromkeys(name for part in (departures, rows, flags) for name in _entities(part))
+    }
 
 
-def _highest(arrived: Sequence[Arrival]) -> tuple[dict[bytes, Arrival], dict[bytes, Arrival]]:
-    """By key, of the changes with values and of those without."""
-    highest: tuple[dict[bytes, Arrival], dict[bytes, Arrival]] = ({}, {})
-    for arrival in arrived:
-        header = arrival.header
-        rival = highest[header.key_only].setdefault(header.key, arrival)
-        if header.version > rival.header.version:
-            highest[header.key_only][header.key] = arrival
-    return highest
+def highest(rows: pa.Table) -> pa.Table:
+    """For each `key`, the first row with its highest `version`."""
+    keys = rows["key"].unique()
+    if len(keys) == len(rows):
+        return rows
+    rows = rows.sort_by([("version", "descending")])
+    return rows.take(pc.index_in(keys, rows["key"]))
+
+
+def _numbered(entity: str, groups: Sequence[Group]) -> pa.Table:
+    headers = pa.concat_tables([group.headers for group in groups])
+    return with_columns(headers, {"entity": pa.repeat(entity, len(headers)), "place": pa.arange(0, len(headers))})
+
+
+def _of_same_key(rows: pa.Table, others: pa.Table, column: str) -> pa.ChunkedArray:
+    """For each row, this column of the other that has its key, or NULL."""
+    if not (rows and others):  # spares hashing the keys
+        return pa.chunked_array([pa.nulls(len(rows), others[column].type)])
+    return others[column].take(pc.index_in(rows["key"], others["key"]))
+
+
+def _entities(rows: pa.Table) -> list[str]:
+    entities: list[str] = rows["entity"].unique().to_pylist()
+    return entities
+
+
+def _of_entity(rows: pa.Table, entity: str) -> pa.Table:
+    return rows.filter(pc.equal(rows["entity"], entity)) if rows else rows

@@ -8,14 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw, json
 
-from tailrace.model.batch import Cells, Group, Header, arrow_type
-from tailrace.model.keys import DIGEST_BYTES
+from tailrace.model.batch import Cells, Group, arrow_type
+from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Layout
 from tailrace.model.pins import TIME_KINDS, as_time, holds_number
 from tailrace.model.types import Kind, Shape
 from tailrace.model.values import encode_json
-
-DIGEST_TYPE = pa.binary(DIGEST_BYTES)
 
 _LITERAL_KINDS = (Kind.NUMBER, Kind.JSON)
 _decode_members = json.Decoder(dict[str, Raw]).decode
@@ -26,19 +24,14 @@ def stage(groups: Sequence[Group], layout: Layout) -> pa.Table:
     return pa.concat_tables([_rows(group, layout) for group in groups], promote_options="default")
 
 
-def bare_rows(headers: Sequence[Header], layout: Layout) -> pa.Table:
+def bare_rows(headers: pa.Table, layout: Layout) -> pa.Table:
     """Rows with no value at all, not even their key's."""
     return pa.table(_system_columns(headers, layout))
 
 
-def only(rows: pa.Table, places: Collection[int]) -> pa.Table:
+def only(rows: pa.Table, places: pa.Array) -> pa.Table:
     """The rows stay in their order."""
-    if len(places) == len(rows):
-        return rows
-    mask = [False] * len(rows)
-    for place in places:
-        mask[place] = True
-    return rows.filter(pa.array(mask, pa.bool_()))
+    return rows if len(places) == len(rows) else rows.filter(pc.is_in(pa.arange(0, len(rows)), places))
 
 
 def with_columns(rows: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:
@@ -66,13 +59,13 @@ def key_array(keys: Collection[bytes]) -> pa.Array:
     return pa.array(keys, DIGEST_TYPE)
 
 
-def _system_columns(headers: Sequence[Header], layout: Layout) -> dict[str, pa.Array]:
+def _system_columns(headers: pa.Table, layout: Layout) -> dict[str, pa.Array]:
     system = layout.system
     return {
-        system.key: key_array([header.key for header in headers]),
-        system.version: pa.array([header.version for header in headers], pa.string()),
-        system.deleted: pa.array([header.deleted for header in headers], pa.bool_()),
-        system.expired: pa.array([header.expired for header in headers], pa.bool_()),
+        system.key: headers["key"],
+        system.version: headers["version"],
+        system.deleted: headers["deleted"],
+        system.expired: headers["expired"],
     }
 
 

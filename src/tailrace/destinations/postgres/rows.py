@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tailrace.destinations.server.rewriting import Row, rewrite, warn_once
+from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Layout
-from tailrace.model.staging import DIGEST_TYPE, members_of, plain_cell
+from tailrace.model.staging import members_of, plain_cell
 from tailrace.model.values import encode_json
 
 MAX_VALUES = 280

@@ -14,8 +14,8 @@ from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatemen
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TransientError
+from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Table
-from tailrace.model.staging import DIGEST_TYPE
 from tailrace.model.types import Kind, Shape
 
 _TYPES = COMMON_TYPES | {Kind.NULL: "TEXT", Kind.TEXT: "TEXT", Kind.BINARY: "BYTEA", Kind.JSON: "JSONB"}

@@ -19,9 +19,10 @@ from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatemen
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TransientError
+from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Table
 from tailrace.model.pins import TIME_KINDS
-from tailrace.model.staging import DIGEST_TYPE, key_array, with_columns
+from tailrace.model.staging import key_array, with_columns
 from tailrace.model.types import Kind, Shape
 
 _TEXT = f"VARCHAR({oversize.TEXT_BYTES})"

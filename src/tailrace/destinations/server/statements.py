@@ -15,9 +15,9 @@ from tailrace.destinations.server.nul import unescape
 from tailrace.destinations.server.rewriting import Row
 from tailrace.destinations.sql.transaction import digest_from, quoted
 from tailrace.model.batch import arrow_type
+from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.pins import spelled
-from tailrace.model.staging import DIGEST_TYPE
 from tailrace.model.types import JSON, Kind, Shape
 from tailrace.model.values import encode_json
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from tailrace.destinations.sql.reading import stamps
 from tailrace.destinations.sql.tables import Tables
 from tailrace.destinations.sql.transaction import digest_from
-from tailrace.model.batch import Header
+from tailrace.model.headers import Header, header_table
 from tailrace.model.staging import bare_rows
 
 
@@ -26,5 +26,5 @@ def erase(tables: Tables, keys: Collection[bytes], synced: datetime) -> dict[byt
         sql.query(f"DELETE FROM {target} WHERE {condition}")
         if not table.layout.history:
             headers = [Header(digest, stamp.version, deleted=True) for digest, stamp in stamped.items()]
-            sql.append(table, bare_rows(headers, table.layout), synced)
+            sql.append(table, bare_rows(header_table(headers), table.layout), synced)
     return dict(rows)

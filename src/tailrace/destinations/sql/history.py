@@ -15,7 +15,7 @@ from tailrace.model.checkpoint import Baseline, timestamp
 from tailrace.model.history import FOREVER, INSTANT, Span, Timeline
 from tailrace.model.layout import Table
 from tailrace.model.pins import spelled
-from tailrace.model.placing import Arrival, Home
+from tailrace.model.placing import Arrival
 from tailrace.model.staging import key_array, only, stage, with_columns
 
 _Spans = list[tuple[bytes, Span]]
@@ -41,14 +41,14 @@ def latest_spans(tables: Tables, keys: str, arrived: Sequence[Arrival]) -> dict[
 def timelines(
     arrived: Sequence[Arrival],
     spans: Mapping[bytes, list[Span]],
-    homes: Mapping[bytes, Sequence[Home]],
+    stored_versions: Mapping[bytes, str],
     baseline: Baseline | None,
 ) -> dict[bytes, Timeline]:
     by_key: dict[bytes, Timeline] = {}
     for arrival in sorted(arrived, key=attrgetter("header.version")):
         key = arrival.header.key
         if key not in by_key:
-            by_key[key] = Timeline(spans.get(key, []), max(homes[key]).version if key in homes else "", baseline)
+            by_key[key] = Timeline(spans.get(key, []), stored_versions.get(key, ""), baseline)
         by_key[key].add(arrival)
     return by_key
 
@@ -123,7 +123,8 @@ def _open(sql: Transaction, table: Table, spans: Mapping[int, Span], groups: Seq
         system.deleted: pa.array([span.deleted for span in in_order]),
         system.expired: pa.array([span.expired for span in in_order]),
     }
-    sql.append(table, with_columns(only(stage(groups, table.layout), spans), columns), synced)
+    rows = only(stage(groups, table.layout), pa.array(spans.keys()))
+    sql.append(table, with_columns(rows, columns), synced)
 
 
 def _addresses(spans: _Spans) -> dict[str, pa.Array]:

@@ -67,7 +67,7 @@ def _rewrite(tables: Tables, table: Table, condition: str, revision: Revision, s
             if table.layout.history:
                 system = revised.layout.system
                 columns = dict(zip((system.start, system.end, system.active), spans.columns, strict=True))
-                columns[system.content] = pa.array([header.content for header in group.headers], pa.string())
+                columns[system.content] = group.headers["content"]
             sql.append(revised, with_columns(stage([group], revised.layout), columns), synced)
 
 

@@ -12,7 +12,7 @@ from tailrace.destinations.sql.transaction import Transaction, digest_from
 from tailrace.model.batch import Batch, Group
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Table
-from tailrace.model.placing import Home, Placement, arrivals, place
+from tailrace.model.placing import HOMES, Placement, arrivals, each_arrival, highest, place
 from tailrace.model.staging import bare_rows, key_array, only, stage
 
 
@@ -31,16 +31,18 @@ def write(
             groups[entity].append(group)
     seen = {entity: [shape for group in parts for shape in group.shapes()] for entity, parts in groups.items()}
     tables.evolve(checkpoint, seen)
-    headers = {entity: [header for group in parts for header in group.headers] for entity, parts in groups.items()}
-    arrived = list(arrivals(headers, erasures, only=repairing))
+    if not (arrived := groups and arrivals(groups, erasures, only=repairing)):
+        return []
     is_recorded = checkpoint.rules.history and repairing is None
-    homes: dict[bytes, list[Home]] = {}
-    if arrived and (is_recorded or len(tables.current) > 1):
-        with tables.sql.listed(_digests({arrival.header.key for arrival in arrived})) as keys:
+    homes = HOMES.empty_table()
+    if is_recorded or len(tables.current) > 1:
+        changes = list(each_arrival(arrived)) if is_recorded else []
+        with tables.sql.listed(pa.table({"digest": arrived["key"].unique()})) as keys:
             homes = _homes(tables, keys)
-            spans = history.latest_spans(tables, keys, arrived) if is_recorded else {}
+            spans = history.latest_spans(tables, keys, changes) if is_recorded else {}
         if is_recorded:
-            history.record(tables, history.timelines(arrived, spans, homes, checkpoint.baseline), groups, synced)
+            timelines = history.timelines(changes, spans, _versions(homes), checkpoint.baseline)
+            history.record(tables, timelines, groups, synced)
     rescuing = []
     for entity, placement in place(arrived, homes, on_tie=repairing is not None).items():
         table = tables.current[entity]
@@ -50,20 +52,25 @@ def write(
 
 
 def versions(tables: Tables, digests: Collection[bytes]) -> dict[bytes, str]:
-    with tables.sql.listed(_digests(digests)) as keys:
-        return {key: max(homes).version for key, homes in _homes(tables, keys).items()}
+    with tables.sql.listed(pa.table({"digest": key_array(list(digests))})) as keys:
+        return _versions(_homes(tables, keys))
 
 
-def _homes(tables: Tables, keys: str) -> dict[bytes, list[Home]]:
-    homes = defaultdict(list)
+def _versions(homes: pa.Table) -> dict[bytes, str]:
+    latest = highest(homes)
+    return dict(zip(latest["key"].to_pylist(), latest["version"].to_pylist(), strict=True))
+
+
+def _homes(tables: Tables, keys: str) -> pa.Table:
+    homes = []
     for entity, table in tables.current.items():
         system = table.layout.system
         for key, version in tables.sql.query(
             f"SELECT CAST({system.key} AS VARCHAR(36)), {system.version} FROM {tables.sql.qualified(table.name)} "
             f"WHERE {system.key} IN (SELECT digest FROM {keys})"
         ):
-            homes[digest_from(key)].append(Home(version, entity))
-    return dict(homes)
+            homes.append({"key": digest_from(key), "version": version, "entity": entity})
+    return pa.Table.from_pylist(homes, HOMES)
 
 
 def _carry_out(
@@ -72,7 +79,7 @@ def _carry_out(
     """Returns the number of rows with rescued values."""
     layout = table.layout
     if placement.departures:
-        with sql.listed(_digests(placement.departures)) as keys:
+        with sql.listed(pa.table({"digest": placement.departures})) as keys:
             target = sql.qualified(table.name)
             sql.query(f"DELETE FROM {target} WHERE {layout.system.key} IN (SELECT digest FROM {keys})")
     rows = stage(groups, layout) if placement.rows or placement.flags else pa.table({})
@@ -84,7 +91,3 @@ def _carry_out(
         sql.flag(table, bare_rows(placement.bare_flags, layout), synced, on_tie=on_tie)
     rescued = layout.system.rescued
     return len(rows) - rows[rescued].null_count if rescued in rows.column_names else 0
-
-
-def _digests(keys: Collection[bytes]) -> pa.Table:
-    return pa.table({"digest": key_array(list(keys))})
