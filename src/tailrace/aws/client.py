@@ -1,12 +1,13 @@
 """A thin boto3 client: Tailrace's errors, the service's own clock, and raw bodies on the hot path."""
 
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from botocore import exceptions
+from botocore import exceptions, handlers
 
 from tailrace.errors import TailraceError, ThrottledError, TransientError
 
@@ -98,12 +99,6 @@ class Client:
         self._boto = boto_client
         self._subject = subject
         self._last_date = (time.time(), time.monotonic())
-        for operation in _RAW_OPERATIONS:
-            event = f"before-parse.*.{operation}"
-            boto_client.meta.events.register(event, _keep_raw_body, unique_id=event)  # once, though tables share it
-        for step, hook in (("provide-client-params", _set_raw_request_aside), ("before-call", _send_raw_request)):
-            event = f"{step}.*.BatchWriteItem"
-            boto_client.meta.events.register(event, hook, unique_id=event)
 
     @property
     def region(self) -> str:
@@ -124,6 +119,29 @@ class Client:
         """The service's time in whole seconds. What is safe to skip must not depend on this machine's clock."""
         date, seen = self._last_date
         return date + int(time.monotonic() - seen)
+
+
+def with_hooks(boto_client: Any) -> Any:
+    """Make a new boto3 client fit for `Client`."""
+    events = boto_client.meta.events
+    service = boto_client.meta.service_model.service_id.hyphenize()
+    # There is only one attempt, and botocore would still count it, and write and sign two headers about it.
+    events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
+    events.unregister("request-created", handlers.add_retry_headers)
+    events.register("before-parse", _check_crc32)
+    for operation in _RAW_OPERATIONS:
+        events.register(f"before-parse.*.{operation}", _keep_raw_body)
+    events.register("provide-client-params.*.BatchWriteItem", _set_raw_request_aside)
+    events.register("before-call.*.BatchWriteItem", _send_raw_request)
+    return boto_client
+
+
+def _check_crc32(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    # botocore looks at DynamoDB's checksum only while it has attempts left.
+    if expected := response_dict["headers"].get("x-amz-crc32"):
+        actual = str(zlib.crc32(customized_response_dict.get("Raw", response_dict["body"])))
+        if actual != expected:
+            raise exceptions.ChecksumError(checksum_type="crc32", expected_checksum=expected, actual_checksum=actual)
 
 
 def _keep_raw_body(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:

@@ -14,7 +14,7 @@ from botocore.config import Config
 from botocore.credentials import AssumeRoleCredentialFetcher, CredentialProvider, DeferredRefreshableCredentials
 from botocore.exceptions import NoCredentialsError
 
-from tailrace.aws.client import Client, aws_errors
+from tailrace.aws.client import Client, aws_errors, with_hooks
 from tailrace.errors import UsageError
 
 MAX_WORKERS = 256
@@ -52,7 +52,7 @@ class Access:
                     made = self._session.client(service, endpoint_url=self.endpoint, config=_CLIENT_CONFIG)
                 except ValueError as error:
                     raise UsageError(f"Cannot use AWS for {subject}: {error}") from None
-                self._boto_clients[service] = made
+                self._boto_clients[service] = with_hooks(made)
             return Client(self._boto_clients[service], subject)
 
     @cached_property
