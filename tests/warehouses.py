@@ -4,7 +4,9 @@ import json
 import re
 from contextlib import closing
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import psycopg
@@ -97,7 +99,13 @@ class MemoryWarehouse(DuckDBWarehouse):
         self._database = _OpenDatabase()
 
     def query(self, sql):
+        self._database.catalog.clear()
         return self._database.connection.execute(sql).fetchall()
+
+    def empty(self):
+        """Quicker than a new database."""
+        for (table,) in self.query("SELECT table_name FROM duckdb_tables()"):
+            self.execute(f"DROP TABLE {quoted(table)}")
 
     def destination(self, *arguments, **options):
         destination = super().destination(*arguments, **options)
@@ -108,12 +116,17 @@ class MemoryWarehouse(DuckDBWarehouse):
 class _OpenDatabase:
     def __init__(self):
         self.connection = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+        self.catalog = {}
 
     def write(self, work, wait=True):
         with closing(self.connection.cursor()) as cursor:  # closing rolls back, and ends its temporary tables
-            cursor.begin()
-            result = work(cursor)
-            cursor.commit()
+            try:
+                cursor.begin()
+                result = work(_ThriftyCursor(cursor, self.catalog))
+                cursor.commit()
+            except BaseException:
+                self.catalog.clear()
+                raise
         return result
 
     query = write
@@ -122,6 +135,37 @@ class _OpenDatabase:
         pass
 
     close = replace_with_copy = check
+
+
+class _ThriftyCursor:
+    """On a few rows, DuckDB's time goes into parsing and into its catalog. This does neither twice."""
+
+    def __init__(self, cursor, catalog):
+        self._cursor = cursor
+        self._catalog = catalog
+
+    def __getattr__(self, name):
+        return getattr(self._cursor, name)
+
+    def execute(self, sql, parameters=()):
+        if _reads_catalog(sql):
+            question = (sql, *parameters)
+            if question not in self._catalog:
+                self._catalog[question] = self._cursor.execute(_parsed(sql), parameters).fetchall()
+            return SimpleNamespace(fetchall=self._catalog[question].copy)
+        if _changes_catalog(sql):
+            self._catalog.clear()
+        return self._cursor.execute(_parsed(sql), parameters)
+
+
+_reads_catalog = re.compile(r"duckdb_columns\(\)|^SELECT current_database\(\)$").search
+_changes_catalog = re.compile(r"(CREATE|ALTER|DROP) (?!TEMP |OR REPLACE TEMP |TABLE temp\.)").match
+
+
+@lru_cache(maxsize=2000)
+def _parsed(sql):
+    first, *others = duckdb.extract_statements(sql)
+    return sql if others else first
 
 
 class JsonText(str):

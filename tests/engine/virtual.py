@@ -1,8 +1,10 @@
 """Runs the real engine on one thread and a virtual clock, so that a seed decides every interleaving."""
 
+import os
 from concurrent.futures import Future
 from contextlib import closing
 from copy import copy
+from functools import lru_cache
 from random import Random
 
 from tailrace.aws.session import Access
@@ -65,7 +67,12 @@ class VirtualRuntime(Runtime):
 
 
 def shared_access():
-    """The shared session without its clients, which would still talk to an earlier test's simulator."""
+    """The shared session, with clients that talk to this test's simulator and not to an earlier one."""
+    return _access_to(os.environ["AWS_ENDPOINT_URL"])
+
+
+@lru_cache(maxsize=1)
+def _access_to(endpoint):
     _ACCESS._session  # noqa: B018 (made once, before it is copied)
     return copy(_ACCESS)
 

@@ -7,11 +7,9 @@ import pytest
 
 from tailrace.engine import ties
 from tests.engine.chaos import Life, replica_state, source_state
-from tests.engine.test_seeded import START, _quick_and_repeatable  # noqa: F401 (a fixture)
+from tests.engine.seeds import empty_warehouse, seeded_simulator
 from tests.kinesis.courier import Courier, forwarded, native
 from tests.kinesis.running import run_kinesis_sync
-from tests.sim import Simulator
-from tests.warehouses import MemoryWarehouse
 
 SEEDS = int(os.environ.get("TAILRACE_SEEDS", "200")) // 16
 
@@ -48,10 +46,9 @@ class KinesisLife(Life):
         self._courier.deliver()
 
 
-def live(seed, monkeypatch, warehouse=None):
-    warehouse = warehouse or MemoryWarehouse()
-    with Simulator(seed, START) as sim:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", sim.url)
+def live(seed, warehouse=None):
+    warehouse = warehouse or empty_warehouse()
+    with seeded_simulator(seed) as sim:
         life = KinesisLife(sim, seed, lambda runtime: warehouse.destination(runtime=runtime))
         life.live()
         assert life.may_have_gaps or warehouse.destination().summary().gaps == []
@@ -60,12 +57,12 @@ def live(seed, monkeypatch, warehouse=None):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_destination_equals_source(seed, monkeypatch):
-    outcome = live(seed, monkeypatch)
+def test_destination_equals_source(seed):
+    outcome = live(seed)
     assert outcome.replica == outcome.source
 
 
 def test_an_unsettled_tie_is_caught(monkeypatch):
     monkeypatch.setattr(ties.Ties, "settled", lambda self, batches: batches)
-    outcomes = (live(seed, monkeypatch) for seed in range(1, 20, 2))
+    outcomes = (live(seed) for seed in range(1, 20, 2))
     assert any(outcome.replica != outcome.source for outcome in outcomes)

@@ -19,8 +19,8 @@ class Reply(NamedTuple):
 class Server:
     """`answer(operation, body)` returns a Reply, or None to hang up without one."""
 
-    def __init__(self, answer):
-        self._answer = answer
+    def __init__(self, answer=None):
+        self.answer = answer
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=128)
         self._address = self._listener.getsockname()
         self.url = f"http://127.0.0.1:{self._address[1]}"
@@ -53,7 +53,7 @@ class Server:
     def _converse(self, connection):
         with suppress(OSError), connection, connection.makefile("rb") as incoming:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while (request := _read_request(incoming)) and (reply := self._answer(*request)):
+            while (request := _read_request(incoming)) and (reply := self.answer(*request)):
                 connection.sendall(_encode(reply))
                 if reply.cut_short:
                     return

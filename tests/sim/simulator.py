@@ -22,7 +22,9 @@ class Simulator:
     the block ends.
     """
 
-    def __init__(self, seed=0, start=None):
+    def __init__(self, seed=0, start=None, server=None):
+        """Simulators that follow each other on one `server` can be reached by the same clients."""
+        self._lasting_server = server
         self.world = World(seed, round(time.time()) if start is None else start)
         self.calls = Counter()
         self.requests = []
@@ -32,12 +34,14 @@ class Simulator:
         self._crash = None
 
     def __enter__(self):
-        self._server = Server(self._answer)
+        self._server = self._lasting_server or Server()
+        self._server.answer = self._answer
         self.url = self._server.url
         return self
 
     def __exit__(self, *_):
-        self._server.stop()
+        if not self._lasting_server:
+            self._server.stop()
         if self._crash:
             raise self._crash
 
