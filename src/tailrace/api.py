@@ -62,6 +62,7 @@ class SyncSettings(ReadSettings, total=False):
     interval: float | None
     mode: Literal["unpacked", "packed"] | None
     from_export: Location | None
+    export_to: str | None
     on_gap: Literal["resync", "fail"]
     enable_stream: bool
     history: bool | None
@@ -224,6 +225,7 @@ def _options(settings: SyncSettings, resync: bool = False) -> Options:
         mode=Mode(mode) if mode else None,
         key=None if key is None else key_of(key),
         from_export=fspath(from_export) if from_export else None,
+        export_to=settings.get("export_to"),
         max_rcu=settings.get("max_rcu"),
         workers=DEFAULT_WORKERS if workers is None else workers,
         fail_on_gap=OnGap(on_gap) is OnGap.FAIL,

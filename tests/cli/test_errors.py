@@ -26,6 +26,8 @@ ORDERS = ("dynamodb://orders", "shop.duckdb")
         (["sync", "dynamodb://orders", "shop.csv"], 2, "Name FILE.duckdb"),
         (["sync", "dynamodb://orders", "mysql://me:hunter2@host/db"], 2, "DEST is not a destination"),
         (["sync", "dynamodb://orders", "missing/shop.duckdb"], 1, "folder of missing/shop.duckdb does not exist"),
+        (["sync", *ORDERS, "--export-to", ""], 2, "--export-to must be s3://BUCKET/PREFIX"),
+        (["sync", *ORDERS, "--export-to", "s3://exports?bucket_owner=12"], 2, "must be the 12 digits"),
         (["sync", *ORDERS, "--workers", "0"], 2, "--workers is 0"),
         (["sync", *ORDERS, "--max-rcu", "nan"], 2, "--max-rcu is nan"),
         (["sync", *ORDERS, "--interval", "-1"], 2, "--interval is -1"),

@@ -33,6 +33,7 @@ mode = "packed"
 interval = 2
 key = ["pk", "sk"]
 from_export = "s3://exports/orders"
+export_to = "s3://exports/own"
 max_rcu = 100
 workers = 3
 on_gap = "fail"
@@ -71,6 +72,7 @@ def test_every_key_arrives(read):
         mode=Mode.PACKED,
         key=("pk", "sk"),
         from_export="s3://exports/orders",
+        export_to="s3://exports/own",
         max_rcu=100,
         workers=3,
         fail_on_gap=True,

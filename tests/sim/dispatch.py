@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 
-from tests.sim import item_api, kinesis_api, scan_api, settings_api, streams_api, table_api, write_api
+from tests.sim import export_api, item_api, kinesis_api, scan_api, settings_api, streams_api, table_api, write_api
 from tests.sim.errors import ServiceError
 
 OPERATIONS = {
@@ -19,6 +19,9 @@ OPERATIONS = {
     "TagResource": settings_api.tag_resource,
     "GetResourcePolicy": settings_api.get_resource_policy,
     "DescribeKinesisStreamingDestination": settings_api.describe_kinesis_streaming_destination,
+    "ExportTableToPointInTime": export_api.export_table_to_point_in_time,
+    "DescribeExport": export_api.describe_export,
+    "ListExports": export_api.list_exports,
     "PutItem": write_api.put_item,
     "DeleteItem": write_api.delete_item,
     "BatchWriteItem": write_api.batch_write_item,

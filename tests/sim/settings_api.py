@@ -24,10 +24,11 @@ def update_time_to_live(catalog, request):
 
 
 def describe_continuous_backups(catalog, request):
-    days = catalog.table(request["TableName"]).recovery_days
+    table = catalog.table(request["TableName"])
     recovery = {"PointInTimeRecoveryStatus": "DISABLED"}
-    if days:
+    if days := table.recovery_days:
         recovery = {"PointInTimeRecoveryStatus": "ENABLED", "RecoveryPeriodInDays": days}
+        recovery["EarliestRestorableDateTime"], recovery["LatestRestorableDateTime"] = table.restorable
     backups = {"ContinuousBackupsStatus": "ENABLED", "PointInTimeRecoveryDescription": recovery}
     return {"ContinuousBackupsDescription": backups}
 
@@ -35,7 +36,10 @@ def describe_continuous_backups(catalog, request):
 def update_continuous_backups(catalog, request):
     wanted = request["PointInTimeRecoverySpecification"]
     days = wanted.get("RecoveryPeriodInDays", 35) if wanted["PointInTimeRecoveryEnabled"] else None
-    catalog.table(request["TableName"]).recovery_days = days
+    table = catalog.table(request["TableName"])
+    if not table.recovery_days:
+        table.recovery_since = catalog.world.now
+    table.recovery_days = days
     return describe_continuous_backups(catalog, request)
 
 

@@ -14,6 +14,7 @@ from tests.sim.world import atomic
 MAX_ITEM_BYTES = 400 * 1024
 MAX_KEY_BYTES = (2048, 1024)
 STALE_READ_CHANCE = 0.5
+RECOVERY_DELAY_SECONDS = 300
 
 
 class Change(NamedTuple):
@@ -62,6 +63,8 @@ class Table:
         self.ttl_attribute = None
         self.ttl_changed_at = -math.inf
         self.recovery_days = None
+        self.recovery_since = world.now
+        self.exports = []
         self.resource_policy = None
         self.index_key_types = {}
         self.size = 0
@@ -85,6 +88,12 @@ class Table:
     @property
     def streaming(self):
         return bool(self.streams) and self.stream.enabled
+
+    @property
+    def restorable(self):
+        """The earliest and latest time of point-in-time recovery."""
+        earliest = max(self.recovery_since, self.world.now - self.recovery_days * 24 * 3600)
+        return earliest, max(earliest, self.world.now - RECOVERY_DELAY_SECONDS)
 
     @atomic
     def put(self, item):

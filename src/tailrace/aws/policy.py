@@ -28,12 +28,25 @@ def listing_statement() -> Statement:
     return allow("ListTables", "dynamodb", ["ListTables"], "*")  # it cannot be narrowed to some tables
 
 
-def export_statements(bucket: str, prefix: str) -> list[Statement]:
+def export_statements(bucket: str, prefix: str, name: str = "Exports") -> list[Statement]:
     # Incremental exports keep their data beside the export's own folder, not in it.
     root = prefix.partition("AWSDynamoDB/")[0]
-    listing = allow("ListExports", "s3", ["ListBucket"], f"arn:aws:s3:::{bucket}")
+    listing = allow(f"List{name}", "s3", ["ListBucket"], f"arn:aws:s3:::{bucket}")
     listing["Condition"] = {"StringLike": {"s3:prefix": f"{root}*"}}
-    return [listing, allow("ReadExports", "s3", ["GetObject"], f"arn:aws:s3:::{bucket}/{root}*")]
+    return [listing, allow(f"Read{name}", "s3", ["GetObject"], f"arn:aws:s3:::{bucket}/{root}*")]
+
+
+def ordering_statements(table_arn: str, bucket: str, prefix: str) -> list[Statement]:
+    """DynamoDB writes an export with the permissions of whoever requests it."""
+    root = f"{prefix}/" if prefix else ""
+    writing = ["PutObject", "PutObjectAcl", "AbortMultipartUpload"]
+    return [
+        allow("RequestExport", "dynamodb", ["DescribeContinuousBackups", "ExportTableToPointInTime"], table_arn),
+        allow("AwaitExport", "dynamodb", ["DescribeExport"], f"{table_arn}/export/*"),
+        allow("FindExport", "dynamodb", ["ListExports"], "*"),
+        allow("WriteOwnExports", "s3", writing, f"arn:aws:s3:::{bucket}/{root}*"),
+        *export_statements(bucket, root, "OwnExports"),
+    ]
 
 
 def key_statement(key_arn: str, name: str = "DecryptTable") -> Statement:

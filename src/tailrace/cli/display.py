@@ -20,7 +20,7 @@ from tailrace.model.checkpoint import iso_time
 _LINE_SECONDS = 10
 _BAR_WIDTH = 20
 _MOST_BARS = 10
-_URGENCY = {Phase.SNAPSHOTTING: 3, Phase.VERIFYING: 3, Phase.CATCHING_UP: 2, Phase.LIVE: 1}
+_URGENCY = {Phase.SNAPSHOTTING: 3, Phase.VERIFYING: 3, Phase.EXPORTING: 2, Phase.CATCHING_UP: 2, Phase.LIVE: 1}
 
 
 class _Narrator:
@@ -79,7 +79,7 @@ class Lines(Display):
 
     def _show(self, table: str, progress: Progress) -> None:
         phase, shown_at = self._last.get(table, (None, 0))
-        period = 6 * _LINE_SECONDS if phase in (Phase.LIVE, Phase.WAITING) else _LINE_SECONDS
+        period = 6 * _LINE_SECONDS if phase in (Phase.LIVE, Phase.WAITING, Phase.EXPORTING) else _LINE_SECONDS
         if progress.phase is not phase or time.monotonic() - shown_at > period:
             self._last[table] = (progress.phase, time.monotonic())
             self._write("INFO", f"{_heading(table, progress)}: {self._narrators[table].describe(progress)}")

@@ -93,6 +93,9 @@ class Syncing:
     from_export: Annotated[
         str | None, Option(metavar="URL", help="Seed a live table from this export instead of a Scan.")
     ] = None
+    export_to: Annotated[
+        str | None, Option(metavar="S3_URL", help="Take snapshots by having DynamoDB export the table there.")
+    ] = None
     enable_stream: Annotated[bool, Option("--enable-stream", help="Turn the table's stream on if it has none.")] = False
 
 

@@ -73,6 +73,7 @@ TABLE = Level(
         "interval": _SECONDS,
         "key": Form(str | tuple[str, ...], 'the key\'s attributes, as in ["pk", "sk"]'),
         "from_export": TEXT,
+        "export_to": TEXT,
         "max_rcu": Form(float, "a number, without quotes"),
         "workers": _COUNT,
         "on_gap": _one_of(OnGap),

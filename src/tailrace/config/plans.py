@@ -41,8 +41,8 @@ def _with(plan: TablePlan, section: Section, key: str, folder: Path) -> TablePla
             return replace(plan, dest_table=value)
         case "key":
             changes = {"key": key_of(value)}
-        case "from_export":
-            changes = {"from_export": located(value, folder)}
+        case "from_export" | "export_to":
+            changes = {key: located(value, folder)}
         case "on_gap":
             changes = {"fail_on_gap": value is OnGap.FAIL}
         case "mode" | "interval" | "max_rcu" | "workers" | "enable_stream":

@@ -9,7 +9,7 @@ _PHRASES = {
     "--key PK": 'key = ["PK"]',
     "--staging s3://BUCKET/PREFIX": 'staging = "s3://BUCKET/PREFIX"',
 }
-_KEYS = ("dest_table", "from_export", "key", "lock_timeout", "on_gap", "schema", "staging")
+_KEYS = ("dest_table", "export_to", "from_export", "key", "lock_timeout", "on_gap", "schema", "staging")
 _REWORDINGS = _PHRASES | {f"--{key.replace('_', '-')}": key for key in _KEYS}
 _FLAG = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _REWORDINGS))})(?![\w-])")
 

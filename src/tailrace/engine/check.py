@@ -6,8 +6,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tailrace.aws.policy import Statement, export_statements, key_statement, kinesis_statement, policy, table_statements
+from tailrace.aws.policy import (
+    Statement,
+    export_statements,
+    key_statement,
+    kinesis_statement,
+    ordering_statements,
+    policy,
+    table_statements,
+)
 from tailrace.destinations.protocol import Destination
+from tailrace.engine.exporting import require_no_failed_export
 from tailrace.engine.options import Options
 from tailrace.engine.origins import KinesisOrigin, KinesisTableOrigin, LiveOrigin, Origin
 from tailrace.engine.origins.seed import seed_exports
@@ -17,6 +26,7 @@ from tailrace.model.checkpoint import Shard, ShardState, StreamPosition
 from tailrace.model.types import Kind
 from tailrace.model.values import Value
 from tailrace.sources.bulk import START
+from tailrace.sources.export import ordering
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.scan import estimate
 from tailrace.sources.table import TableAddress
@@ -85,7 +95,12 @@ def _tests_of(origin: Origin) -> dict[str, Callable[[], str]]:
     if not isinstance(origin, LiveOrigin):
         return {"snapshot": partial(_try_first_page, origin)}
     stream = partial(_try_kinesis, origin) if isinstance(origin, KinesisTableOrigin) else partial(_try_stream, origin)
-    return {"snapshot": partial(_try_snapshot, origin), "stream": stream, "item reads": partial(_try_item_read, origin)}
+    tests: dict[str, Callable[[], str]] = {}
+    if origin.options.from_export or not origin.options.export_to:
+        tests["snapshot"] = partial(_try_snapshot, origin)
+    if origin.options.export_to:
+        tests |= {"export": partial(_try_export, origin), "export tracking": partial(_try_export_tracking, origin)}
+    return tests | {"stream": stream, "item reads": partial(_try_item_read, origin)}
 
 
 def _try_kinesis(origin: KinesisOrigin | KinesisTableOrigin) -> str:
@@ -105,13 +120,24 @@ def _try_snapshot(origin: LiveOrigin) -> str:
     return f"a Scan of {estimate(info, origin.limiter.rate)}"
 
 
+def _try_export(origin: LiveOrigin) -> str:
+    exporter = origin.exporter()
+    exporter.require_possible()
+    return f"{ordering.estimate(origin.info)}; only a real export shows whether {exporter.target} may be written"
+
+
+def _try_export_tracking(origin: LiveOrigin) -> str:
+    origin.exporter().try_tracking()
+    return "allowed"
+
+
 def _try_stream(origin: LiveOrigin) -> str:
     arn = origin.info.stream_arn
     if arn is None:
         if origin.options.enable_stream:
             return "none yet; sync will turn one on"
-        if origin.options.follow:
-            raise TailraceError("The table has no stream, which --follow needs. Add --enable-stream to turn one on.")
+        if flag := origin.flag_that_needs_stream():
+            raise TailraceError(f"The table has no stream, which {flag} needs. Add --enable-stream to turn one on.")
         return "none, so every run takes a whole snapshot and --follow is refused; --enable-stream turns one on"
     stream = origin.stream()
     listing = stream.list_shards(arn, origin.runtime)
@@ -145,6 +171,7 @@ def _try_destination(destination: Destination, origin: Origin | None) -> str:
         can_resume(stored, origin)
     if stored is None or origin is None:
         return "writable"
+    require_no_failed_export(stored.checkpoint)
     if stored.checkpoint.needs_resync:
         raise TailraceError(f"{stored.checkpoint.gap} Run `tailrace resync`.")
     return f"writable; table {stored.table} is on generation {stored.checkpoint.generation}"
@@ -160,12 +187,16 @@ def _statements(source: str, options: Options, origin: Origin | None) -> list[St
             statements.append(key_statement(stream.own_key_arn, "DecryptKinesis"))
     if table := kinesis.table if kinesis else TableAddress.parse(source) if TableAddress.matches(source) else None:
         info = origin.info if isinstance(origin, LiveOrigin) else None
+        arn = info.arn if info else table.arn_pattern
         statements += table_statements(
-            info.arn if info else table.arn_pattern,
-            scan=not options.from_export,
+            arn,
+            scan=not (options.from_export or options.export_to),
             stream=not kinesis and (info is None or bool(info.stream_arn) or options.enable_stream),
             enable_stream=options.enable_stream,
         )
+        if options.export_to:
+            target = ordering.ExportTarget.parse(options.export_to)
+            statements += ordering_statements(arn, target.bucket, target.prefix)
         if info and info.kms_key_arn:
             statements.append(key_statement(info.kms_key_arn))
     export = options.from_export or source

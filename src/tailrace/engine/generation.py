@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tailrace.destinations.protocol import Destination
 from tailrace.engine.committer import Committer
+from tailrace.engine.exporting import await_export
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.loading import Loading
 from tailrace.engine.origins import LiveOrigin, Origin
@@ -19,7 +20,7 @@ from tailrace.errors import TailraceError
 from tailrace.gate import Gate
 from tailrace.model.batch import Batch, shape
 from tailrace.model.changes import Changes
-from tailrace.model.checkpoint import Checkpoint, Load
+from tailrace.model.checkpoint import Checkpoint, ExportOrder, Load
 from tailrace.model.intake import Intake
 from tailrace.model.types import Kind, Shape
 from tailrace.sources.bulk import START
@@ -81,6 +82,9 @@ class Generation:
         try:
             outlet = Outlet(self._scheduler, self._shape, self._committer.add)
             self._following = self._origin.follow(self._checkpoint, outlet)
+            if (order := self._checkpoint.awaited_export) and isinstance(self._origin, LiveOrigin):
+                self._turn.leave()  # others need not wait for DynamoDB too
+                await_export(order, self._origin.exporter(self._checkpoint), self._scheduler, self._save_order)
             while not self._runtime.stop.is_set():
                 self._tend_loads()
                 if self._is_done():
@@ -129,7 +133,8 @@ class Generation:
         is_live = following is not None and following.caught_up
         phase = Phase.LIVE if is_live else Phase.CATCHING_UP
         if self._checkpoint.loads:
-            phase = phase_of(self._checkpoint, running=True) if loading else Phase.WAITING
+            is_busy = loading or self._checkpoint.awaited_export
+            phase = phase_of(self._checkpoint, running=True) if is_busy else Phase.WAITING
         if self._phase and phase is not self._phase:
             self._committer.hurry()  # so that `status` shows it
         self._phase = phase
@@ -158,7 +163,7 @@ class Generation:
     def _tend_loads(self) -> None:
         while self._checkpoint.loads:
             if not self._loading:
-                if not self._turn.ask():
+                if self._checkpoint.awaited_export or not self._turn.ask():
                     return
                 load, generation = self._checkpoint.loads[0], self._checkpoint.generation
                 bulk = self._origin.bulk(self._checkpoint, load)
@@ -169,6 +174,10 @@ class Generation:
         self._turn.leave()
         if self._checkpoint.next_mode:
             self._end_mode_change()
+
+    def _save_order(self, order: ExportOrder) -> None:
+        self._checkpoint = replace(self._checkpoint, loads=(replace(self._checkpoint.loads[0], order=order),))
+        self._committer.flush()
 
     def _deliver(self, batch: Batch) -> None:
         self._committer.add(batch)

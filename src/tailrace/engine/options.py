@@ -13,6 +13,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key
 from tailrace.model.paths import path_of
 from tailrace.model.rules import Rules
+from tailrace.sources.export.ordering import ExportTarget
 
 DEFAULT_WORKERS = 8
 _LONGEST_INTERVAL = 3600
@@ -75,6 +76,7 @@ class Options:
     """None keeps the table's mode."""
     key: Key | None = None
     from_export: str | None = None
+    export_to: str | None = None
     max_rcu: float | None = None
     """None is half the table's capacity, and 0 is no limit."""
     workers: int = DEFAULT_WORKERS
@@ -91,5 +93,7 @@ class Options:
             raise UsageError(f"--workers is {self.workers}, but must be 1 to {MAX_WORKERS}.")
         if self.max_rcu is not None and not 0 <= self.max_rcu < math.inf:
             raise UsageError(f"--max-rcu is {self.max_rcu:g}, but must be a positive number, or 0 for no limit.")
+        if self.export_to is not None:
+            ExportTarget.parse(self.export_to)  # refuses a bad URL before anything is touched
         if self.key is not None and not (1 <= len(set(self.key)) == len(self.key) <= 2 and all(self.key)):
             raise UsageError("--key names the partition key and, if there is one, the sort key: --key PK[,SK].")

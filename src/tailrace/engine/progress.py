@@ -10,6 +10,8 @@ from tailrace.model.checkpoint import Checkpoint
 class Phase(StrEnum):
     WAITING = "waiting"
     """For its turn to be snapshotted. Its stream is read meanwhile."""
+    EXPORTING = "exporting"
+    """DynamoDB has yet to deliver the export that was ordered. The stream is read meanwhile."""
     SNAPSHOTTING = "snapshotting"
     CATCHING_UP = "catching-up"
     LIVE = "live"
@@ -37,6 +39,8 @@ Observer = Callable[[Progress], None]
 def phase_of(checkpoint: Checkpoint, running: bool) -> Phase:
     if checkpoint.needs_resync:
         return Phase.NEEDS_RESYNC
+    if order := checkpoint.awaited_export:
+        return Phase.NEEDS_RESYNC if order.failure else Phase.EXPORTING
     if checkpoint.loads or checkpoint.next_mode:
         return Phase.SNAPSHOTTING if checkpoint.next_mode or checkpoint.loads[0].full else Phase.CATCHING_UP
     if checkpoint.stream and not checkpoint.stream.caught_up:

@@ -24,6 +24,11 @@ class Status:
     snapshot_items: int | None
     """Read so far from the Scan, export or file under way."""
     snapshot_expected_items: int | None
+    export_time: float | None
+    """Of the export that is awaited."""
+    export_arn: str | None
+    """Once that has been requested."""
+    export_failure: str | None
     lag_seconds: float | None
     """While a sync runs, as of its last commit."""
     committed_at: float
@@ -37,7 +42,8 @@ def status(destination: Destination, now: float) -> Status:
     checkpoint = stored.checkpoint
     summary = destination.summary()
     running = checkpoint.is_running(now)
-    load = checkpoint.loads[0] if checkpoint.loads else None
+    order = checkpoint.awaited_export
+    load = checkpoint.loads[0] if checkpoint.loads and not order else None
     as_of = checkpoint.saved_at if running else now
     return Status(
         table=stored.table,
@@ -50,6 +56,9 @@ def status(destination: Destination, now: float) -> Status:
         deleted_rows=summary.deleted_rows,
         snapshot_items=load.items if load else None,
         snapshot_expected_items=load.expected_items if load else None,
+        export_time=order.time if order else None,
+        export_arn=order.arn if order else None,
+        export_failure=order.failure if order else None,
         lag_seconds=None if checkpoint.current_to is None else round(max(0, as_of - checkpoint.current_to), 1),
         committed_at=checkpoint.saved_at,
         gaps=summary.gaps,

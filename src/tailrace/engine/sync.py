@@ -86,15 +86,16 @@ def can_resume(stored: Stored | None, origin: Origin) -> bool:
     objection = origin.objection(checkpoint) or reason_to_resync(checkpoint, rules, secret_check)
     if options.mode and options.mode is not checkpoint.wanted_mode:
         objection = f"it is {checkpoint.wanted_mode}, not {options.mode}"
+    starts_anew = options.resync and (objection is not None or not origin.is_taking_snapshot(checkpoint))
     if not stored.tables:  # a first attempt that stored no row binds the table to nothing
-        return not (objection or options.resync or checkpoint.source != origin.source)
+        return not (objection or starts_anew or checkpoint.source != origin.source)
     require_same_source(stored, origin)
     if objection and not options.resync:
         raise UsageError(
             f"Table {stored.table} cannot go on as it is: {objection}. "
             "Undo that, run `tailrace resync` with the same arguments, or choose another --dest-table."
         )
-    return not options.resync
+    return not starts_anew
 
 
 class Sync:
@@ -122,7 +123,8 @@ class Sync:
         """Returns whether all was read."""
         # Judged before taking over too, so that a mistaken command does not stop the sync that is running.
         self._destination.check()
-        can_resume(self._destination.peek(), self._origin)
+        if not can_resume(self._destination.peek(), self._origin):
+            self._origin.require_snapshot()
         self._origin.prepare()
         checkpoint = self._starting_point(self._destination.open())
         while True:

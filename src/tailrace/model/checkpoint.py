@@ -74,6 +74,17 @@ class StreamPosition(Struct, frozen=True):
         return min((shard.since for shard in ends), default=None)
 
 
+class ExportOrder(Struct, frozen=True):
+    """An export that Tailrace has DynamoDB make. It is saved before the request, so no run makes a second."""
+
+    token: str
+    time: float
+    arn: str | None = None
+    """None does not show that there was no request, since its reply may have been lost."""
+    is_complete: bool = False
+    failure: str | None = None
+
+
 class Load(Struct, frozen=True):
     """A Scan, an export or a file that is not fully read yet."""
 
@@ -86,6 +97,7 @@ class Load(Struct, frozen=True):
     """For each unfinished part, or None before the first read."""
     items: int = 0
     expected_items: int | None = None
+    order: ExportOrder | None = None
 
 
 class Gap(Struct, frozen=True):
@@ -167,6 +179,16 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     @property
     def awaits_admission(self) -> bool:
         return not (self.rules.allow_new_attributes or self.loads) and self.admitted is None
+
+    @property
+    def ordered_export(self) -> ExportOrder | None:
+        """Until it is loaded."""
+        return self.loads[0].order if self.loads else None
+
+    @property
+    def awaited_export(self) -> ExportOrder | None:
+        order = self.ordered_export
+        return None if order is None or order.is_complete else order
 
     def gap_until(self, now: float, cause: str) -> GapError:
         return GapError(Gap(cause, self.current_to or self.started_at, now))

@@ -157,7 +157,7 @@ class TableState:
         self.rescued_rows += message.rescued
         # Heartbeats go on while a Scan is stuck.
         is_stuck = before and holding.loaded_items is not None and holding.loaded_items == before.loaded_items
-        if not is_stuck or self.phase is Phase.WAITING:
+        if not is_stuck or self.phase in (Phase.WAITING, Phase.EXPORTING):
             self._advanced_at = now
         if not (is_stuck or self._is_fresh_attempt or holding.phase is Phase.NEEDS_RESYNC):
             self.trouble.clear()  # an attempt's first commit proves little

@@ -28,6 +28,7 @@ def origin_at(source: str, dest_table: str | None, options: Options, runtime: Ru
     live_only = {
         "--follow": options.follow,
         "--from-export": options.from_export,
+        "--export-to": options.export_to,
         "--enable-stream": options.enable_stream,
     }
     for flag, given in live_only.items():

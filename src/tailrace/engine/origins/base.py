@@ -37,6 +37,13 @@ class Origin(ABC):
     def prepare(self) -> None:  # noqa: B027 (most origins need nothing)
         """Called before a sync takes the table over."""
 
+    def require_snapshot(self) -> None:  # noqa: B027 (as above)
+        """Called before that, if a new generation is going to begin."""
+
+    def is_taking_snapshot(self, checkpoint: Checkpoint) -> bool:
+        """Whether all that a resync would do is already under way, and has been paid for."""
+        return False
+
     def require_history(self) -> None:
         raise UsageError("History comes from a stream, so it needs a live table, as in dynamodb://TABLE.")
 

@@ -75,6 +75,8 @@ class KinesisOrigin(Origin):
 
     def __init__(self, address: KinesisAddress, options: Options, runtime: Runtime) -> None:
         super().__init__(options, runtime)
+        if options.export_to:
+            raise UsageError("--export-to needs a table to export. Add ?table=TABLE to the stream's URL.")
         self.feed = KinesisFeed(address, options, runtime)
         self.name = address.stream
         self.source = self.source_id = self.feed.info.arn

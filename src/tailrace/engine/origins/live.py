@@ -1,11 +1,13 @@
 """A live table: a Scan or an export, joined to the table's stream."""
 
 import logging
+import uuid
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from tailrace.aws.limiter import Limiter
+from tailrace.engine.exporting import require_no_failed_export
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.following import Following
 from tailrace.engine.options import Options
@@ -15,14 +17,15 @@ from tailrace.engine.origins.seed import seed_exports
 from tailrace.engine.ruling import check_of_secret, wanted_rules
 from tailrace.errors import UsageError
 from tailrace.model.batch import Batch
-from tailrace.model.checkpoint import Baseline, Checkpoint, Load, StreamPosition, iso_time
+from tailrace.model.checkpoint import Baseline, Checkpoint, ExportOrder, Load, StreamPosition, iso_time
 from tailrace.model.revision import reason_to_resync
 from tailrace.model.rules import Rules
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.bulk import Bulk
-from tailrace.sources.export import find_exports
+from tailrace.sources.export import ExportReader, find_exports, ordering
+from tailrace.sources.export.ordering import Exporter, ExportTarget
 from tailrace.sources.fetch import Fetcher
-from tailrace.sources.lineage import Lineage, after
+from tailrace.sources.lineage import OVERLAP, Lineage, after
 from tailrace.sources.scan import Scan, estimate, segment_count
 from tailrace.sources.stream import Stream, StreamListing
 from tailrace.sources.table import Table, TableAddress, TableInfo
@@ -32,6 +35,7 @@ log = logging.getLogger(__name__)
 LARGE_TABLE_BYTES = 100 * 10**9
 
 _SCAN = "scan"
+_ORDERED = "ordered export"
 
 
 class LiveOrigin(Origin):
@@ -55,11 +59,34 @@ class LiveOrigin(Origin):
         remedy = "Add --enable-stream to turn one on."
         if self.options.enable_stream:
             self.info = self.table.enable_stream(self.runtime)  # the only write that is ever made to a source
-        elif self.options.follow or self.options.from_export:
-            flag = "--follow" if self.options.follow else "--from-export"
+        elif flag := self.flag_that_needs_stream():
             raise UsageError(f"Table {self.name} has no stream, which {flag} needs. {remedy}")
         else:
             log.warning("Table %s has no stream, so every run takes a whole snapshot. %s", self.name, remedy)
+
+    def flag_that_needs_stream(self) -> str | None:
+        options = self.options
+        flags = {"--follow": options.follow, "--from-export": options.from_export, "--export-to": options.export_to}
+        return next((flag for flag, given in flags.items() if given), None)
+
+    def require_snapshot(self) -> None:
+        if self.options.export_to and not self.options.from_export:
+            self.exporter().require_possible()
+
+    def is_taking_snapshot(self, checkpoint: Checkpoint) -> bool:
+        order = checkpoint.ordered_export
+        if not order or order.failure or checkpoint.needs_resync or checkpoint.source_id != self.info.id:
+            return False
+        if self.options.from_export or not self.options.export_to:
+            return False
+        return self.exporter(checkpoint).target == self.exporter().target
+
+    def objection(self, checkpoint: Checkpoint) -> str | None:
+        if checkpoint.awaited_export and self.options.export_to:
+            ordered, wanted = self.exporter(checkpoint).target, self.exporter().target
+            if ordered != wanted:
+                return f"its export goes to {_with_owner(ordered)}, not to {_with_owner(wanted)}"
+        return None
 
     def now(self) -> float:
         return self.table.client.now()
@@ -68,7 +95,7 @@ class LiveOrigin(Origin):
         self._refresh()
         if self.info.size_bytes > LARGE_TABLE_BYTES:
             return f"The table holds {self.info.size_bytes / 1e9:,.0f} GB, too much to snapshot again unasked"
-        if self.options.follow and self.lacks_stream():
+        if (self.options.follow or self.options.export_to) and self.lacks_stream():
             return "The table has no stream now, which --enable-stream would turn on"
         return super().reason_to_ask(checkpoint)
 
@@ -88,12 +115,18 @@ class LiveOrigin(Origin):
         if previous and previous.needs_resync and not self.options.resync:
             location = None  # nothing shows that the export holds what the gap lost
         if previous and previous.rules.history and rules.history and location:
-            log.info("Scanning instead of using the export, which would take the history back in time.")
+            log.info("Taking a new snapshot instead of using the export, which would take the history back in time.")
             location = None
-        begun = self._from_export(previous, arn, location) if arn and location else self._from_scan(previous, rules)
+        if arn and location:
+            begun = self._from_export(previous, arn, location)
+        elif self.options.export_to:
+            begun = self._from_order(previous, rules)
+        else:
+            begun = self._from_scan(previous, rules)
         return replace(begun, baseline=_baseline(previous, begun, rules))
 
     def resume(self, checkpoint: Checkpoint) -> Checkpoint:
+        require_no_failed_export(checkpoint)
         self._require_continuity(checkpoint)
         if checkpoint.stream:
             return checkpoint
@@ -111,6 +144,8 @@ class LiveOrigin(Origin):
         self._require_continuity(checkpoint)
 
     def bulk(self, checkpoint: Checkpoint, load: Load) -> Bulk:
+        if load.order:
+            return ExportReader(self.exporter(checkpoint).delivered(load.order), checkpoint.key)
         if checkpoint.export_location is None:
             return self._scan(load.segments)
         location = self.options.from_export or checkpoint.export_location
@@ -121,6 +156,14 @@ class LiveOrigin(Origin):
 
     def fetcher(self) -> Fetcher:
         return Fetcher(self.table, self.info.key, self.limiter, self.runtime)
+
+    def exporter(self, checkpoint: Checkpoint | None = None) -> Exporter:
+        """For the export that `checkpoint` has ordered, or else for a new one."""
+        urls = (checkpoint and checkpoint.export_location, self.options.export_to)
+        targets = [ExportTarget.parse(url) for url in urls if url]
+        # The same place may now be reached with other credentials.
+        target = targets[-1] if targets[0] == targets[-1] else targets[0]
+        return Exporter(self.table, self.info.arn, target, self.runtime)
 
     def stream(self) -> Stream:
         return Stream(self.table, self.info.key, None if self.info.has_new_images else self.fetcher())
@@ -156,6 +199,20 @@ class LiveOrigin(Origin):
         scan = Load(_SCAN, segments=segment_count(self.info, self.options.workers))
         return self._generation_after(previous, self.info.key, loads=(scan,), stream=stream)
 
+    def _from_order(self, previous: Checkpoint | None, rules: Rules) -> Checkpoint:
+        """The export's time is still to come, so it holds all that a Scan would, and joins the stream as one does."""
+        stream = self._position_before_scan(previous, rules)
+        order = ExportOrder(token=str(uuid.uuid4()), time=self.now() + OVERLAP)
+        target = self.exporter().target
+        log.info("Exporting table %s to %s: %s.", self.name, target, ordering.estimate(self.info))
+        log.info("It will show %s, and is requested about five minutes after that.", iso_time(order.time))
+        if rules.block or rules.hash:
+            log.warning("The export in %s will hold the plain values of blocked and hashed attributes.", target)
+        loads = (Load(_ORDERED, order=order),)
+        return self._generation_after(
+            previous, self.info.key, loads=loads, stream=stream, export_location=self.options.export_to
+        )
+
     def _position_before_scan(self, previous: Checkpoint | None, rules: Rules) -> StreamPosition | None:
         if (arn := self.info.stream_arn) is None:
             return None
@@ -187,6 +244,10 @@ class LiveOrigin(Origin):
         if position.arn != self.info.stream_arn:
             fate = "replaced" if self.info.stream_arn else "turned off"
             raise checkpoint.gap_until(self.now(), f"the table's stream was {fate}")
+
+
+def _with_owner(target: ExportTarget) -> str:
+    return f"{target} of account {target.owner}" if target.owner else str(target)
 
 
 def _baseline(previous: Checkpoint | None, begun: Checkpoint, rules: Rules) -> Baseline | None:

@@ -4,10 +4,10 @@ from tailrace.errors import InputError
 from tailrace.model.checkpoint import iso_time
 from tailrace.runtime import Runtime
 from tailrace.sources.export import Export, find_exports, plan_exports
+from tailrace.sources.export.manifests import FUZZ
 from tailrace.sources.lineage import OVERLAP, SAFE_AGE
 from tailrace.sources.table import TableInfo
 
-_EXPORT_FUZZ = 60  # an export may lack writes from up to a minute before its time
 _SAME_MOMENT = 5
 
 
@@ -25,7 +25,7 @@ def seed_exports(
     if now - (last.until - OVERLAP) > SAFE_AGE:
         raise InputError(f"{taken}, and the stream no longer covers that time: it keeps 24 hours. Make a new export.")
     has_always_had_stream = stream_created_at - table.created_at < _SAME_MOMENT
-    if not has_always_had_stream and stream_created_at > last.until - _EXPORT_FUZZ:
+    if not has_always_had_stream and stream_created_at > last.until - FUZZ:
         raise InputError(
             f"{taken}, but the stream covers only the time from {iso_time(stream_created_at)}. "
             "Make a new export, a minute or more after that."

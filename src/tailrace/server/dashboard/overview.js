@@ -13,6 +13,7 @@ const MOST_EVENTS = 1000;
 const PHASES = {
   starting: ["Starting", "busy"],
   waiting: ["Waiting its turn", "plain"],
+  exporting: ["Exporting", "busy"],
   snapshotting: ["Snapshotting", "busy"],
   "catching-up": ["Catching up", "busy"],
   live: ["Live", "good"],

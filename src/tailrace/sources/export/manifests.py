@@ -24,6 +24,9 @@ FILE_LIST = "manifest-files.json"
 STARTED = "_started"
 DEFINITION_FIELD = "tailraceDefinition"  # in the summary of a backup, which is then whole in one step
 
+FUZZ = 60
+"""An export may lack writes from so many seconds before its time, and hold writes from as long after."""
+
 COPY_AGAIN = "Copy the export again, unchanged, or make a new one."
 
 # Keys start with the prefix used at export time, which a copy need not keep. Only the file's name is ever joined to a

@@ -1,0 +1,189 @@
+"""Having DynamoDB export a table, once, however often the job is started again."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from dataclasses import replace as copy_with
+from functools import cached_property, partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from tailrace.aws.client import AwsError
+from tailrace.aws.session import Access, query_settings
+from tailrace.errors import InputError, TailraceError, UsageError
+from tailrace.model.checkpoint import ExportOrder, iso_time
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.sources.export.manifests import FUZZ, ROOT_FOLDER, SUMMARY, Export, read_summary
+from tailrace.sources.export.places import S3_SCHEME, S3Place
+from tailrace.sources.table import Table, TableInfo
+
+_URL = re.compile(r"(?i:s3)://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(?P<prefix>.*))?")
+_OWNER = "bucket_owner"
+_PREFIX_BYTES = 900  # a key holds 1,024, and DynamoDB adds its own folders and names
+_TOKEN_SECONDS = 7 * 3600  # DynamoDB knows a token for eight hours
+_DOLLARS_PER_GB = 0.10  # in us-east-1
+_GIVE_UP = "run `tailrace resync` with another prefix in --export-to"
+_NO_EXPORT = "00000000000000-00000000"
+
+
+@dataclass(frozen=True)
+class ExportTarget:
+    """Where exports go. Two are equal if they make the same request."""
+
+    bucket: str
+    prefix: str
+    owner: str | None
+    settings: dict[str, str] = field(compare=False)
+    """How to reach the bucket to read it."""
+
+    @classmethod
+    def parse(cls, url: str) -> "ExportTarget":
+        address, _, query = url.strip().partition("?")
+        if not (match := _URL.fullmatch(address)):
+            raise UsageError("--export-to must be s3://BUCKET/PREFIX, with the bucket's name in lower case.")
+        prefix = "/".join(filter(None, (match["prefix"] or "").split("/")))
+        if not prefix.isprintable() or len(prefix.encode()) > _PREFIX_BYTES:
+            raise UsageError(f"The prefix of --export-to must be printable, and at most {_PREFIX_BYTES} bytes long.")
+        settings = query_settings(query, also=[_OWNER])
+        owner = settings.pop(_OWNER, None)
+        if owner and not re.fullmatch("[0-9]{12}", owner):
+            raise UsageError(f"{_OWNER} is {owner!r}, but must be the 12 digits of the bucket's account.")
+        return cls(match["bucket"], prefix, owner, settings)
+
+    def __str__(self) -> str:
+        return f"{S3_SCHEME}{self.bucket}/{self.prefix}"
+
+
+def estimate(info: TableInfo) -> str:
+    dollars = info.size_bytes / 2**30 * _DOLLARS_PER_GB
+    return (
+        f"about {info.item_count:,} items and {info.size_bytes / 1e6:,.1f} MB; no read units; "
+        f"about ${dollars:,.2f} at the us-east-1 price, and its storage in S3"
+    )
+
+
+class Exporter:
+    def __init__(self, table: Table, table_arn: str, target: ExportTarget, runtime: Runtime) -> None:
+        self.target = target
+        self._table = table
+        self._table_arn = table_arn
+        self._runtime = runtime
+
+    def require_possible(self) -> None:
+        """As far as can be told without paying for an export."""
+        self._restorable()
+        place = self._place / ROOT_FOLDER
+        listing = partial(place.client.call, "list_objects_v2", Bucket=place.bucket, Prefix=place.key, MaxKeys=1)
+        try:
+            self._runtime.persist(listing, FIRST_CONTACT_SECONDS)
+        except AwsError as error:
+            if error.code != "NoSuchBucket":
+                raise
+            raise TailraceError(f"There is no bucket {place.bucket}. Create it, or correct --export-to.") from None
+
+    def try_tracking(self) -> None:
+        """Make the calls that find an export again."""
+        self._call("list_exports", TableArn=self._table_arn, MaxResults=1)
+        self._describe(f"{self._table_arn}/export/{_NO_EXPORT}")
+
+    def advance(self, order: ExportOrder) -> ExportOrder:
+        """The order, one step on if DynamoDB is ready for that. It may be repeated, also by another process."""
+        if order.arn:
+            return _as_described(order, self._describe(order.arn))
+        earliest, latest = self._restorable()
+        # No request is made before the order's time, so a token cannot have been forgotten sooner than this.
+        may_be_forgotten = self._table.client.now() - order.time > _TOKEN_SECONDS
+        if (may_be_forgotten or earliest > order.time) and (found := self._find(order)):
+            return _as_described(order, found)
+        if earliest > order.time:
+            return replace(order, failure=f"point-in-time recovery reaches back only to {iso_time(earliest)}")
+        return _as_described(order, self._request(order)) if latest >= order.time else order
+
+    def delivered(self, order: ExportOrder) -> Export:
+        """Only its own folder is looked at, so any other exports may share the prefix."""
+        folder = self._place / ROOT_FOLDER / str(order.arn).rpartition("/")[2]
+        export = self._runtime.persist(partial(read_summary, folder))
+        if export is None:
+            raise InputError(f"{folder / SUMMARY} is gone. Put the export back, or {_GIVE_UP}.")
+        return copy_with(export, until=export.until + FUZZ)  # a history must not date a row before its write
+
+    @cached_property
+    def _place(self) -> S3Place:
+        """Those who may write the export can usually read it, so the table's credentials are the default."""
+        settings, access = self.target.settings, self._table.address.access
+        if settings.keys() & {"profile", "role_arn"}:
+            access = Access(region=access.region)
+        if settings or access.endpoint:
+            access = copy_with(access, **{"endpoint": None, **settings})
+        return S3Place(access.client("s3", str(self.target)), self.target.bucket, self.target.prefix)
+
+    def _restorable(self) -> tuple[float, float]:
+        """The earliest and the latest time that can be exported."""
+        address = self._table.address
+        try:
+            reply = self._call("describe_continuous_backups", TableName=address.reference)
+        except AwsError as error:
+            if not (error.is_denial and address.reference != address.name):
+                raise
+            remedy = "No resource policy lets another account export a table: add ?role_arn= with a role of its own."
+            raise AwsError(f"{error} {remedy}", error.code) from None
+        recovery = reply["ContinuousBackupsDescription"].get("PointInTimeRecoveryDescription", {})
+        if recovery.get("PointInTimeRecoveryStatus") != "ENABLED":
+            raise TailraceError(
+                f"Table {address.name} has no point-in-time recovery, which --export-to needs. AWS charges for it, so "
+                f"turn it on yourself: aws dynamodb update-continuous-backups --table-name {address.name} "
+                f"--region {self._table.client.region} "
+                "--point-in-time-recovery-specification PointInTimeRecoveryEnabled=true"
+            )
+        earliest, latest = (recovery.get(f"{end}RestorableDateTime") for end in ("Earliest", "Latest"))
+        return earliest.timestamp() if earliest else 0, latest.timestamp() if latest else 0
+
+    def _request(self, order: ExportOrder) -> dict[str, Any]:
+        optional = {"S3Prefix": self.target.prefix, "S3BucketOwner": self.target.owner}
+        reply = self._call(
+            "export_table_to_point_in_time",
+            TableArn=self._table_arn,
+            ClientToken=order.token,
+            ExportTime=int(order.time),
+            ExportFormat="DYNAMODB_JSON",
+            S3Bucket=self.target.bucket,
+            **{name: value for name, value in optional.items() if value},
+        )
+        return dict(reply["ExportDescription"])
+
+    def _find(self, order: ExportOrder) -> dict[str, Any] | None:
+        described = filter(None, map(self._describe, self._full_exports()))
+        return next((export for export in described if export.get("ClientToken") == order.token), None)
+
+    def _full_exports(self) -> Iterator[str]:
+        request = {"TableArn": self._table_arn}
+        while True:
+            page = self._call("list_exports", **request)
+            summaries = page.get("ExportSummaries", ())
+            yield from (each["ExportArn"] for each in summaries if each.get("ExportType") != "INCREMENTAL_EXPORT")
+            if not page.get("NextToken"):
+                return
+            request["NextToken"] = page["NextToken"]
+
+    def _describe(self, arn: str) -> dict[str, Any] | None:
+        try:
+            return dict(self._call("describe_export", ExportArn=arn)["ExportDescription"])
+        except AwsError as error:
+            if error.code != "ExportNotFoundException":
+                raise
+            return None
+
+    def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        return self._runtime.persist(partial(self._table.client.call, operation, **arguments))
+
+
+def _as_described(order: ExportOrder, export: dict[str, Any] | None) -> ExportOrder:
+    if export is None:
+        # Not a failure, which would invite a second export: a new one may not be visible yet.
+        raise TailraceError(f"DynamoDB does not know the export {order.arn}. Run again, or {_GIVE_UP}.")
+    order = replace(order, arn=export["ExportArn"], is_complete=export["ExportStatus"] == "COMPLETED")
+    if export["ExportStatus"] != "FAILED":
+        return order
+    reason = ": ".join(filter(None, (export.get("FailureCode"), export.get("FailureMessage"))))
+    return replace(order, failure=reason.rstrip(".") or "DynamoDB gave no reason")
