@@ -10,7 +10,7 @@ TEST_WORKERS = $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 1)')
 # Tests start the command hundreds of times, and without bytecode each start compiles the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format benchmark
+.PHONY: demo test lint format benchmark soak
 
 demo: $(VENV)/.demo
 	$(BIN)/tailrace demo
@@ -30,6 +30,9 @@ format: $(VENV)/.dev
 
 benchmark: $(VENV)/.dev .venv-dlt .venv-dynamodump
 	$(BIN)/python -m benchmarks
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.soak
 
 .venv-dlt:
 	$(PYTHON) -m venv $@

@@ -62,9 +62,9 @@ class PostgresServer:
     def start(self) -> None:
         self._run("pg_ctl", "start", "--wait", f"--log={self._log}")
 
-    def stop(self) -> None:
-        """As by a crash."""
-        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+    def stop(self, *, cleanly: bool = False) -> None:
+        """As by a crash, unless it is done `cleanly`."""
+        self._run("pg_ctl", "stop", "--wait", f"--mode={'fast' if cleanly else 'immediate'}")
 
     def _run(self, program: str, *arguments: str) -> None:
         command = [str(self._binaries / program), f"--pgdata={self._data}", *arguments]
