@@ -112,7 +112,7 @@ def _of_status(status: "Status") -> Iterator[str]:
         fields["progress"] = f"{status.snapshot_items:,}{expected} items"
     if status.export_time is not None:
         state = f"failed: {status.export_failure}" if status.export_failure else status.export_arn
-        fields["export"] = f"of {iso_time(status.export_time)}, {state or 'to be requested five minutes after that'}"
+        fields["export"] = f"of {iso_time(status.export_time)}, {state or 'its request is due five minutes later'}"
     fields["rows"] = f"{status.live_rows:,} live, {status.deleted_rows:,} deleted"
     if status.lag_seconds is not None:
         fields["lag"] = lag_text(status.lag_seconds)
