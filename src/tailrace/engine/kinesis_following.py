@@ -181,8 +181,9 @@ class KinesisFollowing:
         require_same_masks(sender.masks, self._checkpoint, feed.has_snapshot)
         latest = max(label or "", feed.stream_label or "") if label else feed.stream_label
         hashed = tuple(sorted({*feed.hashed, *unruled_hashes(sender.masks, self._checkpoint.rules)}))
-        self._feed = replace(feed, table=sender.table, is_forwarded=label is not None, stream_label=latest)
-        self._feed = replace(self._feed, hashed=hashed)
+        self._feed = replace(
+            feed, table=sender.table, is_forwarded=label is not None, stream_label=latest, hashed=hashed
+        )
         if label and not feed.is_forwarded:  # or the last records of a stream that is off would outrank the snapshot
             self._runtime.persist(partial(self._confirm, self._feed))
         if label and feed.stream_label not in (None, label):  # sequence numbers begin anew in each
