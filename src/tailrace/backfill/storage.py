@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tailrace.aws.client import AwsError, Client, aws_errors
+from tailrace.aws.s3 import Reply, delete_objects, objects_under
 from tailrace.aws.session import Access
-from tailrace.backfill.database import in_groups
 from tailrace.errors import InputError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
@@ -22,7 +22,6 @@ R = TypeVar("R")
 _URL = re.compile(r"s3://([\w.-]{3,255})(?:/(.*))?", re.ASCII | re.DOTALL | re.IGNORECASE)
 _KEY_BYTES = 1024
 _CALLS_AT_ONCE = 32
-_KEYS_PER_DELETE = 1000
 _MISSING = ("404", "NoSuchKey", "NoSuchBucket")
 _ACTIONS = {
     "list_objects_v2": "s3:ListBucket",
@@ -76,15 +75,14 @@ class Storage:
             yield ahead.popleft().result()
 
     def listing(self, prefix: Place) -> Iterator[dict[str, Any]]:
-        request = {"Prefix": prefix.key}
-        patience: float | None = FIRST_CONTACT_SECONDS
-        while True:
-            page = self._runtime.persist(partial(self._call, "list_objects_v2", prefix, **request), patience)
-            yield from page.get("Contents", ())
-            if not page.get("IsTruncated"):
-                return
-            self._runtime.raise_if_stopped()
-            request["ContinuationToken"], patience = page["NextContinuationToken"], None
+        def call(operation: str, **request: Any) -> Reply:
+            is_first = "ContinuationToken" not in request
+            if not is_first:
+                self._runtime.raise_if_stopped()
+            patience = FIRST_CONTACT_SECONDS if is_first else None
+            return self._runtime.persist(partial(self._call, operation, prefix, **request), patience)
+
+        return objects_under(call, prefix.key)
 
     def size(self, place: Place) -> int:
         return int(self._runtime.persist(partial(self._fetch, "head_object", place))["ContentLength"])
@@ -109,16 +107,15 @@ class Storage:
 
     def remove(self, places: Sequence[Place]) -> dict[str, str]:
         """They lie in one bucket. Returns S3's reason for each URL that stays."""
-        refused: dict[str, str] = {}
-        for some in in_groups(places, _KEYS_PER_DELETE):
-            request = {"Objects": [{"Key": place.key} for place in some], "Quiet": True}
+
+        def call(operation: str, **request: Any) -> Reply:
             try:
-                reply = self._runtime.persist(partial(self._call, "delete_objects", some[0], Delete=request))
+                return self._runtime.persist(partial(self._call, operation, places[0], **request))
             except AwsError as error:
-                reply = {"Errors": [{"Key": place.key, "Code": error.code} for place in some]}
-            # A refusal of single keys comes in a successful reply.
-            refused |= {Place(some[0].bucket, each["Key"]).url: each["Code"] for each in reply.get("Errors", ())}
-        return refused
+                return {"Errors": [{**each, "Code": error.code} for each in request["Delete"]["Objects"]]}
+
+        refused = delete_objects(call, [place.key for place in places])
+        return {Place(places[0].bucket, key).url: code for key, code in refused.items()}
 
     def _fetch(self, operation: str, place: Place) -> dict[str, Any]:
         try:

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from tailrace.aws.client import AwsError, aws_errors
+from tailrace.aws.s3 import objects_under
 from tailrace.streaming.forwarder.forwarding import MALFORMED_PREFIX
 from tailrace.streaming.names import Names
 from tailrace.streaming.service import Reply, Service
@@ -68,9 +69,7 @@ class Bucket:
         self._call("delete_object", Key=key)
 
     def keys(self, prefix: str) -> Iterator[str]:
-        tokens = ("NextContinuationToken", "ContinuationToken")
-        for page in self._s3.pages("list_objects_v2", *tokens, Prefix=prefix, **self._ours):
-            yield from (entry["Key"] for entry in page.get("Contents", ()))
+        return (entry["Key"] for entry in objects_under(self._call, prefix))
 
     def failures(self) -> list[str]:
         """The keys of what has not reached Kinesis: records that the function set aside, and Lambda's batches."""

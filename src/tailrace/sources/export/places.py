@@ -5,11 +5,13 @@ import shutil
 import tempfile
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BufferedRandom, BufferedReader
 from pathlib import Path
 from typing import Self
 
 from tailrace.aws.client import AwsError, Client, aws_errors
+from tailrace.aws.s3 import listing_pages
 from tailrace.aws.session import Access
 from tailrace.errors import TailraceError, TransientError, UsageError
 from tailrace.sources.export import disk
@@ -123,15 +125,11 @@ class S3Place:
 
     def listing(self) -> Listing:
         listing = Listing([], [])
-        request = {"Bucket": self.bucket, "Prefix": self._prefix, "Delimiter": "/"}
         start = len(self._prefix)
-        while True:
-            page = self.client.call("list_objects_v2", **request)
+        for page in listing_pages(partial(self.client.call, Bucket=self.bucket), Prefix=self._prefix, Delimiter="/"):
             listing.folders.extend(entry["Prefix"][start:-1] for entry in page.get("CommonPrefixes", []))
             listing.files.extend(entry["Key"][start:] for entry in page.get("Contents", []))
-            if not page.get("IsTruncated"):
-                return listing
-            request["ContinuationToken"] = page["NextContinuationToken"]
+        return listing
 
     def open(self) -> SeekableFile | None:
         """A temporary copy, so that one download serves both to check and to read. None if there is no such object."""
