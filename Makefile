@@ -28,15 +28,22 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-benchmark: $(VENV)/.dev .venv-dlt .venv-dynamodump
+benchmark: $(VENV)/.dev .venv-dlt .venv-dynamodump $(if $(shell command -v micromamba),.venv-ingestr)
 	$(BIN)/python -m benchmarks
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak
 
+# The last ingestr with its program in the wheel. It would download a DuckDB driver, so it gets conda-forge's.
+.venv-ingestr:
+	$(PYTHON) -m venv $@
+	$@/bin/python $(INSTALL) --only-binary :all: ingestr==0.15.9 || { rm -r $@; false; }
+	micromamba create --quiet --yes --prefix ./$@/duckdb --override-channels --channel conda-forge libduckdb=1.5.1 \
+		|| { rm -r $@; false; }
+
 .venv-dlt:
 	$(PYTHON) -m venv $@
-	$@/bin/python $(INSTALL) boto3 'dlt[postgres]==1.31.0' || { rm -r $@; false; }
+	$@/bin/python $(INSTALL) boto3 'dlt[duckdb,parquet,postgres]==1.31.0' || { rm -r $@; false; }
 
 .venv-dynamodump:
 	$(PYTHON) -m venv $@

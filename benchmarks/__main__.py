@@ -1,66 +1,82 @@
 """Measure Tailrace's speed and memory. Exit status: 0 all targets met, 1 a failed or wrong run, 3 a target missed."""
 
 import argparse
+import inspect
 import os
 import platform
 import sys
-from functools import partial
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
-from benchmarks.destinations import DESTINATIONS
+from benchmarks import figures
+from benchmarks.destinations import DESTINATIONS, empty_duckdb
 from benchmarks.measuring import BenchmarkError
 from benchmarks.report import Report
-from benchmarks.serve import endurance
 from benchmarks.suite import BENCHMARKS
 
 _FEWEST_ITEMS = 100
 _EXIT_MISSED = 3
-_ENDURANCE = "endurance"  # it takes long, so it runs only when named
-_NAMES = [*BENCHMARKS, _ENDURANCE]
-_METHOD = """\
-CPU time is user + system of the whole process. Tailrace's includes its start-up.
-boto3 stores nothing and may read fewer items, so its start-up is subtracted."""
 
 
-def _arguments() -> argparse.Namespace:
+def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="|".join(_NAMES), help="default: all but endurance")
-    parser.add_argument("--minutes", type=float, default=20, metavar="N", help="of endurance (default: 20)")
-    parser.add_argument(
-        "--items",
-        type=int,
-        metavar="N",
-        help="instead of the full size: N items, N changes, and for memory N/10 and N items and N/100 large ones; "
-        "for tables, N of each in all; for backfill, a file of N rows and N/500 manifests",
-    )
-    parser.add_argument(
-        "--destination", choices=DESTINATIONS, default="duckdb", help="of snapshot, stream, memory and tables"
-    )
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(_NAMES):
-        parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(_NAMES)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; default: all but endurance")
+    parser.add_argument("--items", type=int, metavar="N", help="of the largest table; the other sizes follow from it")
+    parser.add_argument("--minutes", type=float, metavar="N", help="of freshness, of endurance, or of a stall")
+    parser.add_argument("--destination", choices=DESTINATIONS, help="default: duckdb, and for freshness both")
+    parser.add_argument("--record", type=Path, metavar="FILE", help="keep the figures there, beside other benchmarks'")
+    arguments = parser.parse_args(words)
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(BENCHMARKS)}")
     if arguments.items is not None and arguments.items < _FEWEST_ITEMS:
         parser.error(f"--items must be at least {_FEWEST_ITEMS}")
-    if not arguments.minutes > 0:
-        parser.error("--minutes must be above 0")
+    if arguments.minutes is not None and not 0 < arguments.minutes < float("inf"):
+        parser.error("--minutes must be a number above 0")
     return arguments
 
 
-def main() -> int:
-    arguments = _arguments()
+def _setting() -> str:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("tailrace", "boto3", "duckdb"))
-    print(f"{libraries}; Python {platform.python_version()}; {os.cpu_count()} {platform.machine()} cores\n{_METHOD}")
-    report = Report()
-    size = {"items": arguments.items} if arguments.items else {}
+    machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+    return f"{libraries}; Python {platform.python_version()}; {machine}; {datetime.now(UTC):%Y-%m-%d}"
+
+
+def _run(name: str, arguments: argparse.Namespace) -> int:
+    """Returns how many targets it missed."""
+    benchmark, missed = BENCHMARKS[name], 0
+    accepted = inspect.signature(benchmark.run).parameters
+    sizes = {size: value for size in ("items", "minutes") if size in accepted and (value := getattr(arguments, size))}
+    destinations = benchmark.destinations
+    if destinations and arguments.destination:
+        destinations = (arguments.destination,)
+    for destination in destinations or [None]:
+        label = f"{name}-{destination}" if destination else name
+        print(f"\n[{label}]", end="")
+        report = Report()
+        benchmark.run(report, DESTINATIONS.get(destination, empty_duckdb), **sizes)
+        missed += report.missed
+        if arguments.record:
+            figures.record(arguments.record, label, figures.Result(report.title, _setting(), report.figures))
+    return missed
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _arguments(words)
+    if sys.platform != "linux":
+        sys.exit("Error: The benchmarks need Linux, to measure whole process trees.")
+    print(_setting())
+    names = arguments.names or [name for name, benchmark in BENCHMARKS.items() if not benchmark.only_when_named]
     try:
-        for name in arguments.names or BENCHMARKS:
-            benchmark = partial(endurance, minutes=arguments.minutes) if name == _ENDURANCE else BENCHMARKS[name]
-            benchmark(report, DESTINATIONS[arguments.destination], **size)
+        if arguments.record:
+            figures.prepare(arguments.record)
+        missed = sum(_run(name, arguments) for name in names)
     except BenchmarkError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
-    report.section(f"{report.missed} target(s) missed." if report.missed else "Every target is met.")
-    return _EXIT_MISSED if report.missed else 0
+    print(f"\n{missed} target(s) missed." if missed else "\nEvery target is met.")
+    return _EXIT_MISSED if missed else 0
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from base64 import b64decode
 from collections import Counter
 
@@ -17,10 +18,19 @@ class Account:
         self._calls: Counter[str] = Counter()
         self._counting = threading.Lock()
         self._forwarded = (0, "")
+        self._delay_seconds = 0.0
+        self._pages_flow = threading.Event()
+        self._pages_flow.set()
+        self._withheld = False
 
     def answer(self, operation: str, request: Request) -> bytes:
         with self._counting:
             self._calls[operation] += 1
+        if self._delay_seconds:
+            time.sleep(self._delay_seconds)
+        if operation in ("Scan", "GetRecords") and not self._pages_flow.is_set():
+            self._withheld = True
+            self._pages_flow.wait()
         if operation == "ListTables":
             return json.dumps({"TableNames": sorted(self._tables)}).encode()
         if operation == "PutRecords":
@@ -39,6 +49,30 @@ class Account:
     def release_changes(self) -> None:
         for table in self._tables.values():
             table.release_changes()
+
+    def write_steadily(self, table: str, rate: float) -> dict[str, list[float]]:
+        return self._tables[table].write_steadily(rate)
+
+    def delay(self, seconds: float) -> None:
+        """From now on, every call takes this much longer."""
+        self._delay_seconds = seconds
+
+    def withhold_pages(self) -> None:
+        self._withheld = False
+        self._pages_flow.clear()
+
+    def withheld(self) -> bool:
+        """Whether a call has had to wait for `release_pages`."""
+        return self._withheld
+
+    def release_pages(self) -> None:
+        self._pages_flow.set()
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()
+
+    def served(self, table: str) -> int:
+        return self._tables[table].served
 
     def insert(self, table: str, number: int) -> None:
         self._tables[table].insert(number)

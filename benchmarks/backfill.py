@@ -4,7 +4,8 @@ import os
 import sys
 import tempfile
 import time
-from typing import Any
+
+import boto3
 
 from benchmarks.destinations import Destination, EmptyDestination, postgres_server
 from benchmarks.measuring import Usage, in_another_process, measure
@@ -29,12 +30,14 @@ def backfill(report: Report, _: EmptyDestination, items: int = 1_000_000) -> Non
 
 def _memory(report: Report, endpoint: str, destination: Destination, rows: int) -> None:
     report.section("Backfill of one file into PostgreSQL")
+    with loopback_only(endpoint):
+        s3 = boto3.Session().client("s3")
     peaks = []
     for outage in (Outage("smaller", 1, rows // 10), Outage("larger", 1, rows)):
         destination.query(outage.create_table)
-        in_another_process(_write, outage, endpoint)
+        outage.write(s3)
         usage = measure(_tailrace(outage, destination.url), endpoint)
-        in_another_process(_check, outage, endpoint, tuple(destination.query(outage.summary)[0].values()))
+        outage.check(s3, tuple(destination.query(outage.summary)[0].values()))
         report.note(f"{outage.rows_per_file:>9,} rows    {usage.peak_mb:>8.0f} MB in {usage.wall_seconds:.1f} s")
         peaks.append(usage.peak_mb)
     report.ratio("peak memory ratio", peaks[1] / peaks[0], at_most=_MEMORY_GROWTH)
@@ -88,18 +91,3 @@ def _race(endpoint: str, manifests: int, sample: int) -> tuple[Usage, Usage]:
 def _tailrace(outage: Outage, dest: str) -> list[str]:
     flags = [f"--dest-table={outage.name}", "--done-prefix=done/"]
     return [sys.executable, "-m", "tailrace", "backfill", "run", f"s3://{outage.name}/errors/", dest, *flags]
-
-
-def _write(outage: Outage, endpoint: str) -> None:
-    outage.write(_s3(endpoint))
-
-
-def _check(outage: Outage, endpoint: str, summary: tuple[int, ...]) -> None:
-    outage.check(_s3(endpoint), summary)
-
-
-def _s3(endpoint: str) -> Any:
-    import boto3  # here, so that the measuring process stays small
-
-    with loopback_only(endpoint):
-        return boto3.Session().client("s3")

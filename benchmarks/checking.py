@@ -22,7 +22,8 @@ def check(destination: Destination, workload: Workload, is_deleted: str, table: 
         if key not in rows:
             raise BenchmarkError(f"Order {key} is missing.")
         expected = workload.order(change.number, change.revision) | {"is_deleted": change.event == "REMOVE"}
-        if wrong := [name for name, value in expected.items() if rows[key].get(name) != value]:
+        row = rows[key] | (rows[key]["_tailrace_rescued"] or {})  # PostgreSQL's rows cannot hold the widest items
+        if wrong := [name for name, value in expected.items() if row.get(name) != value]:
             raise BenchmarkError(f"Order {key} is wrong in {', '.join(wrong)}.")
 
 

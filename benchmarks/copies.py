@@ -5,12 +5,13 @@ import tempfile
 from urllib.parse import urlsplit
 
 from benchmarks.destinations import EmptyDestination
-from benchmarks.measuring import ROOT, BenchmarkError, Usage, measure
+from benchmarks.measuring import BenchmarkError, Usage, measure
 from benchmarks.report import Report
 from benchmarks.server import Server, serving
+from benchmarks.tools import ENVIRONMENTS
 from benchmarks.workload import TABLE, Workload
 
-DYNAMODUMP_PYTHON = ROOT / ".venv-dynamodump/bin/python"
+DYNAMODUMP_PYTHON = ENVIRONMENTS / ".venv-dynamodump/bin/python"
 
 _SPEEDUP = 4
 _PEAK_MB = 500

@@ -2,24 +2,34 @@
 
 import json
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Protocol
 
+import duckdb
+import psycopg
+from psycopg.rows import dict_row
+from psycopg.types.json import set_json_loads
+
 from benchmarks.measuring import BenchmarkError
+from tailrace.demo.postgres import find_binaries, running_postgres
+
+_LOCK_TRIES = 200
 
 
 class Destination(Protocol):
-    """Must be picklable, because it is read in another process."""
-
     @property
     def url(self) -> str: ...
 
     def query(self, sql: str) -> list[dict[str, Any]]:
         """JSON comes back parsed, with exact numbers."""
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Meanwhile a sync that has opened its table cannot commit."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +37,7 @@ class DuckDBFile:
     url: str
 
     def query(self, sql: str) -> list[dict[str, Any]]:
-        import duckdb  # here, so that the measuring process stays small
-
-        with duckdb.connect(self.url, read_only=True, config={"autoinstall_known_extensions": False}) as connection:
+        with self._reader() as connection:
             connection.execute("SET enable_progress_bar = false").fetchall()
             result = connection.sql(sql)
             columns = list(zip(result.columns, map(str, result.types), strict=True))
@@ -37,6 +45,16 @@ class DuckDBFile:
                 {name: _parsed(value, kind) for (name, kind), value in zip(columns, row, strict=True)}
                 for row in result.fetchall()
             ]
+
+    def locked(self) -> AbstractContextManager[object]:
+        for _ in range(_LOCK_TRIES):
+            with suppress(duckdb.IOException):  # the sync is committing
+                return self._reader()
+            time.sleep(0.05)
+        raise BenchmarkError(f"{self.url} was never free to be locked.")
+
+    def _reader(self) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect(self.url, read_only=True, config={"autoinstall_known_extensions": False})
 
 
 def _parsed(value: Any, column_type: str) -> Any:
@@ -54,21 +72,21 @@ class PostgresDatabase:
     url: str
 
     def query(self, sql: str) -> list[dict[str, Any]]:
-        import psycopg
-        from psycopg.rows import dict_row
-        from psycopg.types.json import set_json_loads
-
         with psycopg.connect(self.url, row_factory=dict_row) as connection:
             set_json_loads(lambda text: json.loads(text, parse_float=Decimal), connection)
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else []
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with psycopg.connect(self.url) as connection:
+            connection.execute("LOCK TABLE _tailrace_checkpoints")
+            yield
+
 
 @contextmanager
 def postgres_server() -> Iterator[Callable[[], Destination]]:
     """A server with default settings, fsync included. Yields a maker of empty databases."""
-    from tailrace.demo.postgres import find_binaries, running_postgres
-
     if not find_binaries():
         raise BenchmarkError("PostgreSQL is not installed.")
     with running_postgres(durable=True) as server:

@@ -1,4 +1,4 @@
-"""A snapshot into PostgreSQL with dlt, in an environment of its own: `python benchmarks/dlt_peer.py TABLE KEY URL`."""
+"""A snapshot with dlt, in an environment of its own: `python benchmarks/dlt_peer.py TABLE KEY DEST`."""
 
 import os
 import sys
@@ -22,12 +22,15 @@ def _pages(table_name):
 
 
 def _load(table, key, url):
-    # No child tables and CSV through COPY: dlt's quickest way to one row for each key.
+    # No child tables, and Parquet or CSV through COPY: dlt's quickest way to one row for each key.
     items = dlt.resource(_pages(table), name=table, primary_key=key, write_disposition="merge", max_table_nesting=0)
     with tempfile.TemporaryDirectory(prefix="tailrace-dlt-") as folder:
-        destination = dlt.destinations.postgres(url.replace("@", ":unused@"))  # dlt insists on a password
-        pipeline = dlt.pipeline("benchmark", pipelines_dir=folder, destination=destination, dataset_name="public")
-        pipeline.run(items, loader_file_format="csv")
+        if url.endswith(".duckdb"):
+            destination, schema, file_format = dlt.destinations.duckdb(url), "main", "parquet"
+        else:  # dlt insists on a password
+            destination, schema, file_format = dlt.destinations.postgres(url.replace("@", ":unused@")), "public", "csv"
+        pipeline = dlt.pipeline("benchmark", pipelines_dir=folder, destination=destination, dataset_name=schema)
+        pipeline.run(items, loader_file_format=file_format)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks import orders
 from benchmarks.destinations import EmptyDestination
-from benchmarks.measuring import BenchmarkError, Usage, in_another_process, measure
+from benchmarks.measuring import BenchmarkError, Usage, measure
 from benchmarks.report import Rate, Report
 from benchmarks.server import serving
 from benchmarks.workload import TABLE, Change, Workload
@@ -45,13 +45,13 @@ def _run(workload: Workload, batch_size: int) -> Usage:
     with tempfile.TemporaryDirectory() as folder, serving(workload, tables=()) as server:
         code, events = Path(folder, "forwarder.zip"), Path(folder, "events.jsonl")
         code.write_bytes(archive.build())
-        in_another_process(_write_events, events, workload, batch_size)
+        _write_events(events, workload, batch_size)
         arguments = [str(code), archive.HANDLER, str(events), json.dumps(_VARIABLES)]
         usage = measure([sys.executable, "-m", "benchmarks.invoker", *arguments], server.endpoint)
         count, last = server.forwarded()
     if count != workload.changes:
         raise BenchmarkError(f"Kinesis got {count:,} of {workload.changes:,} records.")
-    in_another_process(_check_last, last, workload)
+    _check_last(last, workload)
     return usage
 
 

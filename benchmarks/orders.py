@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 KEY = "order_id"
+ATTRIBUTES = 13
 
 # Multiplying by an odd number scatters the keys like random ones, keeps them distinct, and can be undone.
 _KEY_SPACE = 2**128
@@ -26,7 +27,7 @@ def number_of(key: str) -> int:
     return int(key, 16) * _GATHER % _KEY_SPACE - 1
 
 
-def attributes(seed: int, padding_bytes: int = 0) -> dict[str, Any]:
+def attributes(seed: int, padding_bytes: int = 0, extras: int = 0) -> dict[str, Any]:
     """All of an order but its key. The same seed gives the same order."""
     pick = random.Random(seed)
 
@@ -57,6 +58,7 @@ def attributes(seed: int, padding_bytes: int = 0) -> dict[str, Any]:
             "country": pick.choice(_COUNTRIES),
         },
         "lines": lines,
+        **{f"extra_{place}": word(4) if place % 2 else pick.randrange(10**6) for place in range(extras)},
     }
 
 

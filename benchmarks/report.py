@@ -1,8 +1,8 @@
-"""Figures on stdout as they come, each beside its target."""
+"""Figures on stdout as they come, each beside its target. They are also kept, to be recorded."""
 
-import math
 from typing import NamedTuple
 
+from benchmarks.figures import Figure
 from benchmarks.measuring import Usage
 
 
@@ -17,36 +17,48 @@ class Rate(NamedTuple):
 
 class Report:
     def __init__(self) -> None:
-        self.missed = 0
+        self.title = ""
+        self.figures: list[Figure] = []
+
+    @property
+    def missed(self) -> int:
+        return sum(figure.is_missed for figure in self.figures)
 
     def section(self, title: str) -> None:
+        self.title = f"{self.title}. {title}" if self.title else title
         print(f"\n{title}", flush=True)
 
     def note(self, text: str) -> None:
         print(f"  {text}", flush=True)
 
+    def figure(
+        self,
+        name: str,
+        value: float,
+        unit: str,
+        at_least: float | None = None,
+        at_most: float | None = None,
+        detail: str = "",
+    ) -> None:
+        figure = Figure(name, value, unit, at_least, at_most, detail)
+        self.figures.append(figure)
+        verdict = f", target {figure.target}: {'MISSED' if figure.is_missed else 'met'}" if figure.target else ""
+        self.note(f"{name:<28} {figure.amount}{verdict}{f' ({detail})' if detail else ''}")
+
     def rate(self, name: str, rate: Rate, unit: str, usage: Usage) -> None:
-        self.note(
-            f"{name:<18}{rate.per_cpu_second:>8,.0f} {unit} per CPU-second "
-            f"({rate.count:,} in {rate.cpu_seconds:.1f} CPU-s; {usage.wall_seconds:.1f} s, {usage.peak_mb:.0f} MB)"
-        )
+        self.figure(name, rate.per_cpu_second, f"{unit} per CPU-second", detail=f"{rate.count:,} in {usage}")
+
+    def wall_time(self, name: str, usage: Usage) -> None:
+        self.figure(name, usage.wall_seconds, "s", detail=str(usage))
+
+    def memory(self, name: str, usage: Usage, target_mb: float | None = None) -> None:
+        self.figure(name, usage.peak_mb, "MB", at_most=target_mb, detail=str(usage))
 
     def speedup(self, rate: Rate, baseline: Rate, target: float) -> None:
         self.ratio("ratio", rate.per_cpu_second / baseline.per_cpu_second, at_least=target)
 
-    def ratio(self, name: str, ratio: float, at_least: float = 0, at_most: float = math.inf) -> None:
-        target = f"at least {at_least:g}x" if at_least else f"at most {at_most:g}x"
-        self.note(f"{name:<18}{ratio:>7.2f}x, target {target}: {self._verdict(at_least <= ratio <= at_most)}")
-
-    def memory(self, name: str, usage: Usage, target_mb: float) -> None:
-        self.note(
-            f"{name:<36}{usage.peak_mb:>5.0f} MB in {usage.wall_seconds:>5.1f} s, {usage.peak_mb / target_mb:.2f} "
-            f"of the target of at most {target_mb:g} MB: {self._verdict(usage.peak_mb <= target_mb)}"
-        )
+    def ratio(self, name: str, ratio: float, at_least: float | None = None, at_most: float | None = None) -> None:
+        self.figure(name, ratio, "times", at_least, at_most)
 
     def limit(self, name: str, figure: float, unit: str, at_most: float) -> None:
-        self.note(f"{name:<36}{figure:>7,.1f} {unit}, target at most {at_most:,g}: {self._verdict(figure <= at_most)}")
-
-    def _verdict(self, met: bool) -> str:
-        self.missed += not met
-        return "met" if met else "MISSED"
+        self.figure(name, figure, unit, at_most=at_most)

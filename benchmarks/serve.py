@@ -1,4 +1,4 @@
-"""The service: how fast it answers while snapshots use every core, and whether its memory stays flat. Linux only."""
+"""The service: how fast it answers while snapshots use every core, and whether its memory stays flat."""
 
 import itertools
 import json
@@ -18,7 +18,8 @@ from urllib.parse import urlsplit
 
 from benchmarks.checking import check
 from benchmarks.destinations import Destination, EmptyDestination
-from benchmarks.measuring import ROOT, BenchmarkError, in_another_process
+from benchmarks.measuring import ROOT, BenchmarkError
+from benchmarks.processes import Descendants, resident_mb
 from benchmarks.report import Report
 from benchmarks.server import Server, serving
 from benchmarks.tools import TAILRACE
@@ -64,8 +65,7 @@ class _Service:
 
     def resident_mb(self) -> tuple[float, float]:
         """Its own, and its workers'."""
-        workers = Path(f"/proc/{self._pid}/task/{self._pid}/children").read_text().split()
-        return _resident_mb(self._pid), sum(map(_resident_mb, workers))
+        return resident_mb(self._pid), sum(map(resident_mb, Descendants(self._pid).now()))
 
     def close(self) -> None:
         self._connection.close()
@@ -91,7 +91,7 @@ def status_beside_snapshots(
             while any(service.table(connection)["phase"] != "live" for connection in range(count)):
                 time.sleep(0.1)
         for destination in destinations:
-            in_another_process(check, destination, workload, TAILRACE.is_deleted)
+            check(destination, workload, TAILRACE.is_deleted)
     report.limit("status, 99th percentile", sorted(times)[math.ceil(0.99 * len(times)) - 1], "ms", _STATUS_MS)
     report.note(f"  median of {len(times):,}: {statistics.median(times):.1f} ms; slowest: {max(times):.1f} ms")
     report.note(f"  the cores were {1 - idle / total:.0%} busy")
@@ -119,7 +119,7 @@ def endurance(report: Report, empty_destination: EmptyDestination, items: int = 
     for name, sizes in zip(("service", "worker"), zip(*samples, strict=True), strict=True):
         medians = [statistics.median(sizes[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
         report.note(f"{name}, median of each quarter: {', '.join(f'{size:.0f}' for size in medians)} MB")
-        report.ratio("  last to second", medians[3] / medians[1], at_most=_MEMORY_GROWTH)
+        report.ratio(f"{name}, last to second", medians[3] / medians[1], at_most=_MEMORY_GROWTH)
 
 
 @contextmanager
@@ -145,10 +145,6 @@ def _running(server: Server, destinations: Sequence[Destination]) -> Iterator[_S
         if child.returncode:
             log.seek(0)
             raise BenchmarkError(f"The service ended with status {child.returncode}:\n{log.read()[-2000:]}")
-
-
-def _resident_mb(pid: int | str) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 10**6
 
 
 def _cpu_ticks() -> tuple[int, int]:

@@ -1,13 +1,14 @@
-"""The service over loopback HTTP, in a process of its own, so that none of its work is counted."""
+"""The service over loopback HTTP, in a process of its own, so that its work is counted apart."""
 
 import json
 import subprocess
 import sys
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple
+from functools import partial
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -32,23 +33,10 @@ class Server:
     def add_table(self, name: str, workload: Workload) -> None:
         self._call("add_table", name, *astuple(workload))
 
-    def release_changes(self) -> None:
-        self._call("release_changes")
-
-    def insert(self, table: str, number: int) -> None:
-        self._call("insert", table, number)
-
-    def calls(self, operation: str) -> int:
-        return self._call("calls", operation)
-
-    def scanned(self, table: str) -> int:
-        return self._call("scanned", table)
-
-    def forwarded(self) -> tuple[int, str]:
-        return self._call("forwarded")
-
-    def outcome(self, table: str) -> dict[str, float]:
-        return self._call("outcome", table)
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_") or not hasattr(Account, method):
+            raise AttributeError(method)
+        return partial(self._call, method)
 
     def _call(self, method: str, *arguments: object) -> Any:
         with closing(HTTPConnection(urlsplit(self.endpoint).netloc)) as connection:

@@ -1,21 +1,21 @@
-"""DynamoDB's and Streams' replies, spliced from bytes that were rendered beforehand. Only keys are filled in."""
+"""DynamoDB's and Streams' replies, cut from text that was rendered beforehand."""
 
 import json
 import math
 import time
-from collections.abc import Callable, Iterable
-from functools import cache
+from bisect import bisect_right
+from collections.abc import Callable
 from typing import Any
 
 from benchmarks import orders
+from benchmarks.pages import Pages
+from benchmarks.rendering import KEY_BYTES, variants_of
 from benchmarks.workload import TABLE, Change, Workload
 
-SHARDS = 4
-
-_PAGE_BYTES = 2**20
 _PAGE_RECORDS = 1000
+_PAGE_SHARDS = 100
 _UNIT_BYTES = 4096
-_KEY_BYTES = len(orders.KEY) + len(orders.key_of(0))
+_RENDERING_SECONDS = 50e-6  # a generous allowance for one record
 _KEY_SCHEMA = [{"AttributeName": orders.KEY, "KeyType": "HASH"}]
 _FIRST_SEQUENCE = 10**24
 _KEY = b'"%s":{"S":"%%s"}' % orders.KEY.encode()
@@ -36,43 +36,64 @@ class RefusedError(Exception):
         self.code = code
 
 
+class _Shard:
+    def __init__(self) -> None:
+        self.records = Pages()
+        self.written_at: list[float] = []
+        """On the monotonic clock. A record cannot be read before then."""
+
+
 class Service:
     """One table."""
 
     def __init__(self, workload: Workload, name: str = TABLE) -> None:
+        self.served = 0
+        """Items and records."""
         self.scanned = 0
         self._workload = workload
         self._name = name
         self._arn = f"arn:aws:dynamodb:us-east-1:000000000000:table/{name}"
         self._stream_arn = f"{self._arn}/stream/2024-01-01T00:00:00.000"
-        self._inserted_at: dict[int, int] = {}
         self._created_at = int(time.time())
-        self._changed_at: int | None = None
-        self._bodies, self._sizes = _rendered(workload)
-        self._shards: dict[str, list[Change]] = {
-            f"shardId-{self._created_at * 1000:020}-{shard:08x}": [] for shard in range(SHARDS)
-        }
+        self._has_changed = False
+        self._variants = variants_of(workload)
+        self._shard_ids = [f"shardId-{self._created_at * 1000:020}-{place:08x}" for place in range(workload.shards)]
+        self._shards = {shard_id: _Shard() for shard_id in self._shard_ids}
+        self._items = Pages()
+        for number in range(workload.items):
+            self._items.append(self.item(number), self.size_of(number))
 
     def release_changes(self) -> None:
-        """The stream is empty until now, and from now on holds every change, stamped with this moment."""
-        self._changed_at = int(time.time())
-        self._publish(self._workload.history())
+        """The stream is empty until now, and from now on holds every change."""
+        self._has_changed = True
+        now = time.monotonic()
+        for change in self._workload.history():
+            self._publish(change, now)
+
+    def write_steadily(self, rate: float) -> dict[str, list[float]]:
+        """Let the changes appear on a timetable, which no slow reader can hold up. Returns each shard's."""
+        self._has_changed = True
+        changes = list(self._workload.history())
+        start = time.monotonic() + 0.1 + len(changes) * _RENDERING_SECONDS
+        for place, change in enumerate(changes):
+            self._publish(change, start + place / rate)
+        return {shard_id: shard.written_at for shard_id, shard in self._shards.items()}
 
     def insert(self, number: int) -> None:
         """Put one more order into the stream."""
-        self._inserted_at[number] = int(time.time())
-        self._publish([Change("INSERT", number, 0)])
+        self._publish(Change("INSERT", number, 0), time.monotonic())
 
     def item(self, number: int) -> bytes:
-        return b"{%s,%s}" % (_key(number), self._bodies[self._workload.variant(number)])
+        return b"{%s,%s}" % (_key(number), self._variants[self._workload.variant(number)][0])
 
     def size_of(self, number: int) -> int:
-        return self._sizes[self._workload.variant(number)]
+        return self._variants[self._workload.variant(number)][1]
 
-    def _publish(self, changes: Iterable[Change]) -> None:
-        by_place = list(self._shards.values())
-        for change in changes:
-            by_place[change.number % SHARDS].append(change)
+    def _publish(self, change: Change, moment: float) -> None:
+        shard = self._shards[self._shard_ids[change.number % len(self._shard_ids)]]
+        made_at = int(time.time() + moment - time.monotonic())
+        shard.records.append(*self._record(change, _FIRST_SEQUENCE + len(shard.records), made_at))
+        shard.written_at.append(moment)
 
     def answer(self, operation: str, request: Request) -> bytes:
         operations: dict[str, Callable[[Request], bytes]] = {
@@ -98,35 +119,34 @@ class Service:
             "BillingModeSummary": {"BillingMode": "PAY_PER_REQUEST"},
             "ProvisionedThroughput": {"ReadCapacityUnits": 0, "WriteCapacityUnits": 0},
             "ItemCount": self._workload.items,
-            "TableSizeBytes": self._workload.items * sum(self._sizes) // len(self._sizes),
+            "TableSizeBytes": self._items.size(0, len(self._items)),
             "StreamSpecification": {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"},
             "LatestStreamArn": self._stream_arn,
         }
         return _json({"Table": table})
 
     def _scan(self, request: Request) -> bytes:
-        if self._changed_at:
+        if self._has_changed:
             raise RefusedError("A Scan shows the table only as it was before the changes")
-        segments = request.get("TotalSegments", 1)
-        first = request.get("Segment", 0)
+        segment, segments = request.get("Segment", 0), request.get("TotalSegments", 1)
+        start, end = (len(self._items) * border // segments for border in (segment, segment + 1))
         if after := request.get("ExclusiveStartKey"):
-            first = orders.number_of(after[orders.KEY]["S"]) + segments
-        items: list[bytes] = []
-        size, last_key = 0, b""
-        for number in range(first, self._workload.items, segments):
-            key, variant = _key(number), self._workload.variant(number)
-            items.append(b"{%s,%s}" % (key, self._bodies[variant]))
-            size += self._sizes[variant]
-            if size >= _PAGE_BYTES or len(items) == request.get("Limit"):
-                last_key = b',"LastEvaluatedKey":{%s}' % key
-                break
-        units = max(1, math.ceil(size / _UNIT_BYTES)) / (1 if request.get("ConsistentRead") else 2)
-        self.scanned += len(items)
+            start = orders.number_of(after[orders.KEY]["S"]) + 1
+        full = min(self._items.reaching_a_page(start), start + request.get("Limit", math.inf))
+        stop = min(full, end)
+        last_key = b',"LastEvaluatedKey":{%s}' % _key(stop - 1) if stop == full else b""
+        units = max(1, math.ceil(self._items.size(start, stop) / _UNIT_BYTES))
+        units /= 1 if request.get("ConsistentRead") else 2
+        count = stop - start
+        self.scanned += count
+        self.served += count
         capacity = _json({"TableName": self._name, "CapacityUnits": units})
-        reply = b'{"Count":%d,"ScannedCount":%d,"ConsumedCapacity":%s,"Items":[%s]%s}'
-        return reply % (len(items), len(items), capacity, b",".join(items), last_key)
+        head = b'{"Count":%d,"ScannedCount":%d,"ConsumedCapacity":%s,"Items":[' % (count, count, capacity)
+        return b"".join((head, self._items.text(start, stop), b"]%s}" % last_key))
 
-    def _describe_stream(self, _: Request) -> bytes:
+    def _describe_stream(self, request: Request) -> bytes:
+        after = request.get("ExclusiveStartShardId", "")
+        page = self._shard_ids[bisect_right(self._shard_ids, after) :][: request.get("Limit", _PAGE_SHARDS)]
         open_range = {"StartingSequenceNumber": str(_FIRST_SEQUENCE)}
         stream = {
             "StreamArn": self._stream_arn,
@@ -135,8 +155,10 @@ class Service:
             "CreationRequestDateTime": self._created_at,
             "TableName": self._name,
             "KeySchema": _KEY_SCHEMA,
-            "Shards": [{"ShardId": shard_id, "SequenceNumberRange": open_range} for shard_id in self._shards],
+            "Shards": [{"ShardId": shard_id, "SequenceNumberRange": open_range} for shard_id in page],
         }
+        if page and page[-1] != self._shard_ids[-1]:
+            stream["LastEvaluatedShardId"] = page[-1]
         return _json({"StreamDescription": stream})
 
     def _get_shard_iterator(self, request: Request) -> bytes:
@@ -144,49 +166,38 @@ class Service:
             case "TRIM_HORIZON":
                 place = 0
             case "AFTER_SEQUENCE_NUMBER":
-                place = int(request["SequenceNumber"]) - _FIRST_SEQUENCE + 1
+                place = place_after(request["SequenceNumber"])
             case other:
                 raise RefusedError(f"The benchmark's server has no {other} iterator")
         return _json({"ShardIterator": f"{self._arn}/{request['ShardId']}/{place}"})
 
     def _get_records(self, request: Request) -> bytes:
         *_, shard_id, place = request["ShardIterator"].split("/")
-        start = int(place)
-        changes = self._shards[shard_id]
-        records: list[bytes] = []
-        room = _PAGE_BYTES
-        for change in changes[start : start + min(request.get("Limit", _PAGE_RECORDS), _PAGE_RECORDS)]:
-            record, size = self._record(change, _FIRST_SEQUENCE + start + len(records))
-            if (room := room - size) < 0:
-                break
-            records.append(record)
-        iterator = f"{self._arn}/{shard_id}/{start + len(records)}".encode()
-        return b'{"Records":[%s],"NextShardIterator":"%s"}' % (b",".join(records), iterator)
+        start, shard = int(place), self._shards[shard_id]
+        written = bisect_right(shard.written_at, time.monotonic())
+        limit = min(request.get("Limit", _PAGE_RECORDS), _PAGE_RECORDS)
+        stop = min(written, start + limit, shard.records.within_a_page(start))
+        self.served += stop - start
+        tail = f'],"NextShardIterator":"{self._arn}/{shard_id}/{stop}"}}'.encode()
+        return b"".join((b'{"Records":[', shard.records.text(start, stop), tail))
 
-    def _record(self, change: Change, sequence: int) -> tuple[bytes, int]:
+    def _record(self, change: Change, sequence: int, made_at: int) -> tuple[bytes, int]:
         event, number, revision = change
         revisions = {b"OldImage" if event == "REMOVE" else b"NewImage": revision}
         if event == "MODIFY":
             revisions[b"OldImage"] = revision - 1
-        key, size, images = _key(number), _KEY_BYTES, []
+        key, size, images = _key(number), KEY_BYTES, []
         for name, image_revision in revisions.items():
-            variant = self._workload.variant(number, image_revision)
-            images.append(b'"%s":{%s,%s}' % (name, key, self._bodies[variant]))
-            size += self._sizes[variant]
-        event_id = sequence * SHARDS + number % SHARDS
-        made_at = self._inserted_at.get(number, self._changed_at)
+            members, image_size = self._variants[self._workload.variant(number, image_revision)]
+            images.append(b'"%s":{%s,%s}' % (name, key, members))
+            size += image_size
+        event_id = sequence * len(self._shards) + number % len(self._shards)
         return _RECORD % (event_id, event.encode(), made_at, key, b",".join(images), sequence, size), size
 
 
-@cache
-def _rendered(workload: Workload) -> tuple[list[bytes], list[int]]:
-    """The attributes of each variant, and its size."""
-    bodies, sizes = [], []
-    for variant in range(workload.variants):
-        attributes = orders.attributes(variant, workload.padding_bytes)
-        bodies.append(_json(orders.typed(attributes)["M"])[1:-1])
-        sizes.append(_KEY_BYTES + sum(len(name) + orders.stored_bytes(value) for name, value in attributes.items()))
-    return bodies, sizes
+def place_after(sequence: str) -> int:
+    """How many records a shard has up to and with this one."""
+    return int(sequence) - _FIRST_SEQUENCE + 1
 
 
 def _key(number: int) -> bytes:

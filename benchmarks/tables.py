@@ -1,9 +1,8 @@
-"""Many tables in one process: peak memory, freshness beside a snapshot, and the cost of being idle."""
+"""Many tables in one job: peak memory, freshness beside a snapshot, and the cost of being idle."""
 
 import itertools
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,14 +13,12 @@ from typing import NamedTuple
 
 from benchmarks.checking import check
 from benchmarks.destinations import Destination, EmptyDestination
-from benchmarks.measuring import ROOT, BenchmarkError, in_another_process, measure
+from benchmarks.measuring import BenchmarkError, Run, measure, running
 from benchmarks.orders import KEY, key_of
 from benchmarks.report import Report
 from benchmarks.server import Server, serving
-from benchmarks.service import SHARDS
 from benchmarks.tools import TAILRACE
-from benchmarks.workload import Workload
-from tailrace.demo.emulator import loopback_environment
+from benchmarks.workload import SHARDS, Workload
 
 _PEAK_MB = 1000
 _FRESH_SECONDS = 5
@@ -32,19 +29,6 @@ _LARGE = "large"
 _NEW_NUMBERS = 10**9  # of orders that no workload has
 _LOOK_SECONDS = 0.1
 _PATIENCE_SECONDS = 600
-
-# It reports its CPU time for each line on stdin, which no portable call can read from outside.
-_FOLLOWER = """
-import sys, threading, time
-from tailrace.cli import main
-
-def report():
-    for _ in sys.stdin:
-        print(time.process_time(), flush=True)
-
-threading.Thread(target=report, daemon=True).start()
-main()
-"""
 
 
 class Idling(NamedTuple):
@@ -69,15 +53,17 @@ def many_tables(
         report.memory("snapshots", measure(command, server.endpoint), _PEAK_MB)
         server.release_changes()
         report.memory(f"a backlog of {workload.changes:,} in each", measure(command, server.endpoint), _PEAK_MB)
-        in_another_process(_check_all, destination, workload, names)
+        for name in names:
+            check(destination, workload, TAILRACE.is_deleted, name)
 
         server.add_table(_LARGE, Workload(items))
-        with _following(config, server) as follower:
-            for table, delays in in_another_process(_delays, server, destination, names[0], items).items():
+        with running([*command, "--follow"], server.endpoint) as follower:
+            for table, delays in _delays(server, destination, names[0], items).items():
                 name = "the table being scanned" if table == _LARGE else "another table"
                 report.limit(f"slowest change to {name}", max(delays), "s", _FRESH_SECONDS)
                 report.note(f"  median of {len(delays)}: {statistics.median(delays):.1f} s")
             _report_idling(report, follower, server, count + 1, idling)
+            follower.stop()
 
 
 @contextmanager
@@ -88,29 +74,6 @@ def _config(destination: Destination) -> Iterator[str]:
         path = Path(folder, "tailrace.toml")
         path.write_text("\n".join(lines))
         yield str(path)
-
-
-@contextmanager
-def _following(config: str, server: Server) -> Iterator[subprocess.Popen[str]]:
-    command = [sys.executable, "-c", _FOLLOWER, "sync", "-c", config, "--follow"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, cwd=ROOT, env=loopback_environment(server.endpoint), stderr=log, **pipes) as follower,
-    ):
-        try:
-            yield follower
-        finally:
-            follower.terminate()
-            follower.communicate()
-        if follower.returncode:
-            log.seek(0)
-            raise BenchmarkError(f"The follower ended with status {follower.returncode}:\n{log.read()[-2000:]}")
-
-
-def _check_all(destination: Destination, workload: Workload, names: list[str]) -> None:
-    for name in names:
-        check(destination, workload, TAILRACE.is_deleted, name)
 
 
 def _delays(server: Server, destination: Destination, other: str, items: int) -> dict[str, list[float]]:
@@ -140,12 +103,9 @@ def _await_row(destination: Destination, table: str, condition: str) -> None:
     raise BenchmarkError(f"No row of {table} came with {condition}. The last failure to look was: {failure}")
 
 
-def _report_idling(
-    report: Report, follower: subprocess.Popen[str], server: Server, tables: int, idling: Idling
-) -> None:
+def _report_idling(report: Report, follower: Run, server: Server, tables: int, idling: Idling) -> None:
     def counters() -> tuple[float, int]:
-        print(file=follower.stdin, flush=True)
-        return float(follower.stdout.readline()), server.calls("GetRecords")
+        return follower.cpu_seconds(), server.calls("GetRecords")
 
     time.sleep(idling.settling_seconds)
     before = counters()

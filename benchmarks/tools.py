@@ -1,29 +1,66 @@
 """The programs that are measured."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
 
 from benchmarks.destinations import Destination
-from benchmarks.measuring import ROOT
 from benchmarks.orders import KEY
 from benchmarks.workload import TABLE
+
+ENVIRONMENTS = Path(sys.prefix).parent
+"""The Makefile puts those of the peers beside ours."""
 
 
 @dataclass(frozen=True)
 class Tool:
     name: str
-    sync: Callable[[Destination], list[str]]
-    """The command that brings the destination up to date. The server's address is in AWS_ENDPOINT_URL."""
+    sync: Callable[[Destination, str], list[str]]
+    """The command that brings the destination up to date from an endpoint, which is also in AWS_ENDPOINT_URL."""
     is_deleted: str = "false"
     """A SQL condition on a row."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+def tailrace_arguments(job: str, destination: Destination) -> list[str]:
+    return [job, f"dynamodb://{TABLE}", destination.url, "--max-rcu", "0", "--json"]
 
 
 def tailrace_command(job: str, destination: Destination) -> list[str]:
-    return [sys.executable, "-m", "tailrace", job, f"dynamodb://{TABLE}", destination.url, "--max-rcu", "0", "--json"]
+    return [sys.executable, "-m", "tailrace", *tailrace_arguments(job, destination)]
 
 
-TAILRACE = Tool("tailrace sync", lambda destination: tailrace_command("sync", destination), "_tailrace_deleted")
+TAILRACE = Tool("tailrace sync", lambda destination, _: tailrace_command("sync", destination), "_tailrace_deleted")
 
-DLT_PYTHON = ROOT / ".venv-dlt/bin/python"
-DLT = Tool("dlt", lambda destination: [str(DLT_PYTHON), "benchmarks/dlt_peer.py", TABLE, KEY, destination.url])
+DLT_PYTHON = ENVIRONMENTS / ".venv-dlt/bin/python"
+DLT = Tool("dlt", lambda destination, _: [str(DLT_PYTHON), "benchmarks/dlt_peer.py", TABLE, KEY, destination.url])
+
+_INGESTR_HOME = ENVIRONMENTS / ".venv-ingestr"
+INGESTR_PROGRAM = _INGESTR_HOME / "bin/ingestr"
+INGESTR_DRIVER = _INGESTR_HOME / "duckdb/lib/libduckdb.so"
+
+
+def _ingestr_command(destination: Destination, endpoint: str) -> list[str]:
+    source = f"dynamodb://{urlsplit(endpoint).netloc}?region=us-east-1&access_key_id=test&secret_access_key=test"
+    return [
+        *(str(INGESTR_PROGRAM), "ingest", "--yes", "--progress=log"),
+        *(f"--source-uri={source}", f"--source-table={TABLE}"),
+        *(f"--dest-uri=duckdb://{destination.url}", f"--dest-table=main.{TABLE}"),
+    ]
+
+
+INGESTR = Tool(
+    "ingestr",
+    _ingestr_command,
+    variables={
+        "GOGC": "400",  # fewer garbage collections: it gains time and pays with memory, which is not compared
+        "INGESTR_DISABLE_TELEMETRY": "true",
+        "ADBC_DRIVER_PATH": str(Path(__file__).parent / "ingestr_drivers"),
+        "LD_LIBRARY_PATH": str(INGESTR_DRIVER.parent),  # the driver needs its own libstdc++ too
+        # When the driver does not load, ingestr fetches an installer with sh and curl and keeps it in the home folder.
+        "PATH": str(_INGESTR_HOME / "nothing"),
+        "HOME": str(_INGESTR_HOME),
+    },
+)

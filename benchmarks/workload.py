@@ -1,18 +1,20 @@
-"""What a table holds and what then happens to it. The server and the checks work it out alike, from three numbers."""
+"""What a table holds and what then happens to it. The server and the checks work it out alike, from a few numbers."""
 
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from benchmarks import orders
 
 TABLE = "orders"
 MIX = {"INSERT": 30, "MODIFY": 60, "REMOVE": 10}
+SHARDS = 4
 
 # More than a DuckDB row group holds, so that its compression gains nothing from their being used again.
 _VARIANTS = 131_072
-_PADDING_BUDGET = 200 * 10**6
+_RENDERED_BYTES = 200 * 10**6
+_EXTRA_BYTES = 50
 
 
 class Change(NamedTuple):
@@ -27,17 +29,25 @@ class Workload:
     items: int
     changes: int = 0
     padding_bytes: int = 0
+    extras: int = 0
+    """Attributes beyond an order's own."""
+    shards: int = SHARDS
+
+    @property
+    def unchanged(self) -> "Workload":
+        return replace(self, changes=0)
 
     @property
     def variants(self) -> int:
         """Orders share this many sets of attributes, which is what lets the server render them beforehand."""
-        return min(self.items + self.changes, _VARIANTS, _PADDING_BUDGET // max(1, self.padding_bytes))
+        added_bytes = self.padding_bytes + self.extras * _EXTRA_BYTES
+        return min(2 * self.items, _VARIANTS, _RENDERED_BYTES // max(1, added_bytes))
 
     def variant(self, number: int, revision: int = 0) -> int:
         return (number + revision * 7919) % self.variants
 
     def order(self, number: int, revision: int = 0) -> dict[str, Any]:
-        attributes = orders.attributes(self.variant(number, revision), self.padding_bytes)
+        attributes = orders.attributes(self.variant(number, revision), self.padding_bytes, self.extras)
         return {orders.KEY: orders.key_of(number)} | attributes
 
     def history(self) -> Iterator[Change]:

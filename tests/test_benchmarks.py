@@ -1,43 +1,131 @@
 """The benchmarks at a size that says nothing about speed, to keep them working and their checks sharp."""
 
 import json
-import re
 import shutil
-import subprocess
 import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
 
 import duckdb
 import pytest
 
+from benchmarks import charts, figures, freshness
+from benchmarks.__main__ import main
 from benchmarks.checking import check
 from benchmarks.destinations import DuckDBFile, empty_duckdb
-from benchmarks.measuring import ROOT, BenchmarkError, measure
+from benchmarks.figures import Figure, Result
+from benchmarks.measuring import BenchmarkError, measure, running
+from benchmarks.memory import stalled_sync
 from benchmarks.orders import KEY, key_of
 from benchmarks.report import Report
 from benchmarks.server import serving
 from benchmarks.service import Service
+from benchmarks.suite import BENCHMARKS, Benchmark
 from benchmarks.tables import Idling, many_tables
 from benchmarks.target import Target
 from benchmarks.tools import TAILRACE
 from benchmarks.workload import Workload
 
-SMALL = Workload(items=100, changes=100)
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks need Linux.")
+
+SMALL = Workload(items=100, changes=100, shards=2)
+NOWHERE = "http://127.0.0.1:1"
+
+# A child that takes 60 MB and 0.25 CPU-seconds, and stays long enough to be seen.
+HUNGRY_CHILD = """
+import os, signal, time
+{before}
+if not os.fork():
+    held = b"x" * 60_000_000
+    while time.process_time() < 0.25:
+        pass
+    time.sleep(0.15)
+    os._exit(0)
+{after}
+"""
 
 
-@pytest.mark.parametrize(("name", "targets"), [("stream", 1), ("commit", 1), ("forwarder", 3)])
-def test_a_benchmark_runs_and_its_verdicts_decide_the_exit_status(name, targets, request):
-    if name == "commit":
-        request.getfixturevalue("postgres_server")
-    command = [sys.executable, "-m", "benchmarks", name, "--items", "100"]
-    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    missed = run.stdout.count(": MISSED")
-    assert run.stdout.count(": met") + missed == targets, run.stderr
-    assert run.returncode == (3 if missed else 0)
+def python(code):
+    return [sys.executable, "-S", "-c", code]
 
 
-def test_the_benchmark_of_many_tables_reports_every_figure(capsys):
-    many_tables(Report(), empty_duckdb, items=100, count=2, idling=Idling(0, 0.1))
-    assert len(re.findall(": (met|MISSED)", capsys.readouterr().out)) == 6
+@pytest.mark.parametrize("after", ["os.wait()", ""], ids=["awaited", "orphaned"])
+def test_a_child_is_measured_too(after):
+    usage = measure(python(HUNGRY_CHILD.format(before="", after=after)), NOWHERE)
+    assert usage.cpu_seconds >= 0.25
+    assert 60 < usage.peak_mb < 90  # and so it has not inherited the size of this process
+    assert len(usage.peaks_mb) == 2 or not after
+
+
+def test_a_child_whose_usage_the_kernel_drops_is_an_error():
+    before, after = "signal.signal(signal.SIGCHLD, signal.SIG_IGN)", "try: os.wait()\nexcept ChildProcessError: pass"
+    with pytest.raises(BenchmarkError, match="CPU time is lost"):
+        measure(python(HUNGRY_CHILD.format(before=before, after=after)), NOWHERE)
+
+
+def test_an_abandoned_run_leaves_no_process(tmp_path):
+    pid = tmp_path / "pid"
+    with running(["sh", "-c", f"sleep 100 & echo $! > {pid}; wait"], NOWHERE) as run:
+        run.wait_until(lambda: pid.exists() and pid.read_text(), "start")
+    assert not Path("/proc", pid.read_text().strip()).exists()
+
+
+def test_verdicts_decide_the_exit_status_and_results_merge_by_name(tmp_path, monkeypatch):
+    def sized(report, _, items):
+        report.section("<Size> & more")
+        report.figure("size", items, "items", at_most=150)
+
+    monkeypatch.setitem(BENCHMARKS, "one", Benchmark(sized, ()))
+    monkeypatch.setitem(BENCHMARKS, "two", Benchmark(sized))
+    file = tmp_path / "figures.json"
+    assert main(["one", "two", "--items=100", f"--record={file}"]) == 0
+    assert main(["one", "--items=300", f"--record={file}"]) == 3
+    values = {name: [figure.value for figure in result.figures] for name, result in figures.load(file).items()}
+    assert values == {"one": [300], "two-duckdb": [100]}
+    assert [picture.name for picture in charts.draw(file)] == ["one.svg", "two-duckdb.svg"]
+    assert "<Size> & more" in ElementTree.parse(tmp_path / "one.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize(("text", "complaint"), [('{"version": 2}', "has version 2"), ("notes", "is not a file")])
+def test_a_foreign_file_of_figures_is_refused_before_the_run(tmp_path, capsys, text, complaint):
+    (file := tmp_path / "figures.json").write_text(text)
+    assert main(["scale", f"--record={file}"]) == 1
+    assert complaint in capsys.readouterr().err
+    assert file.read_text() == text
+
+
+def test_bars_are_to_scale_and_show_a_miss():
+    result = Result("Title", "", [Figure("ours", 1, "s", at_most=2), Figure("theirs", 4, "s", at_most=2)])
+    _, ours, theirs = (shape.attrib for shape in ElementTree.fromstring(charts.chart(result)).findall("{*}rect"))
+    assert float(theirs["width"]) == pytest.approx(4 * float(ours["width"]), abs=0.5)
+    assert (ours["class"], theirs["class"]) == ("bar", "missed")
+
+
+def test_a_change_is_timed_until_the_first_commit_that_covers_it():
+    first, second, third = (str(10**24 + place) for place in range(3))
+    commits = [(5, {"a": second}), (7, {"a": second, "b": first}), (10, {"a": third, "b": first})]
+    assert freshness.delays({"a": [1, 2, 4], "b": [3, 9]}, commits) == [4, 3, 4, 6]
+    assert [freshness.percentile(range(1, 201), percent) for percent in (50, 99)] == [100, 198]
+
+
+def test_a_steady_change_cannot_be_read_before_its_time(monkeypatch):
+    service = Service(Workload(items=10, changes=10, shards=1))
+    ((shard, times),) = service.write_steadily(rate=1).items()
+    start = json.loads(service.answer("GetShardIterator", {"ShardId": shard, "ShardIteratorType": "TRIM_HORIZON"}))
+    for now, count in [(times[0] - 0.01, 0), (times[0] + 2.5, 3), (times[0] + 9.01, 10)]:
+        monkeypatch.setattr(time, "monotonic", lambda now=now: now)
+        assert len(json.loads(service.answer("GetRecords", start))["Records"]) == count
+
+
+def test_the_benchmark_of_many_tables_reports_every_figure():
+    many_tables(report := Report(), empty_duckdb, items=100, count=1, idling=Idling(0, 0.1))
+    assert sum(bool(figure.target) for figure in report.figures) == 6
+
+
+def test_the_benchmark_of_the_streaming_function_reports_every_figure(capsys):
+    assert main(["forwarder", "--items=100"]) in (0, 3)
+    assert capsys.readouterr().out.count(", target ") == 3
 
 
 def test_scan_pages_end_at_a_megabyte_and_hold_every_key_once():
@@ -66,10 +154,10 @@ def test_the_target_of_a_restore_tells_right_items_from_wrong():
 
 @pytest.fixture(scope="module")
 def caught_up():
+    """By a stalled snapshot and then steady writes, each of which checks its own result."""
     with serving(SMALL) as server, empty_duckdb() as destination:
-        measure(TAILRACE.sync(destination), server.endpoint)
-        server.release_changes()
-        measure(TAILRACE.sync(destination), server.endpoint)
+        stalled_sync(Report(), server, destination, SMALL.unchanged, seconds=0.1)
+        freshness.follow(Report(), server, destination, SMALL)
         yield destination
 
 

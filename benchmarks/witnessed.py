@@ -1,0 +1,38 @@
+"""The real command, with a log of its commits: `python -m benchmarks.witnessed LOG ARGUMENTS...`.
+
+Each line has a time, on the clock that all processes share, and how far each shard had been durably committed by then.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from tailrace import cli
+
+
+def _log_commits(path: Path) -> None:
+    from tailrace.destinations.protocol import Stored, Witness
+
+    def committed(_: Witness, stored: Stored, *_counts: int) -> None:
+        now, stream = time.monotonic(), stored.checkpoint.stream
+        positions = {name: shard.sequence for name, shard in stream.shards.items() if shard.sequence}
+        with path.open("a") as log:
+            print(json.dumps([now, positions]), file=log)
+
+    Witness.committed = committed
+
+
+def _main(log: Path) -> None:
+    commands = cli.app
+
+    def witnessed(**settings: object) -> None:
+        _log_commits(log)  # no earlier, since it imports Arrow, which `main` must first set up
+        commands(**settings)
+
+    cli.app = witnessed
+    cli.main()
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv.pop(1)))
