@@ -3,23 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.model.changes import Change
+from tailrace.model.changes import Change, RawChanges
 from tailrace.model.checkpoint import Checkpoint, Mode
+from tailrace.model.columns import by_kind, canonical_numbers
 from tailrace.model.fingerprints import content_of
 from tailrace.model.headers import Header, header_table
-from tailrace.model.keys import Key, key_digest, key_of
-from tailrace.model.numbers import SHORT_CANONICAL, canonical
-from tailrace.model.rules import Rules
+from tailrace.model.keys import Key, key_digest, key_digests, key_of
+from tailrace.model.rules import REST, Rules
+from tailrace.model.transposing import Transposer
 from tailrace.model.types import Kind, Shape
 from tailrace.model.values import Item, encode_json, plain
 
 _VALUE_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BOOLEAN, Kind.BINARY, Kind.JSON)
+_KEY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BINARY)
 _ROW_OVERHEAD = 250  # bytes of key, version and flags
 _ATTRIBUTE_OVERHEAD = 1000  # bytes of Python and Arrow objects around an attribute's values
 
@@ -88,10 +91,53 @@ class Batch:
 
 
 def shape(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None = None) -> Batch:
-    """`digests` address stored rows directly, whose key columns may have been altered.
+    """`digests` address stored rows directly, whose key columns may have been altered."""
+    needs_items = Mode.PACKED in checkpoint.modes or checkpoint.rules.history or digests
+    if isinstance(changes, RawChanges) and not needs_items and (group := _by_column(changes, checkpoint)):
+        return Batch(checkpoint.generation, checkpoint.rules, {REST: group})
+    return Batch(checkpoint.generation, checkpoint.rules, _by_item(changes, checkpoint, digests))
 
-    Each item is used up before the next is asked for. So a page that is decoded lazily is never in memory as a whole,
-    and its items are still in the processor's cache.
+
+def _by_column(changes: RawChanges, checkpoint: Checkpoint) -> Group | None:
+    """At half the cost, where the items are many and alike. Whatever is amiss is left for `_by_item` to explain."""
+    table = _transposer(checkpoint.source).transposed(changes.items)
+    if table is None or len(table) != len(changes):
+        return None
+    columns = dict(zip(table.column_names, (column.chunk(0) for column in table.combine_chunks().columns), strict=True))
+    first_rows = {pc.index(column.is_valid(), True).as_py() for column in columns.values()} - {-1}
+    in_order_of_arrival = {name: None for row in sorted(first_rows) for name in changes.decode(changes.items[row])}
+    try:
+        attributes = {name: _compacted(by_kind(columns[name])) for name in in_order_of_arrival}
+    except msgspec.ValidationError:
+        return None
+    keys = {
+        name: (cells.shape.kind, cells.values.to_pylist())
+        for name in checkpoint.key
+        for cells in attributes.get(name, ())
+        if cells.rows is None and cells.shape.kind in _KEY_KINDS
+    }
+    if len(keys) < len(checkpoint.key):
+        return None
+    return Group(header_table(list(map(_header, changes.blanks, key_digests(keys)))), attributes, None)
+
+
+@lru_cache(maxsize=1024)
+def _transposer(source: str) -> Transposer:
+    return Transposer()
+
+
+def _compacted(kinds: dict[Kind, pa.Array]) -> list[Cells]:
+    found = []
+    for kind, array in kinds.items():
+        rows = pc.indices_nonzero(array.is_valid()).cast(pa.int32()) if array.null_count else None
+        found.append(_cells(kind, array if rows is None else array.take(rows), rows))
+    return _most_frequent_first(found)
+
+
+def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None) -> dict[str, Group]:
+    """Each item is used up before the next is asked for.
+
+    So a page that is decoded lazily is never in memory as a whole, and its items are still in the processor's cache.
     """
     key, unpacked, packed = checkpoint.key, Mode.UNPACKED in checkpoint.modes, Mode.PACKED in checkpoint.modes
     rules = checkpoint.rules
@@ -104,25 +150,20 @@ def shape(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes
         attributes.add(len(headers), item if unpacked else key_of(item, key))
         if packed:
             wholes.append(pack(item, key) if item else None)
-        headers.append(
-            Header(
-                digests[place] if digests else key_digest(item, key),
-                change.version,
-                change.deleted,
-                change.key_only,
-                change.time,
-                change.expired,
-                change.plain_digest,
-                content_of(item, rules.types) if rules.history else None,
-            )
-        )
-    groups = {
+        digest = digests[place] if digests else key_digest(item, key)
+        headers.append(_header(change, digest, content_of(item, rules.types) if rules.history else None))
+    return {
         entity: Group(
             header_table(headers), attributes.cells(len(headers)), pa.array(wholes, pa.string()) if packed else None
         )
         for entity, (headers, attributes, wholes) in gathered.items()
     }
-    return Batch(checkpoint.generation, rules, groups)
+
+
+def _header(change: Change, key: bytes, content: str | None = None) -> Header:
+    return Header(
+        key, change.version, change.deleted, change.key_only, change.time, change.expired, change.plain_digest, content
+    )
 
 
 def pack(item: Item, key: Key) -> bytes:
@@ -156,23 +197,27 @@ class _Attributes:
                 documents[name][row] = encode_json(plain(value))
 
     def cells(self, row_count: int) -> dict[str, list[Cells]]:
-        return {name: self._cells(name, row_count) for name in self._names}
+        return {name: self._kinds(name, row_count) for name in self._names}
 
-    def _cells(self, name: str, row_count: int) -> list[Cells]:
+    def _kinds(self, name: str, row_count: int) -> list[Cells]:
         found = []
         for kind, gathered in self._by_kind.items():
             if values := gathered.get(name):
                 rows = None if len(values) == row_count else pa.array(list(values), pa.int32())
-                array = pa.array(list(values.values()), arrow_type(kind))
-                found.append(Cells(*(_numbers(array) if kind is Kind.NUMBER else (Shape(kind), array)), rows))
-        return sorted(found, key=lambda cells: -len(cells.values))
+                found.append(_cells(kind, pa.array(list(values.values()), arrow_type(kind)), rows))
+        return _most_frequent_first(found)
 
 
-def _numbers(numbers: pa.Array) -> tuple[Shape, pa.Array]:
-    if not pc.all(pc.match_substring_regex(numbers, f"^(?:{SHORT_CANONICAL})$")).as_py():
-        numbers = pa.array(list(map(canonical, numbers.to_pylist())), pa.string())
+def _most_frequent_first(kinds: Iterable[Cells]) -> list[Cells]:
+    return sorted(kinds, key=lambda cells: -len(cells.values))
+
+
+def _cells(kind: Kind, values: pa.Array, rows: pa.Array | None) -> Cells:
+    if kind is not Kind.NUMBER:
+        return Cells(Shape(kind), values, rows)
+    numbers = canonical_numbers(values)
     significant = pc.ascii_ltrim(numbers, "-0")
     length, point = pc.binary_length(significant), pc.find_substring(significant, ".")
     digits = pc.if_else(pc.less(point, 0), length, point)
     point_and_fraction = pc.max(pc.subtract(length, digits)).as_py()
-    return Shape(Kind.NUMBER, pc.max(digits).as_py(), max(0, point_and_fraction - 1)), numbers
+    return Cells(Shape(kind, pc.max(digits).as_py(), max(0, point_and_fraction - 1)), numbers, rows)

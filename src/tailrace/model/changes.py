@@ -1,9 +1,11 @@
 """Changes and their versions. For each key, the highest version wins."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Generic, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from tailrace.errors import InputError
 from tailrace.model.rules import REST
@@ -24,7 +26,12 @@ def version(generation: int, rank: int = SNAPSHOT_RANK, sequence: int = 0) -> st
     """Fixed-width text that sorts as (generation, rank, sequence) does."""
     if not 0 <= sequence < _SEQUENCE_LIMIT:
         raise InputError(f"the sequence number {sequence} is not a whole number of at most {SEQUENCE_DIGITS} digits")
-    return f"{generation:010}-{rank:06}-{sequence:040}"
+    return _version_prefix(generation, rank) + str(sequence).zfill(SEQUENCE_DIGITS)
+
+
+@lru_cache
+def _version_prefix(generation: int, rank: int) -> str:
+    return f"{generation:010}-{rank:06}-"
 
 
 _SEQUENCE_LIMIT = 10**SEQUENCE_DIGITS
@@ -87,6 +94,22 @@ class LazyChanges(Generic[T]):
 
     def __iter__(self) -> Iterator[Change]:
         return map(self._decode, self._encoded)
+
+
+class RawChanges:
+    """Lazy changes whose items are in DynamoDB's own JSON, from which a whole page can be shaped at once."""
+
+    def __init__(self, items: list[Raw], blanks: list[Change], decode: Callable[[Raw], Item]) -> None:
+        """`blanks` are the changes without their items."""
+        self.items = items
+        self.blanks = blanks
+        self.decode = decode
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __iter__(self) -> Iterator[Change]:
+        return (replace(blank, item=self.decode(item)) for blank, item in zip(self.blanks, self.items, strict=True))
 
 
 def deletion(key: Item, last_values: Item | None, version: str, time: float = 0, expired: bool = False) -> Change:

@@ -1,9 +1,12 @@
 """The identity of an item, which does not depend on how its key is spelled or stored."""
 
+from collections.abc import Mapping
 from hashlib import sha256
+from typing import Any
 
 from tailrace.errors import InputError
 from tailrace.model.numbers import canonical
+from tailrace.model.types import Kind
 from tailrace.model.values import Item
 
 Key = tuple[str, ...]
@@ -29,6 +32,18 @@ def key_digest(item: Item, key: Key) -> bytes:
         else:
             raise InputError(f"An item's key attribute {name!r} is not a string, number or binary value.")
     return sha256(text.encode()).digest()[:DIGEST_BYTES]
+
+
+def key_digests(columns: Mapping[str, tuple[Kind, list[Any]]]) -> list[bytes]:
+    """`key_digest` of each row, from the values of each key attribute. Numbers must be canonical."""
+    parts = [_spelled(*columns[name]) for name in sorted(columns)]
+    return [sha256(text.encode()).digest()[:DIGEST_BYTES] for text in map("".join, zip(*parts, strict=True))]
+
+
+def _spelled(kind: Kind, values: list[Any]) -> list[str]:
+    if kind is Kind.TEXT:
+        return [f"S{len(text)}:{text}" for text in values]
+    return [f"N{number};" for number in values] if kind is Kind.NUMBER else [f"B{binary.hex()};" for binary in values]
 
 
 def key_of(item: Item, key: Key) -> Item:

@@ -10,9 +10,9 @@ MAX_DIGITS = 38
 MIN_EXPONENT = -130
 MAX_EXPONENT = 125
 
+CANONICAL = r"^(?:-?[1-9][0-9]*(?:\.[0-9]*[1-9])?|0|-?0\.[0-9]*[1-9])$"
 # Nearly every number arrives canonical and short, and one match proves both.
-SHORT_CANONICAL = r"-?[1-9][0-9]{0,19}(?:\.[0-9]{0,17}[1-9])?|0|-?0\.[0-9]{0,37}[1-9]"
-is_short_canonical = re.compile(SHORT_CANONICAL).fullmatch
+is_short_canonical = re.compile(r"-?[1-9][0-9]{0,19}(?:\.[0-9]{0,17}[1-9])?|0|-?0\.[0-9]{0,37}[1-9]").fullmatch
 _is_number = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?").fullmatch
 
 

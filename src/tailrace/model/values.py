@@ -40,7 +40,10 @@ def plain(value: Value) -> Any:
     if (number := value.N) is not None:
         return Raw(number if is_short_canonical(number) else canonical(number))
     if (members := value.M) is not None:
-        return {name: member.S or plain(member) for name, member in members.items()}  # most are text: save the call
+        untagged = {}
+        for name, member in members.items():  # a comprehension would cost a call
+            untagged[name] = member.S or plain(member)  # and most are text, which needs none either
+        return untagged
     if (elements := value.L) is not None:
         return [element.S or plain(element) for element in elements]
     if value.BOOL is not None:
@@ -49,11 +52,8 @@ def plain(value: Value) -> Any:
         return value.B
     if value.NS is not None:
         return [Raw(number) for number in sorted(map(canonical, value.NS), key=Decimal)]
-    if value.SS is not None:
-        return sorted(value.SS)
-    if value.BS is not None:
-        return sorted(value.BS)
-    return None
+    elements_of_set = value.BS if value.SS is None else value.SS
+    return None if elements_of_set is None else sorted(elements_of_set)
 
 
 def validate(item: Item, levels: int = MAX_NESTING) -> None:

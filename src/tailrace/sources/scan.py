@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.model.changes import Change, LazyChanges, version
+from tailrace.model.changes import Change, RawChanges, version
 from tailrace.model.values import Item
 from tailrace.sources.bulk import Page
 from tailrace.sources.table import Table, TableInfo
@@ -65,9 +65,8 @@ class Scan:
 
     def read(self, part: str, cursor: str, generation: int) -> Page:
         page = self.read_raw(part, cursor)
-        row_version, time = version(generation), page.time
-        changes = LazyChanges(page.items, lambda item: Change(decode_item(item), row_version, time=time))
-        return Page(changes, page.cursor, page.capacity)
+        blanks = [Change({}, version(generation), time=page.time)] * len(page.items)
+        return Page(RawChanges(page.items, blanks, decode_item), page.cursor, page.capacity)
 
     def read_raw(self, part: str, cursor: str) -> RawPage:
         request: dict[str, Any] = {

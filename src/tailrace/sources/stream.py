@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from tailrace.aws.client import AwsError
 from tailrace.errors import TailraceError
-from tailrace.model.changes import STREAM_RANK, Change, Changes, LazyChanges, deletion, version
+from tailrace.model.changes import STREAM_RANK, Change, Changes, LazyChanges, RawChanges, deletion, version
 from tailrace.model.checkpoint import Shard, StreamPosition
 from tailrace.model.keys import Key, key_digest
 from tailrace.runtime import Runtime
@@ -47,6 +48,16 @@ class _Record(msgspec.Struct, gc=False):
     event: Literal["INSERT", "MODIFY", "REMOVE"] = msgspec.field(name="eventName")
     details: _Details = msgspec.field(name="dynamodb")
     author: _Identity | None = msgspec.field(name="userIdentity", default=None)
+
+    @property
+    def has_old_image(self) -> bool:
+        return len(self.details.OldImage) > len(b"{}")
+
+    def image(self) -> Raw:
+        """The item that was written, or as much as is known of the one that was removed."""
+        if self.event != "REMOVE":
+            return self.details.NewImage
+        return self.details.OldImage if self.has_old_image else self.details.Keys
 
 
 class _Reply(msgspec.Struct):
@@ -180,16 +191,22 @@ class Stream:
         def version_of(record: _Record) -> str:
             return version(generation, rank, int(record.details.SequenceNumber))
 
-        def decode(record: _Record) -> Change:
-            details, time = record.details, record.details.ApproximateCreationDateTime
+        def blank(record: _Record) -> Change:
+            time = record.details.ApproximateCreationDateTime
             if record.event != "REMOVE":
-                replaced = decode_item(details.OldImage) if self._old_images and details.OldImage else None
-                return Change(decode_item(details.NewImage), version_of(record), time=time, replaced=replaced)
-            last_values = decode_item(details.OldImage) if details.OldImage else None
-            return deletion(decode_item(details.Keys), last_values, version_of(record), time, record.author == _TTL)
+                return Change({}, version_of(record), time=time)
+            key_only, expired = not record.has_old_image, record.author == _TTL
+            return Change({}, version_of(record), deleted=True, key_only=key_only, time=time, expired=expired)
+
+        def decode(record: _Record) -> Change:
+            is_wanted = self._old_images and record.event != "REMOVE" and record.details.OldImage
+            replaced = decode_item(record.details.OldImage) if is_wanted else None
+            return replace(blank(record), item=decode_item(record.image()), replaced=replaced)
 
         if not self._fetcher:
-            return LazyChanges(records, decode)
+            if self._old_images:
+                return LazyChanges(records, decode)
+            return RawChanges(list(map(_Record.image, records)), list(map(blank, records)), decode_item)
         changes = [decode(record) for record in records if record.event == "REMOVE"]
         written = [(decode_item(record.details.Keys), record) for record in records if record.event != "REMOVE"]
         latest = {key_digest(key, self._key): (key, record) for key, record in written}

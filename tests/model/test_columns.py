@@ -1,0 +1,128 @@
+"""A page that is shaped column by column must give the very batch that it gives item by item."""
+
+import json
+import pickle
+import uuid
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import Raw
+
+from tailrace.errors import TailraceError
+from tailrace.model import transposing
+from tailrace.model.batch import shape
+from tailrace.model.changes import Change, RawChanges, version
+from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.transposing import Transposer
+from tailrace.model.values import Value
+from tailrace.sources.wire import decode_item
+from tests import strategies
+from tests.model.oracle import item_of
+
+SPELLINGS = [msgspec.json.encode, lambda item: json.dumps(msgspec.to_builtins(item), indent=1).encode()]
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    """Small pages go by column too."""
+    monkeypatch.setattr(transposing, "_CELL_BYTES", 1e-9)
+    monkeypatch.setattr(transposing, "_MAX_WIDTH", 10_000)
+
+
+def checkpoint(*key):
+    return Checkpoint(source=str(uuid.uuid4()), source_id="1", key=key, generation=1, started_at=0)
+
+
+class Page(RawChanges):
+    went_by_item = False
+
+    def __init__(self, texts):
+        blanks = [Change({}, version(1, 2, row), deleted=row % 3 == 1, time=row) for row in range(len(texts))]
+        super().__init__(list(map(Raw, texts)), blanks, decode_item)
+
+    def __iter__(self):
+        self.went_by_item = True
+        return super().__iter__()
+
+
+def page_of(items, spell=msgspec.json.encode):
+    return Page([spell(item_of(item)) for item in items])
+
+
+def assert_same_by_column(page, table):
+    batch = pickle.loads(pickle.dumps(shape(page, table)))
+    assert not page.went_by_item
+    expected = shape(list(page), table)
+    assert batch == expected
+    assert list(batch.groups[""].attributes) == list(expected.groups[""].attributes)
+
+
+@pytest.mark.usefixtures("any_size")
+@settings(max_examples=25)
+@given(strategies.tables(), st.sampled_from(SPELLINGS))
+def test_any_table(items, spell):
+    table = checkpoint("id")
+    # Later pages have paths that are new, and lack some that were learned.
+    for part in (items[:1], items, items[:0:-1]):
+        assert_same_by_column(page_of(part, spell), table)
+
+
+@pytest.mark.usefixtures("any_size")
+@settings(max_examples=25)
+@given(st.lists(strategies.values, min_size=2, max_size=6), st.sampled_from(SPELLINGS))
+def test_any_values_side_by_side_at_any_depth(values, spell):
+    items = [
+        {"id": 1, "v": value, "m": {"a": value, "S": values[0]}, "l": values[row:]} for row, value in enumerate(values)
+    ]
+    assert_same_by_column(page_of([*items, {"id": 2, "m": {}, "l": []}], spell), checkpoint("id"))
+
+
+@pytest.mark.usefixtures("any_size")
+def test_two_keys_times_and_the_deepest_nesting():
+    deep = "2024-01-01"
+    for level in range(32):
+        deep = [deep] if level % 2 else {"M": deep}
+    items = [{"b": "größe", "a": Value(N=number), "at": "2024-01-01 00:00:00", "v": deep} for number in ("1.50", "2")]
+    assert_same_by_column(page_of(items), checkpoint("b", "a"))
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize(
+    "text",
+    [
+        b'{"v":{"S":"no key"}}',
+        b'{"id":{"BOOL":true}}',
+        b'{"id":{"S":"b"},"v":{"S":1}}',
+        b'{"id":{"S":"b"},"v":{"X":"1"}}',
+        b'{"id":{"S":"b"},"v":{"S":"\\udc00"}}',
+        b'{"id":{"S":"b"},"v":{"S":"\xff"}}',
+        b'{"id":{"S":"b"},"v":{"B":"?"}}',
+        b'{"id":{"S":"b"},"v":{"NULL":false}}',
+        b'{"id":{"S":"b"},"v":{"L":[null]}}',
+        b'{"id":{"S":"b"},"v":{"L":[{"N":"1,2"}]}}',
+        b'{"id":{"S":"b"},"v":{"L":[{"N":"1\\n"}]}}',
+        b'{"id":{"S":"b"},"v":{"L":[{"N":"%s"}]}}' % (b"1" * 39),
+        b"",
+    ],
+)
+def test_a_faulty_item_is_refused_in_the_same_words(text):
+    sound = [msgspec.json.encode(item_of({"id": "a", "v": value})) for value in ("a", b"a", None, [1])]
+    table, page = checkpoint("id"), Page([*sound, text])
+    assert_same_by_column(Page(sound), table)
+    with pytest.raises(TailraceError) as by_item:
+        shape(iter(page), table)
+    with pytest.raises(by_item.type) as by_column:
+        shape(page, table)
+    assert str(by_column.value) == str(by_item.value)
+
+
+def test_only_pages_of_many_like_items_go_by_column():
+    def is_transposed(items):
+        return Transposer().transposed(page_of(items).items) is not None
+
+    alike = [{"id": key, "m": {"name": "x" * 20}} for key in range(400)]
+    assert is_transposed(alike)
+    assert not is_transposed(alike[:5])
+    assert not is_transposed([*alike, {"id": 0, "m": dict.fromkeys(map(str, range(300)), 1)}])
