@@ -18,6 +18,7 @@ from benchmarks.suite import BENCHMARKS
 
 _FEWEST_ITEMS = 100
 _EXIT_MISSED = 3
+_TITLES = {"duckdb": "DuckDB", "postgres": "PostgreSQL"}
 
 
 def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
@@ -58,7 +59,8 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
         benchmark.run(report, DESTINATIONS.get(destination, empty_duckdb), **sizes)
         missed += report.missed
         if arguments.record:
-            figures.record(arguments.record, label, figures.Result(report.title, _setting(), report.figures))
+            title = f"{report.title} ({_TITLES[destination]})" if destination else report.title
+            figures.record(arguments.record, label, figures.Result(title, _setting(), report.figures))
     return missed
 
 

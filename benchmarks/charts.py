@@ -16,7 +16,7 @@ _MARGIN = 16
 _ROW = 24
 _LETTER = 7.4  # a generous width, since the reader's font is not known
 _TITLE_LETTERS = 88
-_AMOUNT_WIDTH = 220
+_AMOUNT_WIDTH = 290
 
 # It has its own background, because a page's theme need not be the one that the browser prefers.
 _STYLE = """
@@ -72,6 +72,8 @@ def _row(figure: Figure, left: float, y: int, scale: float) -> Iterator[str]:
     label = figure.amount
     if figure.target:
         label += f" ({'missed: ' if figure.is_missed else ''}{figure.target})"
+    if figure.total:
+        label += f", all: {figure.total:,.0f}"
     yield _text(start + max([figure.value, *_bounds(figure)]) * scale + 8, y, label)
 
 

@@ -22,7 +22,9 @@ def check(destination: Destination, workload: Workload, is_deleted: str, table: 
         if key not in rows:
             raise BenchmarkError(f"Order {key} is missing.")
         expected = workload.order(change.number, change.revision) | {"is_deleted": change.event == "REMOVE"}
-        row = rows[key] | (rows[key]["_tailrace_rescued"] or {})  # PostgreSQL's rows cannot hold the widest items
+        row = rows[key]
+        if workload.extras:  # PostgreSQL's columns cannot hold the widest items
+            row |= row["_tailrace_rescued"] or {}
         if wrong := [name for name, value in expected.items() if row.get(name) != value]:
             raise BenchmarkError(f"Order {key} is wrong in {', '.join(wrong)}.")
 

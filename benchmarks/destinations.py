@@ -1,4 +1,4 @@
-"""Where a tool writes, and how to look at the result without that tool. To add one, list it in DESTINATIONS."""
+"""Where a tool writes, and how to look at the result without that tool."""
 
 import json
 import tempfile

@@ -17,6 +17,8 @@ class Figure(Struct, frozen=True, omit_defaults=True):
     at_least: float | None = None
     at_most: float | None = None
     detail: str = ""
+    total: float | None = None
+    """Of all processes, where `value` is the largest one's."""
 
     @property
     def is_missed(self) -> bool:

@@ -30,8 +30,8 @@ Commit = tuple[float, dict[str, str]]
 def freshness(report: Report, empty_destination: EmptyDestination, items: int = 1_000_000, minutes: float = 1) -> None:
     workload = Workload(items, changes=math.ceil(60 * minutes * _CHANGES_A_SECOND), shards=_SHARDS)
     report.section(
-        f"From a write until its commit: {workload.changes:,} changes, {_CHANGES_A_SECOND:,} a second "
-        f"on {_SHARDS} shards, onto {items:,} rows"
+        f"From write to commit: {workload.changes:,} changes, {_CHANGES_A_SECOND:,} a second, "
+        f"{_SHARDS} shards, {items:,} rows"
     )
     with serving(workload) as server, empty_destination() as destination:
         runs.sync(server, destination, workload.unchanged)

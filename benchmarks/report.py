@@ -1,6 +1,6 @@
 """Figures on stdout as they come, each beside its target. They are also kept, to be recorded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.figures import Figure
 from benchmarks.measuring import Usage
@@ -31,19 +31,12 @@ class Report:
     def note(self, text: str) -> None:
         print(f"  {text}", flush=True)
 
-    def figure(
-        self,
-        name: str,
-        value: float,
-        unit: str,
-        at_least: float | None = None,
-        at_most: float | None = None,
-        detail: str = "",
-    ) -> None:
-        figure = Figure(name, value, unit, at_least, at_most, detail)
+    def figure(self, name: str, value: float, unit: str, **more: Any) -> None:
+        figure = Figure(name, value, unit, **more)
         self.figures.append(figure)
         verdict = f", target {figure.target}: {'MISSED' if figure.is_missed else 'met'}" if figure.target else ""
-        self.note(f"{name:<28} {figure.amount}{verdict}{f' ({detail})' if detail else ''}")
+        detail = f" ({figure.detail})" if figure.detail else ""
+        self.note(f"{name:<44} {figure.amount}{verdict}{detail}")
 
     def rate(self, name: str, rate: Rate, unit: str, usage: Usage) -> None:
         self.figure(name, rate.per_cpu_second, f"{unit} per CPU-second", detail=f"{rate.count:,} in {usage}")
@@ -52,13 +45,14 @@ class Report:
         self.figure(name, usage.wall_seconds, "s", detail=str(usage))
 
     def memory(self, name: str, usage: Usage, target_mb: float | None = None) -> None:
-        self.figure(name, usage.peak_mb, "MB", at_most=target_mb, detail=str(usage))
+        total = sum(usage.peaks_mb) if len(usage.peaks_mb) > 1 else None
+        self.figure(name, usage.peak_mb, "MB", at_most=target_mb, detail=str(usage), total=total)
 
     def speedup(self, rate: Rate, baseline: Rate, target: float) -> None:
         self.ratio("ratio", rate.per_cpu_second / baseline.per_cpu_second, at_least=target)
 
     def ratio(self, name: str, ratio: float, at_least: float | None = None, at_most: float | None = None) -> None:
-        self.figure(name, ratio, "times", at_least, at_most)
+        self.figure(name, ratio, "times", at_least=at_least, at_most=at_most)
 
     def limit(self, name: str, figure: float, unit: str, at_most: float) -> None:
         self.figure(name, figure, unit, at_most=at_most)
