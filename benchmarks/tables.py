@@ -25,6 +25,7 @@ _FRESH_SECONDS = 5
 _IDLE_CPU_PERCENT = 0.2  # of one core, for each table
 _IDLE_CALLS = 750  # for each shard and hour
 
+_TABLES = 50
 _LARGE = "large"
 _NEW_NUMBERS = 10**9  # of orders that no workload has
 _LOOK_SECONDS = 0.1
@@ -38,42 +39,42 @@ class Idling(NamedTuple):
     """Two rounds of heartbeats and listings."""
 
 
-def many_tables(
-    report: Report,
-    empty_destination: EmptyDestination,
-    items: int = 1_000_000,
-    count: int = 50,
-    idling: Idling = Idling(),  # noqa: B008 (a tuple)
-) -> None:
-    workload = Workload(items // count, changes=items // count)
-    names = [f"orders_{number:02}" for number in range(count)]
-    report.section(f"{count} tables of {workload.items:,} items and {SHARDS} shards")
-    with serving(workload, names) as server, empty_destination() as destination, _config(destination) as config:
-        command = [sys.executable, "-m", "tailrace", "sync", "-c", config]
-        report.memory("snapshots", measure(command, server.endpoint), _PEAK_MB)
-        server.release_changes()
-        report.memory(f"a backlog of {workload.changes:,} in each", measure(command, server.endpoint), _PEAK_MB)
+def many_tables(report: Report, empty_destination: EmptyDestination, items: int = 1_000_000) -> None:
+    workload = Workload(items // _TABLES, changes=items // _TABLES)
+    names = [f"orders_{number:02}" for number in range(_TABLES)]
+    report.section(f"{_TABLES} tables of {workload.items:,} items and {SHARDS} shards")
+    with serving(workload, names) as server, empty_destination() as destination:
+        with _sync_of_all(destination) as command:
+            report.memory("snapshots", measure(command, server.endpoint), _PEAK_MB)
+            server.release_changes()
+            report.memory(f"a backlog of {workload.changes:,} in each", measure(command, server.endpoint), _PEAK_MB)
         for name in names:
             check(destination, workload, TAILRACE.is_deleted, name)
+        follow(report, server, destination, names, items, Idling())
 
-        server.add_table(_LARGE, Workload(items))
-        with running([*command, "--follow"], server.endpoint) as follower:
-            for table, delays in _delays(server, destination, names[0], items).items():
-                name = "the table being scanned" if table == _LARGE else "another table"
-                report.limit(f"slowest change to {name}", max(delays), "s", _FRESH_SECONDS)
-                report.note(f"  median of {len(delays)}: {statistics.median(delays):.1f} s")
-            _report_idling(report, follower, server, count + 1, idling)
-            follower.stop()
+
+def follow(
+    report: Report, server: Server, destination: Destination, names: list[str], items: int, idling: Idling
+) -> None:
+    """The tables, and a new one of so many items."""
+    server.add_table(_LARGE, Workload(items))
+    with _sync_of_all(destination) as command, running([*command, "--follow"], server.endpoint) as follower:
+        for table, delays in _delays(server, destination, names[0], items).items():
+            name = "the table being scanned" if table == _LARGE else "another table"
+            report.limit(f"slowest change to {name}", max(delays), "s", _FRESH_SECONDS)
+            report.note(f"  median of {len(delays)}: {statistics.median(delays):.1f} s")
+        _report_idling(report, follower, server, len(names) + 1, idling)
+        follower.stop()
 
 
 @contextmanager
-def _config(destination: Destination) -> Iterator[str]:
+def _sync_of_all(destination: Destination) -> Iterator[list[str]]:
     settings = {"source": "dynamodb://", "destination": destination.url, "include": ["*"], "max_rcu": 0}
     lines = ["[connections.benchmark]", *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
     with tempfile.TemporaryDirectory(prefix="tailrace-benchmark-") as folder:
         path = Path(folder, "tailrace.toml")
         path.write_text("\n".join(lines))
-        yield str(path)
+        yield [sys.executable, "-m", "tailrace", "sync", "-c", str(path)]
 
 
 def _delays(server: Server, destination: Destination, other: str, items: int) -> dict[str, list[float]]:
