@@ -57,6 +57,12 @@ def _loopback_only(request, monkeypatch):
         yield
 
 
+@pytest.fixture
+def small_parcels(monkeypatch):
+    """Workers stage a batch however small it is."""
+    monkeypatch.setattr("tailrace.destinations.sql.SqlDestination.smallest_parcel_bytes", 0)
+
+
 @pytest.fixture(scope="session")
 def ministack_url():
     with running_ministack() as url:

@@ -235,6 +235,16 @@ class PostgresWarehouse(ServerWarehouse):
         )
         return {name: names.get(kind, kind) for name, kind in described if not _is_system_column(name)}
 
+    def staged(self):
+        return [name for (name,) in self.query("SELECT tablename FROM pg_tables WHERE tablename ~ '__parcel_'")]
+
+    def kept(self):
+        """No value is too large for its row."""
+        return []
+
+    def remove(self, table):
+        self.execute(f"DROP TABLE {table}")
+
 
 _is_system_column = re.compile(r"_tailrace_[a-z]+").fullmatch
 

@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from tailrace.destinations.duckdb.file import DatabaseFile
+from tailrace.destinations.parcel import Parcel
 from tailrace.engine import committer
 from tailrace.engine.committer import Committer
 from tailrace.errors import LoginError
@@ -110,6 +111,21 @@ class Rows:
 
     def __len__(self):
         return 1
+
+
+def test_parcels_hold_no_memory_but_fill_a_commit(duckdb_warehouse, monkeypatch):
+    monkeypatch.setattr(committer, "_JOB_BYTES", 0)
+    destination, commits = duckdb_warehouse.destination(), []
+    monkeypatch.setattr(destination, "commit", lambda batches, _: commits.append(batches))
+    batch, added = Rows(0.01), Rows(0.01)
+    gathering = Committer(destination, Runtime(), lambda: None, lambda batches: batches * 2 + [added])
+    parcels = [Parcel(str(place), 10**6, 0, None, None) for place in range(destination.commit_parcels)]
+    for each in [batch, *parcels]:
+        assert not gathering.full
+        gathering.add(each)
+    assert gathering.full
+    gathering.flush()
+    assert (commits, gathering.full) == ([[batch, batch, added, *parcels]], False)
 
 
 def test_backlogs_together_pause_reading_but_not_of_a_table_with_few_changes(duckdb_warehouse, monkeypatch):

@@ -1,9 +1,11 @@
 """A stand-in for the engine: it owns one table and commits what a test gives it."""
 
 import itertools
+import pickle
 
 from msgspec.structs import replace
 
+from tailrace.destinations.parcel import Parcel
 from tailrace.model.batch import shape
 from tailrace.model.changes import STREAM_RANK, Change, deletion, version
 from tailrace.model.checkpoint import Checkpoint, Mode
@@ -49,6 +51,16 @@ class Replica:
 
     def commit(self, *changes, **options):
         self.destination.commit([self.batch(*changes)] if changes else [], self.checkpoint, **options)
+
+    def parcel(self, *changes, stager=None):
+        """As from a worker in another process."""
+        stager = pickle.loads(pickle.dumps(stager or self.destination.stager()))
+        parcel = pickle.loads(pickle.dumps(stager.stage(self.batch(*changes))))
+        assert isinstance(parcel, Parcel)
+        return parcel
+
+    def deliver(self, *batches):
+        self.destination.commit(batches, self.checkpoint)
 
     def write(self, *items):
         """One commit, in which each item is newer than all before it."""

@@ -4,6 +4,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import psycopg
 import pytest
@@ -12,10 +13,12 @@ import tailrace
 from tailrace import TailraceError, UsageError
 from tailrace.demo.postgres import running_postgres
 from tailrace.destinations import postgres
+from tailrace.destinations.postgres.statements import Statements
 from tailrace.destinations.sql.state import StateTables
-from tailrace.errors import OvertakenError
+from tailrace.errors import OvertakenError, RewoundError, TransientError
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.fingerprints import fingerprint
+from tests.destinations import replica as changes
 from tests.destinations.replica import Replica
 from tests.items import put
 from tests.model.oracle import item_of
@@ -126,7 +129,10 @@ def test_a_widening_gives_way_to_a_long_query_and_then_goes_through(warehouse, o
     assert len(orders.rows()) == 2
 
 
+@pytest.mark.usefixtures("small_parcels")
 def test_a_connection_cut_before_or_after_the_commit_is_outlasted(warehouse, orders, monkeypatch):
+    orders.write({"id": 0, "v": 1})
+    parcel = orders.parcel(changes.put({"id": 0, "v": 2}, 5))
     save, cuts = StateTables.save, ["before", "after"]
 
     def save_and_cut(tables, *arguments):
@@ -138,21 +144,60 @@ def test_a_connection_cut_before_or_after_the_commit_is_outlasted(warehouse, ord
 
     monkeypatch.setattr(StateTables, "save", save_and_cut)
     orders.advance(gap=Gap("records were trimmed", 1, 2))
-    orders.write({"id": 1, "v": 1})
-    assert (cuts, orders.values(), len(orders.destination.summary().gaps)) == ([], [(1, 1, False)], 1)
+    orders.deliver(orders.batch(changes.put({"id": 1, "v": 1}, 6)), parcel)
+    assert (cuts, orders.values(), len(orders.destination.summary().gaps)) == ([], [(0, 2, False), (1, 1, False)], 1)
 
 
-@pytest.mark.usefixtures("postgres_server")
-def test_a_crashed_server_is_outlasted():
+@pytest.mark.usefixtures("postgres_server", "small_parcels")
+def test_a_crashed_server_is_outlasted_and_the_parcels_that_it_emptied_are_missed():
     with running_postgres() as server, closing(PostgresWarehouse(server.url("postgres"))) as warehouse:
         orders = Replica(warehouse)
         orders.write({"id": 1})
+        parcel = orders.parcel(changes.put({"id": 3}, 5))
+        orders.commit()  # which takes the parcel's creation to the disk
         server.stop()
+        with pytest.raises(TransientError):
+            orders.parcel(changes.put({"id": 4}, 5))
         restart = threading.Timer(0.5, server.start)
         restart.start()
         orders.write({"id": 2})
         restart.join()
+        assert len(warehouse.staged()) == 1
+        with pytest.raises(RewoundError, match="no longer there"):
+            orders.deliver(parcel)
         assert orders.values() == [(1, False), (2, False)]
+
+
+@pytest.mark.usefixtures("small_parcels")
+def test_a_dump_that_locks_a_parcel_does_not_hold_up_its_commit(warehouse, orders, caplog):
+    orders.write({"id": 1})
+    parcel = orders.parcel(changes.put({"id": 2}, 5))
+    with psycopg.connect(warehouse.location) as dump:
+        dump.execute(f"LOCK TABLE {warehouse.staged()[0]} IN ACCESS SHARE MODE")
+        orders.deliver(parcel)
+    assert (len(orders.rows()), len(warehouse.staged())) == (2, 1)
+    assert "stay until a run begins or ends" in caplog.text
+    orders.destination.close()
+    assert warehouse.staged() == []
+
+
+@pytest.mark.usefixtures("small_parcels")
+def test_a_worker_keeps_one_connection_and_none_on_a_crowded_server(warehouse, monkeypatch):
+    def sessions():
+        return warehouse.query("SELECT pid FROM pg_stat_activity WHERE application_name = 'worker'")
+
+    warehouse.location += "?password=private"
+    orders = Replica(warehouse)
+    orders.write({"id": 1})
+    stager, batch = orders.destination.stager(), orders.batch(changes.put({"id": 2}, 5))
+    assert "private" not in repr(stager)
+    stager = replace(stager, url=f"{stager.url}&application_name=worker")
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(stager.stage, [batch] * 4))
+    assert len(sessions()) == 1
+    monkeypatch.setattr(Statements, "is_crowded", lambda _: True)
+    stager.stage(batch)
+    assert any(not sessions() for _ in range(100))  # the session takes a moment to end
 
 
 def test_of_processes_that_start_at_once_exactly_one_owns_the_table(warehouse):

@@ -141,7 +141,7 @@ def test_reading_pauses_while_the_destination_is_stalled(sim, replica, monkeypat
     expected = fill(sim.create_table("orders", stream=None), 60, padding=20_000)
     sizes = []
     take = committer.Committer._take
-    monkeypatch.setattr(committer.Committer, "_take", lambda self: sizes.append(self._rows) or take(self))
+    monkeypatch.setattr(committer.Committer, "_take", lambda self: sizes.append(self._gathered.rows) or take(self))
     replica.sync(workers=2)
     assert max(sizes) <= 5
     assert replica.live() == expected

@@ -56,8 +56,16 @@ def life(warehouse):
     yield "revise"
     users.destination.erase([users.digest({"id": "a"})], 1)
     yield "erase"
+    items = Replica(warehouse, "items", schema="shop")
+    items.write({"id": "a", "price": 1, "photo": b"a", "tags": ["a"]})
+    parcels = [items.parcel(put({"id": key, "price": 2}, 9)) for key in ("a", "bb")]
+    items.write({"id": "c", "price": Decimal("1.5"), "photo": "none"})
+    yield None
+    items.deliver(*parcels)
+    yield "parcels"
 
 
+@pytest.mark.usefixtures("small_parcels")
 def test_the_sql_is_as_recorded(warehouse, cluster):
     recorded = {}
     cluster.received.clear()

@@ -7,7 +7,7 @@ import pytest
 
 from tailrace.errors import OvertakenError, TailraceError, UsageError
 from tailrace.model.checkpoint import Gap, Shard, ShardState, StreamPosition
-from tests.destinations.replica import Replica
+from tests.destinations.replica import Replica, put
 from tests.redshift.standin.backend import conflict
 from tests.redshift.standin.cluster import ROLE, cut
 from tests.redshift.warehouse import RedshiftWarehouse
@@ -19,12 +19,25 @@ def raise_conflict():
 
 def test_files_are_staged_for_the_length_of_a_commit(warehouse, cluster, orders, monkeypatch):
     monkeypatch.setattr("tailrace.destinations.redshift.bucket._FILE_BYTES", 1)
-    monkeypatch.setattr("tailrace.destinations.redshift.bucket._KEYS_PER_DELETE", 3)
+    monkeypatch.setattr("tailrace.aws.s3._KEYS_PER_DELETE", 3)
     staged = []
     cluster.once("before", "COMMIT", lambda: staged.extend(warehouse.objects()))
     orders.write({"id": 1}, {"id": 2}, {"id": 3})
     assert [url.rpartition("/")[2] for url in staged] == ["0.parquet", "1.parquet", "2.parquet", "manifest.json"]
     assert (orders.values(), warehouse.objects()) == ([(1, False), (2, False), (3, False)], [])
+
+
+@pytest.mark.usefixtures("small_parcels")
+def test_parcels_take_one_copy_and_outlast_a_conflict_and_a_lost_reply(warehouse, cluster, orders):
+    orders.write({"id": 1, "v": "a"})
+    cluster.received.clear()
+    parcels = [orders.parcel(put({"id": 2}, 5)), orders.parcel(put({"id": 3, "v": "longer"}, 5))]
+    assert not cluster.received
+    cluster.once("before", "COMMIT", raise_conflict)
+    cluster.once("after", "COMMIT", cut)
+    orders.deliver(*parcels)
+    assert (cluster.count("BEGIN"), cluster.count("COPY")) == (3, 2)
+    assert (orders.values(), warehouse.objects()) == ([(1, "a", False), (2, None, False), (3, "longer", False)], [])
 
 
 def test_opening_removes_what_a_crash_left_of_its_own_table_only(warehouse, orders, monkeypatch):

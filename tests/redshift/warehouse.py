@@ -69,6 +69,12 @@ class RedshiftWarehouse(ServerWarehouse):
         listed = self._s3.call("list_objects_v2", Bucket=bucket, Prefix=f"{prefix}/").get("Contents", [])
         return [f"s3://{bucket}/{entry['Key']}" for entry in listed if f"/{folder}" in entry["Key"][len(prefix) :]]
 
+    def staged(self):
+        return self.objects("staged")
+
+    def kept(self):
+        return self.objects("kept")
+
     def remove(self, url):
         bucket, _, key = url.removeprefix("s3://").partition("/")
         self._s3.call("delete_object", Bucket=bucket, Key=key)

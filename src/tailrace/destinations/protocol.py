@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tailrace.aws.policy import Statement
+from tailrace.destinations.parcel import Parcel
 from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Gap
 from tailrace.model.layout import Table
@@ -58,6 +59,16 @@ class Witness:
         """Of the `rows` that were offered, `rescued` had a value that fits no column."""
 
 
+class Stager(Protocol):
+    """Lets a worker write rows to the destination's staging itself. It can be pickled, and used by many threads."""
+
+    def stage(self, batch: Batch) -> Batch | Parcel:
+        """The batch itself if it is small, would change the layout, or has changes that the commit must look at.
+
+        It tries once, and raises TransientError for what may pass. A parcel that is never committed does no harm.
+        """
+
+
 class Destination(Protocol):
     """Every write is atomic and may be repeated, so one whose reply was lost is simply sent again."""
 
@@ -69,6 +80,8 @@ class Destination(Protocol):
     """Seconds between commits, unless the user says."""
     commit_bytes: int
     """A commit is due once its batches hold so much."""
+    commit_parcels: int
+    """A commit is due once it has so many."""
     witness: Witness
 
     @property
@@ -86,11 +99,15 @@ class Destination(Protocol):
     def open(self) -> Stored | None:
         """Become the table's owner. The previous owner's next write raises OvertakenError."""
 
-    def commit(self, batches: Sequence[Batch], checkpoint: Checkpoint, *, wait: bool = True) -> None:
+    def stager(self) -> Stager | None:
+        """For the table as of the last commit. None where workers cannot stage now. Cheap, and safe in any thread."""
+
+    def commit(self, batches: Sequence[Batch | Parcel], checkpoint: Checkpoint, *, wait: bool = True) -> None:
         """Add and widen columns, keep each change whose version is above the stored one, and save the checkpoint.
 
         Batches may repeat and come in any order, but not from another generation. Unless `wait`, a destination that
         someone else holds raises BusyError at once, and one that has lost earlier commits raises RewoundError.
+        So does one whose parcels are gone or no longer fit. After three such in a row, it gives out no more stagers.
         """
 
     def revise(self, checkpoint: Checkpoint, secret: bytes) -> None:
@@ -120,4 +137,5 @@ class Destination(Protocol):
 
     def save_roster(self, connection: str, roster: Roster) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Also removes the parcels that were never committed, so workers should have stopped by then."""

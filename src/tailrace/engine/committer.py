@@ -4,9 +4,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.protocol import Destination
 from tailrace.errors import BusyError
 from tailrace.model.batch import Batch
@@ -35,6 +37,47 @@ class _Holdings:
             return sum(self._bytes.values()) > _JOB_BYTES
 
 
+@dataclass
+class _Cargo:
+    """What one commit carries."""
+
+    batches: list[Batch] = field(default_factory=list)
+    parcels: list[Parcel] = field(default_factory=list)
+    since: float | None = None
+    """When the first of them was read."""
+    # Of the batches alone, since parcels take no memory here.
+    bytes: int = 0
+    rows: int = 0
+    attributes: set[str] = field(default_factory=set)
+
+    def __bool__(self) -> bool:
+        return bool(self.batches or self.parcels)
+
+    def add(self, read: Batch | Parcel, now: float) -> None:
+        if not self:
+            self.since = now
+        if isinstance(read, Parcel):
+            self.parcels.append(read)
+            return
+        self.batches.append(read)
+        self.bytes += read.bytes
+        self.rows += len(read)
+        self.attributes.update(read.attributes)
+
+    @property
+    def staged_bytes(self) -> int:
+        return max(self.bytes, self.rows * min(len(self.attributes), MAX_COLUMNS) * _CELL_BYTES)
+
+
+@dataclass(frozen=True)
+class _Flight:
+    """A commit under way. It does not keep the batches, so that they are freed as soon as it ends."""
+
+    future: Future[None]
+    bytes: int
+    since: float | None
+
+
 class Committer:
     def __init__(
         self,
@@ -51,20 +94,16 @@ class Committer:
         self._started_at = runtime.now()
         self._hurried = False
         self._holdings = runtime.shared(_Holdings, _Holdings)
-        self._bytes_in_flight = 0
-        self._gathered_since: float | None = None
-        self._in_flight_since: float | None = None
-        self.in_flight: list[Future[None]] = []
-        self._empty()
+        self._gathered = _Cargo()
+        self._flight: _Flight | None = None
 
-    def add(self, batch: Batch) -> None:
-        if not self._batches:
-            self._gathered_since = self._runtime.now()
-        self._batches.append(batch)
-        self._bytes += batch.bytes
-        self._rows += len(batch)
-        self._attributes.update(batch.attributes)
+    def add(self, read: Batch | Parcel) -> None:
+        self._gathered.add(read, self._runtime.now())
         self._note_holdings()
+
+    @property
+    def in_flight(self) -> list[Future[None]]:
+        return [self._flight.future] if self._flight else []
 
     @property
     def full(self) -> bool:
@@ -72,14 +111,14 @@ class Committer:
 
         When many tables have a backlog at once, each gets a small share only. One with a few fresh changes reads on.
         """
-        if self._bytes + self._bytes_in_flight >= _SMALL_SHARE_BYTES and self._holdings.is_tight():
+        if self._held_bytes() >= _SMALL_SHARE_BYTES and self._holdings.is_tight():
             return True
-        cells = self._rows * min(len(self._attributes), MAX_COLUMNS)
-        return max(self._bytes, cells * _CELL_BYTES) >= self._destination.commit_bytes
+        gathered, destination = self._gathered, self._destination
+        return gathered.staged_bytes >= destination.commit_bytes or len(gathered.parcels) >= destination.commit_parcels
 
     def waited(self) -> float:
         """Seconds since the oldest batch was read that is not committed."""
-        since = self._gathered_since if self._in_flight_since is None else self._in_flight_since
+        since = self._flight.since if self._flight and self._flight.since is not None else self._gathered.since
         return 0 if since is None else self._runtime.now() - since
 
     def hurry(self) -> None:
@@ -88,61 +127,57 @@ class Committer:
 
     def tend(self, interval: float) -> float:
         """Start a commit if one is due. Returns the seconds until one will be."""
-        if self.in_flight and self.in_flight[0].done():
+        if self._flight and self._flight.future.done():
             self.settle()
-        if self.in_flight:
+        if self._flight:
             return HEARTBEAT_SECONDS
-        due = self._started_at + interval if self._batches else self._next_heartbeat(interval)
+        due = self._started_at + interval if self._gathered else self._next_heartbeat(interval)
         remaining = due - self._runtime.now()
         if remaining > 0 and not self.full and not self._hurried:
             return remaining
-        commit = self._commit if self._batches else self._heartbeat
-        self._bytes_in_flight, self._in_flight_since = self._bytes, self._gathered_since
-        self.in_flight.append(self._runtime.start(partial(commit, self._take(), self._position())))
+        cargo, checkpoint = self._take(), self._position()
+        commit = partial(self._commit, cargo, checkpoint) if cargo else partial(self._heartbeat, checkpoint)
+        self._flight = _Flight(self._runtime.start(commit), cargo.bytes, cargo.since)
         return HEARTBEAT_SECONDS
 
     def flush(self, checkpoint: Checkpoint | None = None) -> None:
         self.settle()
-        self._commit(self._batches, checkpoint or self._position())
+        self._commit(self._gathered, checkpoint or self._position())
         self._take()
         self._note_holdings()
 
     def settle(self) -> None:
         """Wait for the commit under way."""
-        while self.in_flight and not self.in_flight[0].done():
-            self._runtime.wait(self.in_flight, HEARTBEAT_SECONDS)
-        if self.in_flight:
-            self._bytes_in_flight, self._in_flight_since = 0, None
-            self._note_holdings()
-            # A commit that failed stays here and fails every later one, whose checkpoint would lie past its rows.
-            self.in_flight[0].result()
-            self.in_flight.clear()
+        if not self._flight:
+            return
+        future = self._flight.future
+        while not future.done():
+            self._runtime.wait([future], HEARTBEAT_SECONDS)
+        # A commit that failed stays here and fails every later one, whose checkpoint would lie past its rows.
+        self._flight = _Flight(future, 0, None) if future.exception() else None
+        self._note_holdings()
+        future.result()
+
+    def _held_bytes(self) -> int:
+        return self._gathered.bytes + (self._flight.bytes if self._flight else 0)
 
     def _note_holdings(self) -> None:
-        self._holdings.note(self, self._bytes + self._bytes_in_flight)
+        self._holdings.note(self, self._held_bytes())
 
     def _next_heartbeat(self, interval: float) -> float:
         """On a beat that all tables share, so that theirs take one opening of a DuckDB file and not one each."""
         period = HEARTBEAT_SECONDS + interval
         return (self._started_at // period + 1) * period
 
-    def _commit(self, batches: list[Batch], checkpoint: Checkpoint) -> None:
-        self._destination.commit(self._complete(batches), checkpoint)
+    def _commit(self, cargo: _Cargo, checkpoint: Checkpoint) -> None:
+        self._destination.commit([*self._complete(cargo.batches), *cargo.parcels], checkpoint)
 
-    def _heartbeat(self, batches: list[Batch], checkpoint: Checkpoint) -> None:
+    def _heartbeat(self, checkpoint: Checkpoint) -> None:
         with suppress(BusyError):  # no row is waiting, so a reader may keep the destination
-            self._destination.commit(batches, checkpoint, wait=False)
+            self._destination.commit([], checkpoint, wait=False)
 
-    def _take(self) -> list[Batch]:
-        batches = self._batches
-        self._empty()
+    def _take(self) -> _Cargo:
+        cargo, self._gathered = self._gathered, _Cargo()
         self._started_at = self._runtime.now()
         self._hurried = False
-        return batches
-
-    def _empty(self) -> None:
-        self._batches: list[Batch] = []
-        self._gathered_since = None
-        self._bytes = 0
-        self._rows = 0
-        self._attributes: set[str] = set()
+        return cargo

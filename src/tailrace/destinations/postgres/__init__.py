@@ -1,19 +1,28 @@
 """A table in PostgreSQL."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
-import psycopg
-from psycopg.conninfo import conninfo_to_dict
-
+from tailrace.destinations.parcel import Parcel, sorted_out
+from tailrace.destinations.postgres.address import Address
+from tailrace.destinations.postgres.parcels import PostgresStager
 from tailrace.destinations.postgres.statements import Statements
-from tailrace.destinations.protocol import Target
-from tailrace.destinations.server.connection import Connection, Server, connect
+from tailrace.destinations.protocol import Stager, Stored, Target
+from tailrace.destinations.server.connection import Server
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.sql import SqlDestination
-from tailrace.errors import TailraceError, UsageError
-from tailrace.model.layout import Limits
-from tailrace.runtime import Runtime
+from tailrace.destinations.sql.parcels import places_of
+from tailrace.errors import TailraceError
+from tailrace.model.batch import Batch
+from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.layout import Limits, Table
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -25,6 +34,8 @@ _BEGIN_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; "
     "SET LOCAL idle_in_transaction_session_timeout = '5min'"
 )
+# pg_dump locks every table for as long as it runs, and that must not hold up commits.
+_BEGIN_TIDY = "BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '200ms'"
 
 
 class Postgres(SqlDestination[Statements]):
@@ -39,17 +50,11 @@ class Postgres(SqlDestination[Statements]):
 
     def __init__(self, url: str, target: Target, runtime: Runtime) -> None:
         super().__init__(target, default_schema="public")
-        try:
-            self._settings = conninfo_to_dict(url)
-        except psycopg.Error:  # its text would quote the URL, password and all
-            raise _malformed() from None
-        # A password with an unescaped @ or / spills into these, which errors would then print.
-        if "@" in f"{self._settings.get('host')}{self._settings.get('dbname')}{self._settings.get('port')}":
-            raise _malformed()
-        place = "/".join(str(self._settings.get(part) or "") for part in ("host", "dbname")).rstrip("/")
-        self._name = f"PostgreSQL at {place}" if place else "PostgreSQL"
+        address = Address(url)
+        self._url, self._name, self._runtime = url, str(address), runtime
+        self._has_workers = False
         pool = runtime.shared((Pool, url), lambda: Pool(_CONNECTIONS))
-        self._server = Server(self._name, self._connect, pool, runtime)
+        self._server = Server(self._name, address.connect, pool, runtime)
 
     def check(self) -> None:
         self.peek()
@@ -61,21 +66,48 @@ class Postgres(SqlDestination[Statements]):
                 "Grant it CREATE there, or choose another --schema."
             )
 
+    def open(self) -> Stored | None:
+        stored = super().open()
+        self._drop_leftovers()
+        return stored
+
+    def stager(self) -> Stager | None:
+        if (plan := self._planner.plan) is None:
+            return None
+        self._has_workers = True
+        return PostgresStager(plan, self._url, self._schema)
+
+    def commit(self, batches: Sequence[Batch | Parcel], checkpoint: Checkpoint, *, wait: bool = True) -> None:
+        super().commit(batches, checkpoint, wait=wait)
+        if places := [parcel.place for parcel in sorted_out(batches)[1]]:
+            with _tidying():
+                self._attempt_tidily(partial(Statements.drop_parcels, table=self.table, places=places))
+
     def close(self) -> None:
+        if self._has_workers and self._owner is not None:
+            self._has_workers = False
+            self._drop_leftovers(places_of(self._owner))  # another process may be the owner by now
         self._server.close()
 
-    def _connect(self) -> Connection:
-        connection = connect(self._name, self._settings)
-        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
-            connection.close()
-            raise TailraceError(f"{self._name} has the encoding {encoding}, which cannot hold all text. It needs UTF8.")
-        return connection
+    def _unload(self, sql: Statements, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
+        sql.unload(table, parcels, synced)
+
+    def _drop_leftovers(self, beginning: str = "") -> None:
+        drop = partial(Statements.drop_some_parcels, table=self.table, beginning=beginning)
+        with _tidying():
+            while self._runtime.persist(partial(self._attempt_tidily, drop), FIRST_CONTACT_SECONDS):
+                pass
+
+    def _attempt_tidily(self, work: Callable[[Statements], T]) -> T:
+        return self._server.attempt(_BEGIN_TIDY, lambda connection: work(Statements(connection, self._schema)))
 
     def _remove_remnants(self) -> None:
         def resample(sql: Statements) -> None:
             for table in self._tables(sql):
                 sql.resample(table)
 
+        while self._write(partial(Statements.drop_some_parcels, table=self.table)):
+            pass
         self._write(resample)
 
     def _write(self, work: Callable[[Statements], T], *, wait: bool = True) -> T:
@@ -85,8 +117,9 @@ class Postgres(SqlDestination[Statements]):
         return self._server.transact(_BEGIN_READ, lambda connection: work(Statements(connection, self._schema)))
 
 
-def _malformed() -> UsageError:
-    return UsageError(
-        "The destination is not a valid PostgreSQL URL. Write postgresql://USER@HOST:PORT/DATABASE, and put the "
-        "password in PGPASSWORD or percent-encode it."
-    )
+@contextmanager
+def _tidying() -> Iterator[None]:
+    try:
+        yield
+    except TailraceError as error:
+        log.warning("Tables of staged rows stay until a run begins or ends. %s", error)

@@ -1,6 +1,6 @@
 """PostgreSQL's SQL."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from hashlib import blake2b
@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.postgres.rows import as_csv, narrowed
 from tailrace.destinations.server import nul
-from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, write_parquet
+from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
+from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TransientError
@@ -22,6 +24,7 @@ _TYPES = COMMON_TYPES | {Kind.NULL: "TEXT", Kind.TEXT: "TEXT", Kind.BINARY: "BYT
 _LISTED_TYPES = {DIGEST_TYPE: "UUID", pa.string(): "TEXT", pa.bool_(): "BOOLEAN"}
 _STAGED = "pg_temp._tailrace_staged"
 _LISTED = "_tailrace__listed"
+_DROPS_AT_ONCE = 100  # each takes several of the server's few thousand locks
 
 
 class Statements(ServerStatements):
@@ -49,13 +52,8 @@ class Statements(ServerStatements):
         )
 
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
-        name = value = quoted(new.name)
-        if old.shape.kind is Kind.NULL or not keep_values:
-            value = "NULL"
-        elif old.shape.kind is Kind.BINARY:
-            value = f"to_jsonb(translate(encode({name}, 'base64'), chr(10), ''))"
-        elif new.shape.kind is Kind.JSON:
-            value = f"to_jsonb({name})"
+        name = quoted(new.name)
+        value = _widened(name, old.shape, new.shape) if keep_values else "NULL"
         self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {self.column_type(new.shape)} USING {value}")
 
     def clear_rescued(self, table: Table) -> None:
@@ -70,6 +68,51 @@ class Statements(ServerStatements):
 
     def append(self, table: Table, rows: pa.Table, synced: datetime) -> None:
         self._insert(table, rows, synced)
+
+    def store_parcel(self, table: Table, parcel: Parcel, rows: pa.Table) -> None:
+        layout, name = parcel.layout, self.qualified(_parcel_table(table.name, parcel.place))
+        system, rows = layout.system, nul.escape(narrowed(rows, layout, table.name), layout)
+        columns = ", ".join(self._definition(Column(*column)) for column in filled_shapes(layout).items())
+        self.query(
+            f'CREATE UNLOGGED TABLE {name} ({system.key} UUID, {system.version} TEXT COLLATE "C", '
+            f"{system.deleted} BOOLEAN, {system.expired} BOOLEAN, {columns}) WITH (autovacuum_enabled = FALSE)"
+        )
+        self._copy(f"{name} ({', '.join(map(quoted, rows.column_names))})", rows)
+
+    def unload(self, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
+        layout, system = table.layout, table.layout.system
+        if not {parcel.place for parcel in parcels} <= set(self._parcel_places(table.name)):
+            raise ParcelsLostError(table.name)
+        for parcel in parcels:
+            source = self.qualified(_parcel_table(table.name, parcel.place))
+            if self.query(f"SELECT count(*) FROM {source}")[0][0] != parcel.rows:  # a crash of the server empties it
+                raise ParcelsLostError(table.name)
+            values = {name: name for name in (system.key, system.version, system.deleted, system.expired)}
+            for name, shape in filled_shapes(parcel.layout).items():
+                values[quoted(name)] = _widened(quoted(name), shape, layout.shapes[name])
+            self.query(
+                f"INSERT INTO {self.qualified(table.name)} AS stored ({', '.join(values)}, {system.synced}) "
+                f"SELECT DISTINCT ON ({system.key}) {', '.join(values.values())}, $1::TIMESTAMP FROM {source} "
+                f"ORDER BY {system.key}, {system.version} DESC {_on_conflict(table, False, layout.kinds)}",
+                synced,
+            )
+
+    def drop_parcels(self, table: str, places: Sequence[str]) -> None:
+        names = (self.qualified(_parcel_table(table, place)) for place in places)
+        self.query(f"DROP TABLE IF EXISTS {', '.join(names)}")
+
+    def drop_some_parcels(self, table: str, beginning: str = "") -> bool:
+        """Of those whose place has this beginning. Returns whether more are left."""
+        self.lock(table)  # or a commit could lose a parcel between finding and reading it
+        places = [place for place in self._parcel_places(table) if place.startswith(beginning)]
+        if places:
+            self.drop_parcels(table, places[:_DROPS_AT_ONCE])
+        return len(places) > _DROPS_AT_ONCE
+
+    def is_crowded(self) -> bool:
+        """Whether more than half of the connections that the server allows are in use."""
+        crowded = "SELECT 2 * sum(numbackends) > current_setting('max_connections')::INTEGER FROM pg_stat_database"
+        return bool(self.query(crowded)[0][0])
 
     @contextmanager
     def listed(self, rows: pa.Table) -> Iterator[str]:
@@ -105,6 +148,16 @@ class Statements(ServerStatements):
             return _TYPES[shape.kind]
         return shape.pin.upper().replace("DECIMAL", "NUMERIC") or ("BIGINT" if shape.is_bigint else "NUMERIC")
 
+    def _parcel_places(self, table: str) -> list[str]:
+        prefix = _parcel_table(table, "")
+        names = self.query(
+            "SELECT c.relname FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n "
+            "ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname ~ $2 AND c.relkind = 'r'",
+            self._schema,
+            f"^{prefix}",
+        )
+        return [name.removeprefix(prefix) for (name,) in names]
+
     def _insert(self, table: Table, rows: pa.Table, synced: datetime, on_conflict: str = "") -> None:
         rows = nul.escape(narrowed(rows, table.layout, table.name), table.layout)
         target, names = self.qualified(table.name), ", ".join(map(quoted, rows.column_names))
@@ -126,6 +179,21 @@ class Statements(ServerStatements):
         if kind is Kind.BINARY:
             return f"encode({column}, 'base64')"
         return column if kind in COMMON_TYPES else f"{column}::TEXT"
+
+
+def _parcel_table(table: str, place: str) -> str:
+    return f"_tailrace__parcel_{blake2b(table.encode(), digest_size=5).hexdigest()}_{place}"
+
+
+def _widened(column: str, old: Shape, new: Shape) -> str:
+    """The column's value, for a column of the new shape."""
+    if old.kind is Kind.NULL:
+        return "NULL"
+    if old.kind is new.kind or new.kind is not Kind.JSON:
+        return column
+    if old.kind is Kind.BINARY:
+        return f"to_jsonb(translate(encode({column}, 'base64'), chr(10), ''))"
+    return f"to_jsonb({column})"
 
 
 def _on_conflict(table: Table, on_tie: bool, replacing: Collection[str]) -> str:

@@ -1,22 +1,27 @@
 """A table in Amazon Redshift, provisioned or Serverless."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from tailrace.aws.client import Client
 from tailrace.aws.policy import Statement
-from tailrace.destinations.protocol import Stored, Target
+from tailrace.destinations.parcel import Parcel
+from tailrace.destinations.protocol import Stager, Stored, Target
 from tailrace.destinations.redshift.address import Address
 from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
 from tailrace.destinations.redshift.oversize import DECIMAL_DIGITS, DECIMAL_SCALE
+from tailrace.destinations.redshift.parcels import FileParcel, RedshiftStager
 from tailrace.destinations.redshift.statements import Statements
 from tailrace.destinations.server.connection import Connection, Server
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.sql import SqlDestination
+from tailrace.destinations.sql.parcels import places_of
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.layout import Limits
+from tailrace.model.layout import Limits, Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 log = logging.getLogger(__name__)
@@ -37,6 +42,7 @@ class Redshift(SqlDestination[Statements]):
     # A commit costs seconds and waits in the warehouse's one commit queue, so each should carry much.
     default_interval = 60.0
     commit_bytes = 64 * 2**20
+    commit_parcels = 2000
     remaining_copies = (
         "Redshift's deleted rows until VACUUM, its snapshots, and old versions of objects in the staging bucket."
     )
@@ -52,6 +58,7 @@ class Redshift(SqlDestination[Statements]):
         pool = runtime.shared((Pool, url), lambda: Pool(1))
         self._server = Server(str(self._address), self._address.connect, pool, runtime, _SESSION_SETTINGS)
         self._folder_in_use: Folder | None = None
+        self._has_workers = False
 
     def check(self) -> None:
         self._required_staging()
@@ -68,7 +75,7 @@ class Redshift(SqlDestination[Statements]):
 
     def open(self) -> Stored | None:
         def remove_leftovers(sql: Statements) -> None:
-            sql.lock(self.table)  # rows are staged only under this lock, so whatever is there was left by a crash
+            sql.lock(self.table)  # so that no commit is loading them
             self._folder().remove_all_staged_files()
 
         # Before a running sync is overtaken.
@@ -77,8 +84,21 @@ class Redshift(SqlDestination[Statements]):
         self._write(remove_leftovers)
         return stored
 
+    def stager(self) -> Stager | None:
+        if (plan := self._planner.plan) is None:
+            return None
+        self._has_workers = True
+        return RedshiftStager(plan, replace(self._address.access), self._place())  # a copy has no clients
+
     def close(self) -> None:
+        if self._has_workers and self._owner is not None:
+            self._has_workers = False
+            # Only its own, since another process may be the owner by now.
+            self._tidy(partial(self._folder().remove_parcels, places_of(self._owner)))
         self._server.close()
+
+    def _unload(self, sql: Statements, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
+        sql.unload(table, cast(Sequence[FileParcel], parcels), synced)
 
     def _remove_remnants(self) -> None:
         def remove(sql: Statements) -> None:
@@ -97,10 +117,13 @@ class Redshift(SqlDestination[Statements]):
             raise UsageError("Redshift loads from files in S3. Add --staging s3://BUCKET/PREFIX, in its own Region.")
         return self._staging
 
+    def _place(self) -> Staging:
+        identity = "/".join((self._address.host, self._address.database, self._schema, self.table))
+        return self._required_staging().of_table(self.table, identity)
+
     def _folder(self) -> Folder:
         if self._folder_in_use is None:
-            identity = "/".join((self._address.host, self._address.database, self._schema, self.table))
-            self._folder_in_use = Folder(self._s3, self._required_staging(), self.table, identity)
+            self._folder_in_use = Folder(self._s3, self._place())
         return self._folder_in_use
 
     def _statements(self, connection: Connection) -> Statements:
@@ -113,7 +136,8 @@ class Redshift(SqlDestination[Statements]):
         try:
             return self._query(work)
         finally:
-            self._tidy()
+            if self._folder_in_use:
+                self._tidy(self._folder_in_use.remove_own_files)
 
     def _query(self, work: Callable[[Statements], T]) -> T:
         def explained(connection: Connection) -> T:
@@ -123,9 +147,8 @@ class Redshift(SqlDestination[Statements]):
 
         return self._server.transact("BEGIN", explained)
 
-    def _tidy(self) -> None:
-        if self._folder_in_use:
-            try:
-                self._runtime.persist(self._folder_in_use.remove_own_files, FIRST_CONTACT_SECONDS)
-            except TailraceError as error:
-                log.warning("Staged files stay until the next commit or run. %s", error)
+    def _tidy(self, remove: Callable[[], None]) -> None:
+        try:
+            self._runtime.persist(remove, FIRST_CONTACT_SECONDS)
+        except TailraceError as error:
+            log.warning("Staged files stay until the next commit or run. %s", error)

@@ -3,10 +3,11 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 
 from tailrace.aws.client import AwsError, Client, aws_errors
 from tailrace.aws.policy import Statement, allow
+from tailrace.aws.s3 import delete_objects, objects_under
 from tailrace.destinations.server.rewriting import warn_once
 from tailrace.errors import TailraceError, UsageError
 
@@ -21,7 +23,6 @@ from tailrace.errors import TailraceError, UsageError
 _STAGING = re.compile(r"s3://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(?P<prefix>[\w!=./-]*))?", re.ASCII)
 _FILE_BYTES = 8 * 2**20  # the slices of a warehouse each load a file of their own
 _UPLOADS = 16
-_KEYS_PER_DELETE = 1000
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,13 @@ class Staging:
             )
         return cls(match["bucket"], "".join(f"{part}/" for part in (match["prefix"] or "").split("/") if part))
 
+    def of_table(self, table: str, identity: str) -> "Staging":
+        """`identity` sets the table apart from those of its name in other schemas and warehouses."""
+        label = re.sub(r"[^a-z0-9_]", "", table)
+        return Staging(self.bucket, f"{self.prefix}{label}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}/")
+
     def check(self, client: Client) -> None:
-        _keys(client, self.bucket, self.prefix, limit=1)
+        _first_key(client, self.bucket, self.prefix)
 
     def iam_statements(self) -> list[Statement]:
         listing = allow("ListStaging", "s3", ["ListBucket"], f"arn:aws:s3:::{self.bucket}")
@@ -49,12 +55,10 @@ class Staging:
 
 
 class Folder:
-    def __init__(self, client: Client, staging: Staging, table: str, identity: str) -> None:
-        """`identity` sets the table apart from those of its name in other schemas and warehouses."""
-        self._client = client
-        self._bucket = staging.bucket
-        label = re.sub(r"[^a-z0-9_]", "", table)
-        self._root = f"{staging.prefix}{label}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}/"
+    def __init__(self, client: Client, place: Staging) -> None:
+        self._call = partial(client.call, Bucket=place.bucket)
+        self._bucket = place.bucket
+        self._root = place.prefix
         self._own_files: list[str] = []
         self._to_keep: dict[str, bytes] = {}
 
@@ -63,16 +67,27 @@ class Folder:
         folder = f"{self._root}staged/{uuid.uuid4().hex}/"
         step = max(1, len(rows) * _FILE_BYTES // max(1, rows.nbytes))
         files = {f"{folder}{start}.parquet": _parquet(rows.slice(start, step)) for start in range(0, len(rows), step)}
-        # Unless it is mandatory, COPY passes over a missing file in silence.
-        entries = [
-            {"url": self._url(key), "mandatory": True, "meta": {"content_length": len(content)}}
-            for key, content in files.items()
-        ]
         manifest = f"{folder}manifest.json"
         self._own_files += [*files, manifest]
-        self._upload(self._to_keep | files | {manifest: msgspec.json.encode({"entries": entries})})
-        self._to_keep = {}
+        self._upload(files | {manifest: self._manifest({key: len(content) for key, content in files.items()})})
         return self._url(manifest)
+
+    def store_parcel(self, place: str, rows: pa.Table) -> int:
+        """Returns the size of its file."""
+        content = _parquet(rows)
+        self._upload({self._parcel_key(place): content})
+        return len(content)
+
+    def list_parcels(self, sizes: Mapping[str, int]) -> str:
+        """Upload a manifest of the parcels in these places, and return its URL. They now count as own files."""
+        files = {self._parcel_key(place): size for place, size in sizes.items()}
+        manifest = f"{self._root}staged/{uuid.uuid4().hex}/manifest.json"
+        self._own_files += [*files, manifest]
+        self._upload({manifest: self._manifest(files)})
+        return self._url(manifest)
+
+    def has_parcels(self, places: Collection[str]) -> bool:
+        return set(map(self._parcel_key, places)) <= set(self._keys_under(self._parcel_key("")))
 
     def keep(self, digest: bytes, content: bytes) -> str:
         """The URL at which `content` will be before its row is staged. A repeated commit writes the same object."""
@@ -89,33 +104,45 @@ class Folder:
         self._own_files = []
 
     def remove_all_staged_files(self) -> None:
-        while keys := _keys(self._client, self._bucket, f"{self._root}staged/"):
-            self._remove(keys)
+        self._remove(list(self._keys_under(f"{self._root}staged/")))
+
+    def remove_parcels(self, beginning: str) -> None:
+        self._remove(list(self._keys_under(self._parcel_key(beginning))))
 
     def remove_kept_files(self, but: Collection[str]) -> None:
         """`but` are the URLs that rows point to."""
-        after = ""
-        while keys := _keys(self._client, self._bucket, f"{self._root}kept/", after=after):
-            self._remove([key for key in keys if self._url(key) not in but])
-            after = keys[-1]
+        self._remove([key for key in self._keys_under(f"{self._root}kept/") if self._url(key) not in but])
+
+    def _keys_under(self, prefix: str) -> Iterator[str]:
+        return (entry["Key"] for entry in objects_under(self._call, prefix))
+
+    def _parcel_key(self, place: str) -> str:
+        return f"{self._root}staged/parcels/{place}"
+
+    def _manifest(self, sizes: Mapping[str, int]) -> bytes:
+        # Unless it is mandatory, COPY passes over a missing file in silence.
+        entries = [
+            {"url": self._url(key), "mandatory": True, "meta": {"content_length": size}} for key, size in sizes.items()
+        ]
+        return msgspec.json.encode({"entries": entries})
 
     def _url(self, key: str) -> str:
         return f"s3://{self._bucket}/{key}"
 
-    def _upload(self, objects: dict[str, bytes]) -> None:
+    def _upload(self, files: dict[str, bytes]) -> None:
+        """With the values that their rows point to."""
+        objects = self._to_keep | files
+
         def put(key: str) -> None:
-            self._client.call("put_object", Bucket=self._bucket, Key=key, Body=objects[key])
+            self._call("put_object", Key=key, Body=objects[key])
 
         with ThreadPoolExecutor(_UPLOADS) as pool:
             list(pool.map(put, objects))
+        self._to_keep = {}
 
     def _remove(self, keys: list[str]) -> None:
-        for start in range(0, len(keys), _KEYS_PER_DELETE):
-            request = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_DELETE]], "Quiet": True}
-            # A refusal of single keys comes in a successful reply.
-            for failure in self._client.call("delete_objects", Bucket=self._bucket, Delete=request).get("Errors", ()):
-                url = self._url(failure["Key"])
-                raise TailraceError(f"Cannot remove {url}: {failure['Code']}. Allow s3:DeleteObject.")
+        for key, reason in delete_objects(self._call, keys).items():
+            raise TailraceError(f"Cannot remove {self._url(key)}: {reason}. Allow s3:DeleteObject.")
 
 
 def read_kept(client: Client, url: str) -> bytes | None:
@@ -125,7 +152,7 @@ def read_kept(client: Client, url: str) -> bytes | None:
         body = client.call("get_object", Bucket=bucket, Key=key)["Body"]
     except AwsError as error:
         # S3 may deny access to a missing key, where listing is allowed only under a prefix.
-        is_hidden = error.code == "AccessDenied" and key not in _keys(client, bucket, key, limit=1)
+        is_hidden = error.code == "AccessDenied" and _first_key(client, bucket, key) != key
         if is_hidden or error.code in ("NoSuchKey", "NoSuchBucket"):
             return None
         raise
@@ -133,9 +160,9 @@ def read_kept(client: Client, url: str) -> bytes | None:
         return bytes(body.read())
 
 
-def _keys(client: Client, bucket: str, prefix: str, limit: int = _KEYS_PER_DELETE, after: str = "") -> list[str]:
-    listing = client.call("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=limit, StartAfter=after)
-    return [entry["Key"] for entry in listing.get("Contents", ())]
+def _first_key(client: Client, bucket: str, prefix: str) -> str | None:
+    listing = client.call("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+    return next((entry["Key"] for entry in listing.get("Contents", ())), None)
 
 
 def _parquet(rows: pa.Table) -> bytes:

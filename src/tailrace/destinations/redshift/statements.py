@@ -1,6 +1,6 @@
 """Redshift's SQL. It has no TRUNCATE, which would commit, and no key, which would be trusted but not enforced."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -8,21 +8,22 @@ from pathlib import Path
 import msgspec
 import psycopg
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailrace.destinations.redshift import failures, oversize
 from tailrace.destinations.redshift.bucket import Folder
-from tailrace.destinations.server import nul
+from tailrace.destinations.redshift.parcels import FileParcel
+from tailrace.destinations.redshift.rows import Columns, columns_of, loadable, spelled_out
 from tailrace.destinations.server.connection import Connection, may_pass
 from tailrace.destinations.server.rewriting import warn_once
-from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, write_parquet
+from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
+from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
-from tailrace.errors import TransientError
+from tailrace.errors import TailraceError, TransientError
 from tailrace.model.headers import DIGEST_TYPE
-from tailrace.model.layout import Column, Table
+from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.pins import TIME_KINDS
-from tailrace.model.staging import key_array, with_columns
+from tailrace.model.staging import key_array
 from tailrace.model.types import Kind, Shape
 
 _TEXT = f"VARCHAR({oversize.TEXT_BYTES})"
@@ -31,6 +32,7 @@ _TYPES = COMMON_TYPES | {Kind.NULL: _TEXT, Kind.TEXT: _TEXT, Kind.BINARY: "VARBY
 # No table or attribute gets a name with a doubled underscore there.
 _STAGED = "_tailrace__staged"
 _WIDER = "_tailrace__wider"
+_RANK = "_tailrace__rank"
 _GRANTEES = {"user": "{}", "role": "ROLE {}", "group": "GROUP {}", "public": "PUBLIC"}
 
 
@@ -88,8 +90,7 @@ class Statements(ServerStatements):
         grants = self._column_grants(table, new.name)
         self.add_column(table, Column(_WIDER, new.shape))
         if keep_values and old.shape.kind is not Kind.NULL:
-            value = self._selected(name, Kind.BINARY) if old.shape.kind is Kind.BINARY else name
-            converted = f"CAST({value} AS {self.column_type(new.shape)})"
+            converted = self._widened(name, old.shape, new.shape)
             self.query(f"UPDATE {target} SET {_WIDER} = {converted} WHERE {name} IS NOT NULL")
         self.query(f"ALTER TABLE {target} DROP COLUMN {name}")
         self.query(f"ALTER TABLE {target} RENAME COLUMN {_WIDER} TO {name}")
@@ -109,9 +110,7 @@ class Statements(ServerStatements):
     def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         # MERGE takes no further condition, so it cannot compare versions.
         with self._staged(table, rows, synced, only_new_keys=True):
-            self.query(
-                f"DELETE FROM {self.qualified(table.name)} USING {_STAGED} WHERE {self._outranked(table, on_tie)}"
-            )
+            self._delete_outranked(table, on_tie)
 
     def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         system = table.layout.system
@@ -126,6 +125,22 @@ class Statements(ServerStatements):
     def append(self, table: Table, rows: pa.Table, synced: datetime) -> None:
         with self._staged(table, rows, synced, only_new_keys=False):
             pass
+
+    def unload(self, table: Table, parcels: Sequence[FileParcel], synced: datetime) -> None:
+        key, version = table.layout.system.key, table.layout.system.version
+        while parcels:
+            layout = parcels[0].layout
+            alike = [parcel for parcel in parcels if parcel.layout == layout]
+            parcels = [parcel for parcel in parcels if parcel.layout != layout]
+            self._load_parcels(table, alike)
+            self._delete_outranked(table, on_tie=False)
+            values = {name: self._parsed(name, layout) for name in alike[0].columns}
+            for name, shape in filled_shapes(layout).items():
+                if self.column_type(shape) != self.column_type(table.layout.shapes[name]):
+                    values[name] = self._widened(values[name], shape, table.layout.shapes[name])
+            rank = f"ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {version} DESC)"
+            ranked = f"(SELECT *, {rank} AS {_RANK} FROM {_STAGED}) AS {_STAGED}"
+            self._insert(table, values, synced, f"{ranked} WHERE {_RANK} = 1 AND {self._is_new(table)}")
 
     @contextmanager
     def listed(self, rows: pa.Table) -> Iterator[str]:
@@ -166,34 +181,61 @@ class Statements(ServerStatements):
     @contextmanager
     def _staged(self, table: Table, rows: pa.Table, synced: datetime, only_new_keys: bool) -> Iterator[None]:
         """Load rows into a temporary table, and insert them at the end."""
-        layout, system, target = table.layout, table.layout.system, self.qualified(table.name)
-        rows = nul.escape(oversize.set_aside(rows, layout, self._folder().keep), layout)
-        columns, values = {}, []
-        for name in rows.column_names:
-            column, value, kind = rows[name], f"{_STAGED}.{quoted(name)}", layout.kinds.get(name)
-            if kind is Kind.JSON:
-                # As bytes, since JSON_PARSE takes only 65,535 bytes of text.
-                column, value = column.cast(pa.binary()), f"JSON_PARSE({value})"
-            elif kind in (Kind.NUMBER, *TIME_KINDS):
-                value = f"CAST({value} AS {self.column_type(layout.shapes[name])})"
-            columns[name] = column
-            values.append(value)
-        self._load(pa.table(columns))
+        rows = loadable(rows, table.layout, self._folder().keep)
+        self._load(rows)
         yield
-        is_new = f"NOT EXISTS (SELECT 1 FROM {target} AS stored WHERE stored.{system.key} = {_STAGED}.{system.key})"
+        values = {name: self._parsed(name, table.layout) for name in rows.column_names}
+        self._insert(table, values, synced, f"{_STAGED} WHERE {self._is_new(table) if only_new_keys else 'TRUE'}")
+
+    def _delete_outranked(self, table: Table, on_tie: bool) -> None:
+        self.query(f"DELETE FROM {self.qualified(table.name)} USING {_STAGED} WHERE {self._outranked(table, on_tie)}")
+
+    def _is_new(self, table: Table) -> str:
+        target, key = self.qualified(table.name), table.layout.system.key
+        return f"NOT EXISTS (SELECT 1 FROM {target} AS stored WHERE stored.{key} = {_STAGED}.{key})"
+
+    def _insert(self, table: Table, values: Mapping[str, str], synced: datetime, source: str) -> None:
+        """That ends the temporary table."""
         self.query(
-            f"INSERT INTO {target} ({', '.join(map(quoted, columns))}, {system.synced}) "
-            f"SELECT {', '.join(values)}, CAST($1 AS TIMESTAMP) FROM {_STAGED} "
-            f"WHERE {is_new if only_new_keys else 'TRUE'}",
+            f"INSERT INTO {self.qualified(table.name)} ({', '.join(map(quoted, values))}, "
+            f"{table.layout.system.synced}) SELECT {', '.join(values.values())}, CAST($1 AS TIMESTAMP) FROM {source}",
             synced,
         )
         self.query(f"DROP TABLE {_STAGED}")
 
+    def _parsed(self, name: str, layout: Layout) -> str:
+        """A loaded value, as its column in the layout takes it."""
+        value, kind = f"{_STAGED}.{quoted(name)}", layout.kinds.get(name)
+        if kind is Kind.JSON:
+            return f"JSON_PARSE({value})"
+        return (
+            f"CAST({value} AS {self.column_type(layout.shapes[name])})" if kind in (Kind.NUMBER, *TIME_KINDS) else value
+        )
+
+    def _widened(self, value: str, old: Shape, new: Shape) -> str:
+        text = self._selected(value, Kind.BINARY) if old.kind is Kind.BINARY else value
+        return f"CAST({text} AS {self.column_type(new)})"
+
     def _load(self, rows: pa.Table) -> None:
-        # Parquet columns map by position, so the table is made to match the files.
-        definitions = ", ".join(f"{quoted(name)} {_staged_type(rows[name])}" for name in rows.column_names)
-        key = next(field.name for field in rows.schema if field.type == DIGEST_TYPE)
-        manifest = self._folder().stage(with_columns(rows, {key: [digest.hex() for digest in rows[key].to_pylist()]}))
+        rows, key = spelled_out(rows)
+        self._copy(self._folder().stage(rows), columns_of(rows), key)
+
+    def _load_parcels(self, table: Table, parcels: Sequence[FileParcel]) -> None:
+        """They have one layout."""
+        sizes = {parcel.place: parcel.bytes for parcel in parcels}
+        widest = {name: max(parcel.columns[name] for parcel in parcels) for name in parcels[0].columns}
+        try:
+            self._copy(self._folder().list_parcels(sizes), widest, table.layout.system.key)
+        except TailraceError:
+            if not self._folder().has_parcels(sizes):
+                raise ParcelsLostError(table.name) from None
+            raise
+        if self.query(f"SELECT count(*) FROM {_STAGED}")[0][0] != sum(map(len, parcels)):
+            raise ParcelsLostError(table.name)
+
+    def _copy(self, manifest: str, columns: Columns, key: str) -> None:
+        types = {name: f"{kind}({width})" if width else kind for name, (kind, width) in columns.items()}
+        definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in types.items())
         self.query(f"CREATE TEMP TABLE {_STAGED} ({definitions}) DISTKEY ({key})")
         try:
             self.query(f"COPY {_STAGED} FROM '{manifest}' IAM_ROLE {self._iam_role} FORMAT AS PARQUET MANIFEST")
@@ -216,13 +258,3 @@ def _as_declared(catalog_type: str) -> str:
     if catalog_type.startswith(("BINARY VARYING", "VARBYTE", "VARBINARY")):
         return _TYPES[Kind.BINARY]
     return catalog_type.replace("CHARACTER VARYING", "VARCHAR").replace("NUMERIC", "DECIMAL")
-
-
-def _staged_type(values: pa.ChunkedArray) -> str:
-    """No wider than needed, since Redshift sets memory aside by the declared width."""
-    if values.type == pa.bool_():
-        return "BOOLEAN"
-    if values.type == DIGEST_TYPE:
-        return _DIGEST
-    width = pc.max(pc.binary_length(values)).as_py() or 1
-    return f"{'VARBYTE' if values.type == pa.binary() else 'VARCHAR'}({width})"

@@ -96,7 +96,14 @@ class Server:
         """After a lost reply to COMMIT, `work` runs again although it took effect, so it must be safe to repeat."""
         if not self._pool.has_answered:
             self._runtime.persist(self._make_contact, FIRST_CONTACT_SECONDS)
-        return self._runtime.persist(partial(self._attempt, begin, work))
+        return self._runtime.persist(partial(self.attempt, begin, work))
+
+    def attempt(self, begin: str, work: Callable[[Connection], T]) -> T:
+        with self._pool.lend(self, self._connect) as connection, self._explaining(connection):
+            connection.execute(begin)
+            result = work(connection)
+            connection.execute("COMMIT")
+        return result
 
     def close(self) -> None:
         self._pool.leave(self)
@@ -111,13 +118,6 @@ class Server:
             for statement in self._setup:
                 connection.execute(statement)
         return connection
-
-    def _attempt(self, begin: str, work: Callable[[Connection], T]) -> T:
-        with self._pool.lend(self, self._connect) as connection, self._explaining(connection):
-            connection.execute(begin)
-            result = work(connection)
-            connection.execute("COMMIT")
-        return result
 
     @contextmanager
     def _explaining(self, connection: Connection) -> Iterator[None]:

@@ -107,6 +107,11 @@ class ServerStatements(ABC):
             yield row
 
 
+def filled_shapes(layout: Layout) -> dict[str, Shape]:
+    """Without the columns that have only ever been NULL, whose type is still open."""
+    return {name: shape for name, shape in layout.shapes.items() if shape.kind is not Kind.NULL}
+
+
 def write_parquet(rows: Iterable[Row], layout: Layout, path: Path) -> None:
     head = dict(zip(layout.head, _HEAD_TYPES, strict=True))
     schema = pa.schema(head | {name: arrow_type(kind) for name, kind in layout.kinds.items()})

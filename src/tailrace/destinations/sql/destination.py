@@ -7,16 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from msgspec.structs import replace
 
 from tailrace.aws.policy import Statement
-from tailrace.destinations.protocol import Roster, Stored, Summary, Target, Witness
+from tailrace.destinations.parcel import Parcel, sorted_out
+from tailrace.destinations.protocol import Roster, Stager, Stored, Summary, Target, Witness
 from tailrace.destinations.sql import erasing, history, reading, rewriting, writing
 from tailrace.destinations.sql.finding import find, settle_name
+from tailrace.destinations.sql.parcels import ParcelsLostError, Planner, receipt_for, require_valid
 from tailrace.destinations.sql.state import CHECKPOINTS, State, StateTables
-from tailrace.destinations.sql.tables import Tables
+from tailrace.destinations.sql.tables import Tables, require_intact
 from tailrace.destinations.sql.transaction import Transaction
 from tailrace.errors import OvertakenError, RewoundError, StoppedError, TailraceError, UsageError
 from tailrace.model.batch import Batch
@@ -43,6 +45,9 @@ class SqlDestination(ABC, Generic[TransactionT]):
     remaining_copies: str
     default_interval = 0.25
     commit_bytes = 16 * 2**20
+    commit_parcels = 64
+    smallest_parcel_bytes = 2**17
+    """A smaller batch costs less to send to the commit than to stage."""
 
     def __init__(self, target: Target, default_schema: str) -> None:
         self._schema = target.schema or default_schema
@@ -54,6 +59,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
         self._owner: int | None = None
         self._commits = 0
         self._erasures: tuple[int, dict[bytes, float]] | None = None
+        self._planner = Planner()
         self._warned_of_rescue = False
         self._rescued_rows = 0
 
@@ -68,6 +74,10 @@ class SqlDestination(ABC, Generic[TransactionT]):
     @abstractmethod
     def _remove_remnants(self) -> None:
         """Remove what can be removed of the values that no row holds any longer."""
+
+    def _unload(self, sql: TransactionT, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
+        """Like `put`, but a key may come several times. Raises ParcelsLostError unless every row is there."""
+        raise ParcelsLostError(table.name)
 
     @property
     def schema(self) -> str:
@@ -91,19 +101,36 @@ class SqlDestination(ABC, Generic[TransactionT]):
         state = self._write(take_over)
         self._owner, self._commits, self._erasures = state.owner, 0, None
         self.witness.opened(state.owner)
-        if state.catalog.has_remnants:
+        self._planner.plan = None
+        if state.catalog.has_remnants or self._planner.may_have_erased_items:
+            self._planner.may_have_erased_items = False
             try:
                 self._purge()
             except _RemnantsError as error:  # it has failed one run, and must not hold up fresh changes for good
                 log.warning("%s", error)
         return self._stored(state)
 
-    def commit(self, batches: Sequence[Batch], checkpoint: Checkpoint, *, wait: bool = True) -> None:
-        def work(tables: Tables, state: State) -> None:
-            if batches or tables.all:
-                self._apply(tables, state, checkpoint, batches)
+    def stager(self) -> Stager | None:
+        return None
 
-        self._as_owner(checkpoint, work, rows=sum(map(len, batches)), wait=wait)
+    def commit(self, batches: Sequence[Batch | Parcel], checkpoint: Checkpoint, *, wait: bool = True) -> None:
+        unstaged, parcels = sorted_out(batches)
+        receipt = receipt_for(parcels) if parcels else ""
+
+        def work(tables: Tables, state: State) -> None:
+            if parcels and receipt != state.catalog.receipt:
+                self._take_in(tables, state, checkpoint, parcels)
+            if unstaged or tables.all:
+                self._apply(tables, state, checkpoint, unstaged)
+            self._note_rescued(tables.current.get(REST), sum(parcel.rescued for parcel in parcels))
+
+        try:
+            self._as_owner(checkpoint, work, rows=sum(map(len, batches)), wait=wait, receipt=receipt)
+        except ParcelsLostError as error:
+            self._planner.note_loss(error)
+            raise
+        if parcels:
+            self._planner.note_delivery()
 
     def revise(self, checkpoint: Checkpoint, secret: bytes) -> None:
         scrubs = False
@@ -260,11 +287,17 @@ class SqlDestination(ABC, Generic[TransactionT]):
         return state, state.checkpoint, Tables(sql, self.table, state.catalog.tables, self.limits)
 
     def _as_owner(
-        self, checkpoint: Checkpoint, work: Callable[[Tables, State], bool | None], *, rows: int = 0, wait: bool = True
+        self,
+        checkpoint: Checkpoint,
+        work: Callable[[Tables, State], bool | None],
+        *,
+        rows: int = 0,
+        wait: bool = True,
+        receipt: str = "",
     ) -> None:
         """Do `work`, which says whether it left remnants, and save the checkpoint with it."""
 
-        def transaction(sql: TransactionT) -> Stored:
+        def transaction(sql: TransactionT) -> tuple[State, dict[bytes, float]]:
             self._rescued_rows = 0
             sql.lock(self.table)
             states = StateTables(sql)
@@ -274,12 +307,15 @@ class SqlDestination(ABC, Generic[TransactionT]):
             if checkpoint.gap and checkpoint.gap != state.catalog.recorded_gap:
                 states.record(self.table, checkpoint.gap)
             catalog = replace(state.catalog, tables=tables.all, has_remnants=has_remnants, recorded_gap=checkpoint.gap)
+            catalog = replace(catalog, receipt=receipt or catalog.receipt)
             state = replace(state, commits=self._commits + 1, checkpoint=checkpoint, catalog=catalog)
             states.save(self.table, state)
-            return Stored(self.table, checkpoint, catalog.tables, state.owner)
+            return state, self._known_erasures(sql, state) if catalog.erasures else {}
 
-        stored = self._write(transaction, wait=wait)
+        state, erasures = self._write(transaction, wait=wait)
         self._commits += 1
+        self._planner.update(state, erasures, self.smallest_parcel_bytes)
+        stored = Stored(self.table, checkpoint, state.catalog.tables, state.owner)
         self.witness.committed(stored, rows, self._rescued_rows)
 
     def _owned(self, state: State | None, checkpoint: Checkpoint) -> State:
@@ -311,13 +347,30 @@ class SqlDestination(ABC, Generic[TransactionT]):
         for batch in batches:
             if batch.generation != checkpoint.generation:
                 raise self._outdated(batch.generation, checkpoint)
+        erasures = self._known_erasures(tables.sql, state)
+        for table, rows in writing.write(tables, batches, checkpoint, erasures, _now(), repairing):
+            self._note_rescued(table, rows)
+
+    def _take_in(self, tables: Tables, state: State, checkpoint: Checkpoint, parcels: Sequence[Parcel]) -> None:
+        for parcel in parcels:
+            if parcel.terms.generation != checkpoint.generation:
+                raise self._outdated(parcel.terms.generation, checkpoint)
+        if (table := tables.current.get(REST)) is None:
+            raise ParcelsLostError(self.table, "no longer fit it")
+        require_valid(parcels, table, state, checkpoint, self.limits)
+        require_intact(tables.sql, table, tables.sql.columns(table.name))
+        self._unload(cast(TransactionT, tables.sql), table, parcels, _now())
+
+    def _known_erasures(self, sql: Transaction, state: State) -> dict[bytes, float]:
         if self._erasures is None or self._erasures[0] != state.catalog.erasures:
-            self._erasures = state.catalog.erasures, StateTables(tables.sql).erasures(self.table)
-        rescuing = writing.write(tables, batches, checkpoint, self._erasures[1], _now(), repairing)
-        self._rescued_rows = sum(rows for _, rows in rescuing)
-        if rescuing and not self._warned_of_rescue:
+            self._erasures = state.catalog.erasures, StateTables(sql).erasures(self.table)
+        return self._erasures[1]
+
+    def _note_rescued(self, table: Table | None, rows: int) -> None:
+        self._rescued_rows += rows
+        if table and rows and not self._warned_of_rescue:
             self._warned_of_rescue = True
-            _warn_of_rescue(rescuing[0][0])
+            _warn_of_rescue(table)
 
     def _purge(self) -> None:
         def note_done(sql: TransactionT) -> None:

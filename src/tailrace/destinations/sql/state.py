@@ -48,6 +48,8 @@ class Catalog(msgspec.Struct, frozen=True):
     has_remnants: bool = False
     """Values have been cleared, but may still lie in the destination's files."""
     recorded_gap: Gap | None = None
+    receipt: str = ""
+    """For the parcels that were committed last, which may be gone by the time that their commit is repeated."""
 
 
 class State(msgspec.Struct, frozen=True):

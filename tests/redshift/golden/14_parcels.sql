@@ -1,0 +1,14 @@
+BEGIN;
+LOCK "shop"."_tailrace_checkpoints";
+SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "id" VARCHAR(2), "price" VARCHAR(1), "photo" VARBYTE(1), "tags" VARBYTE(1), "_tailrace_rescued" VARBYTE(1)) DISTKEY (_tailrace_key);
+COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
+SELECT count(*) FROM _tailrace__staged;
+DELETE FROM "shop"."items" USING _tailrace__staged WHERE "shop"."items"._tailrace_key = _tailrace__staged._tailrace_key AND "shop"."items"._tailrace_version < _tailrace__staged._tailrace_version;
+INSERT INTO "shop"."items" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "id", "price", "photo", "tags", "_tailrace_rescued", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."id", CAST(CAST(_tailrace__staged."price" AS BIGINT) AS DECIMAL(38,1)), CAST(FROM_VARBYTE(_tailrace__staged."photo", 'base64') AS SUPER), JSON_PARSE(_tailrace__staged."tags"), JSON_PARSE(_tailrace__staged."_tailrace_rescued"), CAST($1 AS TIMESTAMP) FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY _tailrace_key ORDER BY _tailrace_version DESC) AS _tailrace__rank FROM _tailrace__staged) AS _tailrace__staged WHERE _tailrace__rank = 1 AND NOT EXISTS (SELECT 1 FROM "shop"."items" AS stored WHERE stored._tailrace_key = _tailrace__staged._tailrace_key);
+DROP TABLE _tailrace__staged;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+COMMIT;
