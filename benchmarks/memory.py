@@ -19,7 +19,8 @@ _WIDE_ATTRIBUTES = 1000
 
 def memory(report: Report, empty_destination: EmptyDestination, items: int = 500_000, minutes: float = 0.25) -> None:
     report.section("Peak memory of the largest process")
-    large, wide = max(4, items // 250), max(4, items // 25)
+    large = max(4, items // 250)
+    wide = 3 * large  # at full size, enough to fill three commits
     kinds = {
         f"of {_LARGE_BYTES // 1000} KB": Workload(large, large // 2, padding_bytes=_LARGE_BYTES),
         f"of {_WIDE_ATTRIBUTES:,} attributes": Workload(wide, wide // 2, extras=_WIDE_ATTRIBUTES - ATTRIBUTES),
