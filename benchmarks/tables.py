@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.checking import check
 from benchmarks.destinations import Destination, EmptyDestination
@@ -25,18 +24,14 @@ _FRESH_SECONDS = 5
 _IDLE_CPU_PERCENT = 0.2  # of one core, for each table
 _IDLE_CALLS = 750  # for each shard and hour
 
+_SETTLING_SECONDS = 70  # a table counts as idle after a minute
+_IDLE_SECONDS = 120  # two rounds of heartbeats and listings
+
 _TABLES = 50
 _LARGE = "large"
 _NEW_NUMBERS = 10**9  # of orders that no workload has
 _LOOK_SECONDS = 0.1
 _PATIENCE_SECONDS = 600
-
-
-class Idling(NamedTuple):
-    settling_seconds: float = 70
-    """A table counts as idle after a minute."""
-    seconds: float = 120
-    """Two rounds of heartbeats and listings."""
 
 
 def many_tables(report: Report, empty_destination: EmptyDestination, items: int = 1_000_000) -> None:
@@ -50,12 +45,10 @@ def many_tables(report: Report, empty_destination: EmptyDestination, items: int 
             report.memory(f"a backlog of {workload.changes:,} in each", measure(command, server.endpoint), _PEAK_MB)
         for name in names:
             check(destination, workload, TAILRACE.is_deleted, name)
-        follow(report, server, destination, names, items, Idling())
+        _follow(report, server, destination, names, items)
 
 
-def follow(
-    report: Report, server: Server, destination: Destination, names: list[str], items: int, idling: Idling
-) -> None:
+def _follow(report: Report, server: Server, destination: Destination, names: list[str], items: int) -> None:
     """The tables, and a new one of so many items."""
     server.add_table(_LARGE, Workload(items))
     with _sync_of_all(destination) as command, running([*command, "--follow"], server.endpoint) as follower:
@@ -63,7 +56,7 @@ def follow(
             name = "the table being scanned" if table == _LARGE else "another table"
             report.limit(f"slowest change to {name}", max(delays), "s", _FRESH_SECONDS)
             report.note(f"  median of {len(delays)}: {statistics.median(delays):.1f} s")
-        _report_idling(report, follower, server, len(names) + 1, idling)
+        _report_idling(report, follower, server, len(names) + 1)
         follower.stop()
 
 
@@ -104,13 +97,13 @@ def _await_row(destination: Destination, table: str, condition: str) -> None:
     raise BenchmarkError(f"No row of {table} came with {condition}. The last failure to look was: {failure}")
 
 
-def _report_idling(report: Report, follower: Run, server: Server, tables: int, idling: Idling) -> None:
+def _report_idling(report: Report, follower: Run, server: Server, tables: int) -> None:
     def counters() -> tuple[float, int]:
         return follower.cpu_seconds(), server.calls("GetRecords")
 
-    time.sleep(idling.settling_seconds)
+    time.sleep(_SETTLING_SECONDS)
     before = counters()
-    time.sleep(idling.seconds)
-    cpu, calls = ((now - then) / idling.seconds for now, then in zip(counters(), before, strict=True))
+    time.sleep(_IDLE_SECONDS)
+    cpu, calls = ((now - then) / _IDLE_SECONDS for now, then in zip(counters(), before, strict=True))
     report.limit(f"idle CPU of {tables} tables", 100 * cpu, "% of a core", _IDLE_CPU_PERCENT * tables)
     report.limit("idle GetRecords calls", calls * 3600 / (tables * SHARDS), "a shard-hour", _IDLE_CALLS)

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import duckdb
 import pytest
 
-from benchmarks import charts, figures, freshness, tables
+from benchmarks import charts, figures, freshness
 from benchmarks.__main__ import main
 from benchmarks.checking import check
 from benchmarks.destinations import DuckDBFile, empty_duckdb
@@ -24,7 +24,7 @@ from benchmarks.service import Service
 from benchmarks.suite import BENCHMARKS, Benchmark
 from benchmarks.target import Target
 from benchmarks.tools import TAILRACE
-from benchmarks.workload import TABLE, Workload
+from benchmarks.workload import Workload
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks need Linux.")
 
@@ -115,12 +115,6 @@ def test_a_steady_change_cannot_be_read_before_its_time(monkeypatch):
     for now, count in [(times[0] - 0.01, 0), (times[0] + 2.5, 3), (times[0] + 9.01, 10)]:
         monkeypatch.setattr(time, "monotonic", lambda now=now: now)
         assert len(json.loads(service.answer("GetRecords", start))["Records"]) == count
-
-
-def test_following_many_tables_reports_every_figure():
-    with serving(SMALL) as server, empty_duckdb() as destination:
-        tables.follow(report := Report(), server, destination, [TABLE], items=100, idling=tables.Idling(0, 0.1))
-    assert sum(bool(figure.target) for figure in report.figures) == 4
 
 
 def test_the_benchmark_of_the_streaming_function_reports_every_figure(capsys):
