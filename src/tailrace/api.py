@@ -24,7 +24,7 @@ from tailrace.engine import status as statuses
 from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
-from tailrace.engine.options import DEFAULT_WORKERS, Amendments, OnGap, Options, key_of
+from tailrace.engine.options import Amendments, OnGap, Options, key_of
 from tailrace.engine.origins import Origin, name_of, origin_at
 from tailrace.engine.progress import Observer, Progress
 from tailrace.engine.status import Status
@@ -33,6 +33,7 @@ from tailrace.engine.verify import VerifyResult
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
+from tailrace.workers import Execution, ExecutorName
 
 Location = str | PathLike[str]
 Names = str | Sequence[str]
@@ -52,6 +53,8 @@ class ReadSettings(TableSettings, total=False):
     key: Names | None
     max_rcu: float | None
     workers: int | None
+    executor: ExecutorName
+    ray_address: str | None
     stop: threading.Event | None
     """Set it from another thread or a signal handler to end the job in good order."""
     on_progress: Observer | None
@@ -214,7 +217,7 @@ def _destination(dest: Location, source_name: str | None, settings: TableSetting
 
 def _options(settings: SyncSettings, resync: bool = False) -> Options:
     mode, on_gap, key = settings.get("mode"), settings.get("on_gap", "resync"), settings.get("key")
-    workers, from_export = settings.get("workers"), settings.get("from_export")
+    from_export = settings.get("from_export")
     if mode not in (None, *Mode):
         raise UsageError(f"The mode is {mode!r}, but must be unpacked or packed.")
     if on_gap not in tuple(OnGap):
@@ -227,7 +230,8 @@ def _options(settings: SyncSettings, resync: bool = False) -> Options:
         from_export=fspath(from_export) if from_export else None,
         export_to=settings.get("export_to"),
         max_rcu=settings.get("max_rcu"),
-        workers=DEFAULT_WORKERS if workers is None else workers,
+        workers=settings.get("workers"),
+        execution=Execution.of(settings.get("executor"), settings.get("ray_address")),
         fail_on_gap=OnGap(on_gap) is OnGap.FAIL,
         enable_stream=settings.get("enable_stream", False),
         resync=resync,

@@ -4,6 +4,14 @@
 class TailraceError(Exception):
     """The job failed. Whatever was committed before stays valid."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Errors come back from workers. Pickle would call a subclass's constructor with the finished message.
+        return _rebuilt, (type(self), self.args), self.__dict__
+
+
+def _rebuilt(kind: type[TailraceError], args: tuple[object, ...]) -> TailraceError:
+    return kind.__new__(kind, *args)
+
 
 class UsageError(TailraceError):
     """The arguments cannot work as given."""

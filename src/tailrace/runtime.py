@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
@@ -36,6 +37,7 @@ class Runtime:
         self._warned_at = -math.inf
         self._shared: dict[Hashable, object] = {}
         self._sharing = threading.Lock()
+        self._closing = ExitStack()
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """The one object that all tables of the job use for `key`."""
@@ -80,7 +82,11 @@ class Runtime:
             self._warned_at = self.now()
             log.warning("%s Backing off and trying again.", _sentence(error))
 
+    def on_close(self, release: Callable[[], None]) -> None:
+        self._closing.callback(release)
+
     def close(self) -> None:
+        self._closing.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 

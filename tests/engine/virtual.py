@@ -3,7 +3,6 @@
 import os
 from concurrent.futures import Future
 from contextlib import closing
-from copy import copy
 from functools import lru_cache
 from random import Random
 
@@ -14,6 +13,7 @@ from tailrace.engine.sync import Sync
 from tailrace.engine.verify import verify
 from tailrace.runtime import Runtime
 from tailrace.sources.table import TableAddress
+from tailrace.workers import Execution, ExecutorKind
 
 _ACCESS = Access()  # shared, since a new boto3 session takes as long as a whole small sync
 _STEP_SECONDS = 0.01
@@ -73,14 +73,14 @@ def shared_access():
 
 @lru_cache(maxsize=1)
 def _access_to(endpoint):
-    _ACCESS._session  # noqa: B018 (made once, before it is copied)
-    return copy(_ACCESS)
+    access = Access()
+    vars(access)["_session"] = _ACCESS._session
+    return access
 
 
 def origin_of(runtime, name="orders", **options):
-    return LiveOrigin(
-        TableAddress(name, name, shared_access()), Options(**{"max_rcu": 0, "workers": 2, **options}), runtime
-    )
+    options = {"max_rcu": 0, "workers": 2, "execution": Execution(ExecutorKind.THREADS), **options}
+    return LiveOrigin(TableAddress(name, name, shared_access()), Options(**options), runtime)
 
 
 def run_sync(runtime, destination, observe=lambda progress: None, **options):

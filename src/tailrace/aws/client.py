@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -95,10 +95,15 @@ def _explain(error: exceptions.ClientError, subject: str) -> TailraceError:
 class Client:
     """Calls to one service about one subject. Each is a single attempt: callers decide when to try again."""
 
-    def __init__(self, boto_client: Any, subject: str) -> None:
+    def __init__(self, boto_client: Any, subject: str, remake: Callable[[], "Client"]) -> None:
+        """`remake` makes its like in a worker."""
+        self._remake = remake
         self._boto = boto_client
         self._subject = subject
         self._last_date = (time.time(), time.monotonic())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._remake, ()
 
     @property
     def region(self) -> str:

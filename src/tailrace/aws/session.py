@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import astuple, dataclass, fields, replace
+from functools import cache, cached_property, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,7 +15,7 @@ from botocore.credentials import AssumeRoleCredentialFetcher, CredentialProvider
 from botocore.exceptions import NoCredentialsError
 
 from tailrace.aws.client import Client, aws_errors, with_hooks
-from tailrace.errors import UsageError
+from tailrace.errors import TailraceError, UsageError
 
 MAX_WORKERS = 256
 
@@ -53,7 +53,13 @@ class Access:
                 except ValueError as error:
                     raise UsageError(f"Cannot use AWS for {subject}: {error}") from None
                 self._boto_clients[service] = with_hooks(made)
-            return Client(self._boto_clients[service], subject)
+            made = self._boto_clients[service]
+            # Another machine may have another default Region.
+            return Client(made, subject, partial(replace(self, region=made.meta.region_name).client, service, subject))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """No credentials travel: a worker finds its own, once for all its tasks."""
+        return _shared_access, astuple(self)
 
     @cached_property
     def _boto_clients(self) -> dict[str, Any]:
@@ -69,6 +75,11 @@ class Access:
         as_role = botocore.session.Session(profile=self.profile)
         as_role.get_component("credential_provider").providers.insert(0, _AssumedRole(session, self))
         return boto3.Session(botocore_session=as_role, region_name=region)
+
+
+@cache
+def _shared_access(*settings: str | None) -> Access:
+    return Access(*settings)
 
 
 class _AssumedRole(CredentialProvider):
@@ -92,6 +103,14 @@ class _AssumedRole(CredentialProvider):
 
     def _sts(self, service: str, **credentials: str) -> Any:
         return self._caller.client(service, endpoint_url=self._access.endpoint, **credentials)
+
+
+def require_same_account(subject: str, wanted_arn: str | None, found_arn: str) -> None:
+    """In a worker, whose credentials are its own. Another account may have something of the same name."""
+    if found_arn != wanted_arn:
+        raise TailraceError(
+            f"{subject} is {found_arn} there, not {wanted_arn}. Give all nodes the same account, as with ?role_arn=."
+        )
 
 
 def query_settings(query: str, also: Sequence[str] = ()) -> dict[str, str]:

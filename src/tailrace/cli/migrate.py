@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 from tailrace import migrate
 from tailrace.cli import migrate_reports as reports
-from tailrace.cli.parameters import Json, Yes
+from tailrace.cli.parameters import ExecutorFlag, Json, RayAddress, Yes
 from tailrace.cli.reports import Report
-from tailrace.cli.session import confirm, session
+from tailrace.cli.session import confirm, job_session, session
 
 T = TypeVar("T")
 
@@ -45,6 +45,8 @@ def start(
     kms_key: Annotated[str | None, Option(metavar="ARN", help="The key that encrypts a new target.")] = None,
     enable_stream: Annotated[bool, Option("--enable-stream", help="Turn the source's stream on if need be.")] = False,
     allow_items: Annotated[bool, Option("--allow-items", help="Accept a target that is not empty.")] = False,
+    executor: ExecutorFlag = None,
+    ray_address: RayAddress = None,
     json: Json = False,
 ) -> None:
     """Create the target, copy the items and carry the changes; or go on with that. The journal keeps the settings."""
@@ -63,7 +65,8 @@ def start(
         with session(stoppable=False):
             plan = migrate.plan(source, target, **flags)
         raise typer.Exit(reports.PLAN.show(plan, json))
-    _run(migrate.start, reports.START, json, source, target, follow=follow, **flags)
+    flags |= {"follow": follow, "executor": executor, "ray_address": ray_address}
+    _run(migrate.start, reports.START, json, source, target, **flags)
 
 
 @app.command()
@@ -80,10 +83,13 @@ def verify(
     target: Target,
     journal: Journal,
     repair: Annotated[bool, Option("--repair", help="Make the other table equal to the one in use.")] = False,
+    executor: ExecutorFlag = None,
+    ray_address: RayAddress = None,
     json: Json = False,
 ) -> None:
     """Compare every item while writes go on. A cutover needs this first."""
-    _run(migrate.verify, reports.VERIFY, json, source, target, journal=journal, repair=repair)
+    flags = {"journal": journal, "repair": repair, "executor": executor, "ray_address": ray_address}
+    _run(migrate.verify, reports.VERIFY, json, source, target, **flags)
 
 
 @app.command()
@@ -124,6 +130,6 @@ def cleanup(
 
 
 def _run(job: Callable[..., T], report: Report[T], as_json: bool, *tables: str, **flags: Any) -> NoReturn:
-    with session() as (stop, display):
+    with job_session() as (stop, display):
         result = job(*tables, stop=stop, on_progress=partial(display.show, ""), **flags)
     raise typer.Exit(report.show(result, as_json))

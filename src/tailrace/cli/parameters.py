@@ -28,6 +28,21 @@ class GapChoice(StrEnum):
     FAIL = "fail"
 
 
+class ExecutorChoice(StrEnum):
+    PROCESSES = "processes"
+    THREADS = "threads"
+    RAY = "ray"
+
+
+ExecutorFlag = Annotated[
+    ExecutorChoice | None,
+    Option(case_sensitive=False, help="Where reads run: on every core (the default), on one, or on a Ray cluster."),
+]
+RayAddress = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="The Ray cluster's head. [default: the cluster of this machine]")
+]
+
+
 @dataclass
 class Naming:
     source: Annotated[
@@ -70,7 +85,11 @@ class Reading:
         float | None,
         Option(metavar="N", help="Read units to use each second; 0 for no limit. [default: half the table's capacity]"),
     ] = None
-    workers: Annotated[int | None, Option(metavar="N", help="Reads under way at once. [default: 8]")] = None
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Reads under way at once. [default: 2 a core, at least 8; Ray 64]")
+    ] = None
+    executor: ExecutorFlag = None
+    ray_address: RayAddress = None
 
 
 @dataclass

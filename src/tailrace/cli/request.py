@@ -14,7 +14,7 @@ import typer
 import tailrace
 from tailrace.cli.parameters import Json, Naming
 from tailrace.cli.reports import Report
-from tailrace.cli.session import fail, session
+from tailrace.cli.session import fail, job_session, session
 
 if TYPE_CHECKING:
     from tailrace.connections.jobs import Outcome
@@ -63,7 +63,7 @@ class Request:
     ) -> NoReturn:
         """Run the function or the method of `Config`, show its result and exit. `own` is passed to either."""
         names, arguments = self.names, self.settings | own
-        with session(stoppable) as (stop, display):
+        with job_session(stoppable) as (stop, display):
             if stoppable:
                 arguments |= {"stop": stop, "on_progress": display.show if names.config else partial(display.show, "")}
             else:  # a quick job's report follows at once, and has every table's error

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
@@ -40,6 +40,13 @@ def session(stoppable: bool = True) -> Iterator[tuple[threading.Event, "Display"
     finally:
         logger.removeHandler(display)
         display.close()
+
+
+@contextmanager
+def job_session(stoppable: bool = True) -> Iterator[tuple[threading.Event, "Display"]]:
+    """For a job that may use Ray, which prints its news to stdout. That is for the result alone."""
+    with session(stoppable) as controls, redirect_stdout(sys.stderr):
+        yield controls
 
 
 def fail(message: str, status: int = EXIT_USAGE) -> NoReturn:

@@ -12,6 +12,7 @@ from tailrace.engine.options import OnGap
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import TypeChange
+from tailrace.workers import ExecutorKind
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ TABLE = Level(
         "export_to": TEXT,
         "max_rcu": Form(float, "a number, without quotes"),
         "workers": _COUNT,
+        "executor": _one_of(ExecutorKind),
+        "ray_address": TEXT,
         "on_gap": _one_of(OnGap),
         "enable_stream": _SWITCH,
         "block": _ATTRIBUTES,

@@ -15,6 +15,7 @@ from tailrace.errors import UsageError
 from tailrace.model.paths import path_of
 from tailrace.model.pins import pin
 from tailrace.model.rules import Rules, Split
+from tailrace.workers import Execution
 
 # Keys are applied one at a time, so that a conflict is blamed on the key that brings it about.
 # These lift or allow what others then set, and masks go last since they must suit the types and the split.
@@ -43,6 +44,12 @@ def _with(plan: TablePlan, section: Section, key: str, folder: Path) -> TablePla
             changes = {"key": key_of(value)}
         case "from_export" | "export_to":
             changes = {key: located(value, folder)}
+        case "executor":
+            changes = {
+                "execution": plan.options.execution if value is plan.options.execution.kind else Execution(value)
+            }
+        case "ray_address":
+            changes = {"execution": replace(plan.options.execution, ray_address=value)}
         case "on_gap":
             changes = {"fail_on_gap": value is OnGap.FAIL}
         case "mode" | "interval" | "max_rcu" | "workers" | "enable_stream":

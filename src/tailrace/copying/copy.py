@@ -5,18 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from msgspec.structs import replace
-
 from tailrace.aws.limiter import Limiter
 from tailrace.copying.writer import MAX_WRITES, Guard, Write, Writer
+from tailrace.engine.cursors import Cursors
 from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.errors import StoppedError
 from tailrace.model.changes import LazyChanges
 from tailrace.model.checkpoint import Load
 from tailrace.runtime import Runtime
-from tailrace.sources.bulk import START, Bulk, Page
+from tailrace.sources.bulk import Bulk, Page
 from tailrace.sources.export.records import verbatim_decoder
-from tailrace.sources.scan import Scan, segment_count
+from tailrace.sources.scan import Scan, page_capacity_of, segment_count
 from tailrace.sources.table import Table, TableInfo
 
 OPEN_PARTS = 32
@@ -78,7 +77,7 @@ class _Page:
     unwritten: int
 
 
-class Copying:
+class Copying(Cursors):
     """A page is one stretch of one partition, so every request takes its items from many pages in turn.
 
     A part's cursor moves, and its next page is read, only when the whole page is written.
@@ -95,32 +94,18 @@ class Copying:
         read_limiter: Limiter | None = None,
         guard: Guard | None = None,
     ) -> None:
-        self._load = load
+        self._reads = scheduler.queue(workers, read_limiter)
+        super().__init__(load, bulk, self._reads.runtime, spread)
         self._bulk = bulk
         self._writer = writer
         self._guard = guard
-        self._reads = scheduler.queue(workers, read_limiter)
         self._writes = scheduler.queue(workers)
         self._idle_workers = workers
         self._awaited_pages = 0
-        self._items = load.items
         self._is_closed = False
         self._pages: deque[_Page] = deque()
-        cursors = load.cursors
-        if cursors is None:
-            cursors = dict.fromkeys(spread(self._reads.runtime.persist(bulk.parts)), START)
-        self._cursors = dict(cursors)
-        self._unopened = deque(cursors)
-        for _ in range(OPEN_PARTS):
-            self._open_next()
-
-    @property
-    def done(self) -> bool:
-        return not self._cursors
-
-    def position(self) -> Load:
-        expected = self._bulk.expected_items
-        return replace(self._load, cursors=dict(self._cursors), items=self._items, expected_items=expected)
+        for part in self.open(OPEN_PARTS):
+            self._read(part)
 
     def close(self) -> None:
         """Waits for the requests in flight, so that none can land on top of what the caller writes next."""
@@ -129,13 +114,8 @@ class Copying:
             self._reads.runtime.wait(busy, 1)
         self._bulk.close()
 
-    def _open_next(self) -> None:
-        if self._unopened:
-            self._read(self._unopened.popleft())
-
     def _read(self, part: str) -> None:
-        cursor, limiter = self._cursors[part], self._reads.limiter
-        estimate = self._bulk.page_capacity if isinstance(self._bulk, Scan) else 0
+        cursor, limiter, estimate = self[part], self._reads.limiter, page_capacity_of(self._bulk)
 
         def read() -> _Page:
             page = self._bulk.read(part, cursor, 0)
@@ -183,13 +163,8 @@ class Copying:
         self._deal()
 
     def _move_past(self, page: _Page) -> None:
-        self._items += page.items
-        if page.next_cursor is None:
-            del self._cursors[page.part]
-            self._open_next()
-        else:
-            self._cursors[page.part] = page.next_cursor
-            self._read(page.part)
+        for part in self.move(page.part, page.next_cursor, page.items):
+            self._read(part)
 
 
 def spread(parts: list[str]) -> list[str]:

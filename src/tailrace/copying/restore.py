@@ -21,10 +21,10 @@ from tailrace.copying.definition import (
     mismatches,
     read_definition,
 )
-from tailrace.copying.settings import check_rate, check_workers, checked_location, running
+from tailrace.copying.settings import DEFAULT_WORKERS, check_rate, check_workers, checked_location, running
 from tailrace.copying.undefined import KeyCheckingReader, definition_from_items
 from tailrace.copying.writer import Writer
-from tailrace.engine.options import DEFAULT_WORKERS, Options, key_of
+from tailrace.engine.options import Options, key_of
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Load, iso_time

@@ -14,6 +14,7 @@ from tailrace.sources.export.places import S3_SCHEME
 from tailrace.sources.table import TableInfo
 
 DEFAULT_READ_PERCENT = 50
+DEFAULT_WORKERS = 8
 
 
 def checked_location(url: str | PathLike[str]) -> str:

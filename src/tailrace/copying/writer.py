@@ -40,6 +40,10 @@ class Write(Struct, gc=False):
     """The least that it can cost."""
 
 
+class _MostlyProcessedError(ThrottledError):
+    """No reason to wait longer than the first time."""
+
+
 class _Subject(Struct):
     item: Item = msgspec.field(name="Item", default={})
     key: Item = msgspec.field(name="Key", default={})
@@ -102,23 +106,34 @@ class Writer:
         return Write(digest, body, write_units(item) if self._must_measure(body) else 1)
 
     def send(self, writes: Iterable[Write], guard: Guard | None = None) -> None:
-        # Two writes to one key would have DynamoDB refuse the batch, and a retry of the first undo the second.
-        waiting = deque({write.digest: write for write in writes}.values())
-        backoff = Backoff(self._runtime)
+        waiting, backoff = self.latest(writes), Backoff(self._runtime)
         while waiting:
-            batch = self._take_batch(waiting)
             try:
-                unprocessed = self._request(batch, guard)
+                self.attempt(waiting, guard)
             except TransientError as error:
-                waiting.extend(batch)
+                if isinstance(error, _MostlyProcessedError):
+                    backoff = Backoff(self._runtime)
                 self._runtime.sleep(backoff.delay_after(error))
-                continue
-            if len(unprocessed) <= len(batch) / 2:
+            else:
                 backoff = Backoff(self._runtime)
-            if unprocessed:
-                waiting.extend(unprocessed)
-                error_text = f"Table {self._table.address.name} left writes unprocessed, for lack of capacity."
-                self._runtime.sleep(backoff.delay_after(ThrottledError(error_text)))
+
+    @staticmethod
+    def latest(writes: Iterable[Write]) -> deque[Write]:
+        """Two writes to one key would have DynamoDB refuse the batch, and a retry of the first undo the second."""
+        return deque({write.digest: write for write in writes}.values())
+
+    def attempt(self, waiting: deque[Write], guard: Guard | None = None) -> None:
+        """One request. Unless it wrote all that it took, the rest is put back and a TransientError raised."""
+        batch = self._take_batch(waiting)
+        try:
+            unprocessed = self._request(batch, guard)
+        except TransientError:
+            waiting.extend(batch)
+            raise
+        if unprocessed:
+            waiting.extend(unprocessed)
+            error = _MostlyProcessedError if len(unprocessed) <= len(batch) / 2 else ThrottledError
+            raise error(f"Table {self._table.address.name} left writes unprocessed, for lack of capacity.")
 
     def _must_measure(self, body: bytes) -> bool:
         """An item is never larger than its JSON, so most cost one unit."""

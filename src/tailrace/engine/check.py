@@ -30,6 +30,7 @@ from tailrace.sources.export import ordering
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.scan import estimate
 from tailrace.sources.table import TableAddress
+from tailrace.workers import ExecutorKind, Task
 
 _ANY_VALUE = {Kind.TEXT: Value(S="tailrace"), Kind.NUMBER: Value(N="0"), Kind.BINARY: Value(B=b"tailrace")}
 
@@ -76,6 +77,8 @@ def check(
     attempt("source", find_source)
     for name, test in _tests_of(origin).items() if origin else ():
         attempt(name, test)
+    if origin and options.execution.kind is ExecutorKind.RAY:
+        attempt("cluster", partial(_try_cluster, origin))
     statements = _statements(source, options, origin)
 
     def try_destination() -> str:
@@ -101,6 +104,13 @@ def _tests_of(origin: Origin) -> dict[str, Callable[[], str]]:
     if origin.options.export_to:
         tests |= {"export": partial(_try_export, origin), "export tracking": partial(_try_export_tracking, origin)}
     return tests | {"stream": stream, "item reads": partial(_try_item_read, origin)}
+
+
+def _try_cluster(origin: Origin) -> str:
+    """A worker that is sent the table checks its own access to it."""
+    task = Task(partial(bool, origin.table if isinstance(origin, LiveOrigin) else None))
+    origin.runtime.persist(partial(origin.executor().call, task))
+    return "a worker has started"
 
 
 def _try_kinesis(origin: KinesisOrigin | KinesisTableOrigin) -> str:

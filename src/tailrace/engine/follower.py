@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 from tailrace.engine.scheduler import Scheduler
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import StreamPosition
+from tailrace.workers import Executor
 
 T = TypeVar("T", bound=Sized)
 
@@ -14,8 +15,9 @@ T = TypeVar("T", bound=Sized)
 @dataclass(frozen=True)
 class Outlet(Generic[T]):
     scheduler: Scheduler
+    executor: Executor
     prepare: Callable[[Changes], T]
-    """Runs in the worker that read them."""
+    """Runs in the worker that read them, so it must be picklable."""
     deliver: Callable[[T], None]
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
+from functools import partial
 from typing import Generic, TypeVar
 
 from msgspec.structs import replace
@@ -11,11 +12,14 @@ from msgspec.structs import replace
 from tailrace.engine.activity import Activity
 from tailrace.engine.follower import Outlet
 from tailrace.engine.scheduler import Read
+from tailrace.engine.shaping import FEW_CHANGES
 from tailrace.gate import Gate
-from tailrace.model.checkpoint import Gap, GapError, StreamPosition
+from tailrace.model.changes import Changes
+from tailrace.model.checkpoint import Gap, GapError, Shard, StreamPosition
 from tailrace.runtime import Runtime
 from tailrace.sources.lineage import OVERLAP, Lineage
 from tailrace.sources.stream import Refusal, ShardPage, Stream, StreamListing
+from tailrace.workers import Executor, Task
 
 T = TypeVar("T", bound=Sized)
 
@@ -49,6 +53,8 @@ class _Reader:
     iterator: str | None = None
     empty_pages: int = 0
     past_target: bool = False
+    is_light: bool = True
+    """Its last page held few changes."""
     pages_to_cross: float = 0
     """Empty ones, after the iterator was lost and reading went back to the last record."""
 
@@ -68,7 +74,9 @@ class Following(Generic[T]):
         self.unreadable = 0
         self._start = position
         self._stream = stream
-        self._generation = generation
+        # Fetches draw on the capacity limit as they go, and only this process knows what is left of it.
+        self._executor = Executor() if stream.fetches_items else outlet.executor
+        self._task = Task(partial(_read_page, stream, position, generation))
         self._list_shards = list_shards
         self._prepare = outlet.prepare
         self._deliver = outlet.deliver
@@ -166,16 +174,13 @@ class Following(Generic[T]):
                 self._read(shard_id)
 
     def _read(self, shard_id: str, delay: float = 0) -> None:
-        iterator = self._readers[shard_id].iterator
+        iterator, is_light = self._readers[shard_id].iterator, self._readers[shard_id].is_light
         shard = self._lineage[shard_id]
         queue, gate = (self._polls, self._poll_gate) if delay else (self._backlog, self._backlog_gate)
 
         def run() -> tuple[ShardPage | Refusal, T | None]:
             with gate:
-                page = self._stream.read(self._start, shard_id, shard, iterator, self._generation)
-                if isinstance(page, Refusal) or not page.changes:
-                    return page, None
-                return copy_with(page, changes=[]), self._prepare(page.changes)
+                return self._executor.call(self._task, shard_id, shard, iterator, self._prepare, is_light=is_light)
 
         queue.add(Read(run, lambda result: self._take(shard_id, *result)), delay)
 
@@ -189,6 +194,7 @@ class Following(Generic[T]):
             self._deliver(batch)
             self.changes += len(batch)
         reader.iterator = page.iterator
+        reader.is_light = len(batch or ()) <= FEW_CHANGES
         if page.last_record:
             sequence, reader.current_to = page.last_record
             self._lineage.advance(shard_id, sequence, reader.current_to, page.in_prefix)
@@ -250,3 +256,18 @@ class Following(Generic[T]):
         reader.iterator, reader.empty_pages = None, 0
         reader.pages_to_cross = self._empty_pages_before(now, shard_id)
         self._read(shard_id, _POLL_SECONDS)
+
+
+def _read_page(
+    stream: Stream,
+    start: StreamPosition,
+    generation: int,
+    shard_id: str,
+    shard: Shard,
+    iterator: str | None,
+    prepare: Callable[[Changes], T],
+) -> tuple[ShardPage | Refusal, T | None]:
+    page = stream.read(start, shard_id, shard, iterator, generation)
+    if isinstance(page, Refusal):
+        return page, None
+    return copy_with(page, changes=[]), prepare(page.changes) if page.changes else None

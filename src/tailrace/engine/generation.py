@@ -1,7 +1,7 @@
 """One generation at work: its loads one after another, and its stream alongside."""
 
 import logging
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -14,14 +14,11 @@ from tailrace.engine.origins import LiveOrigin, Origin
 from tailrace.engine.progress import Observer, Phase, Progress, phase_of
 from tailrace.engine.ruling import hash_secret
 from tailrace.engine.scheduler import Scheduler
+from tailrace.engine.shaping import Remarks, Shaped, Shaper
 from tailrace.engine.ties import Ties
 from tailrace.engine.turn import Turn
 from tailrace.errors import TailraceError
-from tailrace.gate import Gate
-from tailrace.model.batch import Batch, shape
-from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, ExportOrder, Load
-from tailrace.model.intake import Intake
 from tailrace.model.types import Kind, Shape
 from tailrace.sources.bulk import START
 
@@ -30,7 +27,6 @@ log = logging.getLogger(__name__)
 BULK_INTERVAL = 2.0
 """Commits are at least this far apart while there is a backlog, since large ones cost far less per row."""
 
-_FEW_CHANGES = 100
 _TURN_SECONDS = 0.2  # how soon a table notices that its turn has come
 
 
@@ -49,17 +45,19 @@ class Generation:
         self._observe = observe
         self._turn = turn
         self._scheduler = Scheduler(self._runtime)
-        self._load_reads = self._scheduler.queue(self._options.workers, origin.limiter)
+        self._load_reads = self._scheduler.queue(self._options.reads_at_once, origin.limiter)
+        self._secret = hash_secret(checkpoint.rules)
+        self._shaper = Shaper(checkpoint, self._secret)
+        self._remarks = Remarks()
+        self._executor = origin.executor()
+        # Ties in Kinesis are found among the rows that pass through here.
+        self._stages = self._executor.is_cluster and not (checkpoint.stream and checkpoint.stream.feed)
         fetcher = origin.fetcher() if isinstance(origin, LiveOrigin) else None
-        self._ties = Ties(destination, checkpoint.key, fetcher, self._shape)
+        self._ties = Ties(destination, checkpoint.key, fetcher, self._shaper.batch)
         self._committer = Committer(destination, self._runtime, self.position, self._ties.settled)
-        self._loading: Loading[Batch] | None = None
+        self._loading: Loading[Shaped] | None = None
         self._following: Follower | None = None
         self._phase: Phase | None = None
-        self._secret = hash_secret(checkpoint.rules)
-        self._intake = Intake(checkpoint, self._secret)
-        self._withheld: set[str] = set()
-        self._shaping = self._runtime.shared(Generation, Gate)
 
     @property
     def changes(self) -> int:
@@ -80,7 +78,7 @@ class Generation:
     def run(self) -> bool:
         """Until all is read, or a stop is asked for. Returns whether all was read. `save` commits the remainder."""
         try:
-            outlet = Outlet(self._scheduler, self._shape, self._committer.add)
+            outlet = Outlet(self._scheduler, self._executor, self._shaper, self._deliver)
             self._following = self._origin.follow(self._checkpoint, outlet)
             if (order := self._checkpoint.awaited_export) and isinstance(self._origin, LiveOrigin):
                 self._turn.leave()  # others need not wait for DynamoDB too
@@ -117,11 +115,6 @@ class Generation:
             checkpoint = replace(checkpoint, stream=self._following.position(), current_to=current_to)
         return checkpoint
 
-    def _shape(self, changes: Changes) -> Batch:
-        # Threads that shape side by side gain nothing, and a commit would wait for the interpreter behind each of them.
-        with self._shaping if len(changes) > _FEW_CHANGES else nullcontext():
-            return shape(self._intake.all(changes), self._checkpoint)
-
     def _is_done(self) -> bool:
         is_behind = self._following and not self._following.caught_up
         return self._checkpoint.awaits_admission or not (self._checkpoint.loads or self._options.follow or is_behind)
@@ -138,7 +131,8 @@ class Generation:
         if self._phase and phase is not self._phase:
             self._committer.hurry()  # so that `status` shows it
         self._phase = phase
-        self._report_withheld()
+        if self._stages:
+            self._shaper.stager = self._destination.stager()
         until_commit = self._committer.tend(max(self._interval, 0 if phase is Phase.LIVE else BULK_INTERVAL))
         seconds = min(until_commit, _TURN_SECONDS) if phase is Phase.WAITING else until_commit
         self._scheduler.step(paused=self._committer.full, seconds=seconds, also=self._committer.in_flight)
@@ -154,12 +148,6 @@ class Generation:
             )
         )
 
-    def _report_withheld(self) -> None:
-        for attribute in sorted(self._intake.withheld - self._withheld):
-            self._withheld.add(attribute)
-            message = "The new attribute %r is not synced. To let it in, add it to `attributes`."
-            log.warning(message, attribute, extra={"topic": "schema_change"})
-
     def _tend_loads(self) -> None:
         while self._checkpoint.loads:
             if not self._loading:
@@ -167,7 +155,9 @@ class Generation:
                     return
                 load, generation = self._checkpoint.loads[0], self._checkpoint.generation
                 bulk = self._origin.bulk(self._checkpoint, load)
-                self._loading = Loading(load, bulk, generation, self._load_reads, self._shape, self._deliver)
+                self._loading = Loading(
+                    load, bulk, generation, self._load_reads, self._executor, self._shaper, self._deliver_items
+                )
             if not self._loading.done:
                 return
             self._end_load(self._loading)
@@ -179,19 +169,23 @@ class Generation:
         self._checkpoint = replace(self._checkpoint, loads=(replace(self._checkpoint.loads[0], order=order),))
         self._committer.flush()
 
-    def _deliver(self, batch: Batch) -> None:
-        self._committer.add(batch)
-        self.items += len(batch)
+    def _deliver(self, shaped: Shaped) -> None:
+        self._remarks.note(shaped)
+        self._committer.add(shaped.rows)
 
-    def _end_load(self, loading: Loading[Batch]) -> None:
+    def _deliver_items(self, shaped: Shaped) -> None:
+        self._deliver(shaped)
+        self.items += len(shaped)
+
+    def _end_load(self, loading: Loading[Shaped]) -> None:
         self._committer.flush()
         load, *later = self._checkpoint.loads
         ended = replace(self.position(), loads=tuple(later))
         if not self._following:
             ended = replace(ended, current_to=None if later else ended.exported_until or ended.started_at)
         if load.full:
-            if 0 < loading.items == self.items and (unseen := self._intake.unseen):
-                log.warning("The rules name what no item has: %s. Check the spelling.", ", ".join(sorted(unseen)))
+            if 0 < loading.items == self.items:
+                self._remarks.warn_of_unseen()
             ended = self._end_snapshot(ended, loading.items)
         else:
             self._committer.flush(ended)

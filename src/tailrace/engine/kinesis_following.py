@@ -10,13 +10,16 @@ from msgspec.structs import replace
 
 from tailrace.engine.follower import Outlet
 from tailrace.engine.scheduler import Read
+from tailrace.engine.shaping import FEW_CHANGES, Shaped
 from tailrace.model.batch import Batch
+from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, Feed, Gap, GapError, Shard, ShardState, StreamPosition
 from tailrace.runtime import Runtime
 from tailrace.sources.kinesis.records import Sender
 from tailrace.sources.kinesis.sifting import Sifted, require_one_sender, require_same_masks, sift, unruled_hashes
 from tailrace.sources.kinesis.stream import KinesisStream, Page, StreamInfo
 from tailrace.sources.stream import Refusal
+from tailrace.workers import Task
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +37,21 @@ class _Listing(NamedTuple):
     shard_ids: list[str]
 
 
+class _Reading(NamedTuple):
+    page: Page
+    """Of its records only the last, without its data."""
+    sifted: Sifted
+    """Without its changes."""
+    shaped: Shaped
+
+
 class KinesisFollowing:
     def __init__(
         self,
         checkpoint: Checkpoint,
         stream: KinesisStream,
         confirm: Callable[[Feed], StreamInfo],
-        outlet: Outlet[Batch],
+        outlet: Outlet[Shaped],
         runtime: Runtime,
         workers: int,
     ) -> None:
@@ -57,6 +68,7 @@ class KinesisFollowing:
         self._stream = stream
         self._confirm = confirm
         self._outlet = outlet
+        self._task = Task(partial(_read_page, stream, checkpoint, checkpoint.stream.floor))
         self._runtime = runtime
         self._reads = outlet.scheduler.queue(workers)
         self._listings = outlet.scheduler.queue(workers=1, is_pausable=False)
@@ -127,25 +139,25 @@ class KinesisFollowing:
                 self._behind.add(shard_id)
                 self._read(shard_id, None)
 
-    def _read(self, shard_id: str, iterator: str | None, delay: float = 0) -> None:
-        shard, feed, floor, aim = self._shards[shard_id], self._feed, self._start.floor, self._aims
+    def _read(self, shard_id: str, iterator: str | None, delay: float = 0, is_light: bool = True) -> None:
+        shard, feed, aim, outlet = self._shards[shard_id], self._feed, self._aims, self._outlet
 
         def run() -> Callable[[], None]:
             asked_at = self._stream.client.now()
-            page = self._stream.read(shard_id, shard, iterator, floor)
+            reading = outlet.executor.call(
+                self._task, shard_id, shard, iterator, feed, outlet.prepare, is_light=is_light
+            )
             # Kinesis does not say that records were trimmed: it just goes on with the oldest that it has.
             if self._stream.client.now() - shard.since > self._retention - _RETENTION_MARGIN:
                 raise self._gap("the stream no longer keeps its records from that time", shard_id)
-            if isinstance(page, Refusal):
-                return lambda: self._recover(shard_id, page)
-            sifted = sift(page.records, self._checkpoint, feed, floor, self._stream.overflow)
-            batch = copy_with(self._outlet.prepare(sifted.changes), timed_keys=sifted.timed_keys)
-            sifted.changes = []
-            return lambda: self._take(shard_id, page, sifted, batch, asked_at, aim)
+            if isinstance(reading, Refusal):
+                return lambda: self._recover(shard_id, reading)
+            return lambda: self._take(shard_id, reading, asked_at, aim)
 
         self._reads.add(Read(run, lambda take: take()), delay)
 
-    def _take(self, shard_id: str, page: Page, sifted: Sifted, batch: Batch, asked_at: float, aim: int) -> None:
+    def _take(self, shard_id: str, reading: _Reading, asked_at: float, aim: int) -> None:
+        page, sifted, batch = reading
         for sender in sorted(sifted.senders - self._senders, key=lambda sender: sender.stream_label or ""):
             self._admit(sender, shard_id)
         if sifted.other_tables and self._feed.is_forwarded is None and not self._has_met_other_tables:
@@ -171,7 +183,8 @@ class KinesisFollowing:
             self._behind.discard(shard_id)
         if page.next_shard_iterator:
             is_waiting = is_at_tip and shard_id not in self._behind
-            self._read(shard_id, page.next_shard_iterator, _POLL_SECONDS if is_waiting else _BACKLOG_SECONDS)
+            delay = _POLL_SECONDS if is_waiting else _BACKLOG_SECONDS
+            self._read(shard_id, page.next_shard_iterator, delay, is_light=len(batch) <= FEW_CHANGES)
         else:
             self._finish(shard_id, page)
 
@@ -208,3 +221,26 @@ class KinesisFollowing:
 
     def _gap(self, cause: str, shard_id: str) -> GapError:
         return GapError(Gap(cause, self._shards[shard_id].since, self._stream.client.now()))
+
+
+def _read_page(
+    stream: KinesisStream,
+    checkpoint: Checkpoint,
+    floor: float,
+    shard_id: str,
+    shard: Shard,
+    iterator: str | None,
+    feed: Feed,
+    prepare: Callable[[Changes], Shaped],
+) -> _Reading | Refusal:
+    page = stream.read(shard_id, shard, iterator, floor)
+    if isinstance(page, Refusal):
+        return page
+    sifted = sift(page.records, checkpoint, feed, floor, stream.overflow)
+    shaped = prepare(sifted.changes)
+    assert isinstance(shaped.rows, Batch)
+    return _Reading(
+        replace(page, records=[replace(last, data=b"") for last in page.records[-1:]]),
+        copy_with(sifted, changes=[]),
+        copy_with(shaped, rows=copy_with(shaped.rows, timed_keys=sifted.timed_keys)),
+    )

@@ -14,8 +14,8 @@ from tailrace.model.keys import Key
 from tailrace.model.paths import path_of
 from tailrace.model.rules import Rules
 from tailrace.sources.export.ordering import ExportTarget
+from tailrace.workers import Execution
 
-DEFAULT_WORKERS = 8
 _LONGEST_INTERVAL = 3600
 
 
@@ -79,7 +79,8 @@ class Options:
     export_to: str | None = None
     max_rcu: float | None = None
     """None is half the table's capacity, and 0 is no limit."""
-    workers: int = DEFAULT_WORKERS
+    workers: int | None = None
+    execution: Execution = field(default_factory=Execution)
     fail_on_gap: bool = False
     enable_stream: bool = False
     resync: bool = False
@@ -89,7 +90,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.interval is not None and not 0 <= self.interval <= _LONGEST_INTERVAL:
             raise UsageError(f"--interval is {self.interval:g}, but must be 0 to {_LONGEST_INTERVAL} seconds.")
-        if not 1 <= self.workers <= MAX_WORKERS:
+        if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
             raise UsageError(f"--workers is {self.workers}, but must be 1 to {MAX_WORKERS}.")
         if self.max_rcu is not None and not 0 <= self.max_rcu < math.inf:
             raise UsageError(f"--max-rcu is {self.max_rcu:g}, but must be a positive number, or 0 for no limit.")
@@ -97,3 +98,7 @@ class Options:
             ExportTarget.parse(self.export_to)  # refuses a bad URL before anything is touched
         if self.key is not None and not (1 <= len(set(self.key)) == len(self.key) <= 2 and all(self.key)):
             raise UsageError("--key names the partition key and, if there is one, the sort key: --key PK[,SK].")
+
+    @property
+    def reads_at_once(self) -> int:
+        return self.workers or self.execution.usual_workers

@@ -125,6 +125,7 @@ class Sync:
         self._destination.check()
         if not can_resume(self._destination.peek(), self._origin):
             self._origin.require_snapshot()
+        self._origin.executor()  # joins the cluster, if there is one
         self._origin.prepare()
         checkpoint = self._starting_point(self._destination.open())
         while True:

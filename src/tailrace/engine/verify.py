@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tailrace.destinations.protocol import Destination, Stored
-from tailrace.engine.ledger import Ledger, SourceEntry, Suspect, temporary_ledger
+from tailrace.engine.fingerprinting import Fingerprinter
+from tailrace.engine.ledger import Ledger, Suspect, temporary_ledger
 from tailrace.engine.loading import Loading
 from tailrace.engine.mending import Mender
 from tailrace.engine.origins import LiveOrigin, Origin
@@ -19,11 +21,9 @@ from tailrace.engine.ruling import require_scrubbed
 from tailrace.engine.scheduler import Scheduler
 from tailrace.engine.sync import intake_for, require_synced
 from tailrace.errors import InputError, TailraceError
-from tailrace.model.changes import Change, Changes
+from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Load
-from tailrace.model.fingerprints import fingerprint
 from tailrace.model.keys import key_digest, key_of
-from tailrace.model.placing import is_erased
 from tailrace.model.stored import Stamp
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.sources.fetch import MAX_KEYS
@@ -98,13 +98,20 @@ class _Comparison:
         self._runtime = origin.runtime
         self._destination = destination
         self._intake = intake_for(stored)
-        self._erasures = destination.erasures()
         self._checkpoint = stored.checkpoint
         self._key = stored.checkpoint.key
         self._has_hashed_key = bool(stored.checkpoint.rules.hashed_part(self._key))
         self._ledger = ledger
         self._fetcher = origin.fetcher() if isinstance(origin, LiveOrigin) else None
         self._mender = Mender(destination, stored.checkpoint) if repair else None
+        self._fingerprinter = Fingerprinter(
+            replace(stored.checkpoint, stream=None),
+            self._intake,
+            destination.erasures(),
+            is_scan=self._fetcher is not None,
+            keeps_items=repair and self._fetcher is None,
+        )
+        self._executor = origin.executor()
         self._result = VerifyResult(stored.table)
 
     def run(self, observe: Observer) -> VerifyResult:
@@ -125,36 +132,21 @@ class _Comparison:
 
     def _read_source(self, observe: Observer) -> None:
         scheduler = Scheduler(self._runtime)
-        queue = scheduler.queue(self._origin.options.workers, self._origin.limiter)
+        queue = scheduler.queue(self._origin.options.reads_at_once, self._origin.limiter)
         for bulk in self._origin.contents(self._checkpoint):
-            with closing(Loading(Load("verify"), bulk, 0, queue, self._entries, self._ledger.add_source)) as loading:
+            loading = Loading(
+                Load("verify"), bulk, 0, queue, self._executor, self._fingerprinter, self._ledger.add_source
+            )
+            with closing(loading):
                 while not loading.done:
                     self._runtime.raise_if_stopped()
                     scheduler.step()
                     observe(Progress(Phase.VERIFYING, loading.items, loading.expected_items))
 
-    def _entries(self, changes: Changes) -> list[SourceEntry]:
-        return list(map(self._entry, changes))
-
-    def _entry(self, read: Change) -> SourceEntry:
-        (change,) = self._intake.all([read])
-        digest = key_digest(change.item, self._key)
-        is_gone = change.deleted or is_erased(self._erasures, read.time, digest, change.plain_digest)
-        is_whole = self._mender and not self._fetcher
-        return SourceEntry(
-            digest,
-            "" if self._fetcher else change.version,  # a Scan yields each key once
-            None if is_gone else self._fingerprint(change),
-            msgspec.json.encode((read.item if is_whole else key_of(read.item, self._key), read.time)),
-        )
-
     def _stored_entries(self) -> Iterator[tuple[bytes, bytes | None, str]]:
         for row in self._destination.read():
             self._runtime.raise_if_stopped()
             yield row.key, row.fingerprint(), str(row.stamp.synced)
-
-    def _fingerprint(self, change: Change) -> bytes:
-        return fingerprint(change.item, self._key, self._checkpoint.mode, self._checkpoint.rules.types, change.entity)
 
     def _time_to_catch_up(self) -> float:
         """How long a running sync needs to deliver what the source holds now, or 0 if none runs."""
@@ -207,7 +199,7 @@ class _Comparison:
                 key = key_of(change.item, self._key) if change else row.key if row else {}
                 if self._fetcher:
                     change = fetched.get(suspect.digest)
-                    expected = self._fingerprint(change) if change else None
+                    expected = self._fingerprinter.of(change) if change else None
                     yield suspect, _Finding(key, change, expected, is_stale=as_read is None)
                 else:
                     yield suspect, _Finding(key, change if suspect.fingerprint else None, suspect.fingerprint)

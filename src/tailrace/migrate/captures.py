@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
@@ -18,7 +18,7 @@ from tailrace.migrate.migration import End, Migration, require_both_images
 from tailrace.migrate.state import Capture, Phase, Side, State
 from tailrace.model.changes import Change, Changes
 from tailrace.model.checkpoint import Gap, GapError
-from tailrace.model.keys import key_digest, key_of
+from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
 from tailrace.sources.stream import StreamListing
 
@@ -39,6 +39,26 @@ class Record(Struct, gc=False):
     expired: bool
     may_be_ttl: bool
     """A global table marks a TTL delete in one Region only, so any delete of an expired item may be one."""
+
+
+@dataclass(frozen=True)
+class _Recorder:
+    side: Side
+    key: Key
+    ttl_attribute: str | None
+    ignore_before: float
+
+    def __call__(self, changes: Changes) -> list[Record]:
+        return [self._record(change) for change in changes if change.time >= self.ignore_before]
+
+    def _record(self, change: Change) -> Record:
+        side, key = self.side, key_of(change.item, self.key)
+        old, new = (change.item, None) if change.deleted else (change.replaced, change.item)
+        new = new and without_replication_attributes(new)
+        line = msgspec.json.encode(Entry(side, key, new))
+        was_due = change.deleted and is_expired(old, self.ttl_attribute, change.time)
+        digest = key_digest(key, self.key)
+        return Record(side, digest, key, old, new, fingerprint(new), line, change.expired, change.expired or was_due)
 
 
 class Captures:
@@ -106,21 +126,11 @@ class Captures:
                 )
             return stream.list_shards(capture.position.arn, self._runtime)
 
-        outlet = Outlet(scheduler, partial(self._records, side, capture.ignore_before), self._deliver)
+        recorder = _Recorder(
+            side, self._ends[side].info.key, self._state.definition.ttl_attribute, capture.ignore_before
+        )
+        outlet = Outlet(scheduler, self._migration.executor, recorder, self._deliver)
         return Following(capture.position, stream, 0, list_shards, outlet, self._runtime, workers)
-
-    def _records(self, side: Side, ignore_before: float, changes: Changes) -> list[Record]:
-        return [self._record(side, change) for change in changes if change.time >= ignore_before]
-
-    def _record(self, side: Side, change: Change) -> Record:
-        names = self._ends[side].info.key
-        key = key_of(change.item, names)
-        old, new = (change.item, None) if change.deleted else (change.replaced, change.item)
-        new = new and without_replication_attributes(new)
-        line = msgspec.json.encode(Entry(side, key, new))
-        was_due = change.deleted and is_expired(old, self._state.definition.ttl_attribute, change.time)
-        digest = key_digest(key, names)
-        return Record(side, digest, key, old, new, fingerprint(new), line, change.expired, change.expired or was_due)
 
     def _deliver(self, records: list[Record]) -> None:
         for record in records:

@@ -22,7 +22,7 @@ from tailrace.migrate.relay import Relay
 from tailrace.migrate.state import Side
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Load
-from tailrace.model.keys import key_of
+from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
 from tailrace.sources.scan import segment_count
 
@@ -94,17 +94,11 @@ class Comparison:
         self._relay.progress = Progress(progress.Phase.VERIFYING, source.items)
 
     def _loading(self, side: Side, deliver: Callable[[list[SourceEntry]], None]) -> Loading[list[SourceEntry]]:
-        end, workers = self._relay.ends[side], self._relay.state.settings.workers
-
-        def entry(item: Item) -> SourceEntry:
-            key = msgspec.json.encode(key_of(item, end.info.key))
-            return SourceEntry(self._digest(item), "", self._print(item), key)
-
-        def entries(changes: Changes) -> list[SourceEntry]:
-            return [entry(change.item) for change in changes]
-
-        queue = self._relay.scheduler.queue(workers, end.reads)
-        return Loading(Load("verify"), end.scan(segment_count(end.info, workers)), 0, queue, entries, deliver)
+        relay, end = self._relay, self._relay.ends[side]
+        workers = relay.state.settings.workers
+        scan, queue = end.scan(segment_count(end.info, workers)), relay.scheduler.queue(workers, end.reads)
+        entries = partial(_entries, end.info.key, relay.state.definition.ttl_attribute)
+        return Loading(Load("verify"), scan, 0, queue, relay.migration.executor, entries, deliver)
 
     def _recheck(self, keys: Iterable[Item]) -> None:
         for chunk in batches((key for key, _ in self._differing(keys)), CHUNK):
@@ -169,6 +163,17 @@ class Comparison:
         return [(key, {side: fetched[side].get(self._digest(key)) for side in Side}) for key in keys]
 
     def _print(self, item: Item | None) -> bytes | None:
-        """An expired item counts as absent, since each table's TTL takes its own time."""
-        ttl_attribute = self._relay.state.definition.ttl_attribute
-        return None if is_expired(item, ttl_attribute, self._relay.migration.now()) else fingerprint(item)
+        return _live_print(item, self._relay.state.definition.ttl_attribute, self._relay.migration.now())
+
+
+def _live_print(item: Item | None, ttl_attribute: str | None, now: float) -> bytes | None:
+    """An expired item counts as absent, since each table's TTL takes its own time."""
+    return None if is_expired(item, ttl_attribute, now) else fingerprint(item)
+
+
+def _entries(key: Key, ttl_attribute: str | None, changes: Changes) -> list[SourceEntry]:
+    def entry(item: Item, time: float) -> SourceEntry:
+        text = msgspec.json.encode(key_of(item, key))
+        return SourceEntry(key_digest(item, key), "", _live_print(item, ttl_attribute, time), text)
+
+    return [entry(change.item, change.time) for change in changes]

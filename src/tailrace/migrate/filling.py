@@ -2,11 +2,14 @@
 
 import logging
 from contextlib import closing
+from functools import partial
 
-from tailrace.copying.copy import Copying, VerbatimScan
+from tailrace.copying.cluster_copy import ClusterCopying, Fence
+from tailrace.copying.copy import OPEN_PARTS, Copying, VerbatimScan
 from tailrace.engine import progress
 from tailrace.engine.progress import Progress
 from tailrace.errors import InputError
+from tailrace.migrate.lease import LEASE_SECONDS
 from tailrace.migrate.relay import Relay
 from tailrace.migrate.state import Phase, Side
 from tailrace.model.checkpoint import Load
@@ -24,15 +27,7 @@ def fill(relay: Relay) -> None:
 
 
 def _copy(relay: Relay, load: Load, *later: Load) -> None:
-    copying = Copying(
-        load,
-        _bulk(relay, load),
-        relay.tools.writer(Side.TARGET),
-        relay.scheduler,
-        workers=relay.state.settings.workers,
-        read_limiter=relay.ends[Side.SOURCE].reads if load.segments else None,
-        guard=relay.tools.guard,
-    )
+    copying = _copying(relay, load)
     with closing(copying):
         relay.also_commit = lambda: {"loads": (copying.position(), *later)}
         while not copying.done:
@@ -41,6 +36,20 @@ def _copy(relay: Relay, load: Load, *later: Load) -> None:
             relay.step()
     relay.also_commit = dict
     relay.commit(loads=later, copied=relay.state.copied + copying.position().items)
+
+
+def _copying(relay: Relay, load: Load) -> Copying | ClusterCopying:
+    bulk, workers, scheduler = _bulk(relay, load), relay.state.settings.workers, relay.scheduler
+    read_limiter = relay.ends[Side.SOURCE].reads if load.segments else None
+    if not (executor := relay.migration.executor).is_cluster:
+        writer = relay.tools.writer(Side.TARGET)
+        return Copying(
+            load, bulk, writer, scheduler, workers=workers, read_limiter=read_limiter, guard=relay.tools.guard
+        )
+    target, parts = relay.ends[Side.TARGET], max(workers, OPEN_PARTS)
+    reads, writes = scheduler.queue(parts, read_limiter), scheduler.queue(parts, target.writes)
+    fence = Fence(relay.lease.permit, LEASE_SECONDS, partial(relay.draft.doubt, Side.TARGET))
+    return ClusterCopying(load, bulk, target.table, target.info.key, reads, writes, executor, fence)
 
 
 def _bulk(relay: Relay, load: Load) -> Bulk:

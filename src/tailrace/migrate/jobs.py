@@ -24,6 +24,7 @@ from tailrace.migrate.verifying import VerifyResult
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.sources.export.places import S3_SCHEME
 from tailrace.sources.table import Table, TableAddress
+from tailrace.workers import Execution, ExecutorName
 
 Location = str | PathLike[str]
 Stop = threading.Event | None
@@ -45,13 +46,15 @@ def start(
     *,
     journal: Location,
     follow: bool = False,
+    executor: ExecutorName = None,
+    ray_address: str | None = None,
     stop: Stop = None,
     on_progress: Watcher = None,
     **flags: Unpack[Flags],
 ) -> StartResult:
     """Begin or resume the copy, and carry changes in whichever direction the phase calls for."""
     _check(flags)
-    with _migration(source, target, journal, stop, on_progress) as migration:
+    with _migration(source, target, journal, stop, on_progress, Execution.of(executor, ray_address)) as migration:
         return starting.start(migration, flags, follow)
 
 
@@ -62,10 +65,18 @@ def status(source: str, target: str, *, journal: Location) -> Status:
 
 
 def verify(
-    source: str, target: str, *, journal: Location, repair: bool = False, stop: Stop = None, on_progress: Watcher = None
+    source: str,
+    target: str,
+    *,
+    journal: Location,
+    repair: bool = False,
+    executor: ExecutorName = None,
+    ray_address: str | None = None,
+    stop: Stop = None,
+    on_progress: Watcher = None,
 ) -> VerifyResult:
     """Compare every item, while writes go on."""
-    with _migration(source, target, journal, stop, on_progress) as migration:
+    with _migration(source, target, journal, stop, on_progress, Execution.of(executor, ray_address)) as migration:
         return verifying.verify(migration, repair)
 
 
@@ -106,6 +117,7 @@ def _migration(
     journal: Location,
     stop: Stop = None,
     observe: Watcher = None,
+    execution: Execution | None = None,
     patience: float = OUTAGE_SECONDS,
 ) -> Iterator[Migration]:
     location = fspath(journal)
@@ -116,7 +128,8 @@ def _migration(
     tables = {Side.SOURCE: Table(TableAddress.parse(source)), Side.TARGET: Table(TableAddress.parse(target))}
     with closing(Runtime(stop, patience)) as runtime:
         try:
-            yield Migration(tables, Journal(location, runtime), runtime, observe or (lambda _: None))
+            executor = (execution or Execution()).executor(runtime)
+            yield Migration(tables, Journal(location, runtime), runtime, observe or (lambda _: None), executor)
         except AwsError as error:
             error.args = (str(error).replace(DENIAL_ADVICE, _DENIAL_ADVICE),)
             raise

@@ -70,6 +70,13 @@ class Lease:
             while self._runtime.now() - self._renewed_at > _RENEW_SECONDS:
                 self.save()
 
+    def permit(self) -> float:
+        """Like `keep`, for a worker on another machine: the time on AWS's clock until which it may send."""
+        with self._lock:
+            if self._runtime.now() - self._renewed_at > _RENEW_SECONDS / 3:
+                self.save()
+            return self._holder.expires_at - LEASE_SECONDS + _RENEW_SECONDS - _CLOCK_SECONDS
+
     def release(self, **changes: Any) -> None:
         """Only when no write is in flight."""
         self.save(holder=None, **changes)

@@ -1,7 +1,7 @@
 """The two tables and the journal, as a command names them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tailrace.aws.limiter import Limiter
 from tailrace.engine.progress import Observer
@@ -15,6 +15,7 @@ from tailrace.sources.fetch import Fetcher
 from tailrace.sources.scan import Scan
 from tailrace.sources.stream import Stream
 from tailrace.sources.table import Table, TableInfo
+from tailrace.workers import Executor
 
 
 class ReplacedTableError(TailraceError):
@@ -49,6 +50,7 @@ class Migration:
     journal: Journal
     runtime: Runtime
     observe: Observer
+    executor: Executor = field(default_factory=Executor)
 
     @property
     def now(self) -> Callable[[], float]:

@@ -19,6 +19,9 @@ class Pager:
         self._open_part = open_part
         self._paused: dict[str, tuple[int, int, SizedChanges]] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Pager, (self._open_part,)  # open files stay here
+
     def read(self, part: str, cursor: str, generation: int) -> Page:
         position = 0 if cursor == START else int(cursor)
         rest = self._resume(part, position, generation)

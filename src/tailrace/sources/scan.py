@@ -8,7 +8,7 @@ import msgspec
 
 from tailrace.model.changes import Change, RawChanges, version
 from tailrace.model.values import Item
-from tailrace.sources.bulk import Page
+from tailrace.sources.bulk import Bulk, Page
 from tailrace.sources.table import Table, TableInfo
 from tailrace.sources.wire import Capacity, decode_item, decoder, for_request, time_of
 
@@ -91,3 +91,8 @@ class Scan:
 
     def close(self) -> None:
         """A Scan holds nothing open."""
+
+
+def page_capacity_of(bulk: Bulk) -> float:
+    """What a read is expected to cost."""
+    return bulk.page_capacity if isinstance(bulk, Scan) else 0

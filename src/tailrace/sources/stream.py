@@ -104,10 +104,14 @@ class Stream:
     def __init__(self, table: Table, key: Key, fetcher: Fetcher | None, *, old_images: bool = False) -> None:
         """`fetcher` is for a stream without new images."""
         self.client = table.address.access.client("dynamodbstreams", f"the stream of table {table.address.name}")
-        self._name = table.address.name
+        self._table = table  # with which a worker proves that it reads the same account
         self._key = key
         self._fetcher = fetcher
         self._old_images = old_images
+
+    @property
+    def fetches_items(self) -> bool:
+        return self._fetcher is not None
 
     def list_shards(self, arn: str, runtime: Runtime) -> StreamListing:
         shards = {}
@@ -143,8 +147,8 @@ class Stream:
             runtime.sleep(0.05 * 2**attempt)
         if missing and must_be_whole:
             raise TailraceError(
-                f"The stream of table {self._name} does not list its shard {min(missing)}, so it cannot be joined to "
-                "an export. Try again, or leave out --from-export."
+                f"The stream of table {self._table.address.name} does not list its shard {min(missing)}, "
+                "so it cannot be joined to an export. Try again, or leave out --from-export."
             )
         return shards, listing.created_at
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tailrace.aws.client import AwsError
-from tailrace.aws.session import Access
+from tailrace.aws.session import Access, require_same_account
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.keys import Key
 from tailrace.model.types import Kind, Shape
@@ -90,9 +90,16 @@ class Table:
     def __init__(self, address: TableAddress) -> None:
         self.address = address
         self.client = address.access.client("dynamodb", f"table {address.name}")
+        self._arn: str | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        require_same_account(f"Table {self.address.name}", state["_arn"], self.describe().arn)
 
     def describe(self) -> TableInfo:
-        return _info(self.description())
+        info = _info(self.description())
+        self._arn = info.arn
+        return info
 
     def exists(self) -> bool:
         try:

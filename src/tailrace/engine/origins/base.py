@@ -8,13 +8,14 @@ from typing import Any
 from tailrace.aws.limiter import Limiter
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.options import Options
+from tailrace.engine.shaping import Shaped
 from tailrace.errors import UsageError
-from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Load, Mode
 from tailrace.model.keys import Key
 from tailrace.model.types import Shape
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import Bulk
+from tailrace.workers import Executor
 
 
 class Origin(ABC):
@@ -33,6 +34,9 @@ class Origin(ABC):
 
     def now(self) -> float:
         return time.time()
+
+    def executor(self) -> Executor:
+        return self.options.execution.executor(self.runtime)
 
     def prepare(self) -> None:  # noqa: B027 (most origins need nothing)
         """Called before a sync takes the table over."""
@@ -72,7 +76,7 @@ class Origin(ABC):
     def resume(self, checkpoint: Checkpoint) -> Checkpoint:
         """Where this run starts. Raises GapError if changes were missed."""
 
-    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Batch]) -> Follower | None:
+    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Shaped]) -> Follower | None:
         """Begin to read the stream, if there is one."""
         return None
 

@@ -6,8 +6,8 @@ from functools import partial
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.kinesis_following import KinesisFollowing
 from tailrace.engine.options import Options
+from tailrace.engine.shaping import Shaped
 from tailrace.errors import UsageError
-from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Feed, Shard, ShardState, StreamPosition
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.kinesis.address import KinesisAddress
@@ -25,7 +25,7 @@ class KinesisFeed:
                 raise UsageError(f"{flag} does not go with a Kinesis stream. Use dynamodb://TABLE for that.")
         self.stream = KinesisStream(address)
         self.info = runtime.persist(self.stream.describe, FIRST_CONTACT_SECONDS)
-        self._workers = options.workers
+        self._workers = options.reads_at_once
         self._runtime = runtime
 
     def start(self, feed: Feed, floor: float | None) -> StreamPosition:
@@ -37,7 +37,7 @@ class KinesisFeed:
         if checkpoint.stream is None or checkpoint.stream.arn != self.info.identity:
             raise checkpoint.gap_until(self.stream.client.now(), "the changes now come from another stream")
 
-    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Batch], confirm_table: Callable[[Feed], None]) -> Follower:
+    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Shaped], confirm_table: Callable[[Feed], None]) -> Follower:
         def confirm(feed: Feed) -> StreamInfo:
             self.info = self.stream.describe()
             self.require_same(checkpoint)

@@ -10,6 +10,7 @@ from tailrace.model.checkpoint import Checkpoint, Load
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.files import ItemFiles
+from tailrace.workers import Executor, ExecutorKind
 
 FILE_PREFIX = "file:"
 
@@ -19,10 +20,17 @@ class FileOrigin(Origin):
         super().__init__(options, runtime)
         if not path.exists():
             raise UsageError(f"There is no file or folder {path}. For a live table, write dynamodb://TABLE.")
+        if options.execution.kind is ExecutorKind.RAY:
+            raise UsageError(
+                "Files of items are read in order by one process, so --executor ray cannot help. Leave it out."
+            )
         self._files = ItemFiles(path, options.key, dest_table)
         self.name = self._files.table_name
         self.source = f"{FILE_PREFIX}{path.resolve()}"
         self.source_id = self._files.fingerprint
+
+    def executor(self) -> Executor:
+        return Executor()
 
     def is_partial(self) -> bool:
         return self._files.is_partial

@@ -9,8 +9,8 @@ from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.feed import NO_HISTORY, KinesisFeed, label_in
 from tailrace.engine.origins.live import LiveOrigin
 from tailrace.engine.ruling import wanted_rules
+from tailrace.engine.shaping import Shaped
 from tailrace.errors import InputError, TailraceError, UsageError
-from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Feed, Load, StreamPosition
 from tailrace.model.keys import Key
 from tailrace.model.paths import is_within
@@ -42,7 +42,7 @@ class KinesisTableOrigin(LiveOrigin):
     def lacks_stream(self) -> bool:
         return False
 
-    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Batch]) -> Follower:
+    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Shaped]) -> Follower:
         def confirm_table(feed: Feed) -> None:
             self.confirm(checkpoint)
             if feed.is_forwarded and not self._stream_label:  # a new snapshot would be outdated at once
@@ -108,7 +108,7 @@ class KinesisOrigin(Origin):
         self.feed.require_same(checkpoint)
         return checkpoint
 
-    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Batch]) -> Follower:
+    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Shaped]) -> Follower:
         return self.feed.follow(checkpoint, outlet, confirm_table=lambda _: None)
 
     def bulk(self, checkpoint: Checkpoint, load: Load) -> Bulk:

@@ -15,8 +15,8 @@ from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.exports import loads_of, reader_for
 from tailrace.engine.origins.seed import seed_exports
 from tailrace.engine.ruling import check_of_secret, wanted_rules
+from tailrace.engine.shaping import Shaped
 from tailrace.errors import UsageError
-from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Baseline, Checkpoint, ExportOrder, Load, StreamPosition, iso_time
 from tailrace.model.revision import reason_to_resync
 from tailrace.model.rules import Rules
@@ -152,7 +152,7 @@ class LiveOrigin(Origin):
         return reader_for(load, self.runtime.persist(lambda: find_exports(location)), location, checkpoint.key)
 
     def contents(self, checkpoint: Checkpoint) -> Iterator[Bulk]:
-        yield self._scan(segment_count(self.info, self.options.workers))
+        yield self._scan(segment_count(self.info, self.options.reads_at_once))
 
     def fetcher(self) -> Fetcher:
         return Fetcher(self.table, self.info.key, self.limiter, self.runtime)
@@ -168,7 +168,7 @@ class LiveOrigin(Origin):
     def stream(self) -> Stream:
         return Stream(self.table, self.info.key, None if self.info.has_new_images else self.fetcher())
 
-    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Batch]) -> Follower | None:
+    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Shaped]) -> Follower | None:
         if (position := checkpoint.stream) is None:
             return None
         stream = self.stream()
@@ -178,7 +178,7 @@ class LiveOrigin(Origin):
             return stream.list_shards(position.arn, self.runtime)
 
         return Following(
-            position, stream, checkpoint.generation, list_shards, outlet, self.runtime, self.options.workers
+            position, stream, checkpoint.generation, list_shards, outlet, self.runtime, self.options.reads_at_once
         )
 
     def _from_export(self, previous: Checkpoint | None, arn: str, location: str) -> Checkpoint:
@@ -196,7 +196,7 @@ class LiveOrigin(Origin):
 
     def _from_scan(self, previous: Checkpoint | None, rules: Rules) -> Checkpoint:
         stream = self._position_before_scan(previous, rules)
-        scan = Load(_SCAN, segments=segment_count(self.info, self.options.workers))
+        scan = Load(_SCAN, segments=segment_count(self.info, self.options.reads_at_once))
         return self._generation_after(previous, self.info.key, loads=(scan,), stream=stream)
 
     def _from_order(self, previous: Checkpoint | None, rules: Rules) -> Checkpoint:

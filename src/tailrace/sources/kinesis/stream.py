@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from tailrace.aws.client import AwsError, Client, aws_errors
+from tailrace.aws.session import require_same_account
 from tailrace.errors import InputError, TailraceError
 from tailrace.model.checkpoint import Shard
 from tailrace.sources.kinesis.address import KinesisAddress
@@ -69,6 +70,11 @@ class KinesisStream:
         self.name = address.stream
         self.client = address.access.client("kinesis", f"stream {address.stream}")
         self._access = address.access
+        self._arn: str | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        require_same_account(f"Stream {self.name}", state["_arn"], self.describe().arn)
 
     def describe(self) -> StreamInfo:
         try:
@@ -81,6 +87,7 @@ class KinesisStream:
                 "Check the name (case matters), the Region and the account."
             ) from None
         created_at, hours = summary["StreamCreationTimestamp"].timestamp(), summary["RetentionPeriodHours"]
+        self._arn = summary["StreamARN"]
         return StreamInfo(summary["StreamARN"], created_at, hours * 3600, summary.get("KeyId"))
 
     def shard_ids(self) -> list[str]:

@@ -1,13 +1,21 @@
-"""Settings that keep the process small. They are global, so only the command makes them, never the library."""
+"""Settings for a whole process. Only the command and its workers make them, never the library."""
 
 import ctypes
 import os
 import platform
+import sys
 
 _M_ARENA_MAX = -8  # from glibc's malloc.h
+# A thread gives up the interpreter at each call to a socket or a database, and waits this long to get it back.
+_SWITCH_SECONDS = 0.0005
 
 
-def use_one_heap() -> None:
+def tune_process() -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    _use_one_heap()
+
+
+def _use_one_heap() -> None:
     """Left alone, Arrow and glibc each keep freed memory apart for every thread, which nearly doubles the peak.
 
     It must run before Arrow is imported. A setting in the environment takes precedence.

@@ -1,0 +1,45 @@
+"""What a worker does with the items that it has read for `verify`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from tailrace.engine.ledger import SourceEntry
+from tailrace.model.changes import Change, Changes
+from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.fingerprints import fingerprint
+from tailrace.model.intake import Intake
+from tailrace.model.keys import key_digest, key_of
+from tailrace.model.placing import is_erased
+
+
+@dataclass(frozen=True)
+class Fingerprinter:
+    checkpoint: Checkpoint
+    intake: Intake
+    erasures: Mapping[bytes, float]
+    is_scan: bool
+    """A Scan yields each key once, so it needs no versions."""
+    keeps_items: bool
+    """For repairs from a source that cannot be asked again."""
+
+    def __call__(self, changes: Changes) -> list[SourceEntry]:
+        return list(map(self._entry, changes))
+
+    def of(self, change: Change) -> bytes:
+        """Of a change that is already under the rules."""
+        checkpoint = self.checkpoint
+        return fingerprint(change.item, checkpoint.key, checkpoint.mode, checkpoint.rules.types, change.entity)
+
+    def _entry(self, read: Change) -> SourceEntry:
+        (change,) = self.intake.all([read])
+        key = self.checkpoint.key
+        digest = key_digest(change.item, key)
+        is_gone = change.deleted or is_erased(self.erasures, read.time, digest, change.plain_digest)
+        return SourceEntry(
+            digest,
+            "" if self.is_scan else change.version,
+            None if is_gone else self.of(change),
+            msgspec.json.encode((read.item if self.keeps_items else key_of(read.item, key), read.time)),
+        )

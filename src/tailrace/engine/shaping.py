@@ -1,0 +1,77 @@
+"""What a worker does with the changes that it has read: apply the table's rules, and build columns."""
+
+import logging
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tailrace.destinations.parcel import Parcel
+from tailrace.destinations.protocol import Stager
+from tailrace.gate import Gate
+from tailrace.model.batch import Batch, shape
+from tailrace.model.changes import Changes
+from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.intake import Intake
+
+log = logging.getLogger(__name__)
+
+FEW_CHANGES = 100
+
+_MAX_WITHHELD = 100
+
+# Threads that shape side by side gain nothing, and a commit would wait for the interpreter behind each of them.
+_turns = Gate()
+
+
+@dataclass(frozen=True)
+class Shaped:
+    rows: Batch | Parcel
+    withheld: set[str]
+    """New attributes that were not let in."""
+    unseen: set[str]
+    """What the rules name and none of these items has."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+class Shaper:
+    """It travels with every read, so it holds little."""
+
+    def __init__(self, checkpoint: Checkpoint, secret: bytes) -> None:
+        self._checkpoint = replace(checkpoint, loads=(), stream=None)
+        self._secret = secret
+        self.stager: Stager | None = None
+
+    def __call__(self, changes: Changes) -> Shaped:
+        intake = Intake(self._checkpoint, self._secret)
+        batch = self._shape(changes, intake)
+        return Shaped(self.stager.stage(batch) if self.stager else batch, intake.withheld, intake.unseen)
+
+    def batch(self, changes: Changes) -> Batch:
+        return self._shape(changes, Intake(self._checkpoint, self._secret))
+
+    def _shape(self, changes: Changes, intake: Intake) -> Batch:
+        with _turns if len(changes) > FEW_CHANGES else nullcontext():
+            return shape(intake.all(changes), self._checkpoint)
+
+
+class Remarks:
+    """What the user should hear of how the rules meet the items."""
+
+    def __init__(self) -> None:
+        self._withheld: set[str] = set()
+        self._unseen: set[str] | None = None
+
+    def note(self, shaped: Shaped) -> None:
+        self._unseen = shaped.unseen if self._unseen is None else self._unseen & shaped.unseen
+        for attribute in sorted(shaped.withheld - self._withheld)[: _MAX_WITHHELD - len(self._withheld)]:
+            self._withheld.add(attribute)
+            message = "The new attribute %r is not synced. To let it in, add it to `attributes`."
+            log.warning(message, attribute, extra={"topic": "schema_change"})
+
+    def warn_of_unseen(self) -> None:
+        """Once every item has been read."""
+        if self._unseen:
+            log.warning("The rules name what no item has: %s. Check the spelling.", ", ".join(sorted(self._unseen)))

@@ -1,0 +1,151 @@
+"""Workers that are started as the work calls for them, replaced when lost, and stopped when idle."""
+
+import pickle
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
+
+from tailrace.errors import StoppedError, TransientError
+from tailrace.runtime import Runtime
+from tailrace.workers.executor import Seat, Task
+from tailrace.workers.serving import Request, UnknownTaskError
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 60
+_QUEUE_SECONDS = 10
+_POLL_SECONDS = 0.02
+_FIRST_WORKERS = 2  # then their number doubles for as long as all are busy
+
+
+class WorkerLostError(TransientError):
+    """The call may have run, and may even be running still."""
+
+
+class Worker(Protocol):
+    name: str
+    """Where it runs."""
+
+    def exchange(self, request: bytes) -> bytes:
+        """Has its `Server` answer. Many threads call at once."""
+
+    def close(self) -> None:
+        """Calls that are waiting raise WorkerLostError."""
+
+
+@dataclass(eq=False)
+class Member:
+    worker: Worker
+    warming: Future[None]
+    used_at: float
+    calls: int = 0
+    seats: WeakSet[Seat] = field(default_factory=WeakSet)
+
+
+class Pool:
+    def __init__(self, start_worker: Callable[[], Worker], size: int, runtime: Runtime) -> None:
+        self._start_worker = start_worker
+        self._size = size
+        self._runtime = runtime
+        self._members: list[Member] = []
+        self._lock = threading.Lock()
+        runtime.on_close(self.close)
+
+    @property
+    def is_open(self) -> bool:
+        return self._size > 0
+
+    def engage(self, task: Task[Any], seat: Seat | None) -> Member | None:
+        """A worker for one `call`, or None while none is ready. Raises what kept one from starting."""
+        with self._lock:
+            ready = self._ready()
+            if all(member.calls for member in ready):
+                while len(self._members) < min(self._size, max(_FIRST_WORKERS, 2 * len(ready))):
+                    self._start(task)
+            if not ready:
+                return None
+            member = _seated(seat, ready) if seat else min(ready, key=lambda member: member.calls)
+            member.calls += 1
+            return member
+
+    def await_worker(self, task: Task[Any], seat: Seat | None) -> Member:
+        deadline = self._runtime.now() + _QUEUE_SECONDS
+        while not (member := self.engage(task, seat)):
+            if not self.is_open:
+                raise StoppedError("The job has ended.")
+            if self._runtime.now() > deadline:
+                raise TransientError("No worker has started. The cluster may have no free CPU.")
+            self._runtime.sleep(_POLL_SECONDS)
+        return member
+
+    def call(self, member: Member, task: Task[T], arguments: tuple[Any, ...]) -> T:
+        try:
+            return _ask(member.worker, task, arguments)
+        except WorkerLostError:
+            with self._lock:
+                self._dismiss(member)
+            raise
+        finally:
+            with self._lock:
+                member.calls -= 1
+                member.used_at = self._runtime.now()
+
+    def shrink(self) -> bool:
+        """Stop the idle workers. Returns whether that has left none."""
+        with self._lock:
+            since = self._runtime.now() - _IDLE_SECONDS
+            is_slack = any(member.warming.done() and not member.calls for member in self._members)
+            idle = [member for member in self._members if is_slack and not member.calls and member.used_at < since]
+            for member in idle:
+                self._dismiss(member)
+            return bool(idle) and not self._members
+
+    def close(self) -> None:
+        with self._lock:
+            self._size = 0
+            while self._members:
+                self._dismiss(self._members[0])
+
+    def _ready(self) -> list[Member]:
+        warm = [member for member in self._members if member.warming.done()]
+        for member in warm:
+            if error := member.warming.exception():
+                self._dismiss(member)
+                raise error
+        return warm
+
+    def _start(self, task: Task[Any]) -> None:
+        worker = self._start_worker()
+        warming = self._runtime.start(lambda: _ask(worker, task, None))
+        self._members.append(Member(worker, warming, self._runtime.now()))
+
+    def _dismiss(self, member: Member) -> None:
+        if member in self._members:
+            self._members.remove(member)
+            member.worker.close()
+
+
+def _seated(seat: Seat, ready: list[Member]) -> Member:
+    """A seat moves only to even out the workers, since whatever it had open must be opened again."""
+    emptiest = min(ready, key=lambda member: len(member.seats))
+    for member in ready:
+        if seat in member.seats and len(member.seats) <= len(emptiest.seats) + 1:
+            return member
+        member.seats.discard(seat)
+    emptiest.seats.add(seat)
+    return emptiest
+
+
+def _ask(worker: Worker, task: Task[T], arguments: tuple[Any, ...] | None) -> T:
+    result: T
+    result, error = pickle.loads(worker.exchange(pickle.dumps(Request(task.token, None, arguments))))
+    if isinstance(error, UnknownTaskError):
+        result, error = pickle.loads(worker.exchange(pickle.dumps(Request(task.token, task.pickled, arguments))))
+    if error:
+        if not isinstance(error, TransientError):
+            error.args = (f"On {worker.name}: {error}",)  # it may lack credentials or files that the job has
+        raise error
+    return result

@@ -1,0 +1,132 @@
+"""A worker process for each core, once a job has shown that it needs them.
+
+Not `multiprocessing`: its pools import the caller's script again, serve one call at a time, and outlive a `kill -9`.
+"""
+
+import itertools
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tailrace.errors import TailraceError, TransientError
+from tailrace.runtime import Runtime
+from tailrace.workers.executor import Executor, Seat, Task
+from tailrace.workers.pool import Pool, WorkerLostError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+WORTHWHILE_SECONDS = 1.0
+"""Of CPU time, which reads must have taken before workers are started. That is about what starting one costs."""
+_WINDOW_SECONDS = 5  # within which they must have taken it, or a capacity limit holds them back and not the CPU
+
+_MAX_LOSSES = 10
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Processes(Executor):
+    """Until a worker is ready, calls run here. So no job ever waits for one."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        cores = usable_cores()
+        self._pool = Pool(_Process, cores if cores > 1 else 0, runtime)
+        self._seconds_here = 0.0
+        self._window_start = runtime.now()
+        self._now = runtime.now
+        self._losses = 0
+
+    def call(self, task: Task[T], *arguments: Any, seat: Seat | None = None, is_light: bool = False) -> T:
+        if self._pool.shrink():
+            self._seconds_here = 0
+        if is_light:
+            return task.function(*arguments)
+        try:
+            if self._seconds_here >= WORTHWHILE_SECONDS and (member := self._pool.engage(task, seat)):
+                return self._pool.call(member, task, arguments)
+        except WorkerLostError as error:
+            self._losses += 1
+            if self._losses == _MAX_LOSSES:
+                self._do_without(error)
+        except TransientError:
+            raise
+        except (TailraceError, OSError) as error:
+            # If it fails here too, that is the job's error. A worker may merely lack a login that was typed in.
+            result = task.function(*arguments)
+            self._do_without(error)
+            return result
+        return self._call_here(task, arguments)
+
+    def _call_here(self, task: Task[T], arguments: tuple[Any, ...]) -> T:
+        if self._seconds_here < WORTHWHILE_SECONDS and self._now() - self._window_start > _WINDOW_SECONDS:
+            self._seconds_here, self._window_start = 0, self._now()
+        began = time.thread_time()
+        result = task.function(*arguments)
+        self._seconds_here += time.thread_time() - began
+        return result
+
+    def _do_without(self, error: Exception) -> None:
+        if self._pool.is_open:
+            self._pool.close()
+            log.warning("Going on with one core, since worker processes fail. %s", error)
+
+
+class _Process:
+    name = "a worker process"
+
+    def __init__(self) -> None:
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tailrace.workers.child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C is for the job, which then ends in good order
+        )
+        self._numbers = itertools.count()
+        self._awaited: dict[int, Future[bytes]] = {}
+        self._sending = threading.Lock()
+        self._has_ended = False
+        threading.Thread(target=self._receive, name="tailrace", daemon=True).start()
+
+    def exchange(self, request: bytes) -> bytes:
+        assert self._child.stdin
+        reply: Future[bytes] = Future()
+        with self._sending:
+            if self._has_ended:
+                raise self._loss()
+            self._awaited[number := next(self._numbers)] = reply
+            with suppress(OSError):  # it has died, which the receiver is about to see
+                pickle.dump((number, request), self._child.stdin)
+                self._child.stdin.flush()
+        return reply.result()
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.wait()
+
+    def _receive(self) -> None:
+        assert self._child.stdin
+        assert self._child.stdout
+        with self._child.stdout as replies, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                number, reply = pickle.load(replies)
+                self._awaited.pop(number).set_result(reply)
+        self.close()
+        with self._sending, suppress(OSError), self._child.stdin:
+            self._has_ended = True
+            for waiting in self._awaited.values():
+                waiting.set_exception(self._loss())
+
+    def _loss(self) -> WorkerLostError:
+        return WorkerLostError(f"A worker process ended with status {self._child.returncode}.")

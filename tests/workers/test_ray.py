@@ -1,0 +1,42 @@
+"""One test, since the cluster takes longer to start than the jobs do."""
+
+import json
+import os
+import subprocess
+import sys
+
+from tests.items import item, key
+from tests.workers.ray_cluster import SETTINGS, ray_cluster
+
+ITEMS, PAGE = 4000, 125
+
+
+def test_a_sync_on_two_nodes_outlasts_the_loss_of_one(sim, postgres_warehouse):
+    orders = sim.create_table("orders", stream=None, partitions=2)
+    for number in range(ITEMS):
+        orders.put(item(str(number), number))
+    orders.enable_stream()
+    sim.faults.scan_page_items = PAGE
+
+    def kill_a_node_halfway(operation, _):
+        if operation == "Scan" and sim.calls["Scan"] == ITEMS // PAGE // 2:
+            cluster.kill_node()
+            orders.put(item("1", -1))
+            orders.split()
+            orders.delete(key("2"))
+
+    def run(job):
+        command = [sys.executable, "-m", "tailrace", job, "dynamodb://orders", postgres_warehouse.location, "--json"]
+        command += ["--executor", "ray", "--ray-address", cluster.address, "--workers", "4"]
+        done = subprocess.run(command, env=os.environ | SETTINGS, text=True, capture_output=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout), done.stderr
+
+    sim.before_request = kill_a_node_halfway
+    with ray_cluster() as cluster:
+        _, log = run("sync")
+        assert "Others take over its work" in log
+        verified, _ = run("verify")
+    assert (verified["items"], verified["differences"]) == (ITEMS - 1, 0)
+    live = dict(postgres_warehouse.query("SELECT pk, v FROM orders WHERE NOT _tailrace_deleted"))
+    assert live == {str(number): number for number in range(ITEMS) if number != 2} | {"1": -1}
