@@ -75,6 +75,30 @@ def test_sparse_items_get_every_column(orders):
     assert [row["_tailrace_rescued"] for row in orders.rows("_tailrace_rescued")] == [None] * 4
 
 
+def test_an_update_of_a_loaded_row_stays_on_its_page(warehouse, orders):
+    def pages():
+        return warehouse.query("SELECT id, (ctid::text::point)[0] FROM orders ORDER BY id")
+
+    orders.write(*({"id": number, "v": "a" * 400} for number in range(100)))
+    before = pages()
+    orders.write(*({"id": number, "v": "b" * 400} for number in range(0, 100, 20)))
+    assert pages() == before
+
+
+def test_a_commit_reads_ahead_by_bitmap_and_leaves_the_settings_as_they_were(warehouse, orders, monkeypatch):
+    def save_and_look(tables, *arguments):
+        save(tables, *arguments)
+        seen.extend(tables._sql.query(look))
+
+    # Only a bitmap scan is counted as the table's own fetch, and not its index's.
+    look = "SELECT pg_stat_get_xact_tuples_fetched('orders'::regclass), current_setting('enable_indexscan')"
+    save, seen = StateTables.save, []
+    orders.write({"id": 1}, {"id": 2}, {"id": 3})
+    monkeypatch.setattr(StateTables, "save", save_and_look)
+    orders.write({"id": 1}, {"id": 2}, {"id": 4})
+    assert seen == [(2, "on")]
+
+
 def test_system_columns_of_postgresql_are_avoided(orders):
     orders.write({"id": 1, "xmin": 2, "ctid": 3})
     assert orders.rows() == [{"id": 1, "xmin_2": 2, "ctid_2": 3}]

@@ -16,6 +16,7 @@ from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TransientError
+from tailrace.model.changes import INCREMENTAL_RANK, version
 from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Table
 from tailrace.model.types import Kind, Shape
@@ -25,6 +26,15 @@ _LISTED_TYPES = {DIGEST_TYPE: "UUID", pa.string(): "TEXT", pa.bool_(): "BOOLEAN"
 _STAGED = "pg_temp._tailrace_staged"
 _LISTED = "_tailrace__listed"
 _DROPS_AT_ONCE = 100  # each takes several of the server's few thousand locks
+# A new version of a row then fits on the page of the old one, so an update writes one page and none of the index.
+_ROOM_FOR_UPDATES = "WITH (fillfactor = 90)"
+# Only a bitmap scan asks for many pages at once. A concurrency of 0 says that the server's system cannot do that.
+_READ_IN_PARALLEL = (
+    "SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = on; "
+    "SET LOCAL jit = off; SET LOCAL work_mem = '16MB'; SELECT set_config('effective_io_concurrency', '64', TRUE) "
+    "WHERE current_setting('effective_io_concurrency')::INTEGER BETWEEN 1 AND 64"
+)
+_KEYS_READ_AHEAD = 100_000  # their bitmap fits that work_mem
 
 
 class Statements(ServerStatements):
@@ -48,7 +58,8 @@ class Statements(ServerStatements):
         identity = f"{layout.system.key}, {layout.system.end}" if layout.history else layout.system.key
         columns = self._column_list(layout, version='TEXT COLLATE "C"', key="UUID")
         self.query(
-            f"CREATE TABLE {self.qualified(table.name)} ({columns}, CONSTRAINT {index} PRIMARY KEY ({identity}))"
+            f"CREATE TABLE {self.qualified(table.name)} ({columns}, CONSTRAINT {index} PRIMARY KEY ({identity})) "
+            f"{'' if layout.history else _ROOM_FOR_UPDATES}"
         )
 
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
@@ -87,6 +98,7 @@ class Statements(ServerStatements):
             source = self.qualified(_parcel_table(table.name, parcel.place))
             if self.query(f"SELECT count(*) FROM {source}")[0][0] != parcel.rows:  # a crash of the server empties it
                 raise ParcelsLostError(table.name)
+            self._read_ahead(table, source)
             values = {name: name for name in (system.key, system.version, system.deleted, system.expired)}
             for name, shape in filled_shapes(parcel.layout).items():
                 values[quoted(name)] = _widened(quoted(name), shape, layout.shapes[name])
@@ -163,12 +175,26 @@ class Statements(ServerStatements):
         target, names = self.qualified(table.name), ", ".join(map(quoted, rows.column_names))
         self.query(f"CREATE TEMP TABLE {_STAGED} AS SELECT {names} FROM {target} WITH NO DATA")
         self._copy(_STAGED, rows)
+        if on_conflict:
+            self._read_ahead(table, _STAGED)
         self.query(
             f"INSERT INTO {target} AS stored ({names}, {table.layout.system.synced}) "
             f"SELECT *, $1::TIMESTAMP FROM {_STAGED} {on_conflict}",
             synced,
         )
         self.query(f"DROP TABLE {_STAGED}")
+
+    def _read_ahead(self, table: Table, staged: str) -> None:
+        """In a table that has outgrown memory, the upsert would wait for the disk once for each row."""
+        system = table.layout.system
+        # Rows of the first snapshot are new, so they have no page to read.
+        may_be_stored = f"{system.version} >= '{version(1, INCREMENTAL_RANK)}'"
+        keys = f"SELECT {system.key} FROM {staged} WHERE {may_be_stored} LIMIT {_KEYS_READ_AHEAD}"
+        self.query(
+            f"SAVEPOINT settings; {_READ_IN_PARALLEL}; "
+            f"SELECT count({system.version}) FROM {self.qualified(table.name)} "
+            f"WHERE {system.key} = ANY (ARRAY({keys})); ROLLBACK TO settings; RELEASE settings"
+        )
 
     def _copy(self, target: str, rows: pa.Table) -> None:
         with self._connection.cursor().copy(f"COPY {target} FROM STDIN (FORMAT csv)".encode()) as copy:
