@@ -66,7 +66,7 @@ def test_queued_tables_share_an_opening_of_a_duckdb_file_for_a_while(tmp_path, m
     monkeypatch.setattr("tailrace.destinations.duckdb.file._LONGEST_HOLD_SECONDS", longest_hold)
     file = DatabaseFile(tmp_path / "shop.duckdb", Runtime(), 0)
     file.write(lambda connection: connection.execute("CREATE TABLE commits (n INTEGER)"), wait=True)
-    openings = counted(monkeypatch, duckdb, "connect")
+    openings = counted(monkeypatch, DatabaseFile, "_attach")
     with ThreadPoolExecutor(4) as threads, file._gate:
         for _ in range(4):
             threads.submit(

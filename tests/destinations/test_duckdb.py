@@ -13,6 +13,7 @@ import duckdb
 import pytest
 
 from tailrace.destinations.duckdb.file import DatabaseFile
+from tailrace.destinations.duckdb.merging import Merging
 from tailrace.errors import BusyError, StoppedError, TailraceError, UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.fingerprints import fingerprint
@@ -171,30 +172,43 @@ def test_a_file_deleted_during_a_run_is_reported(warehouse, orders):
     assert orders.restart() is None
 
 
-def test_only_built_in_extensions_are_used(warehouse, monkeypatch):
-    seen = set()
-
-    class Watched:
-        def __init__(self, *arguments, connect=duckdb.connect, **options):
-            self._connection = connect(*arguments, **options)
-
-        def __getattr__(self, name):
-            return getattr(self._connection, name)
-
-        def close(self):
-            select = """
-                SELECT install_mode FROM duckdb_extensions() WHERE loaded OR installed UNION
-                SELECT value FROM duckdb_settings()
-                WHERE name IN ('autoinstall_known_extensions', 'extension_directories')"""
-            seen.update(self._connection.execute(select).fetchall())
-            self._connection.close()
-
-    monkeypatch.setattr(duckdb, "connect", Watched)
-    orders = Replica(warehouse)
+def test_only_built_in_extensions_are_used(orders):
     orders.write({"id": 1, "v": b"a"})
     orders.write({"id": 2, "v": {}})
     assert len(list(orders.destination.read())) == 2
-    assert seen == {("STATICALLY_LINKED",), ("false",), (f"[{os.devnull}]",)}
+    select = """
+        SELECT install_mode FROM duckdb_extensions() WHERE loaded OR installed UNION
+        SELECT value FROM duckdb_settings() WHERE name IN ('autoinstall_known_extensions', 'extension_directories')"""
+    seen = orders.destination._file.query(lambda connection: connection.execute(select).fetchall())
+    assert set(seen) == {("STATICALLY_LINKED",), ("false",), (f"[{os.devnull}]",)}
+
+
+def test_small_commits_merge_only_small_row_groups(warehouse, orders):
+    """Merging those of a snapshot would hold up a commit for seconds."""
+    orders.write({"id": 0, "v": 1})
+    for rows in (123_000, 30_000, 30_000):  # the first fills a group of DuckDB's own size
+        warehouse.execute(
+            "SET max_vacuum_tasks = 0; INSERT INTO orders SELECT orders.* REPLACE (1 AS id, uuid() AS _tailrace_key) "
+            f"FROM orders, range({rows}) WHERE id = 0"
+        )
+    for _ in range(10):
+        orders.write({"id": 0, "v": 2})
+    sizes = warehouse.query(
+        "SELECT sum(count) FROM pragma_storage_info('orders') WHERE column_path = '[1]' GROUP BY row_group_id"
+    )
+    assert sizes.count((30_000,)) == 2
+    assert warehouse.query("SELECT count(*), sum(v) FROM orders") == [(183_001, 183_002)]
+
+
+def test_merged_groups_grow_with_the_rows_that_are_replaced():
+    def size_after(added, replaced):
+        merging, sizes = Merging(), []
+        for _ in range(12):
+            sizes.append(merging.on_opening())
+            merging.note(added, replaced)
+        return sizes[-1]
+
+    assert size_after(250, 150) == size_after(20_000, 0) < size_after(1000, 600) < size_after(20_000, 12_000)
 
 
 def test_row_groups_stay_few_after_many_small_commits(warehouse, orders):

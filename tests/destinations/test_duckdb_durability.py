@@ -24,7 +24,7 @@ try:
     orders = Replica(DuckDBWarehouse(sys.argv[1]))
     for key in range(1, 100):
         orders.advance(saved_at=key)
-        orders.write({"id": key, "blob": os.urandom(300_000)})
+        orders.write(*({"id": f"{key}/{n}", "blob": os.urandom(300_000)} for n in range(int(sys.argv[3]))))
         print(key)
 except TailraceError as error:
     print(error)
@@ -48,9 +48,10 @@ def warehouse(duckdb_warehouse):
     return duckdb_warehouse
 
 
-@pytest.mark.parametrize("disk_bytes", [5_000, 200_000, 2_000_000])
-def test_a_full_disk_is_reported_and_loses_nothing(warehouse, disk_bytes):
-    command = [sys.executable, "-B", "-c", WRITER_ON_A_SMALL_DISK, warehouse.location, str(disk_bytes)]
+@pytest.mark.parametrize(("disk_bytes", "blobs"), [(5_000, 1), (200_000, 1), (2_000_000, 1), (4_000_000, 5)])
+def test_a_full_disk_is_reported_and_loses_nothing(warehouse, disk_bytes, blobs):
+    """A commit of five blobs is too large to go through the write-ahead log."""
+    command = [sys.executable, "-B", "-c", WRITER_ON_A_SMALL_DISK, warehouse.location, str(disk_bytes), str(blobs)]
     *confirmed, message = subprocess.check_output(command, cwd=REPOSITORY, text=True).splitlines()
     assert message.startswith("There is no room left to write")
 
@@ -58,8 +59,9 @@ def test_a_full_disk_is_reported_and_loses_nothing(warehouse, disk_bytes):
     stored = orders.destination.peek()
     committed = int(stored.checkpoint.saved_at) if stored else 0
     assert committed >= len(confirmed)
-    orders.write({"id": committed + 1, "blob": bytes(300_000)})
-    assert [(row["id"], len(row["blob"])) for row in orders.rows()] == [(n + 1, 300_000) for n in range(committed + 1)]
+    orders.write({"id": "last", "blob": bytes(300_000)})
+    expected = [f"{key + 1}/{n}" for key in range(committed) for n in range(blobs)] + ["last"]
+    assert {row["id"]: len(row["blob"]) for row in orders.rows()} == dict.fromkeys(expected, 300_000)
 
 
 def test_a_widening_that_only_reached_the_log_survives_a_crash(warehouse, orders):

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from duckdb import DuckDBPyConnection as Connection
+
 from tailrace.destinations.duckdb.file import DatabaseFile
 from tailrace.destinations.duckdb.statements import DECIMAL_DIGITS, Statements
 from tailrace.destinations.protocol import Target
@@ -23,6 +25,7 @@ class DuckDB(SqlDestination[Statements]):
         super().__init__(target, default_schema="main")
         key = (DatabaseFile, path.absolute(), lock_timeout)
         self._file = runtime.shared(key, lambda: DatabaseFile(path, runtime, lock_timeout))
+        self._merging = self._file.merging
 
     def check(self) -> None:
         self._file.check()
@@ -35,7 +38,10 @@ class DuckDB(SqlDestination[Statements]):
         self._file.replace_with_copy()
 
     def _write(self, work: Callable[[Statements], T], *, wait: bool = True) -> T:
-        return self._file.write(lambda connection: work(Statements(connection, self._schema)), wait=wait)
+        return self._file.write(lambda connection: work(self._statements(connection)), wait=wait)
+
+    def _statements(self, connection: Connection) -> Statements:
+        return Statements(connection, self._schema, self._merging)
 
     def _query(self, work: Callable[[Statements], T]) -> T | None:
-        return self._file.query(lambda connection: work(Statements(connection, self._schema)))
+        return self._file.query(lambda connection: work(self._statements(connection)))

@@ -17,6 +17,7 @@ from typing import TypeVar
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
+from tailrace.destinations.duckdb.merging import Merging
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import BusyError, StoppedError, TailraceError
 from tailrace.gate import Gate
@@ -35,17 +36,18 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "preserve_insertion_order": False,
     "disabled_optimizers": "join_order,build_side_probe_side",  # always hash the small side, written on the right
     "max_vacuum_tasks": 0,
+    "checkpoint_threshold": "1MB",  # a larger commit goes straight into the file, and not through the log first
 }
 _MEMORY_MB = 128
 _MAX_MEMORY_MB = 16_384
 
-_OPENINGS_PER_MERGE = 32
 _LONGEST_HOLD_SECONDS = 0.5
 _POLL_SECONDS = 0.02
 _READERS_TURN_SECONDS = 0.05
 _SILENT_WAIT_SECONDS = 1
 _LAST_CHANCE_SECONDS = 2
 
+_RESERVED_CATALOGS = ("", "main", "memory", "system", "temp")
 _HELD = ("Could not set lock", "being used by another process", "different configuration", "file handle conflict")
 _OUT_OF_MEMORY = ("Out of Memory", "failed to pin block", "failed to allocate", "could not allocate")
 _QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException)
@@ -56,7 +58,6 @@ _writers_turns: dict[Path, threading.Lock] = {}
 
 @dataclass
 class _Handle:
-    database: Connection
     is_read_only: bool
     kept_until: float
 
@@ -64,13 +65,18 @@ class _Handle:
 class DatabaseFile:
     """All tables of a job share it, one at a time.
 
-    Opening and closing cost more than a small commit, so tables that are already queued use the same handle.
+    Starting DuckDB costs more than a small commit, so one instance stays, and the file is attached to it while it is
+    held. Tables that are already queued use the same hold.
     """
 
     def __init__(self, path: Path, runtime: Runtime, lock_timeout: float) -> None:
         # Absolute, so that DuckDB cannot take a name such as md:x.duckdb for something other than a file.
         self._path = path.absolute()
         self._name = str(path)
+        stem = path.name.lstrip(".").partition(".")[0]  # as DuckDB names the file, and so as a user's views may
+        self._catalog = quoted(f"{stem}_db" if stem.lower() in _RESERVED_CATALOGS else stem)
+        self._spill_folder = Path(f"{self._path}.tmp")
+        self._instance: Connection | None = None
         self._writers_turn = _writers_turns.setdefault(Path(os.path.realpath(path)), threading.Lock())
         self._runtime = runtime
         self._lock_timeout = lock_timeout
@@ -79,7 +85,8 @@ class DatabaseFile:
         self._handle: _Handle | None = None
         self._held_since: float | None = None
         self._has_announced_wait = False
-        self._openings = 0
+        self.merging = Merging()
+        self._is_spoiled = False
         self._copies = 0
         self._is_merge_due = False
         self._rows_too_wide_to_merge = False
@@ -116,12 +123,10 @@ class DatabaseFile:
             self._handle.kept_until = -math.inf  # or the next in the queue would commit to the file that was replaced
             with self._writers_turn, tempfile.TemporaryDirectory(prefix=".tailrace-", dir=path.parent) as folder:
                 draft = Path(folder, "new.duckdb")
-                database = quoted(connection.execute("SELECT current_database()").fetchall()[0][0])
-                literal = str(draft).replace("'", "''")
                 # An empty log, since one that outlived the file would be replayed into the copy.
-                connection.execute(f"CHECKPOINT; ATTACH '{literal}' AS _tailrace__copy")
+                connection.execute(f"CHECKPOINT; ATTACH {_literal(draft)} AS _tailrace__copy")
                 try:
-                    connection.execute(f"COPY FROM DATABASE {database} TO _tailrace__copy; DETACH _tailrace__copy")
+                    connection.execute(f"COPY FROM DATABASE {self._catalog} TO _tailrace__copy; DETACH _tailrace__copy")
                 except duckdb.ConstraintException:
                     raise TailraceError(
                         f"DuckDB cannot copy {self._name}, as when a table's foreign key refers to the table itself. "
@@ -162,68 +167,95 @@ class DatabaseFile:
             connection.commit()
             if self._handle and self._is_merge_due and not self._rows_too_wide_to_merge:
                 self._is_merge_due = False
-                self._handle.kept_until = -math.inf  # the merge changes its settings, and if it fails spoils it
+                self._handle.kept_until = -math.inf  # a merge that fails spoils it
                 self._merge_row_groups(connection)
         return result
 
     def _merge_row_groups(self, connection: Connection) -> None:
-        """Each opening adds a row group. Merging after every one would rewrite the same rows again and again."""
         try:
-            connection.execute("SET max_vacuum_tasks = 2; CHECKPOINT").fetchall()
+            connection.execute("SET max_vacuum_tasks = 1; CHECKPOINT; SET max_vacuum_tasks = 0").fetchall()
         except duckdb.Error as error:
             if not _mentions(error, _OUT_OF_MEMORY):
                 raise
             # DuckDB moves 2,048 rows at a time, however large they are. The commit itself is already durable.
             self._rows_too_wide_to_merge = True
+            self._is_spoiled = True
 
     def _hold(self, work: Callable[[Connection], T], *, read_only: bool, wait: bool) -> T:
-        connect = partial(self._connect, read_only, self._lock_timeout if wait else 0, time.monotonic())
+        attach = partial(self._attach_when_free, read_only, self._lock_timeout if wait else 0, time.monotonic())
         with self._gate:
             while True:
                 try:
-                    return self._use(work, connect, read_only)
+                    return self._use(work, attach, read_only)
                 except duckdb.Error as error:
                     if not _mentions(error, _OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
                         raise self._explain(error) from None
                     self._memory_mb += self._memory_mb // 2
                     log.debug("Trying again with %d MB for DuckDB.", self._memory_mb)
 
-    def _use(self, work: Callable[[Connection], T], connect: Callable[[], Connection], read_only: bool) -> T:
+    def _use(self, work: Callable[[Connection], T], attach: Callable[[], None], read_only: bool) -> T:
         if self._handle and self._handle.is_read_only and not read_only:
             self._let_go()
         if not self._handle:
-            self._handle = _Handle(connect(), read_only, self._runtime.now() + _LONGEST_HOLD_SECONDS)
+            attach()
+            self._handle = _Handle(read_only, self._runtime.now() + _LONGEST_HOLD_SECONDS)
         keep = False
         try:
-            with closing(self._handle.database.cursor()) as connection:  # its temporary tables end with it
-                connection.execute("SET enable_progress_bar = false").fetchall()  # it would print to stdout
+            with closing(self._started().cursor()) as connection:  # its temporary tables end with it
+                # The progress bar would print to stdout.
+                connection.execute(f"USE {self._catalog}; SET enable_progress_bar = false").fetchall()
                 result = work(connection)
             keep = self._gate.has_queue and self._runtime.now() < self._handle.kept_until
             return result
+        except BaseException:
+            self._is_spoiled = True
+            raise
         finally:
             if not keep:
                 self._let_go()
 
     def _let_go(self) -> None:
         handle, self._handle = self._handle, None
-        if handle:
-            handle.database.close()
-            if not handle.is_read_only:
-                self._released_at = self._runtime.now()
+        if not handle:
+            return
+        # An instance clears the folder as it ends, which it must not do once another has the file.
+        if self._is_spoiled or self._spill_folder.exists():
+            self._end_instance()
+        else:
+            try:
+                self._started().execute(f"DETACH {self._catalog}").fetchall()
+            except duckdb.Error:  # its checkpoint failed, so the commit stays in the write-ahead log
+                self._end_instance()
+        if not handle.is_read_only:
+            self._released_at = self._runtime.now()
 
-    def _connect(self, read_only: bool, timeout: float, asked_at: float) -> Connection:
+    def _started(self) -> Connection:
+        if not self._instance:
+            settings = _SETTINGS | {"memory_limit": f"{self._memory_mb}MiB", "temp_directory": str(self._spill_folder)}
+            self._instance = duckdb.connect(config=settings)
+        return self._instance
+
+    def _end_instance(self) -> None:
+        instance, self._instance, self._is_spoiled = self._instance, None, False
+        if instance:
+            instance.close()
+
+    def _attach_when_free(self, read_only: bool, timeout: float, asked_at: float) -> None:
         if not read_only:  # back-to-back commits would otherwise never let a reader in
             self._runtime.wait((), self._released_at + _READERS_TURN_SECONDS - self._runtime.now())
+        merged_rows = None if read_only else self.merging.on_opening()
+        self._is_merge_due = merged_rows is not None
         while True:
             try:
-                connection = self._open(read_only)
+                self._attach(read_only, merged_rows)
             except duckdb.Error as error:
                 if not _mentions(error, _HELD):
+                    self._end_instance()
                     raise
                 holder = _holder(error)
             else:
                 self._held_since, self._has_announced_wait = None, False
-                return connection
+                return
             # Time in the queue counts while the file is held, or every table would wait the whole timeout in turn.
             self._held_since = self._held_since or time.monotonic()
             waited = time.monotonic() - max(asked_at, self._held_since)
@@ -241,22 +273,17 @@ class DatabaseFile:
                 log.warning("%s is held by %s. Waiting up to %g seconds for it.", self._name, holder, timeout)
             time.sleep(_POLL_SECONDS)
 
-    def _open(self, read_only: bool) -> Connection:
-        # The prefix keeps DuckDB from guessing the type of a file that is something else.
-        # DuckDB would put it in the name of the folder that it spills to as well, and fail to create that.
-        settings = _SETTINGS | {"memory_limit": f"{self._memory_mb}MiB", "temp_directory": f"{self._path}.tmp"}
-        connection = duckdb.connect(f"duckdb:{self._path}", read_only=read_only, config=settings)
-        if not read_only:
-            self._openings += 1
-            # Counted from early in the run, so that short runs get their turn too.
-            self._is_merge_due |= self._openings % _OPENINGS_PER_MERGE == 4
-            if self._rows_too_wide_to_merge:
-                # Commits gather in the write-ahead log instead, and leave it as one row group.
-                connection.execute(
-                    "PRAGMA disable_checkpoint_on_shutdown; SET checkpoint_threshold = '4MB';"
-                    "SET wal_autocheckpoint_entries = 2000"
-                )
-        return connection
+    def _attach(self, read_only: bool, group_rows: int | None) -> None:
+        # The type keeps DuckDB from guessing that of a file that is something else.
+        options = f"TYPE duckdb, READ_ONLY {read_only}" + (f", ROW_GROUP_SIZE {group_rows}" if group_rows else "")
+        instance = self._started()
+        instance.execute(f"ATTACH {_literal(self._path)} AS {self._catalog} ({options})").fetchall()
+        if self._rows_too_wide_to_merge and not read_only:
+            # Commits gather in the write-ahead log instead, and leave it as one row group.
+            instance.execute(
+                "PRAGMA disable_checkpoint_on_shutdown; SET checkpoint_threshold = '4MB';"
+                "SET wal_autocheckpoint_entries = 2000"
+            )
 
     def _explain(self, error: Exception) -> TailraceError:
         if isinstance(error, _QUOTING_VALUES) or _mentions(error, ("constraint violat",)):
@@ -281,6 +308,10 @@ class DatabaseFile:
                 f"{self._name} was replaced, or one of Tailrace's tables in it dropped: {finding} Run again."
             )
         return TailraceError(f"DuckDB failed on {self._name}: {finding}")
+
+
+def _literal(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"
 
 
 def _mentions(error: Exception, phrases: tuple[str, ...]) -> bool:

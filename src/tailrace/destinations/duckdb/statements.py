@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
+from tailrace.destinations.duckdb.merging import Merging
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.model.layout import Column, Table
 from tailrace.model.staging import key_array
@@ -35,8 +36,9 @@ class Statements:
     text_type = "TEXT"
     text_length: int | None = None
 
-    def __init__(self, connection: Connection, schema: str) -> None:
+    def __init__(self, connection: Connection, schema: str, merging: Merging) -> None:
         self._connection = connection
+        self._merging = merging
         self._schema = schema
         # Spelled out, since a file and a schema of the same name would otherwise be ambiguous.
         self._database = self.query("SELECT current_database()")[0][0]
@@ -95,13 +97,17 @@ class Statements:
 
     def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         target, key = self.qualified(table.name), table.layout.system.key
-        if self._meet(table, rows, on_tie):
+        met, outranked = self._meet(table, rows, on_tie)
+        if outranked:
             self.query(f"DELETE FROM {target} WHERE {key} IN (SELECT digest FROM met WHERE outranked)")
-        self._insert(table, rows, synced, f"{key}::UUID NOT IN (SELECT digest FROM met WHERE NOT outranked)")
+        wins = f"{key}::UUID NOT IN (SELECT digest FROM met WHERE NOT outranked)" if met > outranked else "TRUE"
+        self._insert(table, rows, synced, wins)
+        self._merging.note(len(rows), outranked)
 
     def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         system = table.layout.system
-        if self._meet(table, rows, on_tie):
+        _, outranked = self._meet(table, rows, on_tie)
+        if outranked:
             self.query(
                 f"UPDATE {self.qualified(table.name)} AS stored SET {system.deleted} = met.deleted, "
                 f"{system.expired} = met.expired, {system.version} = met.version, {system.synced} = ? "
@@ -113,6 +119,7 @@ class Statements:
     def append(self, table: Table, rows: pa.Table, synced: datetime) -> None:
         self._connection.register("incoming", rows)
         self._insert(table, rows, synced, "TRUE")
+        self._merging.note(len(rows), 0)
 
     @contextmanager
     def listed(self, rows: pa.Table) -> Iterator[str]:
@@ -134,8 +141,8 @@ class Statements:
             str(path),
         )
 
-    def _meet(self, table: Table, rows: pa.Table, on_tie: bool) -> int:
-        """Find the stored rows that share a key with `rows`, and count those that give way."""
+    def _meet(self, table: Table, rows: pa.Table, on_tie: bool) -> tuple[int, int]:
+        """Find the stored rows that share a key with `rows`. Returns how many they are, and how many give way."""
         key, version, _, deleted, expired = table.layout.head
         self._connection.register("incoming", rows)
         self.query(
@@ -144,7 +151,8 @@ class Statements:
             f"stored.{version} {'<=' if on_tie else '<'} incoming.{version} AS outranked "
             f"FROM {self.qualified(table.name)} AS stored JOIN incoming ON stored.{key} = incoming.{key}::UUID"
         )
-        return int(self.query("SELECT count(*) FROM met WHERE outranked")[0][0])
+        ((met, outranked),) = self.query("SELECT count(*), count(*) FILTER (outranked) FROM met")
+        return met, outranked
 
     def _insert(self, table: Table, rows: pa.Table, synced: datetime, condition: str) -> None:
         # Numbers arrive as text, and their columns are wide enough for the cast to be exact.
