@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 from tailrace.destinations.duckdb.file import DatabaseFile
@@ -205,10 +206,19 @@ def test_merged_groups_grow_with_the_rows_that_are_replaced():
         merging, sizes = Merging(), []
         for _ in range(12):
             sizes.append(merging.on_opening())
-            merging.note(added, replaced)
+            merging.note(pa.table({"id": pa.arange(0, added)}), replaced)
         return sizes[-1]
 
     assert size_after(250, 150) == size_after(20_000, 0) < size_after(1000, 600) < size_after(20_000, 12_000)
+
+
+def test_rows_are_too_wide_to_merge_only_if_many_are_large():
+    merging, large = Merging(), pa.table({"text": ["x" * 400_000]})
+    merging.note(large, 0)
+    assert not merging.rows_are_too_wide
+    for _ in range(50):
+        merging.note(large, 0)
+    assert merging.rows_are_too_wide
 
 
 def test_row_groups_stay_few_after_many_small_commits(warehouse, orders):

@@ -177,7 +177,7 @@ class DatabaseFile:
         except duckdb.Error as error:
             if not _mentions(error, _OUT_OF_MEMORY):
                 raise
-            # DuckDB moves 2,048 rows at a time, however large they are. The commit itself is already durable.
+            # The stored rows are wider than this run's. The commit itself is already durable.
             self._rows_too_wide_to_merge = True
             self._is_spoiled = True
 
@@ -245,6 +245,7 @@ class DatabaseFile:
             self._runtime.wait((), self._released_at + _READERS_TURN_SECONDS - self._runtime.now())
         merged_rows = None if read_only else self.merging.on_opening()
         self._is_merge_due = merged_rows is not None
+        self._rows_too_wide_to_merge |= self.merging.rows_are_too_wide
         while True:
             try:
                 self._attach(read_only, merged_rows)

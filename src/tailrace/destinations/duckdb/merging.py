@@ -1,10 +1,13 @@
 """When DuckDB merges row groups, and up to what size. Each commit adds one, and leaves dead rows in others."""
 
+import pyarrow as pa
+
 _OPENINGS_PER_MERGE = 8  # merging after every one would rewrite the same rows again and again
 _VECTOR_ROWS = 2048  # a group holds a whole number of these
 _SMALL_GROUP_ROWS = 4 * _VECTOR_ROWS
 _LARGE_GROUP_ROWS = 32 * _VECTOR_ROWS
 _HEADROOM = 3
+_MAX_VECTOR_BYTES = 16 * 2**20
 
 
 class Merging:
@@ -16,9 +19,18 @@ class Merging:
     def __init__(self) -> None:
         self._openings = _OPENINGS_PER_MERGE // 2  # so that short runs get their turn too
         self._untidy_rows = 0
+        self._rows = 0
+        self._bytes = 0
 
-    def note(self, added: int, replaced: int) -> None:
-        self._untidy_rows += replaced if added >= _SMALL_GROUP_ROWS else added
+    @property
+    def rows_are_too_wide(self) -> bool:
+        """DuckDB moves a vector of rows at a time, however large they are, and partly outside its memory limit."""
+        return self._bytes * _VECTOR_ROWS > _MAX_VECTOR_BYTES * max(self._rows, _VECTOR_ROWS)
+
+    def note(self, rows: pa.Table, replaced: int) -> None:
+        self._untidy_rows += replaced if len(rows) >= _SMALL_GROUP_ROWS else len(rows)
+        self._rows += len(rows)
+        self._bytes += rows.get_total_buffer_size()
 
     def on_opening(self) -> int | None:
         """The rows of a merged group, if a merge is due."""

@@ -102,7 +102,7 @@ class Statements:
             self.query(f"DELETE FROM {target} WHERE {key} IN (SELECT digest FROM met WHERE outranked)")
         wins = f"{key}::UUID NOT IN (SELECT digest FROM met WHERE NOT outranked)" if met > outranked else "TRUE"
         self._insert(table, rows, synced, wins)
-        self._merging.note(len(rows), outranked)
+        self._merging.note(rows, outranked)
 
     def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         system = table.layout.system
@@ -119,7 +119,7 @@ class Statements:
     def append(self, table: Table, rows: pa.Table, synced: datetime) -> None:
         self._connection.register("incoming", rows)
         self._insert(table, rows, synced, "TRUE")
-        self._merging.note(len(rows), 0)
+        self._merging.note(rows, 0)
 
     @contextmanager
     def listed(self, rows: pa.Table) -> Iterator[str]:
