@@ -79,6 +79,17 @@ def test_any_values_side_by_side_at_any_depth(values, spell):
     assert_same_by_column(page_of([*items, {"id": 2, "m": {}, "l": []}], spell), checkpoint("id"))
 
 
+@settings(max_examples=50)
+@given(st.lists(strategies.numbers, min_size=1, max_size=3))
+def test_many_numbers_are_spelled_and_measured_as_few_are(numbers):
+    def cells(repeats):
+        changes = [Change({"id": Value(S="a"), "v": Value(N=number)}, "") for number in numbers] * repeats
+        (found,) = shape(changes, checkpoint("id")).groups[""].attributes["v"]
+        return found.shape, found.values.to_pylist()[: len(numbers)]
+
+    assert cells(200) == cells(1)
+
+
 @pytest.mark.usefixtures("any_size")
 def test_two_keys_times_and_the_deepest_nesting():
     deep = "2024-01-01"

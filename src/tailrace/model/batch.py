@@ -16,6 +16,7 @@ from tailrace.model.columns import by_kind, canonical_numbers
 from tailrace.model.fingerprints import content_of
 from tailrace.model.headers import Header, header_table
 from tailrace.model.keys import Key, key_digest, key_digests, key_of
+from tailrace.model.numbers import canonical
 from tailrace.model.rules import REST, Rules
 from tailrace.model.transposing import Transposer
 from tailrace.model.types import Kind, Shape
@@ -23,6 +24,7 @@ from tailrace.model.values import Item, encode_json, plain
 
 _VALUE_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BOOLEAN, Kind.BINARY, Kind.JSON)
 _KEY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BINARY)
+_FEW_NUMBERS = 200  # for fewer, calling Arrow's kernels costs more than they save
 _ROW_OVERHEAD = 250  # bytes of key, version and flags
 _ATTRIBUTE_OVERHEAD = 1000  # bytes of Python and Arrow objects around an attribute's values
 
@@ -215,9 +217,20 @@ def _most_frequent_first(kinds: Iterable[Cells]) -> list[Cells]:
 def _cells(kind: Kind, values: pa.Array, rows: pa.Array | None) -> Cells:
     if kind is not Kind.NUMBER:
         return Cells(Shape(kind), values, rows)
+    shape, numbers = _few_numbers(values) if len(values) < _FEW_NUMBERS else _many_numbers(values)
+    return Cells(shape, numbers, rows)
+
+
+def _few_numbers(values: pa.Array) -> tuple[Shape, pa.Array]:
+    numbers = list(map(canonical, values.to_pylist()))
+    wholes, _, fractions = zip(*(number.lstrip("-0").partition(".") for number in numbers), strict=True)
+    return Shape(Kind.NUMBER, max(map(len, wholes)), max(map(len, fractions))), pa.array(numbers, pa.string())
+
+
+def _many_numbers(values: pa.Array) -> tuple[Shape, pa.Array]:
     numbers = canonical_numbers(values)
     significant = pc.ascii_ltrim(numbers, "-0")
     length, point = pc.binary_length(significant), pc.find_substring(significant, ".")
     digits = pc.if_else(pc.less(point, 0), length, point)
     point_and_fraction = pc.max(pc.subtract(length, digits)).as_py()
-    return Cells(Shape(kind, pc.max(digits).as_py(), max(0, point_and_fraction - 1)), numbers, rows)
+    return Shape(Kind.NUMBER, pc.max(digits).as_py(), max(0, point_and_fraction - 1)), numbers
