@@ -3,10 +3,8 @@
 import gzip
 import json
 import random
-import tempfile
 import time
 import uuid
-from contextlib import chdir
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,9 +12,8 @@ from typing import Any
 import boto3
 import psycopg
 
-from tailrace.aws.client import aws_errors
 from tailrace.demo.commands import running_tailrace
-from tailrace.demo.emulator import loopback_only, running_ministack
+from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.postgres import running_postgres
 from tailrace.demo.screen import Screen
 from tailrace.errors import TailraceError
@@ -35,11 +32,7 @@ def run_backfill_tour() -> None:
     screen.step("Start ministack, a local stand-in for AWS, and a scratch PostgreSQL in place of Redshift")
     with (
         running_postgres() as server,
-        running_ministack() as endpoint,
-        loopback_only(endpoint),
-        aws_errors("the demo's bucket"),
-        tempfile.TemporaryDirectory(prefix="tailrace-") as folder,
-        chdir(folder),
+        emulated_aws("the demo's bucket"),
         psycopg.connect(server.url("postgres"), autocommit=True) as database,
     ):
         database.execute("CREATE TABLE orders (order_id text, placed_at timestamptz, total numeric(10,2))")

@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
+from pathlib import Path
 
+from tailrace.aws.client import aws_errors
 from tailrace.errors import TailraceError
 
 _HOST = "127.0.0.1"
@@ -42,6 +44,19 @@ def loopback_only(endpoint: str) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+@contextmanager
+def emulated_aws(subject: str) -> Iterator[Path]:
+    """AWS is then a new ministack and errors name `subject`. Yields a scratch folder, which is the current one."""
+    with (
+        running_ministack() as endpoint,
+        loopback_only(endpoint),
+        aws_errors(subject),
+        tempfile.TemporaryDirectory(prefix="tailrace-demo-") as folder,
+        chdir(folder),
+    ):
+        yield Path(folder)
 
 
 @contextmanager

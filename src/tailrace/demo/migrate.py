@@ -2,21 +2,19 @@
 
 import os
 import random
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import boto3
 
-from tailrace.aws.client import aws_errors
 from tailrace.demo.commands import Command, running_tailrace
-from tailrace.demo.emulator import loopback_only, running_ministack
+from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.screen import Screen
 from tailrace.errors import TailraceError
 
@@ -36,16 +34,10 @@ _PAUSE_SECONDS = 0.2
 def run_migration_tour() -> None:
     screen = Screen()
     screen.step("Open a shop in one of two accounts on ministack, a local stand-in for AWS")
-    with (
-        running_ministack() as endpoint,
-        loopback_only(endpoint),
-        aws_errors("the demo's shop"),
-        tempfile.TemporaryDirectory(prefix="tailrace-") as folder,
-        chdir(folder),
-    ):
+    with emulated_aws("the demo's shop") as folder:
         profiles = (f"[{name}]\naws_access_key_id={key}\naws_secret_access_key=x\n" for name, key in _ACCOUNTS.items())
         Path("credentials").write_text("".join(profiles))
-        os.environ["AWS_SHARED_CREDENTIALS_FILE"] = str(Path(folder, "credentials"))
+        os.environ["AWS_SHARED_CREDENTIALS_FILE"] = str(folder / "credentials")
         boto3.Session(profile_name="new").client("s3").create_bucket(Bucket=_BUCKET)
         shop = _Shop()
         screen.say(f"Table {_TABLE} holds {_EARLIER_ORDERS} orders. Customers keep placing and changing them.")

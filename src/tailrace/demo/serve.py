@@ -3,20 +3,17 @@
 import os
 import random
 import secrets
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import boto3
 
-from tailrace.aws.client import aws_errors
-from tailrace.demo.emulator import loopback_only, running_ministack
+from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.screen import Screen
 from tailrace.demo.shop import Shop
 from tailrace.model.masking import SECRET_VARIABLE
@@ -58,24 +55,19 @@ def run_service_tour() -> None:
     require_extra()
     screen = Screen()
     screen.step("Open a shop on ministack, a local stand-in for AWS")
-    with (
-        running_ministack() as endpoint,
-        loopback_only(endpoint),
-        aws_errors("the demo's shop"),
-        tempfile.TemporaryDirectory(prefix="tailrace-demo-") as folder,
-    ):
+    with emulated_aws("the demo's shop") as folder:
         os.environ[SECRET_VARIABLE] = secrets.token_hex(32)
         shop, office = Shop(), _Office()
         for _ in range(_FIRST_ORDERS):
             shop.place_order()
-        config = Path(folder, "tailrace.toml")
+        config = folder / "tailrace.toml"
         config.write_text(_CONFIG)
         screen.step("Run the service")
         screen.command("tailrace", "serve", "-c", str(config))
-        settings = Settings(config, Path(folder), secrets.token_urlsafe(24))
+        settings = Settings(config, folder, secrets.token_urlsafe(24))
         with _serving(settings) as (url, has_ended), shop.trading(), suppress(KeyboardInterrupt):
             screen.say(f"Dashboard  {url}/#token={settings.token}", "bold")
-            screen.say(f"API        {url}/docs\nLog        {Path(folder, 'log.jsonl')}")
+            screen.say(f"API        {url}/docs\nLog        {folder / 'log.jsonl'}")
             screen.say("Soon orders gain an attribute, and a price arrives that fits no column. Ctrl-C ends the demo.")
             _keep_busy(shop, office, has_ended)
 

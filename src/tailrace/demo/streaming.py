@@ -2,9 +2,8 @@
 
 import random
 import statistics
-import tempfile
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -14,9 +13,8 @@ from typing import Any
 import boto3
 import psycopg
 
-from tailrace.aws.client import aws_errors
 from tailrace.demo.commands import Command, running_tailrace
-from tailrace.demo.emulator import loopback_only, running_ministack
+from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.postgres import running_postgres
 from tailrace.demo.screen import Screen
 
@@ -40,11 +38,7 @@ def run_streaming_tour() -> None:
     screen.step("Open a shop on ministack, a local stand-in for AWS, and start a scratch PostgreSQL")
     with (
         running_postgres() as server,
-        running_ministack() as endpoint,
-        loopback_only(endpoint),
-        aws_errors("the demo's shop"),
-        tempfile.TemporaryDirectory(prefix="tailrace-") as folder,
-        chdir(folder),
+        emulated_aws("the demo's shop"),
         psycopg.connect(server.url("postgres"), autocommit=True) as database,
     ):
         orders = _Orders()
