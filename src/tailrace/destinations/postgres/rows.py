@@ -22,7 +22,8 @@ _PIECE_BYTES = 2**20
 
 def narrowed(rows: pa.Table, layout: Layout, table: str) -> pa.Table:
     """Values past a row's limit are rescued. They are counted, not measured, so that widening always has room."""
-    names = [column.name for column in layout.columns.values() if column.name in rows.column_names]
+    present = set(rows.column_names)
+    names = [column.name for column in layout.columns.values() if column.name in present]
     if len(names) <= MAX_VALUES:
         return rows
     counts = reduce(pc.add, (pc.is_valid(rows[name]).cast(pa.int32()) for name in names))

@@ -38,9 +38,8 @@ _decode = msgspec.json.Decoder(float_hook=_Number).decode
 
 def set_aside(rows: pa.Table, layout: Layout, keep: Callable[[bytes, bytes], str]) -> pa.Table:
     """`keep(digest, json)` returns the URL of a row's values. Only rows that may be too large are looked into."""
-    kinds = {
-        name: kind for name, kind in layout.kinds.items() if name in rows.column_names and kind is not Kind.BOOLEAN
-    }
+    present = set(rows.column_names)
+    kinds = {name: kind for name, kind in layout.kinds.items() if name in present and kind is not Kind.BOOLEAN}
     sizes = [pc.binary_length(rows[name]).fill_null(0) for name in kinds]
     signs = [pc.greater(size, TEXT_BYTES // _GROWTH) for size in sizes]
     signs += [
