@@ -1,6 +1,8 @@
 """Settings for a whole process. Only the command and its workers make them, never the library."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -13,6 +15,9 @@ _SWITCH_SECONDS = 0.0005
 def tune_process() -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
     _use_one_heap()
+    # Arrow imports NumPy wherever it is installed, and NumPy's idle threads spin at the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # or Python would search every module for cycles on its way out
 
 
 def _use_one_heap() -> None:
