@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from contextlib import closing
@@ -22,6 +23,15 @@ from tests.warehouses import DuckDBWarehouse, MemoryWarehouse, PostgresWarehouse
 pytest.register_assert_rewrite("tests.engine.seeds", "tests.engine.histories")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+# Arrow imports NumPy if a test tool has brought it, and its threads would spin at the start of every command.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """The collector would walk through all the imported tools again and again."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -92,6 +102,12 @@ def duckdb_warehouse(tmp_path):
 @pytest.fixture
 def replica_warehouse(request, duckdb_warehouse):
     return duckdb_warehouse if request.node.get_closest_marker("in_a_file") else MemoryWarehouse()
+
+
+@pytest.fixture
+def warehouse_of(request):
+    """Gives an empty database of a kind. DuckDB's is in memory, unless the test is marked `in_a_file`."""
+    return lambda kind: request.getfixturevalue("replica_warehouse" if kind == "duckdb" else f"{kind}_warehouse")
 
 
 @pytest.fixture

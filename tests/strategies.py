@@ -23,7 +23,8 @@ numbers = st.one_of(
     _numbers(st.integers(-3, 38)),
     _numbers(st.integers(-130, 125)),
 )
-texts = st.text(st.characters(codec="utf-8") | st.sampled_from("\0\b\n\x1f\"'\\/\x7f\u2028 😀␀01"), max_size=8)
+_characters = st.characters(exclude_categories=["Cs"])  # those of UTF-8, which codec= takes seconds to list
+texts = st.text(_characters | st.sampled_from("\0\b\n\x1f\"'\\/\x7f\u2028 😀␀01"), max_size=8)
 binaries = st.binary(max_size=8)
 names = texts.filter(bool) | st.sampled_from(["a", "A", "a_2", "data", "rowid", "select", "_tailrace_key"])
 

@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import closing
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -115,7 +115,7 @@ class MemoryWarehouse(DuckDBWarehouse):
 
 class _OpenDatabase:
     def __init__(self):
-        self.connection = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+        self.connection = duckdb.connect(config=_thrifty_settings())
         self.catalog = {}
 
     def write(self, work, wait=True):
@@ -135,6 +135,18 @@ class _OpenDatabase:
         pass
 
     close = replace_with_copy = check
+
+
+@cache
+def _thrifty_settings():
+    """On a few rows, most optimizers take longer than they save, and so do large blocks."""
+    optimizers = {name for (name,) in duckdb.execute("FROM duckdb_optimizers()").fetchall()}
+    return {
+        "threads": 1,
+        "autoinstall_known_extensions": False,
+        "default_block_size": 16_384,
+        "disabled_optimizers": ",".join(optimizers - {"filter_pushdown", "unused_columns"}),
+    }
 
 
 class _ThriftyCursor:

@@ -5,9 +5,9 @@ from tests.redshift.fixtures import LIVE_REDSHIFT
 
 
 @pytest.fixture(params=["duckdb", "postgres", "redshift", LIVE_REDSHIFT])
-def warehouse(request):
+def warehouse(request, warehouse_of):
     """An empty database of each kind."""
-    return request.getfixturevalue(f"{request.param}_warehouse")
+    return warehouse_of(request.param)
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ def test_a_column_that_a_user_added_keeps_its_name(warehouse, orders):
     assert orders.rows() == [{"id": 1, "note": None, "note_2": "from the item"}]
 
 
+@pytest.mark.in_a_file
 def test_tables_may_be_written_side_by_side(warehouse):
     def fill(name):
         replica = Replica(warehouse, name)

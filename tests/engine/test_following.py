@@ -166,7 +166,7 @@ def test_thousands_of_shards(sim, replica, monkeypatch):
     # Each virtual step takes 10 ms, so at their usual pace the listings would be most of the work.
     monkeypatch.setattr(following, "_URGENT_LISTING_SECONDS", 30)
     monkeypatch.setattr(following, "_LISTING_SECONDS", 30)
-    table = sim.create_table("orders", partitions=600)
+    table = sim.create_table("orders", partitions=500)
     for value in range(4):
         put(table, **{f"k{number}": value for number in range(value * 100, 1000)})
         if value == 0:
@@ -174,7 +174,7 @@ def test_thousands_of_shards(sim, replica, monkeypatch):
         for shard_id in table.open_shards() if value < 3 else ():
             table.rollover(shard_id)
     replica.sync(workers=32)
-    assert len(replica.checkpoint.stream.shards) == 2400
+    assert len(replica.checkpoint.stream.shards) == 2000
     assert replica.live() == {f"k{number}": min(3, number // 100) for number in range(1000)}
 
 

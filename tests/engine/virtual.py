@@ -6,6 +6,8 @@ from contextlib import closing
 from functools import lru_cache
 from random import Random
 
+from botocore.handlers import disable_signing
+
 from tailrace.aws.session import Access
 from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
@@ -73,6 +75,8 @@ def shared_access():
 
 @lru_cache(maxsize=1)
 def _access_to(endpoint):
+    # The simulator reads no signature.
+    _ACCESS._session.events.register_first("choose-signer", disable_signing, unique_id="unsigned")
     access = Access()
     vars(access)["_session"] = _ACCESS._session
     return access

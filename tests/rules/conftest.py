@@ -63,8 +63,8 @@ def _secret_and_few_empty_pages(monkeypatch):
 
 
 @pytest.fixture(params=["duckdb", "postgres", "redshift"])
-def shop(request, sim):
-    return Shop(sim, request.getfixturevalue(f"{request.param}_warehouse"))
+def shop(request, sim, warehouse_of):
+    return Shop(sim, warehouse_of(request.param))
 
 
 @pytest.fixture

@@ -63,6 +63,7 @@ def test_a_split_into_too_many_tables_is_refused(duck):
         duck.sync(split=Split("pk"))
 
 
+@pytest.mark.in_a_file
 @pytest.mark.parametrize("model", ["AnOnlineShop_14.json", "AnOnlineShop_facets.json"])
 def test_a_workbench_model_is_split_by_entity(shop, samples, tmp_path, monkeypatch, model):
     path = samples / "workbench-design-patterns" / model

@@ -97,9 +97,9 @@ class Switch:
 
 
 @pytest.fixture(params=[*((kind, True) for kind in KINDS), ("duckdb", False)], ids=[*KINDS, "unpacked"])
-def switch(request, sim, tmp_path):
+def switch(request, sim, warehouse_of, tmp_path):
     kind, is_packed = request.param
-    switch = Switch(sim, kind, request.getfixturevalue(f"{kind}_warehouse"), tmp_path)
+    switch = Switch(sim, kind, warehouse_of(kind), tmp_path)
     switch.is_packed = is_packed
     if kind == "redshift":
         database = urlsplit(switch.warehouse.location).path.lstrip("/")
