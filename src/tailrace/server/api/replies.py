@@ -24,12 +24,13 @@ class Done(Model):
     message: str
 
 
-class Reply(Model, Generic[T]):
+# Not a `Model`: pydantic would search every module for the docstrings of each parametrized class.
+class Reply(BaseModel, Generic[T]):
     code: Literal["Success"] = "Success"
     data: T
 
 
-class Page(Model, Generic[T]):
+class Page(BaseModel, Generic[T]):
     items: list[T]
     next_cursor: str | None = None
 
