@@ -1,6 +1,7 @@
 """What the demo prints: the same lines everywhere, in colour on a terminal."""
 
 import shlex
+import time
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -8,6 +9,8 @@ from rich.text import Text
 
 _INDENT = "   "
 _CELL_WIDTH = 13
+_BEAT_SECONDS = 0.8
+_UNWATCHED_BEAT_SECONDS = 0.2
 
 
 class Screen:
@@ -15,6 +18,10 @@ class Screen:
         # Lines are never wrapped, so that a command can be copied.
         self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._steps = 0
+
+    def pause(self, lines: int = 1) -> None:
+        """Leave time to read, which a file or a pipe does not need."""
+        time.sleep(lines * (_BEAT_SECONDS if self._console.is_terminal else _UNWATCHED_BEAT_SECONDS))
 
     def step(self, title: str) -> None:
         if self._steps:

@@ -22,7 +22,6 @@ SELECT count(*) AS orders, count_if(shipped) AS shipped, sum(total) AS revenue
 FROM {TABLE} WHERE NOT _tailrace_deleted"""
 
 _FIRST_ORDERS = 200
-_BEAT_SECONDS = 0.8  # time to read a line
 _FOUND_DIFFERENCES = 3
 
 
@@ -90,7 +89,7 @@ class _Tour:
         for name, column_type in self._replica.column_types().items():
             if not name.startswith("_tailrace"):
                 self._screen.field(name, column_type, f"{order[name]}{'' if name in columns_before else '  (new)'}")
-        time.sleep(3 * _BEAT_SECONDS)
+        self._screen.pause(lines=3)
 
     def _crash(self, sync: Command) -> None:
         self._screen.step("Kill the sync. The shop goes on, and the copy stands still")
@@ -100,7 +99,7 @@ class _Tour:
         self._show_sales_heading()
         for _ in range(3):
             self._show_sales("no sync", "red")
-            time.sleep(_BEAT_SECONDS)
+            self._screen.pause()
 
     def _watch_recovery(self, sync: Command) -> None:
         self._show_sales_heading()
@@ -134,7 +133,7 @@ class _Tour:
     def _show_sales_and_lag(self, sync: Command, remark: str = "") -> float:
         lag = self._measure_lag(sync)
         self._show_sales(f"{lag:.2f} s{remark}", "green")
-        time.sleep(_BEAT_SECONDS)
+        self._screen.pause()
         return lag
 
     def _show_sales(self, remark: str, style: str) -> None:
