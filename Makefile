@@ -10,12 +10,14 @@ TEST_WORKERS = $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 1)')
 # Tests start the command hundreds of times, and without bytecode each start compiles the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format benchmark soak
+.PHONY: demo test suite lint format benchmark soak
 
 demo: $(VENV)/.demo
 	$(BIN)/tailrace demo
 
-test: lint .venv-dbt/.installed
+test: lint suite
+
+suite: $(VENV)/.dev .venv-dbt/.installed
 	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal
 
 lint: $(VENV)/.dev
