@@ -14,6 +14,12 @@ from tailrace.demo.emulator import loopback_environment
 
 _GRACE_SECONDS = 10
 _LONGEST_RUN_SECONDS = 600
+_AS_IT_IS = ("-m", "tailrace")
+# A load as light as the soak's would never make it start worker processes.
+_WITH_WORKERS = (
+    "-c",
+    "from tailrace import cli; from tailrace.workers import processes; processes.WORTHWHILE_SECONDS *= 0; cli.main()",
+)
 
 
 class Command:
@@ -31,12 +37,13 @@ class Command:
 
     def result_of(self, *arguments):
         """Its exit status, and what it printed."""
-        line = self._line(*arguments, "--json")
+        line = self._line(_AS_IT_IS, *arguments, "--json")
         done = subprocess.run(line, stdout=subprocess.PIPE, timeout=_LONGEST_RUN_SECONDS, **self._settings)
         return done.returncode, json.loads(done.stdout or "{}")
 
-    def start(self, *arguments):
-        self._process = subprocess.Popen(self._line(*arguments), stdout=self._log, **self._settings)
+    def start(self, *arguments, with_workers):
+        line = self._line(_WITH_WORKERS if with_workers else _AS_IT_IS, *arguments)
+        self._process = subprocess.Popen(line, stdout=self._log, **self._settings)
 
     @property
     def is_running(self):
@@ -75,9 +82,9 @@ class Command:
             self.count_survivors()
         self._log.close()
 
-    def _line(self, *arguments):
+    def _line(self, program, *arguments):
         self.note(" ".join(arguments))
-        return [sys.executable, "-m", "tailrace", *arguments]
+        return [sys.executable, *program, *arguments]
 
 
 class _Process(NamedTuple):

@@ -91,7 +91,7 @@ class Trial:
         random, command = self._random, self._command
         job = ("resync", "--table", "orders", "--yes") if random.random() < _RESYNC_CHANCE else ("sync",)
         self._asked_at.clear()
-        command.start(*job, "-c", "tailrace.toml", "--follow")
+        command.start(*job, "-c", "tailrace.toml", "--follow", with_workers=lives_left % 4 == 0)
         restarts = self.counts["clean restarts"] + self.counts["immediate shutdowns"]
         if self._target.has_server and random.random() < (self._plan.restarts - restarts) / lives_left:
             self._wait(60, until=lambda: "GetRecords" in self._asked_at)  # a first connection is not long retried
