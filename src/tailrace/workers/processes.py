@@ -29,6 +29,7 @@ WORTHWHILE_SECONDS = 1.0
 _WINDOW_SECONDS = 5  # within which they must have taken it, or a capacity limit holds them back and not the CPU
 
 _MAX_LOSSES = 10
+_PIPE_BYTES = 2**20  # the most that Linux allows. A page then crosses in one or two turns, and not in twenty
 
 
 def usable_cores() -> int:
@@ -91,6 +92,7 @@ class _Process:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            pipesize=_PIPE_BYTES,
             start_new_session=True,  # Ctrl-C is for the job, which then ends in good order
         )
         self._numbers = itertools.count()
