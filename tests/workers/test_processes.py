@@ -1,7 +1,9 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from functools import partial
@@ -10,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import tailrace
-from tailrace.errors import InputError, ThrottledError, UsageError
+from tailrace.errors import InputError, TailraceError, ThrottledError, UsageError
 from tailrace.model.checkpoint import Gap, GapError
 from tailrace.runtime import Runtime
 from tailrace.workers import Seat, Task, pool, processes
@@ -116,3 +118,17 @@ def test_mistaken_settings_are_refused_before_anything_is_written(orders, duckdb
     with pytest.raises(UsageError, match=message):
         tailrace.sync("dynamodb://orders", duckdb_warehouse.location, **settings)
     assert not duckdb_warehouse.path.exists()
+
+
+def test_a_port_that_is_not_a_heads_is_refused_at_once(orders, duckdb_warehouse, monkeypatch):
+    def answer_as_a_web_server():
+        with listener.accept()[0] as connection:
+            connection.recv(100)
+            connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray would try for minutes"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer_as_a_web_server, daemon=True).start()
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        with pytest.raises(TailraceError, match="something else has that port"):
+            tailrace.sync("dynamodb://orders", duckdb_warehouse.location, executor="ray", ray_address=address)

@@ -13,6 +13,9 @@ from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 _AUTO = "auto"
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_HTTP2_SETTINGS = b"\x04"  # the type of a server's first frame, in its fourth byte
+_GREETING_SECONDS = 10
 
 _lock = threading.Lock()
 _jobs: list[str] = []
@@ -50,7 +53,7 @@ def _connect(address: str, runtime: Runtime) -> None:
         finding = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise TailraceError(
             f"Cannot join a Ray cluster at {address}: {finding}. Run Tailrace on a node of a running cluster, "
-            "and name its head with --ray-address HOST:PORT."
+            "with its token if it has one, and name its head with --ray-address HOST:PORT."
         ) from None
 
 
@@ -66,6 +69,16 @@ def _knock(address: str) -> None:
             "--ray-address must be the HOST:PORT of the cluster's head, as `ray start` prints it, or auto."
         )
     try:
-        socket.create_connection((host, port), FIRST_CONTACT_SECONDS).close()
+        with socket.create_connection((host, port), FIRST_CONTACT_SECONDS) as connection:
+            if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") and not _speaks_http2(connection):
+                raise ConnectionError("something else has that port, such as the dashboard")
     except OSError as error:
         raise TailraceError(f"No Ray cluster answers at {address}: {error}. Check --ray-address.") from None
+
+
+def _speaks_http2(connection: socket.socket) -> bool:
+    """As a head does."""
+    connection.settimeout(_GREETING_SECONDS)
+    connection.sendall(_HTTP2_PREFACE)
+    with connection.makefile("rb") as reply:
+        return reply.read(4)[3:] == _HTTP2_SETTINGS
