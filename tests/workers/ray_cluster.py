@@ -11,6 +11,7 @@ from pathlib import Path
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Ray on loopback on any system
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a stray call would start a cluster of its own, on every interface
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }

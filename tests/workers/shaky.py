@@ -13,12 +13,16 @@ class ShakyCluster(Executor):
     def __init__(self, runtime, loses):
         """`loses(number)` says whether a worker dies with the reply of that number."""
         self.lost = self.replies = self.bytes_received = 0
+        self.workers = set()
         self._loses = loses
         self._counting = threading.Lock()
         self._pool = Pool(lambda: _Worker(self), 3, runtime)
 
     def call(self, task, *arguments, seat=None, is_light=False):
-        return self._pool.call(self._pool.await_worker(task, seat), task, arguments)
+        return self._pool.call(self._pool.await_worker(task, seat, is_light), task, arguments)
+
+    def rest(self):
+        self._pool.empty()
 
     def pass_on(self, reply):
         with self._counting:
@@ -36,9 +40,10 @@ class _Worker:
     def __init__(self, cluster):
         self._cluster = cluster
         self._server = Server()
+        cluster.workers.add(self)
 
     def exchange(self, request):
         return self._cluster.pass_on(self._server.serve(request))
 
     def close(self):
-        pass
+        self._cluster.workers.remove(self)

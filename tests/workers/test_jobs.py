@@ -1,8 +1,11 @@
 """Each job, with its reads in workers that are lost now and then."""
 
 import pickle
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,7 @@ from tailrace.aws import session
 from tailrace.copying.copier import Copier
 from tailrace.errors import TailraceError
 from tailrace.migrate import captures, filling, lease
+from tailrace.sources.export.places import LocalPlace
 from tailrace.workers import Execution, WorkerLostError
 from tests.exports import T0, ExportTree
 from tests.items import item, key
@@ -84,6 +88,11 @@ def test_an_export_goes_on_in_another_worker(duckdb_warehouse, on_cluster, tmp_p
     assert tailrace.sync(tmp_path, duckdb_warehouse.location, key="pk", workers=3).items == 400
     assert live(duckdb_warehouse) == {str(number): number for number in range(400)}
     assert clusters[0].lost
+
+
+def test_a_folder_is_the_same_one_in_another_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert pickle.loads(pickle.dumps(LocalPlace(Path("export")))).path == tmp_path / "export"
 
 
 def test_kinesis_is_read_in_workers(sim, orders, duckdb_warehouse, on_cluster):
@@ -179,3 +188,25 @@ def test_a_worker_sends_nothing_once_its_permit_has_run_out(sim, start_migration
     with pytest.raises(TailraceError, match="Enough"):
         start_migration()
     assert sim.table("moved").items() == []
+
+
+def test_a_migration_that_steps_aside_leaves_the_cluster_to_the_other_command(start_migration, on_cluster, tmp_path):
+    clusters, stop, is_live = on_cluster(lose_every=None), threading.Event(), threading.Event()
+    workers_of_start = set()
+
+    def watch(progress):
+        if progress.phase == "live":
+            is_live.set()
+
+    def note(_):
+        workers_of_start.add(len(clusters[0].workers))
+
+    with ThreadPoolExecutor(1) as background:
+        background.submit(start_migration, follow=True, stop=stop, on_progress=watch)
+        try:
+            assert is_live.wait(60)
+            assert clusters[0].workers
+            assert migrate.verify(ORDERS, MOVED, journal=tmp_path / "journal", on_progress=note).items == 400
+        finally:
+            stop.set()
+    assert 0 in workers_of_start

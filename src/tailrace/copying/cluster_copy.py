@@ -1,5 +1,6 @@
 """A copy whose items go from source to target inside the workers. Only cursors and capacity pass through here."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from tailrace.sources.bulk import Bulk
 from tailrace.sources.scan import page_capacity_of
 from tailrace.sources.table import Table
 from tailrace.workers import Executor, Seat, Task, WorkerLostError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -82,7 +85,9 @@ class ClusterCopying(Cursors):
         """Waits until no write can land on top of what the caller writes next."""
         while busy := [work for work in self._writes.running if not work.done()]:
             self._runtime.wait(busy, 1)
-        time.sleep(max(0, self._settled_at - self._runtime.now()))
+        if (seconds := self._settled_at - self._runtime.now()) > 0:
+            log.info("Waiting %.0f seconds, until no write of a lost worker can still land.", seconds)
+            time.sleep(seconds)
 
     def _read(self, part: str, seat: Seat) -> None:
         def read() -> _Page:

@@ -59,6 +59,7 @@ def _take_turns(migration: Migration, flags: Flags, follow: bool) -> None:
         except BusyError:
             if not follow:
                 raise
+        migration.executor.rest()  # the other command may be waiting for the same cluster
         standby = True
 
 

@@ -1,6 +1,8 @@
 """Workers on a Ray cluster. They are actors, since an export's file stays open from one page to the next."""
 
 import logging
+import threading
+from concurrent.futures import Future
 from functools import cache, partial
 from importlib.metadata import distributions, version
 from typing import Any, TypeVar
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MAX_ACTORS = 128
+_STOP_SECONDS = 3  # that a call is given to end by itself, once the job is asked to stop
 
 
 class Cluster(Executor):
@@ -27,11 +30,14 @@ class Cluster(Executor):
 
     def __init__(self, address: str | None, runtime: Runtime) -> None:
         join(address, runtime)
-        self._pool = Pool(partial(_Actor, version("tailrace")), _MAX_ACTORS, runtime)
+        self._pool = Pool(partial(_Actor, version("tailrace"), runtime), _MAX_ACTORS, runtime)
 
     def call(self, task: Task[T], *arguments: Any, seat: Seat | None = None, is_light: bool = False) -> T:
         self._pool.shrink()
-        return self._pool.call(self._pool.await_worker(task, seat), task, arguments)
+        return self._pool.call(self._pool.await_worker(task, seat, is_light), task, arguments)
+
+    def rest(self) -> None:
+        self._pool.empty()
 
 
 @cache
@@ -55,34 +61,57 @@ def _server_class() -> Any:
 
 
 class _Actor:
-    def __init__(self, release: str) -> None:
+    """Once it is closed, no thread enters Ray for it. After the job has left, Ray would start a cluster for that."""
+
+    def __init__(self, release: str, runtime: Runtime) -> None:
         self.name = "a Ray node"
         self._release = release
+        self._runtime = runtime
         self._is_open = False
-        self._is_closed = False
+        self._is_loss_logged = False
+        self._closed: Future[None] = Future()
+        self._using_ray = threading.Lock()
         self._handle = _server_class().remote()
 
     def exchange(self, request: bytes) -> bytes:
-        try:
-            if not self._is_open:
-                self._open()
-            reply: bytes = ray.get(self._handle.serve.remote(request))
-        except RayError as error:
-            loss = WorkerLostError(f"A worker on {self.name} was lost ({type(error).__name__}).")
-            if not self._is_closed:
-                self._is_closed = True
-                log.warning("%s Others take over its work.", loss)
-            raise loss from None
+        if not self._is_open:
+            self._open()
+        reply: bytes = self._call("serve", request)
         return reply
 
     def close(self) -> None:
-        self._is_closed = True
-        ray.kill(self._handle)
+        with self._using_ray:
+            if not self._closed.done():
+                self._closed.set_result(None)
+                ray.kill(self._handle)
 
     def _open(self) -> None:
-        node, release = ray.get(self._handle.open.remote())
+        node, release = self._call("open")
         self.name, self._is_open = f"Ray node {node}", True
         if release != self._release:
             raise TailraceError(
                 f"Tailrace {self._release} must be installed on every node, and {self.name} has {release or 'none'}."
             )
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        with self._using_ray:
+            if self._closed.done():
+                raise self._loss("it was stopped")
+            reply: Future[Any] = getattr(self._handle, method).remote(*arguments).future()
+        is_last_wait = False
+        while not (reply.done() or self._closed.done() or is_last_wait):
+            is_last_wait = self._runtime.stop.is_set()
+            self._runtime.wait([reply, self._closed], _STOP_SECONDS)
+        if not reply.done():
+            raise self._loss("no answer")
+        try:
+            return reply.result()
+        except RayError as error:
+            raise self._loss(type(error).__name__) from None
+
+    def _loss(self, cause: str) -> WorkerLostError:
+        loss = WorkerLostError(f"A worker on {self.name} was lost ({cause}).")
+        if not (self._is_loss_logged or self._closed.done()):
+            self._is_loss_logged = True
+            log.warning("%s Others take over its work.", loss)
+        return loss

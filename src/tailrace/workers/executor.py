@@ -36,3 +36,6 @@ class Executor:
     def call(self, task: Task[T], *arguments: Any, seat: Seat | None = None, is_light: bool = False) -> T:
         """A call that `is_light` is expected to take less work than handing it over would."""
         return task.function(*arguments)
+
+    def rest(self) -> None:
+        """No call is under way or soon to come, so other jobs may have the workers' CPUs."""

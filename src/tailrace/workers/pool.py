@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
-from tailrace.errors import StoppedError, TransientError
+from tailrace.errors import StoppedError, ThrottledError, TransientError
 from tailrace.runtime import Runtime
 from tailrace.workers.executor import Seat, Task
-from tailrace.workers.serving import Request, UnknownTaskError
+from tailrace.workers.serving import THREADS, Request, UnknownTaskError
 
 T = TypeVar("T")
 
@@ -47,6 +47,8 @@ class Member:
 
 class Pool:
     def __init__(self, start_worker: Callable[[], Worker], size: int, runtime: Runtime) -> None:
+        self.losses = 0
+        """Of workers, however many calls each had under way."""
         self._start_worker = start_worker
         self._size = size
         self._runtime = runtime
@@ -58,34 +60,40 @@ class Pool:
     def is_open(self) -> bool:
         return self._size > 0
 
-    def engage(self, task: Task[Any], seat: Seat | None) -> Member | None:
+    def engage(self, task: Task[Any], seat: Seat | None, is_light: bool = False) -> Member | None:
         """A worker for one `call`, or None while none is ready. Raises what kept one from starting."""
         with self._lock:
             ready = self._ready()
-            if all(member.calls for member in ready):
+            # Light calls are packed, so that a job that only polls leaves the other workers to end.
+            free = next((member for member in ready if member.calls < (THREADS if is_light else 1)), None)
+            if not free:
                 while len(self._members) < min(self._size, max(_FIRST_WORKERS, 2 * len(ready))):
                     self._start(task)
             if not ready:
                 return None
-            member = _seated(seat, ready) if seat else min(ready, key=lambda member: member.calls)
+            member = _seated(seat, ready) if seat else free or min(ready, key=lambda member: member.calls)
             member.calls += 1
             return member
 
-    def await_worker(self, task: Task[Any], seat: Seat | None) -> Member:
+    def await_worker(self, task: Task[Any], seat: Seat | None, is_light: bool = False) -> Member:
+        """A call that had to wait is sent back. Or all that a capacity limit let through since would run at once."""
+        if member := self.engage(task, seat, is_light):
+            return member
         deadline = self._runtime.now() + _QUEUE_SECONDS
-        while not (member := self.engage(task, seat)):
+        while not self._has_ready_worker():
             if not self.is_open:
                 raise StoppedError("The job has ended.")
             if self._runtime.now() > deadline:
                 raise TransientError("No worker has started. The cluster may have no free CPU.")
             self._runtime.sleep(_POLL_SECONDS)
-        return member
+        raise ThrottledError("The workers have only just started.")
 
     def call(self, member: Member, task: Task[T], arguments: tuple[Any, ...]) -> T:
         try:
             return _ask(member.worker, task, arguments)
         except WorkerLostError:
             with self._lock:
+                self.losses += member in self._members
                 self._dismiss(member)
             raise
         finally:
@@ -103,24 +111,38 @@ class Pool:
                 self._dismiss(member)
             return bool(idle) and not self._members
 
-    def close(self) -> None:
+    def empty(self) -> None:
         with self._lock:
-            self._size = 0
             while self._members:
                 self._dismiss(self._members[0])
+
+    def close(self) -> None:
+        self._size = 0
+        self.empty()
+
+    def _has_ready_worker(self) -> bool:
+        with self._lock:
+            return bool(self._ready())
 
     def _ready(self) -> list[Member]:
         warm = [member for member in self._members if member.warming.done()]
         for member in warm:
             if error := member.warming.exception():
+                self.losses += 1
                 self._dismiss(member)
                 raise error
         return warm
 
     def _start(self, task: Task[Any]) -> None:
+        def warm() -> None:
+            # An error in the reply is for the task's own calls to meet, and not for those of another table.
+            worker.exchange(pickle.dumps(Request(task.token, task.pickled, None)))
+            with self._lock:
+                member.used_at = self._runtime.now()  # it may have waited minutes for a new node
+
         worker = self._start_worker()
-        warming = self._runtime.start(lambda: _ask(worker, task, None))
-        self._members.append(Member(worker, warming, self._runtime.now()))
+        member = Member(worker, self._runtime.start(warm), self._runtime.now())
+        self._members.append(member)
 
     def _dismiss(self, member: Member) -> None:
         if member in self._members:
@@ -139,7 +161,7 @@ def _seated(seat: Seat, ready: list[Member]) -> Member:
     return emptiest
 
 
-def _ask(worker: Worker, task: Task[T], arguments: tuple[Any, ...] | None) -> T:
+def _ask(worker: Worker, task: Task[T], arguments: tuple[Any, ...]) -> T:
     result: T
     result, error = pickle.loads(worker.exchange(pickle.dumps(Request(task.token, None, arguments))))
     if isinstance(error, UnknownTaskError):

@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tailrace.errors import TailraceError, TransientError
+from tailrace.errors import StoppedError, TailraceError, TransientError
 from tailrace.runtime import Runtime
 from tailrace.workers.executor import Executor, Seat, Task
 from tailrace.workers.pool import Pool, WorkerLostError
@@ -45,7 +45,8 @@ class Processes(Executor):
         self._seconds_here = 0.0
         self._window_start = runtime.now()
         self._now = runtime.now
-        self._losses = 0
+        self._has_ended = threading.Event()
+        runtime.on_close(self._has_ended.set)
 
     def call(self, task: Task[T], *arguments: Any, seat: Seat | None = None, is_light: bool = False) -> T:
         if self._pool.shrink():
@@ -56,8 +57,9 @@ class Processes(Executor):
             if self._seconds_here >= WORTHWHILE_SECONDS and (member := self._pool.engage(task, seat)):
                 return self._pool.call(member, task, arguments)
         except WorkerLostError as error:
-            self._losses += 1
-            if self._losses == _MAX_LOSSES:
+            if self._has_ended.is_set():  # to repeat the call here would only hold up the exit
+                raise StoppedError("The job has ended.") from None
+            if self._pool.losses >= _MAX_LOSSES:
                 self._do_without(error)
         except TransientError:
             raise
@@ -67,6 +69,10 @@ class Processes(Executor):
             self._do_without(error)
             return result
         return self._call_here(task, arguments)
+
+    def rest(self) -> None:
+        self._pool.empty()
+        self._seconds_here = 0
 
     def _call_here(self, task: Task[T], arguments: tuple[Any, ...]) -> T:
         if self._seconds_here < WORTHWHILE_SECONDS and self._now() - self._window_start > _WINDOW_SECONDS:
@@ -120,7 +126,7 @@ class _Process:
     def _receive(self) -> None:
         assert self._child.stdin
         assert self._child.stdout
-        with self._child.stdout as replies, suppress(EOFError, pickle.UnpicklingError):
+        with self._child.stdout as replies, suppress(Exception):  # a cut reply can raise nearly anything
             while True:
                 number, reply = pickle.load(replies)
                 self._awaited.pop(number).set_result(reply)

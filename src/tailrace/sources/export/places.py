@@ -44,6 +44,9 @@ class LocalPlace:
     def __str__(self) -> str:
         return str(self.path)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return LocalPlace, (self.path.absolute(),)  # a worker on a cluster has another working directory
+
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=self.path / name)
 
