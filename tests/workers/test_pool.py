@@ -128,11 +128,12 @@ def silent_actor(runtime, monkeypatch):
     return cluster._Actor("1.0", runtime), asked
 
 
-def test_a_stopped_job_gives_up_on_a_silent_actor(runtime, silent_actor):
+def test_a_stopped_job_gives_up_on_a_silent_actor(runtime, silent_actor, caplog):
     actor, _ = silent_actor
     runtime.stop.set()
     with pytest.raises(WorkerLostError, match="no answer"):
         actor.exchange(b"")
+    assert "take over" not in caplog.text
 
 
 def test_a_closed_actor_ends_its_calls_and_asks_no_more_of_ray(runtime, silent_actor):

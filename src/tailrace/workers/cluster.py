@@ -111,7 +111,7 @@ class _Actor:
 
     def _loss(self, cause: str) -> WorkerLostError:
         loss = WorkerLostError(f"A worker on {self.name} was lost ({cause}).")
-        if not (self._is_loss_logged or self._closed.done()):
+        if not (self._is_loss_logged or self._closed.done() or self._runtime.stop.is_set()):
             self._is_loss_logged = True
             log.warning("%s Others take over its work.", loss)
         return loss
