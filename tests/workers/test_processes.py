@@ -51,6 +51,17 @@ def test_a_small_table_starts_no_process(orders, duckdb_warehouse, monkeypatch):
     assert tailrace.sync("dynamodb://orders", duckdb_warehouse.location).items == 400
 
 
+@pytest.mark.parametrize(("max_rcu", "starts"), [(0, True), (1000, False)])
+def test_a_large_table_starts_workers_at_once_unless_it_is_held_back(
+    orders, duckdb_warehouse, monkeypatch, max_rcu, starts
+):
+    engaged = []
+    monkeypatch.setattr(processes, "_WORTHWHILE_ITEMS", 400)
+    monkeypatch.setattr(pool.Pool, "engage", lambda *_: engaged.append(True))
+    tailrace.sync("dynamodb://orders", duckdb_warehouse.location, max_rcu=max_rcu)
+    assert bool(engaged) is starts
+
+
 def test_light_calls_stay_here_and_idle_workers_end(executor, monkeypatch):
     worker = worker_of(executor)
     assert executor.call(Task(os.getpid), is_light=True) == os.getpid()

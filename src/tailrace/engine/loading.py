@@ -14,6 +14,8 @@ from tailrace.workers import Executor, Seat, Task
 
 T = TypeVar("T")
 
+_BUSY_UNITS = 4000  # read units a second, which keep about one core busy
+
 
 class Loading(Cursors, Generic[T]):
     """Each page goes through `prepare` in its worker, then to `deliver` as its cursor moves on."""
@@ -35,6 +37,8 @@ class Loading(Cursors, Generic[T]):
         self._task = Task(partial(_read_page, bulk, generation))
         self._prepare = prepare
         self._deliver = deliver
+        if not (queue.limiter and 0 < queue.limiter.rate < _BUSY_UNITS):
+            executor.expect((self.expected_items or 0) - self.items)
         for part in self.open(queue.workers):
             self._read(part, None if isinstance(bulk, Scan) else Seat())
 

@@ -2,13 +2,16 @@
 
 import os
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from tailrace.tuning import tune_process
 from tailrace.workers.serving import THREADS, Server
 
 _NICENESS = 5  # all workers wait for the one committer, so it comes first
+_PIPE_BYTES = 2**20  # the most that Linux allows. A page then crosses in two turns, and not in twenty
 
 
 def main() -> None:
@@ -17,6 +20,7 @@ def main() -> None:
         os.nice(_NICENESS)
     # Private copies, since a library or a credential helper may use the standard streams.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    _widen(replies.fileno())
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, 0)
     os.dup2(nothing, 1)
@@ -37,6 +41,14 @@ def main() -> None:
             threads.submit(answer, *pickle.load(requests))
     finally:
         os._exit(0)  # at once: no call may outlive the job
+
+
+def _widen(pipe: int) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(PermissionError):  # a user's pipes have a quota
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 if __name__ == "__main__":

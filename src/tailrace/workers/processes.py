@@ -27,9 +27,9 @@ T = TypeVar("T")
 WORTHWHILE_SECONDS = 1.0
 """Of CPU time, which reads must have taken before workers are started. That is about what starting one costs."""
 _WINDOW_SECONDS = 5  # within which they must have taken it, or a capacity limit holds them back and not the CPU
+_WORTHWHILE_ITEMS = 100_000
 
 _MAX_LOSSES = 10
-_PIPE_BYTES = 2**20  # the most that Linux allows. A page then crosses in one or two turns, and not in twenty
 
 
 def usable_cores() -> int:
@@ -70,6 +70,10 @@ class Processes(Executor):
             return result
         return self._call_here(task, arguments)
 
+    def expect(self, items: int) -> None:
+        if items >= _WORTHWHILE_ITEMS:
+            self._seconds_here = WORTHWHILE_SECONDS
+
     def rest(self) -> None:
         self._pool.empty()
         self._seconds_here = 0
@@ -98,7 +102,6 @@ class _Process:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            pipesize=_PIPE_BYTES,
             start_new_session=True,  # Ctrl-C is for the job, which then ends in good order
         )
         self._numbers = itertools.count()
