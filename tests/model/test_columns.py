@@ -111,6 +111,8 @@ def test_two_keys_times_and_the_deepest_nesting():
         b'{"id":{"S":"b"},"v":{"S":"\xff"}}',
         b'{"id":{"S":"b"},"v":{"B":"?"}}',
         b'{"id":{"S":"b"},"v":{"NULL":false}}',
+        b'{"id":{"S":"b"},"v":null}',
+        b'{"id":{"S":"b"},"v":{"M":{"a\\\\" : null}}}',
         b'{"id":{"S":"b"},"v":{"L":[null]}}',
         b'{"id":{"S":"b"},"v":{"L":[{"N":"1,2"}]}}',
         b'{"id":{"S":"b"},"v":{"L":[{"N":"1\\n"}]}}',
@@ -119,7 +121,8 @@ def test_two_keys_times_and_the_deepest_nesting():
     ],
 )
 def test_a_faulty_item_is_refused_in_the_same_words(text):
-    sound = [msgspec.json.encode(item_of({"id": "a", "v": value})) for value in ("a", b"a", None, [1])]
+    values = ('{"a":null}', b"a", None, [1], {"a\\": 1})
+    sound = [msgspec.json.encode(item_of({"id": "a", "v": value})) for value in values]
     table, page = checkpoint("id"), Page([*sound, text])
     assert_same_by_column(Page(sound), table)
     with pytest.raises(TailraceError) as by_item:
@@ -127,6 +130,14 @@ def test_a_faulty_item_is_refused_in_the_same_words(text):
     with pytest.raises(by_item.type) as by_column:
         shape(page, table)
     assert str(by_column.value) == str(by_item.value)
+
+
+@pytest.mark.usefixtures("any_size")
+def test_a_value_with_two_types_does_not_make_up_for_one_with_none():
+    values = (b'{"S":"a"}', b'{"N":"1"}', b'{"S":"a","N":"1"}', b"{}")
+    table, page = checkpoint("id"), Page([b'{"id":{"S":"a"},"v":%s}' % value for value in values])
+    assert_same_by_column(Page(page.items[:2]), table)
+    assert shape(page, table) == shape(iter(page), table)
 
 
 def test_only_pages_of_many_like_items_go_by_column():
@@ -137,3 +148,6 @@ def test_only_pages_of_many_like_items_go_by_column():
     assert is_transposed(alike)
     assert not is_transposed(alike[:5])
     assert not is_transposed([*alike, {"id": 0, "m": dict.fromkeys(map(str, range(300)), 1)}])
+    wide = msgspec.json.encode(item_of({"l": [dict.fromkeys(map(str, range(40)), 1)]}))
+    long = b'{"l":{"L":[%s]}}' % b",".join([b'{"M":{}}'] * 1000)
+    assert Transposer().transposed([wide, *[long] * 300]) is None

@@ -1,6 +1,7 @@
 """What `values` does to one value, done to a whole column of tagged values. The results must be the same."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -42,8 +43,11 @@ def _fields(structs: pa.StructArray) -> dict[str, pa.Array]:
 def _by_tag(values: pa.StructArray) -> dict[str, pa.Array]:
     contents = _fields(values)
     tag_count = sum(len(content) - content.null_count for content in contents.values())
-    if tag_count != len(values) - values.null_count or ("NULL" in contents and contents["NULL"].false_count):
+    tagged_count = reduce(pc.or_, map(pc.is_valid, contents.values())).true_count if len(contents) > 1 else tag_count
+    if not tag_count == tagged_count == len(values) - values.null_count:
         raise msgspec.ValidationError("a value needs exactly one type")
+    if "NULL" in contents and contents["NULL"].false_count:
+        raise msgspec.ValidationError("NULL can only be true")
     return contents
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 from msgspec import Raw
 
@@ -30,6 +31,11 @@ _LIST_WEIGHT = 4  # a path through a list has a cell for each element
 _CELL_BYTES = 4
 _ARRAY_CELLS = 800
 _SAMPLE_STEP = 64
+_MAX_LIST_CELLS = 5_000_000  # a page can hold 500,000 elements, and a cell takes about 12 bytes
+_FEW_LIST_PATHS = 10  # which cannot exceed that
+
+# After a quote that is not escaped, so that JSON inside a text does not count.
+_NULL_MEMBER = r'[^\\](?:\\\\)*"\s*:\s*null'
 
 _decode_item = msgspec.json.Decoder(Item).decode
 
@@ -49,19 +55,33 @@ class Transposer:
             with suppress(pa.ArrowInvalid, msgspec.DecodeError):  # Arrow's, as for a path that it was not told
                 self._paths = paths = _widened(self._paths, lesson)
                 if 0 < _width(paths) < affordable:
-                    return _read(items, pa.schema(_members(paths)))
+                    return _read(b"\n".join([*items, b""]), paths)
         return None
 
 
-def _read(items: Sequence[Raw], schema: pa.Schema) -> pa.Table:
-    lines = b"\n".join([*items, b""])
+def _read(lines: bytes, paths: frozenset[_Path]) -> pa.Table | None:
+    if _has_null_member(lines) or _has_too_many_cells(lines, paths):
+        return None
     table = pa.json.read_json(
         pa.BufferReader(lines),
         pa.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-        pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        pa.json.ParseOptions(explicit_schema=pa.schema(_members(paths)), unexpected_field_behavior="error"),
     )
     table.validate(full=True)  # the reader lets broken UTF-8 through
     return table
+
+
+def _has_null_member(lines: bytes) -> bool:
+    """It is no value, but the reader would take it for an absent one."""
+    text = pa.scalar(lines)
+    # The plain word is found many times faster, and most pages lack it.
+    return all(pc.match_substring_regex(text, pattern).as_py() for pattern in ("null", _NULL_MEMBER))
+
+
+def _has_too_many_cells(lines: bytes, paths: Iterable[_Path]) -> bool:
+    """As from long lists of small elements, where a few elements have many members."""
+    list_paths = sum("L" in path for path in paths)
+    return list_paths > _FEW_LIST_PATHS and list_paths * lines.count(b"{") > _MAX_LIST_CELLS
 
 
 def _width(paths: Iterable[_Path]) -> int:
