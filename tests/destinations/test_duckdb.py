@@ -124,10 +124,12 @@ def test_what_is_not_a_database_is_left_alone(tmp_path, make):
 
 
 @pytest.mark.parametrize(
-    ("folder", "message"), [("missing", r"The folder of .*shop\.duckdb does not exist"), ("why?", r"has a \? in it")]
+    ("folder", "message"),
+    [("missing", r"The folder of .*shop\.duckdb does not exist"), ("why?", r"has a \? in it"), ("a\\b", "for a /")],
 )
 def test_a_folder_that_cannot_be_used_is_named(tmp_path, folder, message):
-    (tmp_path / "why?").mkdir()
+    if folder != "missing":
+        (tmp_path / folder).mkdir()
     destination = DuckDBWarehouse(tmp_path / folder / "shop.duckdb").destination()
     for use in (destination.check, destination.open):
         with pytest.raises(TailraceError, match=message):
@@ -153,6 +155,7 @@ def test_looking_creates_nothing(warehouse, tmp_path):
         *(f"{name}.duckdb" for name in ("main", "temp", "memory", "system", "orders", "", "a.b", "sqlite:x")),
         "my \"shop's\" #1 [*]/größe %20 it's.duckdb",
         "what?.duckdb",
+        "information_schema.duckdb",
     ],
 )
 def test_any_path(tmp_path, monkeypatch, name):
@@ -161,7 +164,7 @@ def test_any_path(tmp_path, monkeypatch, name):
     path.parent.mkdir(exist_ok=True)
     replica = Replica(DuckDBWarehouse(name))
     replica.write({"id": "a"})
-    assert [row.attributes for row in replica.destination.read()] == [{"id": "a"}]
+    assert [row.attributes for row in DuckDBWarehouse(name).destination().read()] == [{"id": "a"}]
     assert [found for found in tmp_path.rglob("*") if found.is_file()] == [path]
 
 

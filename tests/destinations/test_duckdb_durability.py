@@ -73,6 +73,18 @@ def test_a_widening_that_only_reached_the_log_survives_a_crash(warehouse, orders
     assert orders.values() == [(1, '"x\\n"', '"AA=="', "0.5", False), (2, "[]", "[]", "[]", False)]
 
 
+def test_an_erasure_removes_the_copy_that_an_interrupted_one_left(warehouse, orders, monkeypatch):
+    orders.write({"id": 1}, {"id": 2})
+    with monkeypatch.context() as killed:
+        killed.setattr("tempfile.TemporaryDirectory._rmtree", lambda *_, **__: None)
+        killed.setattr(Path, "replace", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            orders.destination.erase([orders.digest({"id": 1})], 1)
+    assert len(list(warehouse.path.parent.rglob("*.duckdb"))) == 2
+    orders.destination.erase([orders.digest({"id": 2})], 2)
+    assert list(warehouse.path.parent.iterdir()) == [warehouse.path]
+
+
 def test_duckdb_can_spill_to_disk(warehouse, monkeypatch):
     monkeypatch.setattr("tailrace.destinations.duckdb.file._MEMORY_MB", 16)
     monkeypatch.setattr("tailrace.destinations.duckdb.file._MAX_MEMORY_MB", 16)

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -98,6 +99,8 @@ class DatabaseFile:
             raise TailraceError(f"The folder of {self._name} does not exist. Create it, or choose another path.")
         if "?" in str(folder):  # DuckDB takes the rest for a URL's query, and misplaces its write-ahead log
             raise TailraceError(f"DuckDB cannot write in {folder}, since that path has a ? in it. Choose another.")
+        if os.sep == "/" and "\\" in str(self._path):
+            raise TailraceError(f"DuckDB would take the \\ in {self._path} for a /. Choose another path.")
         for path in (folder, self._path):
             if path.exists() and not os.access(path, os.W_OK):
                 raise TailraceError(f"{path} is not writable. Change its permissions, or choose another path.")
@@ -121,7 +124,10 @@ class DatabaseFile:
                 return
             assert self._handle
             self._handle.kept_until = -math.inf  # or the next in the queue would commit to the file that was replaced
-            with self._writers_turn, tempfile.TemporaryDirectory(prefix=".tailrace-", dir=path.parent) as folder:
+            prefix = _draft_prefix(path)
+            for abandoned in path.parent.glob(f"{prefix}*"):  # by a killed run, with values that may be erased by now
+                shutil.rmtree(abandoned, ignore_errors=True)
+            with self._writers_turn, tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
                 draft = Path(folder, "new.duckdb")
                 # An empty log, since one that outlived the file would be replayed into the copy.
                 connection.execute(f"CHECKPOINT; ATTACH {_literal(draft)} AS _tailrace__copy")
@@ -150,7 +156,7 @@ class DatabaseFile:
     def _create(self) -> None:
         # A crash or a full disk while DuckDB writes the header would leave a file that it never opens again.
         try:
-            with tempfile.TemporaryDirectory(prefix=".tailrace-", dir=self._path.parent) as folder:
+            with tempfile.TemporaryDirectory(prefix=_draft_prefix(self._path), dir=self._path.parent) as folder:
                 draft = Path(folder, "new.duckdb")
                 duckdb.connect(draft, config=_SETTINGS).close()
                 try:
@@ -202,8 +208,8 @@ class DatabaseFile:
         keep = False
         try:
             with closing(self._started().cursor()) as connection:  # its temporary tables end with it
-                # The progress bar would print to stdout.
-                connection.execute(f"USE {self._catalog}; SET enable_progress_bar = false").fetchall()
+                # Alone, the name could be taken for a schema in memory. The progress bar would print to stdout.
+                connection.execute(f"USE {self._catalog}.main; SET enable_progress_bar = false").fetchall()
                 result = work(connection)
             keep = self._gate.has_queue and self._runtime.now() < self._handle.kept_until
             return result
@@ -309,6 +315,10 @@ class DatabaseFile:
                 f"{self._name} was replaced, or one of Tailrace's tables in it dropped: {finding} Run again."
             )
         return TailraceError(f"DuckDB failed on {self._name}: {finding}")
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".tailrace-{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
 def _literal(path: Path) -> str:
