@@ -190,6 +190,15 @@ def test_a_new_owner_clears_its_own_table_and_the_old_one_leaves_it_be(warehouse
     assert [[row["id"] for row in replica.rows()] for replica in (orders, other)] == [[1, 3], [1, 2]]
 
 
+def test_what_is_staged_late_for_an_earlier_opening_goes_when_the_run_ends(warehouse, orders):
+    stager = orders.destination.stager()
+    orders.destination.open()
+    orders.parcel(put({"id": 2}, 5), stager=stager)
+    assert len(warehouse.staged()) == 1
+    orders.destination.close()
+    assert warehouse.staged() == []
+
+
 def test_no_parcel_keeps_or_restores_what_was_erased_or_scrubbed(warehouse, orders):
     stager, private = orders.destination.stager(), at(10, put({"id": 1, "v": "private" * 10_000}, 5))
     orders.parcel(private)

@@ -15,7 +15,6 @@ from tailrace.destinations.protocol import Stager, Stored, Target
 from tailrace.destinations.server.connection import Server
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.sql import SqlDestination
-from tailrace.destinations.sql.parcels import places_of
 from tailrace.errors import TailraceError
 from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint
@@ -52,7 +51,6 @@ class Postgres(SqlDestination[Statements]):
         super().__init__(target, default_schema="public")
         address = Address(url)
         self._url, self._name, self._runtime = url, str(address), runtime
-        self._has_workers = False
         pool = runtime.shared((Pool, url), lambda: Pool(_CONNECTIONS))
         self._server = Server(self._name, address.connect, pool, runtime)
 
@@ -72,9 +70,8 @@ class Postgres(SqlDestination[Statements]):
         return stored
 
     def stager(self) -> Stager | None:
-        if (plan := self._planner.plan) is None:
+        if (plan := self._planner.hand_out()) is None:
             return None
-        self._has_workers = True
         return PostgresStager(plan, self._url, self._schema)
 
     def commit(self, batches: Sequence[Batch | Parcel], checkpoint: Checkpoint, *, wait: bool = True) -> None:
@@ -84,9 +81,8 @@ class Postgres(SqlDestination[Statements]):
                 self._attempt_tidily(partial(Statements.drop_parcels, table=self.table, places=places))
 
     def close(self) -> None:
-        if self._has_workers and self._owner is not None:
-            self._has_workers = False
-            self._drop_leftovers(places_of(self._owner))  # another process may be the owner by now
+        for beginning in self._planner.beginnings_to_clear():
+            self._drop_leftovers(beginning)
         self._server.close()
 
     def _unload(self, sql: Statements, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:

@@ -19,7 +19,6 @@ from tailrace.destinations.redshift.statements import Statements
 from tailrace.destinations.server.connection import Connection, Server
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.sql import SqlDestination
-from tailrace.destinations.sql.parcels import places_of
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.layout import Limits, Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -58,7 +57,6 @@ class Redshift(SqlDestination[Statements]):
         pool = runtime.shared((Pool, url), lambda: Pool(1))
         self._server = Server(str(self._address), self._address.connect, pool, runtime, _SESSION_SETTINGS)
         self._folder_in_use: Folder | None = None
-        self._has_workers = False
 
     def check(self) -> None:
         self._required_staging()
@@ -85,16 +83,13 @@ class Redshift(SqlDestination[Statements]):
         return stored
 
     def stager(self) -> Stager | None:
-        if (plan := self._planner.plan) is None:
+        if (plan := self._planner.hand_out()) is None:
             return None
-        self._has_workers = True
         return RedshiftStager(plan, replace(self._address.access), self._place())  # a copy has no clients
 
     def close(self) -> None:
-        if self._has_workers and self._owner is not None:
-            self._has_workers = False
-            # Only its own, since another process may be the owner by now.
-            self._tidy(partial(self._folder().remove_parcels, places_of(self._owner)))
+        for beginning in self._planner.beginnings_to_clear():
+            self._tidy(partial(self._folder().remove_parcels, beginning))
         self._server.close()
 
     def _unload(self, sql: Statements, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:

@@ -72,7 +72,7 @@ class SqlStager(ABC):
         terms, layout = self.plan.terms, self.plan.table.layout
         rows = stage([group], layout)
         rescued = pc.count(rows[layout.system.rescued]).as_py() if layout.system.rescued in rows.column_names else 0
-        place = places_of(terms.owner) + secrets.token_hex(8)
+        place = _places_of(terms.owner) + secrets.token_hex(8)
         return self._store(rows, Parcel(place, len(rows), rescued, terms, layout))
 
     @abstractmethod
@@ -88,6 +88,20 @@ class Planner:
         self.may_have_erased_items = False
         """Workers went on staging after an erasure had cleared what they had staged."""
         self._losses_in_a_row = 0
+        self._owners_with_workers: set[int] = set()
+
+    def hand_out(self) -> Plan | None:
+        if self.plan:
+            self._owners_with_workers.add(self.plan.terms.owner)
+        return self.plan
+
+    def beginnings_to_clear(self) -> list[str]:
+        """What the places of this run's parcels begin with. Another process may be the owner by now.
+
+        A run that opens its table again is a new owner, while reads under way still stage for the former one.
+        """
+        owners, self._owners_with_workers = self._owners_with_workers, set()
+        return list(map(_places_of, owners))
 
     def update(self, state: State, erasures: Mapping[bytes, float], smallest_bytes: int) -> None:
         checkpoint, catalog = state.checkpoint, state.catalog
@@ -112,8 +126,7 @@ class Planner:
             log.warning("Staged rows keep getting lost, so workers send their rows here for the rest of this run.")
 
 
-def places_of(owner: int) -> str:
-    """What the place of each of an owner's parcels begins with."""
+def _places_of(owner: int) -> str:
     return f"{owner:016x}_"
 
 
