@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
+from tailrace.aws.client import Client
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.protocol import Witness
 from tailrace.destinations.sql import SqlDestination
@@ -197,6 +198,22 @@ def test_what_is_staged_late_for_an_earlier_opening_goes_when_the_run_ends(wareh
     assert len(warehouse.staged()) == 1
     orders.destination.close()
     assert warehouse.staged() == []
+
+
+def test_a_scrub_during_an_upload_leaves_no_parcel_without_its_kept_values(redshift_warehouse, monkeypatch):
+    orders, call = Replica(redshift_warehouse), Client.call
+    orders.write({"id": 1, "v": "first"})
+
+    def scrub_after_keeping(client, operation, **request):
+        reply = call(client, operation, **request)
+        if operation == "put_object" and "/kept/" in request["Key"]:
+            orders.destination._remove_remnants()
+        return reply
+
+    monkeypatch.setattr(Client, "call", scrub_after_keeping)
+    monkeypatch.setattr("tailrace.destinations.redshift.bucket._UPLOADS", 1)
+    with pytest.raises(RewoundError, match="no longer there"):
+        orders.deliver(orders.parcel(put({"id": 2, "v": "large" * 20_000}, 5)))
 
 
 def test_no_parcel_keeps_or_restores_what_was_erased_or_scrubbed(warehouse, orders):

@@ -75,7 +75,9 @@ class Folder:
     def store_parcel(self, place: str, rows: pa.Table) -> int:
         """Returns the size of its file."""
         content = _parquet(rows)
-        self._upload({self._parcel_key(place): content})
+        # Before its kept values. A scrub removes those first, so it cannot take them and leave the parcel.
+        self._call("put_object", Key=self._parcel_key(place), Body=content)
+        self._upload({})
         return len(content)
 
     def list_parcels(self, sizes: Mapping[str, int]) -> str:
