@@ -68,6 +68,10 @@ class Runtime:
         else:
             self.stop.wait(seconds)
 
+    def wait_for_all(self, futures: Collection[Future[Any]]) -> None:
+        while busy := [future for future in futures if not future.done()]:
+            self.wait(busy, 1)
+
     def persist(self, work: Callable[[], T], patience: float | None = None) -> T:
         """Repeat `work` until it no longer fails in a way that may pass."""
         backoff = Backoff(self, patience)

@@ -13,6 +13,8 @@ import tailrace
 from tailrace import migrate
 from tailrace.aws import session
 from tailrace.copying.copier import Copier
+from tailrace.destinations.parcel import Parcel
+from tailrace.destinations.postgres import Postgres
 from tailrace.errors import TailraceError
 from tailrace.migrate import captures, filling, lease
 from tailrace.sources.export.places import LocalPlace
@@ -79,6 +81,31 @@ def test_rows_that_workers_stage_do_not_reach_the_driver(kind, request, on_clust
     sync()
     assert live(warehouse) == {str(number): number for number in range(3000)}
     assert clusters[1].bytes_received < 3000 * 500 / 4
+
+
+def test_staged_rows_that_vanish_are_read_again(sim, orders, postgres_warehouse, on_cluster, monkeypatch, caplog):
+    on_cluster(lose_every=None)
+    monkeypatch.setattr(Postgres, "smallest_parcel_bytes", 0)
+    commit, emptied = Postgres.commit, []
+
+    def commit_after_a_crash(destination, offered, *arguments, **options):
+        if not emptied and any(isinstance(each, Parcel) for each in offered):
+            for (table,) in unlogged_tables():
+                postgres_warehouse.execute(f"TRUNCATE {table}")
+                emptied.append(table)
+        commit(destination, offered, *arguments, **options)
+
+    def unlogged_tables():
+        return postgres_warehouse.query("SELECT relname FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r'")
+
+    tailrace.sync(ORDERS, postgres_warehouse.location, max_rcu=0)
+    monkeypatch.setattr(Postgres, "commit", commit_after_a_crash)
+    monkeypatch.setattr(Postgres, "commit_parcels", 4)
+    result = tailrace.resync(ORDERS, postgres_warehouse.location, max_rcu=0)
+    assert "no longer there" in caplog.text
+    assert result.items > 400
+    assert live(postgres_warehouse) == {str(number): number for number in range(400)}
+    assert not unlogged_tables()
 
 
 def test_an_export_goes_on_in_another_worker(duckdb_warehouse, on_cluster, tmp_path, monkeypatch):

@@ -83,8 +83,7 @@ class ClusterCopying(Cursors):
 
     def close(self) -> None:
         """Waits until no write can land on top of what the caller writes next."""
-        while busy := [work for work in self._writes.running if not work.done()]:
-            self._runtime.wait(busy, 1)
+        self._runtime.wait_for_all(self._writes.running)
         if (seconds := self._settled_at - self._runtime.now()) > 0:
             log.info("Waiting %.0f seconds, until no write of a lost worker can still land.", seconds)
             time.sleep(seconds)

@@ -110,8 +110,7 @@ class Copying(Cursors):
     def close(self) -> None:
         """Waits for the requests in flight, so that none can land on top of what the caller writes next."""
         self._is_closed = True
-        while busy := [work for work in (*self._reads.running, *self._writes.running) if not work.done()]:
-            self._reads.runtime.wait(busy, 1)
+        self._reads.runtime.wait_for_all([*self._reads.running, *self._writes.running])
         self._bulk.close()
 
     def _read(self, part: str) -> None:

@@ -102,6 +102,8 @@ class Generation:
         """Let the commit under way end, so that none outlives the job."""
         with suppress(TailraceError):
             self._committer.settle()
+        if self._stages:  # or rows could be staged after the destination has cleared its staging
+            self._runtime.wait_for_all(self._scheduler.running)
 
     def position(self) -> Checkpoint:
         """The checkpoint that goes with everything read so far."""

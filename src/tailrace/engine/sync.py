@@ -1,7 +1,7 @@
 """The main job: take over a table, run its generation, and begin another after a gap."""
 
 import logging
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -162,7 +162,8 @@ class Sync:
         """Returns the checkpoint that was saved last, and the gap that ended the run or whether all was read."""
         outcome: bool | Gap = False
         checkpoint = under_wanted_rules(checkpoint, self._options)
-        with closing(Generation(checkpoint, self._origin, self._destination, self._observe, self._turn)) as generation:
+        generation = Generation(checkpoint, self._origin, self._destination, self._observe, self._turn)
+        try:
             generation.begin()
             try:
                 with suppress(StoppedError):
@@ -171,11 +172,13 @@ class Sync:
                 outcome = error.gap
             checkpoint = replace(generation.position(), commit_interval=None)
             generation.save(checkpoint)
+        finally:  # the run goes on after a rewind, so these count then too
+            generation.close()
+            self._items += generation.items
+            self._changes += generation.changes
+            self._unreadable += generation.unreadable
+            self._unsettled += generation.unsettled
         self._saved = checkpoint
-        self._items += generation.items
-        self._changes += generation.changes
-        self._unreadable += generation.unreadable
-        self._unsettled += generation.unsettled
         if checkpoint.stream and checkpoint.stream.caught_up:
             self._gaps_in_a_row = 0
         return checkpoint, outcome

@@ -132,8 +132,7 @@ class Relay:
 
     def close(self) -> None:
         self._is_closed = True
-        while busy := [work for work in self.scheduler.running if not work.done()]:
-            self._runtime.wait(busy, 1)
+        self._runtime.wait_for_all(self.scheduler.running)
 
     def step(self, seconds: float = _STEP_SECONDS) -> None:
         self._runtime.raise_if_stopped()
