@@ -16,7 +16,7 @@ def sync(server: Server, destination: Destination, workload: Workload, tool: Too
     before = server.cpu_seconds()
     usage = measure(tool.sync(destination, server.endpoint), server.endpoint, tool.variables)
     usage = replace(usage, server_cpu_seconds=server.cpu_seconds() - before)
-    if tool is TAILRACE:
+    if tool.name == TAILRACE.name:
         check(destination, workload, tool.is_deleted)
     else:  # only counted, since a peer maps values in its own way
         check_counts(destination, workload, {}, tool.is_deleted)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from benchmarks import peers, serve, throughput
 from benchmarks.backfill import backfill
+from benchmarks.cluster import driver_share
 from benchmarks.commit_cost import commit_cost
 from benchmarks.copies import copies
 from benchmarks.forwarder import forwarder
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "scale": Benchmark(scale),
     "memory": Benchmark(memory),
     "help": Benchmark(help_time, ()),
+    "cluster": Benchmark(driver_share, ()),
     "dlt": Benchmark(peers.into_postgres, ()),
     "commit": Benchmark(commit_cost, ()),
     "tables": Benchmark(many_tables),
