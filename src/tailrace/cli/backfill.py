@@ -147,7 +147,7 @@ def plan(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Write the template and zip of a Lambda function that runs on a schedule. Changes nothing in AWS."""
+    """Write the template and zip of a scheduled Lambda function. Changes nothing in AWS."""
     source, dest = _split(places)
     with session(stoppable=False):
         result = backfill.plan(

@@ -55,7 +55,7 @@ def restore(
     workers: Workers = 8,
     json: Json = False,
 ) -> None:
-    """Load a backup, or AWS's full and incremental exports, into a new or empty table."""
+    """Load a backup or AWS's exports into a new or empty table. Exports may be full or incremental."""
     from tailrace.copying.restore import restore
 
     with session() as (stop, display):

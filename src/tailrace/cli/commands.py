@@ -34,7 +34,9 @@ def _print_version(asked: bool) -> None:
 def _main(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Replicate Amazon DynamoDB into DuckDB, PostgreSQL or Redshift, exactly and within a second.
+    """Replicate Amazon DynamoDB into DuckDB, PostgreSQL or Redshift, exactly.
+
+    Try `tailrace sync dynamodb://orders shop.duckdb`, or with no AWS account `tailrace demo`.
 
     Exit status: 0 done, 1 failed, 2 wrong usage, 3 found differences or left something unloaded.
     """
@@ -73,7 +75,7 @@ def status(request: Request) -> None:
 @app.command()
 @for_tables(p.Syncing, p.Reading, p.Placing)
 def check(request: Request) -> None:
-    """Test access, stream and destination, and print the least IAM policy. Changes nothing."""
+    """Test access, and print the least IAM policy. Tries table, stream and destination, and changes nothing."""
     request.run(tailrace.check, tailrace.Config.check, reports.CHECK, stoppable=False)
 
 
@@ -89,7 +91,7 @@ def erase(request: Request, item: p.Items, yes: p.Yes = False) -> None:
 @app.command()
 @for_tables(p.Placing)
 def dbt(request: Request, out: p.Out = _USUAL_PACKAGE) -> None:
-    """Write a dbt package for the synced tables: sources, staging models, tests and macros."""
+    """Write a dbt package for the synced tables. It has sources, staging models, tests and macros."""
     request.run_jointly(tailrace.write_dbt, tailrace.Config.write_dbt, reports.DBT, out=out)
 
 
@@ -127,7 +129,7 @@ class Tour(StrEnum):
 
 @app.command()
 def demo(
-    tour: Annotated[Tour, typer.Argument(case_sensitive=False, help="The job to show.")] = Tour.SYNC,
+    tour: Annotated[Tour, typer.Argument(metavar="JOB", case_sensitive=False, help="The job to show.")] = Tour.SYNC,
     dest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The DuckDB file that sync leaves. [default: demo.duckdb]")
     ] = None,

@@ -49,7 +49,7 @@ def start(
     ray_address: RayAddress = None,
     json: Json = False,
 ) -> None:
-    """Create the target, copy the items and carry the changes; or go on with that. The journal keeps the settings."""
+    """Create the target, copy the items and carry the changes. Run it again to go on; the journal keeps the options."""
     flags: dict[str, Any] = {
         "journal": journal,
         "max_rcu": max_rcu,
@@ -71,7 +71,7 @@ def start(
 
 @app.command()
 def status(source: Source, target: Target, journal: Journal, json: Json = False) -> None:
-    """Show phase, lag, stragglers, conflicts, the deadline for rolling back, and the next step."""
+    """Show phase, lag and the next step. Also stragglers, conflicts and the deadline for rolling back."""
     with session(stoppable=False):
         result = migrate.status(source, target, journal=journal)
     raise typer.Exit(reports.STATUS.show(result, json))
@@ -102,13 +102,13 @@ def cutover(
     ] = None,
     json: Json = False,
 ) -> None:
-    """With the source's writes paused, drain and compare, and say whether the target is ready."""
+    """Switch to the target, if it is ready. Pause the source's writes first: it drains the stream and compares."""
     _run(migrate.cutover, reports.SWITCH, json, source, target, journal=journal, version_attribute=version_attribute)
 
 
 @app.command()
 def rollback(source: Source, target: Target, journal: Journal, json: Json = False) -> None:
-    """With the target's writes paused, drain and compare, and say whether the source is ready."""
+    """Switch back to the source, if it is ready. Pause the target's writes first: it drains and compares."""
     _run(migrate.rollback, reports.SWITCH, json, source, target, journal=journal)
 
 
@@ -121,7 +121,7 @@ def cleanup(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Remove the journal, and turn off the streams that start turned on. Never deletes a table."""
+    """Remove the journal, and never a table. Turns off the streams that start turned on."""
     if not yes:
         confirm("Remove the journal, and with it the way back and the items that were set aside?")
     with session() as (stop, _):

@@ -39,7 +39,7 @@ ExecutorFlag = Annotated[
     Option(case_sensitive=False, help="Where reads run: on every core (the default), on one, or on a Ray cluster."),
 ]
 RayAddress = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="The Ray cluster's head. [default: the cluster of this machine]")
+    str | None, Option(metavar="HOST:PORT", help="The Ray cluster's head. [default: RAY_ADDRESS, else this machine]")
 ]
 
 
@@ -49,7 +49,7 @@ class Naming:
         str | None,
         Argument(
             metavar="SOURCE",
-            help="dynamodb://TABLE, a table ARN, an export (s3://… or a folder), or a file of items.",
+            help="dynamodb://TABLE, a table ARN, kinesis://…, an export (s3://… or a folder), or a file of items.",
         ),
     ] = None
     dest: Annotated[str | None, Argument(metavar="DEST", help=DEST_HELP)] = None

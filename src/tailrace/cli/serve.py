@@ -28,7 +28,7 @@ def serve(
     ] = None,
     max_lag: Annotated[float, Option(metavar="SECONDS", help="A table that lags more is stale.")] = Settings.max_lag,
 ) -> None:
-    """Run the file's connections, with a REST API, a dashboard and metrics. Needs the server extra.
+    """Run a configuration file as a service. It has a REST API, a dashboard and metrics, and needs the server extra.
 
     The token is TAILRACE_API_TOKEN, or else one that is printed. TAILRACE_WEBHOOK_URL is told of failures, gaps and
     schema changes.

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Command = Callable[..., None]
 
 Source = Annotated[str, Argument(metavar="SOURCE", help="dynamodb://TABLE or a table ARN.")]
-Dest = Annotated[str | None, Argument(metavar="[DEST]", help="redshift://…, to include the views.")]
+Dest = Annotated[str | None, Argument(metavar="DEST", help="redshift://…, to include the views.")]
 Name = Annotated[
     str | None,
     Option("--name", metavar="NAME", help="Of the stack, function and Kinesis stream. [default: tailrace-TABLE]"),
@@ -30,7 +30,7 @@ Schema = Annotated[str | None, Option("--schema", metavar="NAME", help="The view
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Stream with no server: DynamoDB Streams to Lambda to Kinesis to Redshift.",
+    help="Stream to Redshift with no server, through Lambda and Kinesis.",
 )
 
 
@@ -82,7 +82,7 @@ def plan(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Write the template, zip and SQL for review, and estimate the cost. Changes nothing in AWS."""
+    """Write the template, zip and SQL, and estimate the cost. Changes nothing in AWS."""
     _run(streaming.plan, reports.PLAN, json, source, out=out, **flags)
 
 
