@@ -12,13 +12,11 @@ from tailrace.gate import Gate
 from tailrace.model.batch import Batch, shape
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.intake import Intake
+from tailrace.model.intake import MAX_WITHHELD, Intake
 
 log = logging.getLogger(__name__)
 
 FEW_CHANGES = 100
-
-_MAX_WITHHELD = 100
 
 # Threads that shape side by side gain nothing, and a commit would wait for the interpreter behind each of them.
 _turns = Gate()
@@ -66,7 +64,7 @@ class Remarks:
 
     def note(self, shaped: Shaped) -> None:
         self._unseen = shaped.unseen if self._unseen is None else self._unseen & shaped.unseen
-        for attribute in sorted(shaped.withheld - self._withheld)[: _MAX_WITHHELD - len(self._withheld)]:
+        for attribute in sorted(shaped.withheld - self._withheld)[: MAX_WITHHELD - len(self._withheld)]:
             self._withheld.add(attribute)
             message = "The new attribute %r is not synced. To let it in, add it to `attributes`."
             log.warning(message, attribute, extra={"topic": "schema_change"})

@@ -11,7 +11,7 @@ from tailrace.model.masking import Mask
 from tailrace.model.paths import is_within
 from tailrace.model.rules import REST, Rules
 
-_MAX_WITHHELD = 100
+MAX_WITHHELD = 100
 
 
 class Intake:
@@ -42,7 +42,7 @@ class Intake:
         if self._mask:
             item = self._mask_after(change.hashed).apply(item)
         if self._admitted is not None and not self._admitted.issuperset(item):
-            if len(self.withheld) < _MAX_WITHHELD:
+            if len(self.withheld) < MAX_WITHHELD:
                 self.withheld.update(item.keys() - self._admitted)
             item = {name: value for name, value in item.items() if name in self._admitted}
         return replace(
