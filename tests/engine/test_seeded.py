@@ -13,9 +13,10 @@ from tailrace.sources import stream
 from tests.engine.seeds import assert_converged, live
 
 SEEDS = int(os.environ.get("TAILRACE_SEEDS", "200"))
+ONCE_FAILED = [2767]
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), *ONCE_FAILED}))
 def test_destination_equals_source(seed):
     assert_converged(live(seed))
 

@@ -86,3 +86,11 @@ def test_a_finished_shard_that_is_listed_again_is_not_read_again():
 
 def test_only_a_recent_parent_is_missed():
     assert missing_parents({"b": shard("a"), "y": shard("x", age=25 * HOUR)}, NOW) == {"a"}
+
+
+def test_a_shard_that_a_listing_left_out_may_hold_records_from_before_it():
+    lineage = start({"a": shard()})
+    lineage.absorb({"a": shard()}, NOW + 100)
+    assert lineage.known_until == NOW + 40
+    lineage.absorb({"a": shard(), "b": shard("a", age=-90), "c": Listed("a", False, None)}, NOW + 110)
+    assert (lineage["b"].since, lineage["c"].since) == (NOW + 90, NOW + 40)

@@ -17,7 +17,7 @@ from tailrace.gate import Gate
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Gap, GapError, Shard, StreamPosition
 from tailrace.runtime import Runtime
-from tailrace.sources.lineage import OVERLAP, Lineage
+from tailrace.sources.lineage import LATE_SHARD_SECONDS, OVERLAP, Lineage
 from tailrace.sources.stream import Refusal, ShardPage, Stream, StreamListing
 from tailrace.workers import Executor, Task
 
@@ -41,7 +41,6 @@ _BEHIND_SECONDS = 2  # record times are rounded down to the second
 _LISTING_SECONDS = 10
 _IDLE_LISTING_SECONDS = 60
 _URGENT_LISTING_SECONDS = 0.25
-_LATE_SHARD_SECONDS = 60  # how long a listing may lack a shard that exists
 _READS_OF_ALL_TABLES = 16  # at once, in each queue: a page takes megabytes while it is decoded
 
 
@@ -157,10 +156,10 @@ class Following(Generic[T]):
             self._orphans_since = None
         elif self._orphans_since is None:
             self._orphans_since = self._runtime.now()
-        elif self._runtime.now() - self._orphans_since > _LATE_SHARD_SECONDS:
+        elif self._runtime.now() - self._orphans_since > LATE_SHARD_SECONDS:
             cause = f"shard {min(orphans)} follows a shard that was never read"
-            raise GapError(Gap(cause, self._lineage.position().listed_at, now))
-        self._awaits_shards = bool(orphans or self._lineage.childless(ended_after=now - _LATE_SHARD_SECONDS))
+            raise GapError(Gap(cause, self._lineage.known_until, now))
+        self._awaits_shards = bool(orphans or self._lineage.childless(ended_after=now - LATE_SHARD_SECONDS))
         self._begin(self._lineage.readable())
         for shard_id in self._readers:
             self._judge(shard_id)

@@ -17,6 +17,7 @@ HOUR = 3600
 RETENTION = 24 * HOUR
 SAFE_AGE = 23 * HOUR  # TRIM_HORIZON does not say what is already gone, so an hour is left as margin
 OVERLAP = 5 * 60  # an export's cut and a record's time are both approximate
+LATE_SHARD_SECONDS = 60  # how long a listing may lack a shard that exists
 _MEMORY = 48 * HOUR  # a finished shard can be listed again near its expiry
 
 
@@ -92,6 +93,11 @@ class Lineage:
     def __getitem__(self, shard_id: str) -> Shard:
         return self._shards[shard_id]
 
+    @property
+    def known_until(self) -> float:
+        """No shard that is yet to be listed holds a needed record from before this time."""
+        return max(self._start.floor, self._listed_at - LATE_SHARD_SECONDS)
+
     def absorb(self, listing: Listing, now: float) -> set[str]:
         """Take in a listing that began at `now`. Returns the shards that descend from none that is known."""
         self._skip_ancestors(listing, now)
@@ -101,7 +107,7 @@ class Lineage:
         for parent in parents:
             for shard_id in children.get(parent, ()):
                 depth = self._shards[parent].depth + 1 if parent else 0
-                since = max(self._listed_at, unknown.pop(shard_id).born_at or 0)
+                since = max(self.known_until, unknown.pop(shard_id).born_at or 0)
                 self._track(shard_id, Shard(parent, depth, ShardState.UNFINISHED, since))
                 parents.append(shard_id)
         self._closed = {shard_id for shard_id, shard in listing.items() if shard.closed}
