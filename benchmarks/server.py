@@ -63,6 +63,10 @@ class _Listener(ThreadingHTTPServer):
     request_queue_size = 256  # a client's workers all connect at once
     account: Account
 
+    def handle_error(self, *request: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # ingestr drops its connections
+            super().handle_error(*request)
+
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"

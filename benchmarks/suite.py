@@ -13,6 +13,7 @@ from benchmarks.freshness import freshness
 from benchmarks.latency import latency
 from benchmarks.memory import memory
 from benchmarks.scale import scale
+from benchmarks.stages import stages
 from benchmarks.startup import help_time
 from benchmarks.tables import many_tables
 
@@ -27,6 +28,7 @@ class Benchmark(NamedTuple):
 
 BENCHMARKS = {
     "peers": Benchmark(peers.into_duckdb, ()),
+    "stages": Benchmark(stages, ()),
     "snapshot": Benchmark(throughput.snapshot),
     "stream": Benchmark(throughput.stream),
     "freshness": Benchmark(freshness, ("duckdb", "postgres")),
