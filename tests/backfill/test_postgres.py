@@ -37,11 +37,14 @@ def rows(content, options, **types):
     ("content", "options"),
     [
         (TWO, JSON),
-        (gzip.compress(TWO[:9].encode()) + gzip.compress(TWO[9:].encode()), "format as json 'auto' gzip"),
+        (
+            gzip.compress(TWO[:9].encode(), mtime=0) + gzip.compress(TWO[9:].encode(), mtime=0),
+            "format as json 'auto' gzip",
+        ),
         (bz2.compress(TWO.encode()), "JSON 'auto' BZIP2"),
         (TWO.encode(), "JSON 'auto' GZIP"),
         (PRETTY.encode("utf-8-sig"), JSON),
-        (gzip.compress(PRETTY.encode("utf-16")), JSON),
+        (gzip.compress(PRETTY.encode("utf-16"), mtime=0), JSON),
         (f"[{TWO.replace('}{', '},{')}]", JSON),
         (TWO.replace("id", "Id"), "JSON 'auto ignorecase'"),
         ("1|é\\|\n2|\\N", "ESCAPE"),
