@@ -105,6 +105,11 @@ class _AssumedRole(CredentialProvider):
         return self._caller.client(service, endpoint_url=self._access.endpoint, **credentials)
 
 
+def check_workers(workers: int) -> None:
+    if not 1 <= workers <= MAX_WORKERS:
+        raise UsageError(f"--workers is {workers}, but must be 1 to {MAX_WORKERS}.")
+
+
 def require_same_account(subject: str, wanted_arn: str | None, found_arn: str) -> None:
     """In a worker, whose credentials are its own. Another account may have something of the same name."""
     if found_arn != wanted_arn:

@@ -7,9 +7,10 @@ from functools import partial
 from os import PathLike
 
 from tailrace.aws.limiter import Limiter
+from tailrace.aws.session import check_workers
 from tailrace.copying.copy import OPEN_PARTS, spread
 from tailrace.copying.definition import read_definition
-from tailrace.copying.settings import DEFAULT_WORKERS, check_workers, checked_location, read_rate, running
+from tailrace.copying.settings import DEFAULT_WORKERS, checked_location, read_rate, running
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.errors import StoppedError, TailraceError

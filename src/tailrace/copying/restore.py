@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.aws.limiter import Limiter
+from tailrace.aws.session import check_workers
 from tailrace.copying.copy import copy
 from tailrace.copying.definition import (
     FORMAT,
@@ -21,7 +22,7 @@ from tailrace.copying.definition import (
     mismatches,
     read_definition,
 )
-from tailrace.copying.settings import DEFAULT_WORKERS, check_rate, check_workers, checked_location, running
+from tailrace.copying.settings import DEFAULT_WORKERS, check_rate, checked_location, running
 from tailrace.copying.undefined import KeyCheckingReader, definition_from_items
 from tailrace.copying.writer import Writer
 from tailrace.engine.options import Options, key_of

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from os import PathLike, fspath
 
 from tailrace.aws.client import DENIAL_ADVICE, AwsError
-from tailrace.aws.session import MAX_WORKERS
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
 from tailrace.sources.export.places import S3_SCHEME
@@ -25,11 +24,6 @@ def checked_location(url: str | PathLike[str]) -> str:
             "URL must be s3://BUCKET/PREFIX or a folder. The order is `backup SOURCE URL` and `restore URL TARGET`."
         )
     return location
-
-
-def check_workers(workers: int) -> None:
-    if not 1 <= workers <= MAX_WORKERS:
-        raise UsageError(f"--workers is {workers}, but must be 1 to {MAX_WORKERS}.")
 
 
 def check_rate(flag: str, units: float | None) -> None:

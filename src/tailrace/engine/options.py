@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from tailrace.aws.session import MAX_WORKERS
+from tailrace.aws.session import check_workers
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key
@@ -90,8 +90,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.interval is not None and not 0 <= self.interval <= _LONGEST_INTERVAL:
             raise UsageError(f"--interval is {self.interval:g}, but must be 0 to {_LONGEST_INTERVAL} seconds.")
-        if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
-            raise UsageError(f"--workers is {self.workers}, but must be 1 to {MAX_WORKERS}.")
+        if self.workers is not None:
+            check_workers(self.workers)
         if self.max_rcu is not None and not 0 <= self.max_rcu < math.inf:
             raise UsageError(f"--max-rcu is {self.max_rcu:g}, but must be a positive number, or 0 for no limit.")
         if self.export_to is not None:

@@ -7,7 +7,7 @@ from typing import TypedDict
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.aws.session import MAX_WORKERS
+from tailrace.aws.session import check_workers
 from tailrace.errors import UsageError
 
 _KEY_ARN = re.compile(r"arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+")
@@ -43,8 +43,7 @@ class Settings(Struct, frozen=True):
                 raise UsageError(f"{flag} is {units:g}, but must be a positive number, or 0 for no limit.")
         if not 0 < self.read_percent <= 100:
             raise UsageError(f"--read-percent is {self.read_percent:g}, but must be above 0 and at most 100.")
-        if not 1 <= self.workers <= MAX_WORKERS:
-            raise UsageError(f"--workers is {self.workers}, but must be 1 to {MAX_WORKERS}.")
+        check_workers(self.workers)
 
     def amended(self, flags: Flags) -> "Settings":
         given = {name: value for name, value in flags.items() if value is not None}
