@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from tailrace.errors import ResyncNeededError, TailraceError, UsageError
 
 if TYPE_CHECKING:
-    from tailrace.api import Config, backup, check, erase, restore, resync, status, sync, verify, write_dbt
+    from tailrace.api import Config, backup, check, erase, plan, restore, resync, scrub, status, sync, verify, write_dbt
 
 __all__ = [
     "Config",
@@ -15,8 +15,10 @@ __all__ = [
     "backup",
     "check",
     "erase",
+    "plan",
     "restore",
     "resync",
+    "scrub",
     "status",
     "sync",
     "verify",

@@ -20,18 +20,23 @@ from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Destination, Target
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
+from tailrace.engine import planning
+from tailrace.engine import scrub as scrubbing
 from tailrace.engine import status as statuses
 from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
-from tailrace.engine.options import Amendments, OnGap, Options, key_of
-from tailrace.engine.origins import Origin, name_of, origin_at
+from tailrace.engine.options import OnGap, Options, key_of
+from tailrace.engine.origins import Origin, may_name, name_of, origin_at
+from tailrace.engine.planning import PlanResult
 from tailrace.engine.progress import Observer, Progress
+from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.status import Status
 from tailrace.engine.sync import Sync, SyncResult
 from tailrace.engine.verify import VerifyResult
-from tailrace.errors import UsageError
+from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Mode
+from tailrace.model.rules import Amendments
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.workers import Execution, ExecutorName
 
@@ -60,7 +65,14 @@ class ReadSettings(TableSettings, total=False):
     on_progress: Observer | None
 
 
-class SyncSettings(ReadSettings, total=False):
+class MaskSettings(TableSettings, total=False):
+    block: Names
+    hash: Names
+    reveal: Names
+    optional: Names
+
+
+class SyncSettings(ReadSettings, MaskSettings, total=False):
     follow: bool
     interval: float | None
     mode: Literal["unpacked", "packed"] | None
@@ -69,9 +81,6 @@ class SyncSettings(ReadSettings, total=False):
     on_gap: Literal["resync", "fail"]
     enable_stream: bool
     history: bool | None
-    block: Names
-    hash: Names
-    reveal: Names
 
 
 def sync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> SyncResult:
@@ -82,6 +91,23 @@ def sync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> 
 def resync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> SyncResult:
     """Like `sync`, but take a new snapshot first. The table stays readable."""
     return _sync(source, dest, settings, resync=True)
+
+
+def plan(source: Location, dest: Location, *, resync: bool = False, **settings: Unpack[SyncSettings]) -> PlanResult:
+    """What `sync` or `resync` would reveal, scrub, drop, leave behind or read with these settings. Changes nothing."""
+    _refuse_unknown(settings, SyncSettings)
+    with _both_ends(source, dest, settings, _options(settings, resync), FIRST_CONTACT_SECONDS) as ends:
+        return planning.plan(*ends)
+
+
+def scrub(source: Location, dest: Location, **settings: Unpack[MaskSettings]) -> ScrubResult:
+    """Apply new masks to the stored rows. It asks nothing of DynamoDB."""
+    _refuse_unknown(settings, MaskSettings)
+    options = _options(cast(SyncSettings, settings))
+    with _far_end(source, dest, settings) as destination:
+        if result := scrubbing.scrub(destination, partial(may_name, fspath(source)), options):
+            return result
+    raise TailraceError("The destination holds no table from this source, so there is nothing to scrub.")
 
 
 def verify(source: Location, dest: Location, *, repair: bool = False, **settings: Unpack[ReadSettings]) -> VerifyResult:
@@ -155,6 +181,12 @@ class Config:
         observe = on_progress or _ignore
         return jobs.sync(self._connections, self._tables, follow=follow, resync=True, stop=stop, observe=observe)
 
+    def plan(self, *, resync: bool = False, follow: bool = False) -> list[Outcome[PlanResult]]:
+        return jobs.plan(self._connections, self._tables, resync=resync, follow=follow)
+
+    def scrub(self) -> list[Outcome[ScrubResult]]:
+        return jobs.scrub(self._connections, self._tables)
+
     def verify(
         self, *, repair: bool = False, stop: threading.Event | None = None, on_progress: TableObserver | None = None
     ) -> list[Outcome[VerifyResult]]:
@@ -184,9 +216,11 @@ def _sync(source: Location, dest: Location, settings: SyncSettings, resync: bool
 
 @contextmanager
 def _both_ends(
-    source: Location, dest: Location, settings: SyncSettings, options: Options
+    source: Location, dest: Location, settings: SyncSettings, options: Options, patience: float | None = None
 ) -> Iterator[tuple[Origin, Destination]]:
-    with closing(Runtime(settings.get("stop"), math.inf if options.follow else OUTAGE_SECONDS)) as runtime:
+    with closing(
+        Runtime(settings.get("stop"), patience or (math.inf if options.follow else OUTAGE_SECONDS))
+    ) as runtime:
         origin = origin_at(fspath(source), settings.get("dest_table"), options, runtime)
         with closing(_destination(dest, origin.name, settings, runtime)) as destination:
             yield origin, destination
@@ -240,6 +274,7 @@ def _options(settings: SyncSettings, resync: bool = False) -> Options:
             block=_names(settings.get("block")),
             hash=_names(settings.get("hash")),
             reveal=_names(settings.get("reveal")),
+            optional=_names(settings.get("optional")),
         ),
     )
 

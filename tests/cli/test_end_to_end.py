@@ -61,7 +61,15 @@ def test_a_follower_keeps_up_stops_and_is_resumed(shell, orders, stop):
 
     orders.put("new", 100)
     result = json.loads(shell.run("sync", *orders.arguments, "--json").stdout)
-    assert result == {"table": "orders", "generation": 1, "items": 0, "changes": 1, "gaps": [], "unloaded": []}
+    assert result == {
+        "table": "orders",
+        "generation": 1,
+        "items": 0,
+        "changes": 1,
+        "gaps": [],
+        "unloaded": [],
+        "plain_copies": [],
+    }
     shell.wait_for(TOTALS, [(20, 123)])
 
 

@@ -54,8 +54,17 @@ def test_a_failed_table_gives_status_1_and_the_others_are_synced(config, run, si
     assert outcomes["users"] == {
         "connection": "shop",
         "table": "users",
-        "result": {"table": "users", "generation": 1, "items": 1, "changes": 0, "gaps": [], "unloaded": []},
+        "result": {
+            "table": "users",
+            "generation": 1,
+            "items": 1,
+            "changes": 0,
+            "gaps": [],
+            "unloaded": [],
+            "plain_copies": [],
+        },
         "error": None,
+        "idle_patterns": [],
     }
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 import tailrace
-from tailrace.engine.options import Amendments
 from tailrace.errors import TailraceError
+from tailrace.model.rules import Amendments
 
 
 @pytest.fixture

@@ -148,7 +148,7 @@ def test_only_reveal_lifts_a_connections_mask(read):
         reveal = ["email", "phone"]
         """
     )
-    assert shop.plan("users").options.rules == Rules(block=("ssn",), hash=("email",))
+    assert shop.plan("users").options.rules == Rules(block=("ssn",), hash=("email",), reveal=("phone",))
 
 
 def test_paths_are_relative_to_the_file(read, tmp_path):

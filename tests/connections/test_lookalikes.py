@@ -2,8 +2,8 @@ import pytest
 
 from tailrace.connections import jobs
 from tailrace.connections.definition import TablePlan
-from tailrace.connections.lookalikes import lookalikes
 from tailrace.engine.progress import Phase
+from tailrace.model.lookalikes import lookalikes
 from tests.connections.conftest import QUICK, eventually, failures
 
 

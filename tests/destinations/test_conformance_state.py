@@ -158,7 +158,7 @@ def test_a_lost_column_is_named(warehouse, orders):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("format = 2", "written by a newer Tailrace"), ("checkpoint = '{'", "damaged"), ("layouts = '[]'", "damaged")],
+    [("format = 3", "written by a newer Tailrace"), ("checkpoint = '{'", "damaged"), ("layouts = '[]'", "damaged")],
 )
 def test_state_that_cannot_be_understood_is_refused(warehouse, orders, change, message):
     orders.write({"id": 1})

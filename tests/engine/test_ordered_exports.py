@@ -12,11 +12,11 @@ import tailrace
 from tailrace import ResyncNeededError, TailraceError, UsageError
 from tailrace.cli.commands import app
 from tailrace.engine import exporting
-from tailrace.engine.options import Amendments
 from tailrace.engine.origins import live
 from tailrace.engine.progress import Phase
 from tailrace.engine.status import status
 from tailrace.model.checkpoint import timestamp
+from tailrace.model.rules import Amendments
 from tests.engine.virtual import VirtualRuntime, run_sync, shared_access
 from tests.exports import ExportTree
 from tests.items import item, key, put
@@ -222,7 +222,8 @@ def test_a_history_is_in_order_although_the_cut_is_late(sim, replica, table, syn
     assert replica.sql("SELECT v, _tailrace_start FROM orders_history WHERE pk = 'a' ORDER BY 2") == starts
 
 
-def test_masks_hold_in_the_destination_and_not_in_the_bucket(replica, sync, caplog):
+def test_masks_hold_in_the_destination_and_not_in_the_bucket(sim, replica, sync, caplog):
+    sim.allow("Scan")  # for the sample
     sync(rules=Amendments(block=("v",)))
     assert "will hold the plain values" in caplog.text
     assert "v" not in {column for column, *_ in replica.sql("DESCRIBE orders")}

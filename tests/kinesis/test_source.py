@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 
 import tailrace
-from tailrace.engine.options import Amendments
 from tailrace.errors import InputError, ResyncNeededError, TailraceError, UsageError
-from tailrace.model.masking import secret_check
+from tailrace.model.rules import Amendments
+from tailrace.model.secret import secret_check
 from tailrace.model.values import Value
 from tailrace.sources.kinesis.records import decode
 from tests.engine.virtual import VirtualRuntime, run_verify
@@ -205,9 +205,7 @@ def test_what_the_forwarder_hashed_is_not_hashed_again(pipe, monkeypatch):
     masks = {"block": ["a b"], "hash": ["email"], "secret_check": secret_check(SECRET.encode())}
     image = {"pk": "a", "v": 1, "email": hashed("a@a"), "phone": "1"}
     pipe.courier.encode = partial(forwarded, masks=masks, new_image=image)
-    with pytest.raises(UsageError, match="deployed with --block 'a b' --hash email,"):
-        pipe.sync()
-    assert pipe.sync(rules=Amendments(block=("a b",), hash=("Email", "phone"))).changes == 1
+    assert pipe.sync(rules=Amendments(hash=("phone",))).changes == 1
     assert (pipe.live("email"), pipe.live("phone")) == ({"a": hashed("a@a")}, {"a": hashed("1")})
     monkeypatch.setenv("TAILRACE_HASH_SECRET", "another secret of good length")
     with pytest.raises(UsageError, match="not the secret that the forwarder hashes with"):
@@ -248,7 +246,11 @@ def test_check_and_status_take_a_stream(pipe):
     source, dest = "kinesis://changes?table=orders", pipe.warehouse.location
     checked = tailrace.check(source, dest, follow=True)
     assert checked.ok
-    assert [statement["Sid"] for statement in checked.iam_policy["Statement"]] == ["ReadKinesis", "ReadTable"]
+    assert [statement["Sid"] for statement in checked.iam_policy["Statement"]] == [
+        "ReadKinesis",
+        "ReadForwarder",
+        "ReadTable",
+    ]
     assert "Kinesis does not keep" in tailrace.check(source, dest, history=True).findings[-1].detail
     assert "no Kinesis stream other" in tailrace.check("kinesis://other", dest).findings[0].detail
     pipe.put("a", 1)

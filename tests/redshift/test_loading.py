@@ -127,10 +127,10 @@ def test_of_processes_that_start_at_once_exactly_one_owns_the_table(warehouse):
 def test_a_checkpoint_of_thousands_of_shards(warehouse, orders):
     name = "shardId-{:020}-0123abcd".format
     shards = {name(n): Shard(name(n + 1), n, ShardState.UNFINISHED, 1.5, sequence="9" * 40) for n in range(8000)}
-    orders.advance(stream=StreamPosition("arn", 1, 2, shards), source="€ " * 30_000)
+    orders.advance(stream=StreamPosition("arn", 1, 2, shards), source_id="€ " * 30_000)
     orders.write({"id": 1})
     assert warehouse.query("SELECT count(*) FROM _tailrace_checkpoints")[0][0] > 50
     assert orders.restart().checkpoint == orders.checkpoint
-    orders.advance(stream=None, source="orders")
+    orders.advance(stream=None, source_id="1")
     orders.commit()
     assert orders.restart().checkpoint == orders.checkpoint

@@ -106,7 +106,7 @@ def test_erase_finds_the_rows_that_a_key_left_under_an_earlier_hash(duck, monkey
     duck.sync(hash=("pk",))
     duck.erase("b")
     if change == "revealed":
-        duck.rules["hash"] = ()
+        duck.rules |= {"hash": (), "reveal": ("pk",)}
     else:
         monkeypatch.setenv("TAILRACE_HASH_SECRET", "another secret of good length")
         monkeypatch.setenv("TAILRACE_FORMER_HASH_SECRET", SECRET)

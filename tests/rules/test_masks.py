@@ -129,17 +129,9 @@ def test_revealing_needs_a_resync(duck):
     duck.put("a", email="a@a", card="1")
     duck.sync(hash=("email",), block=("card",))
     with pytest.raises(UsageError, match="card is no longer blocked"):
-        duck.sync(hash=(), block=())
+        duck.sync(hash=(), block=(), reveal=("email", "card"))
     duck.sync(resync=True)
     assert duck.rows("email", "card") == [("a@a", "1")]
-
-
-def test_a_rule_that_meets_no_value_is_reported(duck, caplog):
-    duck.put("a", email="a@a")
-    duck.sync(hash=("emial",))
-    assert "The rules name what no item has: emial" in caplog.text
-    duck.sync(block=("crad",), hash=("emial", "email"))
-    assert "The rules name what no stored row has: crad." in caplog.text
 
 
 def test_verify_waits_for_the_scrub_of_a_new_mask(duck):

@@ -11,6 +11,7 @@ class Catalog:
     def __init__(self, world):
         self.world = world
         self.kinesis_streams = {}
+        self.templates = {}
         self._live = {}
         self._ever_created = []  # a stream outlives its table
 

@@ -2,7 +2,17 @@
 
 from collections import defaultdict, deque
 
-from tests.sim import export_api, item_api, kinesis_api, scan_api, settings_api, streams_api, table_api, write_api
+from tests.sim import (
+    export_api,
+    item_api,
+    kinesis_api,
+    scan_api,
+    settings_api,
+    stack_api,
+    streams_api,
+    table_api,
+    write_api,
+)
 from tests.sim.errors import ServiceError
 
 OPERATIONS = {
@@ -32,6 +42,7 @@ OPERATIONS = {
     "DescribeStream": streams_api.describe_stream,
     "GetShardIterator": streams_api.get_shard_iterator,
     "GetRecords": streams_api.get_records,
+    "GetTemplate": stack_api.get_template,
     "Kinesis.DescribeStreamSummary": kinesis_api.describe_stream_summary,
     "Kinesis.ListShards": kinesis_api.list_shards,
     "Kinesis.PutRecords": kinesis_api.put_records,

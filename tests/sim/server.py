@@ -1,5 +1,6 @@
 """Just enough HTTP/1.1 for botocore. The standard library's server is slower to parse and to stop."""
 
+import json
 import socket
 import threading
 import zlib
@@ -7,6 +8,7 @@ from contextlib import suppress
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 
 class Reply(NamedTuple):
@@ -72,6 +74,8 @@ def _read_request(incoming):
     if len(body) < length:
         return None
     service, _, operation = headers.get(b"x-amz-target", b"").decode().rpartition(".")
+    if not operation and b"Action=GetTemplate" in body:  # CloudFormation's requests are forms
+        return "GetTemplate", json.dumps(dict(parse_qsl(body.decode()))).encode()
     return f"Kinesis.{operation}" if service.startswith("Kinesis") else operation, body
 
 

@@ -4,6 +4,7 @@ import json
 import time
 from collections import Counter
 
+from tests.sim import stack_api
 from tests.sim.catalog import DEFAULT_ACCOUNT, DEFAULT_REGION, Catalog
 from tests.sim.dispatch import OPERATIONS, Dispatcher, table_of
 from tests.sim.errors import ServiceError, invalid
@@ -87,6 +88,10 @@ class Simulator:
         return stream
 
     @atomic
+    def create_stack(self, name, template):
+        self._catalog.templates[name] = template
+
+    @atomic
     def delete_table(self, name_or_arn):
         self._catalog.delete(name_or_arn)
 
@@ -136,7 +141,8 @@ class Simulator:
             status, response = 200, self._dispatcher.dispatch(operation, request)
         except ServiceError as error:
             status, response = error.status, error.body
-        return Reply(status, _encode(response), self.now, cut_short=dropped)
+        body = stack_api.as_xml(response) if operation == "GetTemplate" else _encode(response)
+        return Reply(status, body, self.now, cut_short=dropped)
 
 
 def _known(operation):

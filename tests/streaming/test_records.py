@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.model.keys import key_digest
-from tailrace.model.masking import Mask, secret_check
+from tailrace.model.masking import Mask
+from tailrace.model.secret import secret_check
 from tailrace.model.values import Item, Value, encode_json, plain
 from tailrace.streaming import archive
 from tailrace.streaming.forwarder import overflow

@@ -53,9 +53,11 @@ def live(warehouse, column="v"):
 def test_a_table_is_synced_under_its_rules_and_verified(orders, duckdb_warehouse, on_cluster, monkeypatch, caplog):
     clusters = on_cluster()
     monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
-    sync = partial(tailrace.sync, ORDERS, duckdb_warehouse.location, hash="email", block="emial", max_rcu=0)
+    sync = partial(
+        tailrace.sync, ORDERS, duckdb_warehouse.location, hash="email", block="ssn", optional="ssn", max_rcu=0
+    )
     assert sync().items == 400
-    assert "no item has: emial" in caplog.text
+    assert "ssn has met no value yet" in caplog.text
     orders.put(item("1", -1))
     orders.split()
     orders.delete(key("2"))

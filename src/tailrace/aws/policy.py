@@ -24,6 +24,12 @@ def kinesis_statement(stream_arn: str) -> Statement:
     return allow("ReadKinesis", "kinesis", actions, stream_arn)
 
 
+def forwarder_statement(stream_arn: str) -> Statement:
+    """A forwarder's stack has its stream's name, and says what it masks."""
+    stack_arn = stream_arn.replace(":kinesis:", ":cloudformation:").replace(":stream/", ":stack/")
+    return allow("ReadForwarder", "cloudformation", ["GetTemplate"], f"{stack_arn}/*")
+
+
 def listing_statement() -> Statement:
     return allow("ListTables", "dynamodb", ["ListTables"], "*")  # it cannot be narrowed to some tables
 

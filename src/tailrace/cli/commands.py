@@ -2,6 +2,7 @@
 
 import shlex
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -38,24 +39,41 @@ def _main(
 
     Try `tailrace sync dynamodb://orders shop.duckdb`, or with no AWS account `tailrace demo`.
 
-    Exit status: 0 done, 1 failed, 2 wrong usage, 3 found differences or left something unloaded.
+    Exit status: 0 done, 1 failed, 2 wrong usage or refused, 3 done but something needs you.
     """
 
 
 @app.command()
-@for_tables(p.Syncing, p.Pacing, p.Reading, p.Placing)
+@for_tables(p.Syncing, p.Masking, p.Pacing, p.Reading, p.Placing)
 def sync(request: Request) -> None:
     """Bring tables up to date, and with --follow keep them so."""
     request.run(tailrace.sync, tailrace.Config.sync, reports.SYNC)
 
 
 @app.command()
-@for_tables(p.Syncing, p.Pacing, p.Reading, p.Placing)
+@for_tables(p.Syncing, p.Masking, p.Pacing, p.Reading, p.Placing)
 def resync(request: Request, yes: p.Yes = False) -> None:
     """Take a new snapshot, after a gap or to change mode. Tables stay readable."""
     if not yes:
-        confirm(f"Read {request.subject} again in full, and flag the rows of items that are gone as deleted?")
+        preview = partial(request.preview, tailrace.plan, tailrace.Config.plan, reports.PLAN, resync=True)
+        confirm(f"Read {request.subject} again in full, and flag the rows of items that are gone as deleted?", preview)
     request.run(tailrace.resync, tailrace.Config.resync, reports.SYNC)
+
+
+@app.command()
+@for_tables(p.Syncing, p.Masking, p.Pacing, p.Reading, p.Placing)
+def plan(
+    request: Request, resync: Annotated[bool, typer.Option("--resync", help="Plan a resync, not a sync.")] = False
+) -> None:
+    """Show what a sync would reveal, scrub, drop, leave behind or read in full. Changes nothing."""
+    request.run(tailrace.plan, tailrace.Config.plan, reports.PLAN, stoppable=False, resync=resync)
+
+
+@app.command()
+@for_tables(p.Masking, p.Placing)
+def scrub(request: Request) -> None:
+    """Apply new masks to the stored rows now, without the source. It cannot be undone."""
+    request.run(tailrace.scrub, tailrace.Config.scrub, reports.SCRUB, stoppable=False)
 
 
 @app.command()
@@ -73,7 +91,7 @@ def status(request: Request) -> None:
 
 
 @app.command()
-@for_tables(p.Syncing, p.Reading, p.Placing)
+@for_tables(p.Syncing, p.Masking, p.Reading, p.Placing)
 def check(request: Request) -> None:
     """Test access, and print the least IAM policy. Tries table, stream and destination, and changes nothing."""
     request.run(tailrace.check, tailrace.Config.check, reports.CHECK, stoppable=False)

@@ -102,13 +102,6 @@ class Syncing:
     history: Annotated[
         bool | None, Option("--history/--no-history", help="Keep every version of every item. [default: as before]")
     ] = None
-    block: Annotated[
-        list[str] | None, Option(metavar="ATTR", help="Never store this attribute or path. Repeatable.")
-    ] = None
-    hash: Annotated[
-        list[str] | None, Option(metavar="ATTR", help="Store only its hash, keyed by TAILRACE_HASH_SECRET. Repeatable.")
-    ] = None
-    reveal: Annotated[list[str] | None, Option(metavar="ATTR", help="Stop blocking or hashing it. Repeatable.")] = None
     from_export: Annotated[
         str | None, Option(metavar="URL", help="Seed a live table from this export instead of a Scan.")
     ] = None
@@ -116,6 +109,22 @@ class Syncing:
         str | None, Option(metavar="S3_URL", help="Take snapshots by having DynamoDB export the table there.")
     ] = None
     enable_stream: Annotated[bool, Option("--enable-stream", help="Turn the table's stream on if it has none.")] = False
+
+
+@dataclass
+class Masking:
+    block: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Never store this attribute or path. Repeatable.")
+    ] = None
+    hash: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Store only its hash, keyed by TAILRACE_HASH_SECRET. Repeatable.")
+    ] = None
+    reveal: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Store it plain, though it is masked or repeats a masked value.")
+    ] = None
+    optional: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Its mask need not meet a value in the sample. Repeatable.")
+    ] = None
 
 
 @dataclass

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import msgspec
 
 from tailrace.cli.policies import joined
-from tailrace.cli.session import EXIT_FAILED, EXIT_INCOMPLETE
+from tailrace.cli.session import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE
 from tailrace.model.checkpoint import iso_time
+from tailrace.model.consequences import RefusedError
 
 if TYPE_CHECKING:
     from tailrace.connections.jobs import Outcome
     from tailrace.dbt import DbtResult
     from tailrace.engine.check import CheckResult
     from tailrace.engine.erase import EraseResult
+    from tailrace.engine.planning import PlanResult
+    from tailrace.engine.scrub import ScrubResult
     from tailrace.engine.status import Status
     from tailrace.engine.sync import SyncResult
     from tailrace.engine.verify import VerifyResult
@@ -33,6 +36,7 @@ class Report(Generic[T]):
     """By label, where one table after another would be too long."""
     totals: Callable[[Sequence[T]], dict[str, Any]] = lambda _: {}
     """What the JSON of many tables says of them all."""
+    names_idle_patterns: bool = False
 
     def show(self, result: T, as_json: bool) -> int:
         print(_json(result) if as_json else "\n".join(self.describe(result)))
@@ -46,10 +50,15 @@ class Report(Generic[T]):
             print(_json({"tables": outcomes, **self.totals(list(results.values()))}))
         elif results:
             print("\n".join((self.describe_many or self._in_turn)(results)))
+        if self.names_idle_patterns and not as_json:
+            for connection, patterns in {outcome.connection: outcome.idle_patterns for outcome in outcomes}.items():
+                for pattern in patterns:
+                    print(f"In connection {connection}, {pattern} matches no table.")
         for label, error in errors.items():
             print(f"Error: {label}: {error}", file=sys.stderr)
         statuses = set(map(self.exit_status, results.values()))
-        return EXIT_FAILED if errors or EXIT_FAILED in statuses else max(statuses, default=0)
+        statuses |= {EXIT_USAGE if isinstance(error, RefusedError) else EXIT_FAILED for error in errors.values()}
+        return min(statuses - {0}, default=0)
 
     def _in_turn(self, results: Mapping[str, T]) -> Iterator[str]:
         width = max(map(len, results))
@@ -70,6 +79,20 @@ def _labels(outcomes: Sequence["Outcome[T]"]) -> Iterator[str]:
 def _of_sync(result: "SyncResult") -> Iterator[str]:
     yield f"Table {result.table}: read {result.items:,} items and {result.changes:,} stream changes."
     yield from result.unloaded
+    yield from result.plain_copies
+
+
+def _of_plan(result: "PlanResult") -> Iterator[str]:
+    for consequence in result.consequences:
+        yield f"{'REFUSED' if consequence.stops else consequence.kind.replace('_', ' '):<16}{consequence}"
+    if not result.consequences:
+        yield f"Table {result.table} would only be brought up to date."
+
+
+def _of_scrub(result: "ScrubResult") -> Iterator[str]:
+    done = f"scrubbed {', '.join(result.scrubbed)}" if result.scrubbed else "no mask is new, so nothing was scrubbed"
+    yield f"Table {result.table}: {done}."
+    yield from result.plain_copies
 
 
 def _of_verify(result: "VerifyResult") -> Iterator[str]:
@@ -117,7 +140,8 @@ def _of_status(status: "Status") -> Iterator[str]:
     if status.lag_seconds is not None:
         fields["lag"] = lag_text(status.lag_seconds)
     fields["last commit"] = f"{iso_time(status.committed_at)}, {max(0, time.time() - status.committed_at):,.0f} s ago"
-    for name, value in [*fields.items(), *(("gap", gap) for gap in status.gaps)]:
+    fields |= {name: ", ".join(rules) for name, rules in (("blocked", status.block), ("hashed", status.hash)) if rules}
+    for name, value in [*fields.items(), *_doubts(status), *(("gap", gap) for gap in status.gaps)]:
         yield f"{name:<13}{value}"
 
 
@@ -130,6 +154,13 @@ def _of_statuses(statuses: Mapping[str, "Status"]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>>", widths, strict=True))
+    for label, status in statuses.items():
+        yield from (f"{label}: {text}" for _, text in _doubts(status))
+
+
+def _doubts(status: "Status") -> Iterator[tuple[str, str]]:
+    yield from (("unmet", f"The rule for {rule} has met no value yet.") for rule in status.unmet_rules)
+    yield from (("plain copy", text) for text in status.plain_copies)
 
 
 def _phase_text(status: "Status") -> str:
@@ -173,14 +204,17 @@ def _json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode()  # an error is its message
 
 
-SYNC = Report(_of_sync, lambda result: EXIT_INCOMPLETE if result.unloaded else 0)
+SYNC = Report(_of_sync, lambda result: EXIT_INCOMPLETE if result.unloaded or result.plain_copies else 0)
+PLAN = Report(_of_plan, lambda result: 0 if result.ok else EXIT_USAGE, names_idle_patterns=True)
+SCRUB = Report(_of_scrub, lambda result: EXIT_INCOMPLETE if result.plain_copies else 0)
 VERIFY = Report(_of_verify, lambda result: EXIT_INCOMPLETE if result.differences > result.repaired else 0)
 ERASE = Report(_of_erase, lambda result: 0 if all(result.rows) else EXIT_INCOMPLETE)
 DBT = Report(_of_dbt)
-STATUS = Report(_of_status, describe_many=_of_statuses)
+STATUS = Report(_of_status, describe_many=_of_statuses, names_idle_patterns=True)
 CHECK = Report(
     _of_check,
     lambda result: 0 if result.ok else EXIT_FAILED,
     describe_many=_of_checks,
     totals=lambda results: {"iam_policy": _joint_policy(results)},
+    names_idle_patterns=True,
 )

@@ -3,7 +3,9 @@
 import inspect
 import logging
 import re
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from pathlib import Path
@@ -14,7 +16,7 @@ import typer
 import tailrace
 from tailrace.cli.parameters import Json, Naming
 from tailrace.cli.reports import Report
-from tailrace.cli.session import fail, job_session, session
+from tailrace.cli.session import EXIT_USAGE, fail, job_session, session
 
 if TYPE_CHECKING:
     from tailrace.connections.jobs import Outcome
@@ -62,6 +64,26 @@ class Request:
         **own: Any,
     ) -> NoReturn:
         """Run the function or the method of `Config`, show its result and exit. `own` is passed to either."""
+        raise typer.Exit(self._done(for_one, for_many, report, stoppable, own)(self.as_json))
+
+    def preview(
+        self, for_one: Callable[..., T], for_many: Callable[..., Sequence["Outcome[T]"]], report: Report[T], **own: Any
+    ) -> None:
+        """Show a result on stderr, before a question. It exits if the job that is asked about would be refused."""
+        show = self._done(for_one, for_many, report, False, own)
+        with redirect_stdout(sys.stderr):
+            if show(False) == EXIT_USAGE:
+                raise typer.Exit(EXIT_USAGE)
+
+    def _done(
+        self,
+        for_one: Callable[..., T],
+        for_many: Callable[..., Sequence["Outcome[T]"]],
+        report: Report[T],
+        stoppable: bool,
+        own: dict[str, Any],
+    ) -> Callable[[bool], int]:
+        """Returns what shows the result, as JSON or not, and gives the exit status."""
         names, arguments = self.names, self.settings | own
         with job_session(stoppable) as (stop, display):
             if stoppable:
@@ -69,10 +91,8 @@ class Request:
             else:  # a quick job's report follows at once, and has every table's error
                 display.addFilter(_is_no_error)
             if names.config:
-                show = partial(report.show_many, for_many(self._config(names.config), **arguments))
-            else:
-                show = partial(report.show, for_one(names.source, names.dest, **arguments))
-        raise typer.Exit(show(self.as_json))
+                return partial(report.show_many, for_many(self._config(names.config), **arguments))
+            return partial(report.show, for_one(names.source, names.dest, **arguments))
 
     def run_jointly(
         self, for_one: Callable[..., T], for_many: Callable[..., T], report: Report[T], **own: Any

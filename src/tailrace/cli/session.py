@@ -54,9 +54,10 @@ def fail(message: str, status: int = EXIT_USAGE) -> NoReturn:
     raise typer.Exit(status) from None
 
 
-def confirm(question: str) -> None:
+def confirm(question: str, preview: Callable[[], None] = lambda: None) -> None:
     if not sys.stdin.isatty():
         fail(f"{question} There is no terminal to ask on, so add --yes.")
+    preview()
     typer.confirm(question, abort=True, err=True)
 
 

@@ -84,6 +84,7 @@ TABLE = Level(
         "block": _ATTRIBUTES,
         "hash": _ATTRIBUTES,
         "reveal": _ATTRIBUTES,
+        "optional": _ATTRIBUTES,
         "history": _SWITCH,
         "history_table": TEXT,
         "keep_expired": _SWITCH,
@@ -115,7 +116,7 @@ CONNECTION = Level(
         "paused": _SWITCH,
         "sync_frequency": Form(int, "a whole number of minutes, without quotes or a unit"),
         "tables": Form(dict[str, Any], "a section for each table, as in [connections.NAME.tables.orders]"),
-        **{key: form for key, form in TABLE.forms.items() if key != "reveal"},
+        **TABLE.forms,
     },
 )
 

@@ -10,11 +10,11 @@ from tailrace.config import keys
 from tailrace.config.locations import located
 from tailrace.config.section import Section
 from tailrace.connections.definition import TablePlan
-from tailrace.engine.options import Amendments, OnGap, key_of
+from tailrace.engine.options import OnGap, key_of
 from tailrace.errors import UsageError
-from tailrace.model.paths import path_of
+from tailrace.model.paths import is_same
 from tailrace.model.pins import pin
-from tailrace.model.rules import Rules, Split
+from tailrace.model.rules import Amendments, Rules, Split
 from tailrace.workers import Execution
 
 # Keys are applied one at a time, so that a conflict is blamed on the key that brings it about.
@@ -30,6 +30,9 @@ def plan_in(section: Section, defaults: TablePlan, folder: Path) -> TablePlan:
         if key in section.values:
             with section.blaming(key):
                 plan = _with(plan, section, key, folder)
+    if "reveal" in section.values:
+        with section.blaming("reveal"):
+            _check_reveals(section, defaults)
     return plan
 
 
@@ -63,7 +66,7 @@ def _rules_with(rules: Rules, section: Section, key: str) -> Rules:
     """Lists and names add to the connection's. Only `reveal` takes a mask away."""
     value = section.values[key]
     match key:
-        case "block" | "reveal" | "history":
+        case "block" | "reveal" | "optional" | "history":
             return Amendments(**{key: value}).applied_to(rules)
         case "hash":
             _refuse_weakening(rules, value)
@@ -79,9 +82,18 @@ def _rules_with(rules: Rules, section: Section, key: str) -> Rules:
     return structs.replace(rules, **{key: value})
 
 
+def _check_reveals(section: Section, defaults: TablePlan) -> None:
+    inherited = defaults.options.rules
+    for path in section.values["reveal"]:
+        # Only this is no contradiction: a table hashes what its connection blocks.
+        hashed = () if any(is_same(path, rule) for rule in inherited.block) else section.values.get("hash", ())
+        if any(is_same(path, rule) for rule in (*section.values.get("block", ()), *hashed)):
+            raise UsageError(f"{path} is both revealed and blocked or hashed. Choose one.")
+
+
 def _refuse_weakening(rules: Rules, hashed: tuple[str, ...]) -> None:
     for path in hashed:
-        if path_of(path) in map(path_of, rules.block):
+        if any(is_same(path, blocked) for blocked in rules.block):
             raise UsageError(
                 f"{path} is both blocked and hashed. Choose one; "
                 "a table lifts its connection's block by listing it under reveal too."

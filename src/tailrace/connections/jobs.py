@@ -18,6 +18,7 @@ from tailrace.connections.choosing import Finder, chosen
 from tailrace.connections.definition import Connection
 from tailrace.connections.link import Link
 from tailrace.connections.outcome import Outcome, attempt
+from tailrace.connections.peers import ConnectionPeers
 from tailrace.connections.selection import address_of
 from tailrace.connections.steward import Steward
 from tailrace.connections.supervisor import Supervisor, find_and_remember
@@ -26,19 +27,27 @@ from tailrace.connections.wording import with_keys
 from tailrace.destinations.protocol import Destination
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
+from tailrace.engine import planning
+from tailrace.engine import scrub as scrubbing
 from tailrace.engine import status as statuses
 from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
 from tailrace.engine.origins import Origin
+from tailrace.engine.planning import PlanResult
 from tailrace.engine.progress import Phase, Progress
+from tailrace.engine.ruling import wanted_rules
+from tailrace.engine.sampling import sample_source
+from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.status import Status
 from tailrace.engine.sync import SyncResult
 from tailrace.engine.verify import VerifyResult
 from tailrace.errors import UsageError
+from tailrace.model.consequences import Consequence, Effect
+from tailrace.model.sample import Sample
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 
-__all__ = ["Outcome", "check", "destinations", "erase", "status", "sync", "verify"]
+__all__ = ["Outcome", "check", "destinations", "erase", "plan", "sample", "scrub", "status", "sync", "verify"]
 
 T = TypeVar("T")
 
@@ -56,6 +65,53 @@ def sync(
     runtime = Runtime(stop, math.inf if follow else OUTAGE_SECONDS)
     with chosen(connections, only, runtime, find_and_remember) as choices:
         return Supervisor(runtime, only, observe, follow=follow, resync=resync, steward=steward).run(choices)
+
+
+def plan(
+    connections: Sequence[Connection],
+    only: Sequence[str],
+    *,
+    resync: bool = False,
+    follow: bool = False,
+    without_source: bool = False,
+) -> list[Outcome[PlanResult]]:
+    """`without_source` judges the masks by the stored rows, and asks nothing of DynamoDB."""
+
+    def find(link: Link) -> set[str]:
+        return (_remembered(link) if without_source else _find(link)) | (set() if only else _left_behind(link))
+
+    def plan_table(link: Link, table: str) -> PlanResult:
+        options, peers = link.options(table, follow=follow, resync=resync), ConnectionPeers(link, table, without_source)
+        with closing(link.destination(table)) as destination:
+            if link.has_patterns and not link.selection.matches(table):
+                destination.peek()
+                text = f"Table {destination.table} is no longer selected. Its rows stay, and are not updated."
+                return PlanResult(destination.table, [Consequence(Effect.LEFT_BEHIND, destination.table, text)])
+            if not without_source:
+                return planning.plan(link.origin(table, options), destination, peers)
+            result = scrubbing.plan_without_source(destination, partial(link.may_name, table), options, peers)
+            return result or PlanResult(destination.table or table, [])
+
+    return _one_by_one(connections, only, Runtime(patience=FIRST_CONTACT_SECONDS), find, plan_table)
+
+
+def scrub(connections: Sequence[Connection], only: Sequence[str]) -> list[Outcome[ScrubResult]]:
+    """It asks nothing of DynamoDB."""
+
+    def scrub_table(link: Link, table: str) -> ScrubResult:
+        peers = ConnectionPeers(link, table, without_source=True)
+        with closing(link.destination(table)) as destination:
+            result = scrubbing.scrub(destination, partial(link.may_name, table), link.options(table), peers)
+            return result or ScrubResult(destination.table or table, [], [], [])
+
+    return _one_by_one(connections, only, Runtime(), _remembered, scrub_table)
+
+
+def sample(connection: Connection, table: str) -> Sample:
+    """The attributes of the table's first items."""
+    with closing(Runtime(patience=FIRST_CONTACT_SECONDS)) as runtime, closing(Link(connection, runtime)) as link:
+        options = link.options(table)
+        return sample_source(link.origin(table, options), None, wanted_rules(options, None), ())
 
 
 def verify(
@@ -80,7 +136,9 @@ def status(connections: Sequence[Connection], only: Sequence[str]) -> list[Outco
 
     def table_status(link: Link, table: str) -> Status:
         with closing(link.destination(table)) as destination:
-            return statuses.status(destination, time.time())
+            result = statuses.status(destination, time.time())
+        met = ConnectionPeers(link, table, without_source=True).met(result.unmet_rules)
+        return replace(result, unmet_rules=[rule for rule in result.unmet_rules if rule not in met])
 
     return _one_by_one(connections, only, Runtime(), Link.remembered_tables, table_status)
 
@@ -88,7 +146,13 @@ def status(connections: Sequence[Connection], only: Sequence[str]) -> list[Outco
 def check(connections: Sequence[Connection], only: Sequence[str], *, follow: bool) -> list[Outcome[CheckResult]]:
     def check_table(link: Link, table: str) -> CheckResult:
         source, options = address_of(link.connection.source, table), link.options(table, follow=follow)
-        result = checking.check(source, options, lambda: link.origin(table, options), lambda _: link.destination(table))
+        result = checking.check(
+            source,
+            options,
+            lambda: link.origin(table, options),
+            lambda _: link.destination(table),
+            ConnectionPeers(link, table),
+        )
         result.findings = [replace(finding, detail=with_keys(finding.detail)) for finding in result.findings]
         if result.iam_policy and link.has_patterns:
             result.iam_policy["Statement"].append(listing_statement())
@@ -136,6 +200,9 @@ def _one_by_one(
             link = choice.link
             if choice.error:
                 outcomes.append(Outcome(link.connection.name, None, error=choice.error))
+            elif link.idle_patterns and not (choice.tables or only):
+                error = UsageError(f"It selects no table: nothing matches {', '.join(link.idle_patterns)}.")
+                outcomes.append(Outcome(link.connection.name, None, error=error))
             outcomes += [attempt(link, table, partial(unless_stopped, link, table)) for table in choice.tables]
     return outcomes
 
@@ -149,3 +216,11 @@ def _ends(link: Link, table: str) -> Iterator[tuple[Origin, Destination]]:
 
 def _find(link: Link) -> set[str]:
     return link.found_tables(remember=False)
+
+
+def _remembered(link: Link) -> set[str]:
+    return link.remembered_tables(if_it_never_ran=set())
+
+
+def _left_behind(link: Link) -> set[str]:
+    return link.dropped_tables() if link.has_patterns else set()

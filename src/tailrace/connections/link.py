@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from tailrace.aws.session import Access
-from tailrace.connections.definition import Connection
-from tailrace.connections.lookalikes import lookalikes
-from tailrace.connections.selection import Selection, access_of, is_account, list_tables
+from tailrace.connections.definition import Connection, TablePlan
+from tailrace.connections.selection import Selection, access_of, address_of, is_account, list_tables
 from tailrace.destinations import destination_at
-from tailrace.destinations.protocol import Destination, Target
+from tailrace.destinations.protocol import Destination, Roster, Target
 from tailrace.engine.options import Options
-from tailrace.engine.origins import LiveOrigin, Origin, has_stream, name_of, origin_at
+from tailrace.engine.origins import LiveOrigin, Origin, has_stream, may_name, name_of, origin_at
 from tailrace.errors import StoppedError, TailraceError, UsageError
+from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.table import Table, TableAddress
 
@@ -27,10 +27,12 @@ class Link:
         self.connection = connection
         self.runtime = runtime
         self.selection = Selection(connection)
-        self.has_patterns = is_account(connection.source) and bool(self.selection.patterns)
+        self._is_many = is_account(connection.source)
+        self.has_patterns = self._is_many and bool(self.selection.patterns)
         self._prefix = f"{connection.name}/" if is_one_of_many else ""
         self._withheld: set[str] = set()
-        self._idle_exclusions: frozenset[str] = frozenset()
+        self.idle_patterns: list[str] = []
+        """The entries of `include` and `exclude` that matched no table when the account was last listed."""
         self._schema: Destination | None = None
 
     def label(self, table: str) -> str:
@@ -57,23 +59,31 @@ class Link:
         if not self.has_patterns:
             return set()
         listed = list_tables(self.connection.source, self.runtime, self._access)
-        self._idle_exclusions = self.selection.excluded_names.difference(listed)
         before = self._shared_state().roster(self.connection.name)
         roster = self.selection.admit(listed, before)
+        self._note_idle(roster, is_worth_a_warning=remember)
         if remember and roster != before:
             self._shared_state().save_roster(self.connection.name, roster)
         matching = set(filter(self.selection.matches, listed))
         self._report_withheld(matching - roster.tables)
         return matching & roster.tables
 
-    def remembered_tables(self) -> set[str]:
+    def remembered_tables(self, if_it_never_ran: set[str] | None = None) -> set[str]:
         """Like `found_tables`, but as of the last sync, and with no call to DynamoDB."""
         if not self.has_patterns:
             return set()
         roster = self._shared_state().roster(self.connection.name)
         if roster is None:
+            if if_it_never_ran is not None:
+                return if_it_never_ran
             raise TailraceError(f"Connection {self.connection.name} has never run. Run `tailrace sync` first.")
+        self._note_idle(roster, is_worth_a_warning=False)
         return set(filter(self.selection.matches, roster.tables))
+
+    def dropped_tables(self) -> set[str]:
+        """Those that an earlier sync let in, and that are no longer selected."""
+        roster = self._shared_state().roster(self.connection.name)
+        return {table for table in roster.tables if not self.selection.matches(table)} if roster else set()
 
     def withholds(self, table: str) -> bool:
         return table in self._withheld
@@ -82,6 +92,15 @@ class Link:
         """An export or a file has no stream, so it is loaded once while other tables are followed."""
         is_live = has_stream(self.connection.source)
         return replace(self.connection.plan(table).options, follow=follow and is_live, resync=resync)
+
+    def shared_masks(self, table: str) -> frozenset[str]:
+        """Those that the table has from its connection."""
+        return frozenset(
+            _masks(self.connection.defaults) & _masks(self.connection.plan(table)) if self._is_many else ()
+        )
+
+    def may_name(self, table: str, stored: str) -> bool:
+        return may_name(address_of(self.connection.source, table), stored)
 
     def origin(self, table: str, options: Options) -> Origin:
         source = self.connection.source
@@ -117,9 +136,11 @@ class Link:
         if table in sections:
             return
         remedy = f"Correct that name. If another table is meant, give {table} a section of its own, even an empty one."
-        for name in lookalikes(table, self._idle_exclusions):
-            raise TailraceError(f"It is held back, since exclude has {name}, and there is no such table. {remedy}")
-        for name in lookalikes(table, sections):
+        for entry in self.idle_patterns:
+            if entry in self.connection.exclude and nearly_matches(table, entry):
+                raise TailraceError(f"It is held back, since exclude has {entry}, which matches no table. {remedy}")
+        masked = (name for name in sections if _masks(self.connection.plan(name)) - _masks(self.connection.defaults))
+        for name in sorted({*lookalikes(table, sections), *(name for name in masked if shares_name(table, name))}):
             try:
                 self.runtime.persist(Table(self._address(name)).describe, FIRST_CONTACT_SECONDS)
             except StoppedError:
@@ -135,6 +156,13 @@ class Link:
         self._schema = self._schema or self.destination(self.connection.name)
         return self._schema
 
+    def _note_idle(self, roster: Roster, is_worth_a_warning: bool) -> None:
+        idle = self.selection.idle_in(roster)
+        for entry in idle if is_worth_a_warning else ():
+            if entry not in self.idle_patterns and entry in self.selection.patterns:
+                log.warning("In connection %s, include has %s, which matches no table.", self.connection.name, entry)
+        self.idle_patterns = idle
+
     def _report_withheld(self, tables: Collection[str]) -> None:
         for table in sorted(set(tables) - self._withheld):
             log.warning(
@@ -144,3 +172,7 @@ class Link:
                 extra={"topic": "schema_change"},
             )
         self._withheld.update(tables)
+
+
+def _masks(plan: TablePlan) -> set[str]:
+    return {*plan.options.rules.block, *plan.options.rules.hash}

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from tailrace.connections.labels import about
@@ -22,6 +22,8 @@ class Outcome(Generic[T]):
     """The source's name. None if the connection itself failed."""
     result: T | None = None
     error: TailraceError | None = None
+    idle_patterns: list[str] = field(default_factory=list)
+    """Those of its connection's `include` and `exclude` that match no table."""
 
 
 def attempt(link: Link, table: str | None, work: Callable[[], T]) -> Outcome[T]:
@@ -29,12 +31,12 @@ def attempt(link: Link, table: str | None, work: Callable[[], T]) -> Outcome[T]:
     name = link.connection.name
     with about(None if table is None else link.label(table)):
         try:
-            return Outcome(name, table, work())
+            return Outcome(name, table, work(), idle_patterns=link.idle_patterns)
         except Exception as raised:
             error = _explained(raised)
             if not isinstance(error, StoppedError):
                 log.error("%s", f"{name}: {error}" if table is None else error, exc_info=error.__cause__)
-            return Outcome(name, table, error=error)
+            return Outcome(name, table, error=error, idle_patterns=link.idle_patterns)
 
 
 def _explained(raised: Exception) -> TailraceError:

@@ -1,7 +1,7 @@
 """Which tables a connection's names and patterns stand for, and in what order."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -67,7 +67,7 @@ class Selection:
     def matches(self, table: str) -> bool:
         return table in self.named or (_matches(table, self.patterns) and not self.excludes(table))
 
-    def admit(self, listed: Iterable[str], before: Roster | None) -> Roster:
+    def admit(self, listed: Collection[str], before: Roster | None) -> Roster:
         """The roster after a listing. The first one lets in all that matches, since nothing is new yet."""
         patterns = self.patterns | {_EXCLUSION + entry for entry in self._connection.exclude}
         found = set(filter(self.matches, listed))
@@ -75,7 +75,14 @@ class Selection:
             lifted = {entry[1:] for entry in before.patterns - patterns if entry.startswith(_EXCLUSION)}
             asked_for = lifted | (self.patterns - before.patterns)
             found = {table for table in found if _matches(table, asked_for)}
-        return Roster(patterns, self.named | found | (before.tables if before else frozenset()))
+        idle = {
+            entry for entry in patterns if not any(fnmatchcase(name, entry.removeprefix(_EXCLUSION)) for name in listed)
+        }
+        return Roster(patterns, self.named | found | (before.tables if before else frozenset()), frozenset(idle))
+
+    def idle_in(self, roster: Roster) -> list[str]:
+        excluded = [entry for entry in self._connection.exclude if _EXCLUSION + entry in roster.idle]
+        return [*sorted(self.patterns & roster.idle), *excluded]
 
     def rank(self, table: str) -> tuple[int, str]:
         """Lower ranks are snapshotted first."""

@@ -10,6 +10,7 @@ from tailrace.aws.client import CredentialsError
 from tailrace.connections.labels import about
 from tailrace.connections.link import Link
 from tailrace.connections.outcome import Outcome, attempt
+from tailrace.connections.peers import ConnectionPeers
 from tailrace.connections.steward import Steward
 from tailrace.connections.wording import with_keys
 from tailrace.destinations.protocol import Destination
@@ -92,7 +93,8 @@ class TableSync(threading.Thread):
             with closing(self.link.destination(self.table)) as destination:
                 options = self.link.options(self.table, follow=self._follow, resync=self._owes_resync(destination))
                 options = self._steward.prepare(self.table, destination, options)
-                result = Sync(self.link.origin(self.table, options), destination, self._note, self._turn).run()
+                origin, peers = self.link.origin(self.table, options), ConnectionPeers(self.link, self.table)
+                result = Sync(origin, destination, self._note, self._turn, peers).run()
             return replace(result, unloaded=list(map(with_keys, result.unloaded)))
         finally:
             self._turn.leave()

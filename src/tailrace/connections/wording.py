@@ -11,8 +11,9 @@ _PHRASES = {
 }
 _KEYS = ("dest_table", "export_to", "from_export", "key", "lock_timeout", "on_gap", "schema", "staging")
 _REWORDINGS = _PHRASES | {f"--{key.replace('_', '-')}": key for key in _KEYS}
-_FLAG = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _REWORDINGS))})(?![\w-])")
+_COMMAND = r"`tailrace \w+ SOURCE DEST [^`]*`"  # it does without the file, so it keeps its flags
+_FLAG = re.compile(rf"{_COMMAND}|(?<!\S)({'|'.join(map(re.escape, _REWORDINGS))})(?![\w-])")
 
 
 def with_keys(message: str) -> str:
-    return _FLAG.sub(lambda flag: _REWORDINGS[flag[0]], message)
+    return _FLAG.sub(lambda flag: _REWORDINGS.get(flag[0], flag[0]), message)

@@ -16,7 +16,7 @@ import boto3
 from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.screen import Screen
 from tailrace.demo.shop import Shop
-from tailrace.model.masking import SECRET_VARIABLE
+from tailrace.model.secret import SECRET_VARIABLE
 from tailrace.server import require_extra
 from tailrace.server.settings import Settings
 

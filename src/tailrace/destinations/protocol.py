@@ -1,6 +1,6 @@
 """What the engine asks of a destination. One object stands for one source table."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,6 +8,7 @@ from tailrace.aws.policy import Statement
 from tailrace.destinations.parcel import Parcel
 from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Gap
+from tailrace.model.inventory import Inventory
 from tailrace.model.layout import Table
 from tailrace.model.stored import Stamp, StoredRow
 from tailrace.model.types import Shape
@@ -47,6 +48,8 @@ class Roster:
     patterns: frozenset[str]
     """Those of the connection, when the tables were last listed."""
     tables: frozenset[str]
+    idle: frozenset[str] = frozenset()
+    """Those of the patterns that matched no table then."""
 
 
 class Witness:
@@ -96,6 +99,9 @@ class Destination(Protocol):
     def peek(self) -> Stored | None:
         """What is stored, taking no ownership. None if the table was never synced, or has been dropped."""
 
+    def inventory(self, source: str) -> Inventory:
+        """Like `peek`, with what else the schema holds and remembers of the source."""
+
     def open(self) -> Stored | None:
         """Become the table's owner. The previous owner's next write raises OvertakenError."""
 
@@ -127,7 +133,7 @@ class Destination(Protocol):
     def versions(self, keys: Collection[bytes]) -> dict[bytes, str]:
         """Of those that have a row."""
 
-    def read(self, keys: Collection[bytes] | None = None) -> Iterator[StoredRow]:
+    def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
         """Current rows as of one moment, in bounded memory. The destination is not held while they are consumed."""
 
     def summary(self) -> Summary: ...

@@ -1,7 +1,7 @@
 """Try everything that a sync needs, changing nothing, and report all failures at once."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from tailrace.aws.policy import (
     Statement,
     export_statements,
+    forwarder_statement,
     key_statement,
     kinesis_statement,
     ordering_statements,
@@ -20,9 +21,11 @@ from tailrace.engine.exporting import require_no_failed_export
 from tailrace.engine.options import Options
 from tailrace.engine.origins import KinesisOrigin, KinesisTableOrigin, LiveOrigin, Origin
 from tailrace.engine.origins.seed import seed_exports
+from tailrace.engine.planning import Peers, look
 from tailrace.engine.sync import can_resume
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Shard, ShardState, StreamPosition
+from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.types import Kind
 from tailrace.model.values import Value
 from tailrace.sources.bulk import START
@@ -32,6 +35,7 @@ from tailrace.sources.scan import estimate
 from tailrace.sources.table import TableAddress
 from tailrace.workers import ExecutorKind, Task
 
+_DOUBTS = (Effect.UNMET_RULE, Effect.PLAIN_COPY)
 _ANY_VALUE = {Kind.TEXT: Value(S="tailrace"), Kind.NUMBER: Value(N="0"), Kind.BINARY: Value(B=b"tailrace")}
 
 
@@ -58,6 +62,7 @@ def check(
     options: Options,
     open_origin: Callable[[], Origin],
     destination_for: Callable[[Origin | None], Destination],
+    peers: Peers | None = None,
 ) -> CheckResult:
     result = CheckResult()
 
@@ -84,9 +89,12 @@ def check(
     def try_destination() -> str:
         destination = destination_for(origin)
         statements.extend(destination.iam_statements())
-        return _try_destination(destination, origin)
+        with closing(destination):
+            return _try_destination(destination, origin, peers, rules)
 
+    rules: list[Finding] = []
     attempt("destination", try_destination)
+    result.findings += rules
     if statements:
         result.iam_policy = policy(statements)
     return result
@@ -173,12 +181,16 @@ def _try_first_page(origin: Origin) -> str:
     return f"readable, with the key {','.join(checkpoint.key)}"
 
 
-def _try_destination(destination: Destination, origin: Origin | None) -> str:
-    with closing(destination):
-        destination.check()
-        stored = destination.peek()
+def _try_destination(destination: Destination, origin: Origin | None, peers: Peers | None, rules: list[Finding]) -> str:
+    """What the masks would run into is added to `rules`."""
+    destination.check()
+    stored = destination.peek()
     if origin:
-        can_resume(stored, origin)
+        found = look(origin, destination, peers)
+        worth_saying = (each for each in found.consequences if each.stops or each.kind in _DOUBTS)
+        rules += [Finding("masks", not each.stops, str(each)) for each in worth_saying]
+        with suppress(RefusedError):
+            can_resume(found, origin)
     if stored is None or origin is None:
         return "writable"
     require_no_failed_export(stored.checkpoint)
@@ -192,7 +204,9 @@ def _statements(source: str, options: Options, origin: Origin | None) -> list[St
     kinesis = KinesisAddress.parse(source) if KinesisAddress.matches(source) else None
     if kinesis:
         stream = origin.feed.info if isinstance(origin, KinesisOrigin | KinesisTableOrigin) else None
-        statements.append(kinesis_statement(stream.arn if stream else kinesis.arn_pattern))
+        statements.append(kinesis_statement(stream_arn := stream.arn if stream else kinesis.arn_pattern))
+        if kinesis.table:
+            statements.append(forwarder_statement(stream_arn))
         if stream and stream.own_key_arn:
             statements.append(key_statement(stream.own_key_arn, "DecryptKinesis"))
     if table := kinesis.table if kinesis else TableAddress.parse(source) if TableAddress.matches(source) else None:
@@ -200,7 +214,7 @@ def _statements(source: str, options: Options, origin: Origin | None) -> list[St
         arn = info.arn if info else table.arn_pattern
         statements += table_statements(
             arn,
-            scan=not (options.from_export or options.export_to),
+            scan=not (options.from_export or options.export_to) or bool(options.rules.block + options.rules.hash),
             stream=not kinesis and (info is None or bool(info.stream_arn) or options.enable_stream),
             enable_stream=options.enable_stream,
         )

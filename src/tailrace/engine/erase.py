@@ -14,15 +14,15 @@ import msgspec
 
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.origins import LiveOrigin, Origin
-from tailrace.engine.ruling import hash_secret
 from tailrace.engine.sync import intake_for, require_synced
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.keys import Key, key_digest
-from tailrace.model.masking import SECRET_VARIABLE, hashed
+from tailrace.model.masking import hashed
 from tailrace.model.numbers import canonical
 from tailrace.model.pins import TIME_KINDS, as_time
 from tailrace.model.rules import Rules
+from tailrace.model.secret import SECRET_VARIABLE, hash_secret
 from tailrace.model.staging import members_of
 from tailrace.model.types import Kind
 from tailrace.model.values import Item, Value, encode_json, plain

@@ -12,15 +12,15 @@ from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.loading import Loading
 from tailrace.engine.origins import LiveOrigin, Origin
 from tailrace.engine.progress import Observer, Phase, Progress, phase_of
-from tailrace.engine.ruling import hash_secret
 from tailrace.engine.scheduler import Scheduler
 from tailrace.engine.shaping import Remarks, Shaped, Shaper
 from tailrace.engine.ties import Ties
 from tailrace.engine.turn import Turn
 from tailrace.errors import TailraceError
-from tailrace.model.checkpoint import Checkpoint, ExportOrder, Load
+from tailrace.model.checkpoint import Checkpoint, ExportOrder
+from tailrace.model.consequences import Voice
+from tailrace.model.secret import hash_secret
 from tailrace.model.types import Kind, Shape
-from tailrace.sources.bulk import START
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,13 @@ _TURN_SECONDS = 0.2  # how soon a table notices that its turn has come
 
 class Generation:
     def __init__(
-        self, checkpoint: Checkpoint, origin: Origin, destination: Destination, observe: Observer, turn: Turn
+        self,
+        checkpoint: Checkpoint,
+        origin: Origin,
+        destination: Destination,
+        observe: Observer,
+        turn: Turn,
+        voice: Voice,
     ) -> None:
         self.items = 0
         """Read from loads in this run."""
@@ -47,7 +53,7 @@ class Generation:
         self._scheduler = Scheduler(self._runtime)
         self._load_reads = self._scheduler.queue(self._options.reads_at_once, origin.limiter)
         self._secret = hash_secret(checkpoint.rules)
-        self._shaper = Shaper(checkpoint, self._secret)
+        self._shaper = Shaper(checkpoint, self._secret, voice)
         self._remarks = Remarks()
         self._executor = origin.executor()
         # Ties in Kinesis are found among the rows that pass through here.
@@ -110,8 +116,7 @@ class Generation:
         checkpoint = replace(self._checkpoint, saved_at=self._origin.now(), commit_interval=self._interval)
         if self._loading:
             checkpoint = replace(checkpoint, loads=(self._loading.position(), *checkpoint.loads[1:]))
-        if checkpoint.rules.hashed_part(checkpoint.key):
-            checkpoint = replace(checkpoint, loads=tuple(map(_without_keys, checkpoint.loads)))
+        checkpoint = replace(checkpoint.without_hashed_keys(), unmet=self._shaper.unmet)
         if self._following:
             current_to = self._following.current_to() or checkpoint.current_to
             checkpoint = replace(checkpoint, stream=self._following.position(), current_to=current_to)
@@ -173,6 +178,7 @@ class Generation:
 
     def _deliver(self, shaped: Shaped) -> None:
         self._remarks.note(shaped)
+        self._shaper.note(shaped)
         self._committer.add(shaped.rows)
 
     def _deliver_items(self, shaped: Shaped) -> None:
@@ -221,8 +227,3 @@ class Generation:
         self._destination.revise(replace(self.position(), mode=mode, next_mode=None), self._secret)
         self._checkpoint = replace(self._checkpoint, mode=mode, next_mode=None)
         log.info("The table is now %s.", mode)
-
-
-def _without_keys(load: Load) -> Load:
-    """A Scan's cursor is an item's plain key. Without it, an interrupted segment is read again from its start."""
-    return replace(load, cursors=dict.fromkeys(load.cursors, START)) if load.segments and load.cursors else load

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from msgspec.structs import replace
-
 from tailrace.aws.session import check_workers
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key
-from tailrace.model.paths import path_of
-from tailrace.model.rules import Rules
+from tailrace.model.rules import Amendments, Rules
 from tailrace.sources.export.ordering import ExportTarget
 from tailrace.workers import Execution
 
@@ -27,44 +24,6 @@ class OnGap(StrEnum):
 def key_of(names: str | Sequence[str]) -> Key:
     """Text is `PK[,SK]`."""
     return tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else tuple(names)
-
-
-@dataclass(frozen=True)
-class Amendments:
-    """A flag that is forgotten never lets a plain value through, since the table's rules stay."""
-
-    history: bool | None = None
-    block: tuple[str, ...] = ()
-    hash: tuple[str, ...] = ()
-    reveal: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        for path in self.block + self.hash + self.reveal:
-            if "," in path:  # taken for one name, it would mask nothing
-                raise UsageError(
-                    f"{path!r} looks like several attributes. Give each by itself, or write _ for a comma in a name."
-                )
-        masked = set(map(path_of, self.block + self.hash))
-        for path in self.reveal:
-            if path_of(path) in masked:
-                raise UsageError(f"{path} is both revealed and blocked or hashed. Choose one.")
-        Rules(block=self.block, hash=self.hash)  # refuses a bad path before anything is touched
-
-    def applied_to(self, rules: Rules) -> Rules:
-        masked = set(map(path_of, rules.block + rules.hash))
-        for path in self.reveal:
-            if path_of(path) not in masked:
-                raise UsageError(f"{path} is neither blocked nor hashed, so there is nothing to reveal.")
-        named = set(map(path_of, self.block + self.hash + self.reveal))
-        block, hashed = ([path for path in paths if path_of(path) not in named] for paths in (rules.block, rules.hash))
-        history = rules.history if self.history is None else self.history
-        return replace(
-            rules,
-            block=(*block, *self.block),
-            hash=(*hashed, *self.hash),
-            history=history,
-            history_table=rules.history_table if history else None,
-        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """From the rules that a user asks for to those of the checkpoint."""
 
 import logging
-import os
 
 from msgspec.structs import replace
 
@@ -11,9 +10,9 @@ from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.keys import Key
 from tailrace.model.layout import MAX_COLUMNS
-from tailrace.model.masking import SECRET_VARIABLE, secret_check
-from tailrace.model.revision import new_mask
+from tailrace.model.revision import added_masks, former_hashes
 from tailrace.model.rules import Rules
+from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 
 log = logging.getLogger(__name__)
 
@@ -26,22 +25,6 @@ def wanted_rules(options: Options, previous: Checkpoint | None) -> Rules:
     return options.rules.applied_to(previous.rules if previous else Rules())
 
 
-def hash_secret(rules: Rules) -> bytes:
-    if not rules.hash:
-        return b""
-    secret = os.environ.get(SECRET_VARIABLE, "")
-    if not secret.strip():
-        raise UsageError(
-            f"Hashing {rules.hash[0]} needs a secret, and {SECRET_VARIABLE} is not set. "
-            "Set it to a long random text, as from `openssl rand -hex 32`, and keep that."
-        )
-    return os.fsencode(secret)
-
-
-def check_of_secret(rules: Rules) -> str | None:
-    return secret_check(hash_secret(rules)) if rules.hash else None
-
-
 def require_workable(rules: Rules, key: Key, mode: Mode | None) -> None:
     rules.check_key(key)
     columnless = sorted((rules.types.keys() | rules.rename.keys()) - set(key))
@@ -49,8 +32,7 @@ def require_workable(rules: Rules, key: Key, mode: Mode | None) -> None:
         raise UsageError(f"In a packed table only the key has columns, so {columnless[0]} cannot be pinned or renamed.")
 
 
-def under_wanted_rules(checkpoint: Checkpoint, options: Options) -> Checkpoint:
-    rules = wanted_rules(options, checkpoint)
+def under_rules(checkpoint: Checkpoint, rules: Rules, unmet: tuple[str, ...]) -> Checkpoint:
     require_workable(rules, checkpoint.key, checkpoint.wanted_mode)
     check = check_of_secret(rules)
     if check and check != checkpoint.secret_check and len(hash_secret(rules)) < _SHORTEST_GOOD_SECRET:
@@ -59,12 +41,20 @@ def under_wanted_rules(checkpoint: Checkpoint, options: Options) -> Checkpoint:
     if checkpoint.admitted is not None and not rules.allow_new_attributes:
         admitted = checkpoint.admitted.union(rules.attributes)
     baseline = checkpoint.baseline if rules.history else None
-    return replace(checkpoint, rules=rules, secret_check=check, admitted=admitted, baseline=baseline)
+    return replace(
+        checkpoint,
+        rules=rules,
+        secret_check=check,
+        unmet=unmet,
+        former_hashes=former_hashes(checkpoint, rules),
+        admitted=admitted,
+        baseline=baseline,
+    )
 
 
 def require_scrubbed(stored: Stored, options: Options) -> None:
     """Jobs other than a sync follow the stored rules, and would show or write what the user has masked since."""
-    if unscrubbed := new_mask(stored.checkpoint.rules, wanted_rules(options, stored.checkpoint), b"").unused:
+    if unscrubbed := added_masks(stored.checkpoint.rules, wanted_rules(options, stored.checkpoint)).masked:
         raise TailraceError(
             f"Table {stored.table} still holds {min(unscrubbed)} in plain form. Run `tailrace sync` first, to scrub it."
         )

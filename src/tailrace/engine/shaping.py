@@ -12,6 +12,7 @@ from tailrace.gate import Gate
 from tailrace.model.batch import Batch, shape
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.consequences import Voice
 from tailrace.model.intake import MAX_WITHHELD, Intake
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,9 @@ class Shaped:
     withheld: set[str]
     """New attributes that were not let in."""
     unseen: set[str]
-    """What the rules name and none of these items has."""
+    """What the rules other than masks name and none of these items has."""
+    unmet: tuple[str, ...]
+    """The masks that have still met no value."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -37,18 +40,28 @@ class Shaped:
 class Shaper:
     """It travels with every read, so it holds little."""
 
-    def __init__(self, checkpoint: Checkpoint, secret: bytes) -> None:
+    def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice) -> None:
         self._checkpoint = replace(checkpoint, loads=(), stream=None)
         self._secret = secret
+        self._voice = voice
         self.stager: Stager | None = None
 
+    @property
+    def unmet(self) -> tuple[str, ...]:
+        return self._checkpoint.unmet or ()
+
+    def note(self, shaped: Shaped) -> None:
+        """A mask that has met a value needs no more watching."""
+        if (unmet := tuple(rule for rule in self.unmet if rule in shaped.unmet)) != self.unmet:
+            self._checkpoint = replace(self._checkpoint, unmet=unmet)
+
     def __call__(self, changes: Changes) -> Shaped:
-        intake = Intake(self._checkpoint, self._secret)
+        intake = Intake(self._checkpoint, self._secret, self._voice)
         batch = self._shape(changes, intake)
-        return Shaped(self.stager.stage(batch) if self.stager else batch, intake.withheld, intake.unseen)
+        return Shaped(self.stager.stage(batch) if self.stager else batch, intake.withheld, intake.unseen, intake.unmet)
 
     def batch(self, changes: Changes) -> Batch:
-        return self._shape(changes, Intake(self._checkpoint, self._secret))
+        return self._shape(changes, Intake(self._checkpoint, self._secret, self._voice))
 
     def _shape(self, changes: Changes, intake: Intake) -> Batch:
         with _turns if len(changes) > FEW_CHANGES else nullcontext():

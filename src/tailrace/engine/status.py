@@ -6,6 +6,7 @@ from tailrace.destinations.protocol import Destination
 from tailrace.engine.progress import Phase, phase_of
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Gap, Mode
+from tailrace.model.plan import plain_copies
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Status:
     """While a sync runs, as of its last commit."""
     committed_at: float
     gaps: list[Gap]
+    block: list[str]
+    hash: list[str]
+    unmet_rules: list[str]
+    """The masks that have met no value yet."""
+    plain_copies: list[str]
+    """The source's other tables that still hold what is masked in this one."""
 
 
 def status(destination: Destination, now: float) -> Status:
@@ -62,4 +69,8 @@ def status(destination: Destination, now: float) -> Status:
         lag_seconds=None if checkpoint.current_to is None else round(max(0, as_of - checkpoint.current_to), 1),
         committed_at=checkpoint.saved_at,
         gaps=summary.gaps,
+        block=list(checkpoint.rules.block),
+        hash=list(checkpoint.rules.hash),
+        unmet_rules=list(checkpoint.unmet or ()),
+        plain_copies=list(map(str, plain_copies(destination.inventory(checkpoint.source), checkpoint.rules))),
     )

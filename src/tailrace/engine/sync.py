@@ -3,28 +3,23 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
+from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.generation import Generation
-from tailrace.engine.origins import LiveOrigin, Origin
-from tailrace.engine.origins.files import FILE_PREFIX
+from tailrace.engine.origins import Origin
+from tailrace.engine.planning import Look, Peers, announce, look, require_same_source
 from tailrace.engine.progress import Observer
-from tailrace.engine.ruling import (
-    check_of_secret,
-    hash_secret,
-    require_workable,
-    under_wanted_rules,
-    wanted_rules,
-    with_attributes_admitted,
-)
+from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
 from tailrace.errors import ResyncNeededError, RewoundError, StoppedError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
+from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.model.intake import Intake
-from tailrace.model.masking import SECRET_VARIABLE
-from tailrace.model.revision import reason_to_resync
+from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
+from tailrace.sources.kinesis.sifting import UnmaskedError
 
 log = logging.getLogger(__name__)
 
@@ -44,22 +39,15 @@ class SyncResult:
     """Found in this run, and mended by a new snapshot."""
     unloaded: list[str]
     """What the source holds and the table lacks. Empty if the job is complete."""
-
-
-def require_same_source(stored: Stored, origin: Origin) -> None:
-    source = stored.checkpoint.source
-    if source != origin.source and not (source.startswith(FILE_PREFIX) and origin.source.startswith(FILE_PREFIX)):
-        raise TailraceError(
-            f"Table {stored.table} was filled from {source}, not from {origin.source}. "
-            "Choose another --dest-table or --schema."
-        )
+    plain_copies: list[str]
+    """The source's other tables that still hold what is masked in this one."""
 
 
 def require_synced(origin: Origin, destination: Destination) -> Stored:
     stored = destination.peek()
     if stored is None:
         raise TailraceError("The destination holds no table from this source. Run `tailrace sync` first.")
-    require_same_source(stored, origin)
+    require_same_source(stored.table, stored.checkpoint, origin.source)
     return stored
 
 
@@ -71,40 +59,38 @@ def intake_for(stored: Stored) -> Intake:
     return Intake(stored.checkpoint, hash_secret(rules))
 
 
-def can_resume(stored: Stored | None, origin: Origin) -> bool:
+def can_resume(found: Look, origin: Origin) -> bool:
     """False where a new generation begins anyway. Raises where the user must decide."""
-    options = origin.options
-    rules = wanted_rules(options, stored.checkpoint if stored else None)
-    secret_check = check_of_secret(rules)
-    if rules.history:
-        origin.require_history()
-    if isinstance(origin, LiveOrigin):
-        require_workable(rules, origin.info.key, options.mode or (stored.checkpoint.wanted_mode if stored else None))
-    if stored is None:
+    require_allowed(found.consequences)
+    plan, checkpoint = found.plan, found.plan.inventory.checkpoint
+    if checkpoint is None:
         return False
-    checkpoint = stored.checkpoint
-    objection = origin.objection(checkpoint) or reason_to_resync(checkpoint, rules, secret_check)
-    if options.mode and options.mode is not checkpoint.wanted_mode:
-        objection = f"it is {checkpoint.wanted_mode}, not {options.mode}"
-    starts_anew = options.resync and (objection is not None or not origin.is_taking_snapshot(checkpoint))
-    if not stored.tables:  # a first attempt that stored no row binds the table to nothing
-        return not (objection or starts_anew or checkpoint.source != origin.source)
-    require_same_source(stored, origin)
-    if objection and not options.resync:
+    if plan.needs_resync:
         raise UsageError(
-            f"Table {stored.table} cannot go on as it is: {objection}. "
+            f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}. "
             "Undo that, run `tailrace resync` with the same arguments, or choose another --dest-table."
         )
-    return not starts_anew
+    starts_anew = plan.request.resync and not origin.is_taking_snapshot(checkpoint)
+    # A first attempt that stored no row binds the table to nothing.
+    return not (plan.objection or starts_anew or checkpoint.source != origin.source)
 
 
 class Sync:
-    def __init__(self, origin: Origin, destination: Destination, observe: Observer, turn: Turn | None = None) -> None:
+    def __init__(
+        self,
+        origin: Origin,
+        destination: Destination,
+        observe: Observer,
+        turn: Turn | None = None,
+        peers: Peers | None = None,
+    ) -> None:
         self._origin = origin
         self._options = origin.options
         self._destination = destination
         self._observe = observe
         self._turn = turn or Turn()
+        self._peers = peers
+        self._consequences: list[Consequence] = []
         self._saved: Checkpoint | None = None
         self._items = 0
         self._changes = 0
@@ -123,17 +109,18 @@ class Sync:
         """Returns whether all was read."""
         # Judged before taking over too, so that a mistaken command does not stop the sync that is running.
         self._destination.check()
-        if not can_resume(self._destination.peek(), self._origin):
+        found = self._look(None)
+        if not can_resume(found, self._origin):
             self._origin.require_snapshot()
         self._origin.executor()  # joins the cluster, if there is one
         self._origin.prepare()
-        checkpoint = self._starting_point(self._destination.open())
+        found, checkpoint = self._take_over(found)
         while True:
             try:
-                checkpoint, outcome = self._run_generation(checkpoint)
-            except RewoundError as error:
-                log.warning("%s Going on from the last one that it has.", error)
-                checkpoint = self._starting_point(self._destination.open())
+                checkpoint, outcome = self._run_generation(checkpoint, found)
+            except (RewoundError, UnmaskedError) as error:
+                self._recover_from(error)
+                found, checkpoint = self._take_over(found)
                 continue
             if isinstance(outcome, Gap):
                 checkpoint = self._after_gap(checkpoint, outcome)
@@ -147,10 +134,30 @@ class Sync:
             self._destination.commit([], checkpoint)
         return True
 
-    def _starting_point(self, stored: Stored | None) -> Checkpoint:
-        if stored is None or not can_resume(stored, self._origin):
-            return self._origin.begin(stored.checkpoint if stored else None)
-        checkpoint = stored.checkpoint
+    def _recover_from(self, error: RewoundError | UnmaskedError) -> None:
+        if isinstance(error, RewoundError):
+            log.warning("%s Going on from the last one that it has.", error)
+        elif not self._origin.adopt(error.masks):
+            raise error
+
+    def _look(self, earlier: Look | None) -> Look:
+        self._origin.options = self._options
+        found = look(self._origin, self._destination, self._peers, earlier)
+        self._origin.options = copy_with(self._options, rules=found.plan.rules)
+        return found
+
+    def _take_over(self, earlier: Look) -> tuple[Look, Checkpoint]:
+        """Another process may have changed the masks since the earlier look."""
+        self._destination.open()
+        found = self._look(earlier)
+        resumes = can_resume(found, self._origin)
+        announce(each for each in found.consequences if each not in self._consequences)
+        self._consequences, self._saved = found.consequences, None
+        return found, self._starting_point(found.plan.inventory.checkpoint, resumes)
+
+    def _starting_point(self, checkpoint: Checkpoint | None, resumes: bool) -> Checkpoint:
+        if checkpoint is None or not resumes:
+            return self._origin.begin(checkpoint)
         if checkpoint.needs_resync and checkpoint.gap:
             return self._after_gap(checkpoint, checkpoint.gap)
         try:
@@ -158,11 +165,13 @@ class Sync:
         except GapError as error:
             return self._after_gap(checkpoint, error.gap)
 
-    def _run_generation(self, checkpoint: Checkpoint) -> tuple[Checkpoint, bool | Gap]:
+    def _run_generation(self, checkpoint: Checkpoint, found: Look) -> tuple[Checkpoint, bool | Gap]:
         """Returns the checkpoint that was saved last, and the gap that ended the run or whether all was read."""
         outcome: bool | Gap = False
-        checkpoint = under_wanted_rules(checkpoint, self._options)
-        generation = Generation(checkpoint, self._origin, self._destination, self._observe, self._turn)
+        plan = found.plan
+        unmet = self._saved.unmet or () if self._saved else plan.unmet(found.evidence)
+        checkpoint = under_rules(checkpoint, plan.rules, unmet)
+        generation = Generation(checkpoint, self._origin, self._destination, self._observe, self._turn, plan.voice)
         try:
             generation.begin()
             try:
@@ -216,4 +225,5 @@ class Sync:
         if saved and saved.is_partial:
             unloaded.append("The input holds only part of its table, so no row was flagged as deleted.")
         generation = saved.generation if saved else None
-        return SyncResult(self._destination.table, generation, self._items, self._changes, self._gaps, unloaded)
+        plain = [str(each) for each in self._consequences if each.kind is Effect.PLAIN_COPY]
+        return SyncResult(self._destination.table, generation, self._items, self._changes, self._gaps, unloaded, plain)

@@ -195,7 +195,7 @@ class _Comparison:
             fetched = self._fetch([change.item for change in read.values() if change])
             for suspect, as_read in read.items():
                 row = rows.get(suspect.digest)
-                change = as_read and self._intake.one(as_read)
+                (change,) = self._intake.all([as_read]) if as_read else (None,)
                 key = key_of(change.item, self._key) if change else row.key if row else {}
                 if self._fetcher:
                     change = fetched.get(suspect.digest)
@@ -216,7 +216,7 @@ class _Comparison:
 
     def _fetch(self, keys: list[Item]) -> dict[bytes, Change]:
         items = self._fetcher.fetch(keys).values() if self._fetcher else ()
-        changes = (self._intake.one(Change(item, "", time=self._origin.now())) for item in items)
+        changes = self._intake.all(Change(item, "", time=self._origin.now()) for item in items)
         return {key_digest(change.item, self._key): change for change in changes}
 
     def _is_key(self, key: Item, digest: bytes) -> bool:

@@ -3,13 +3,16 @@
 Times are epoch seconds, on AWS's clock where there is one.
 """
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.errors import TailraceError
 from tailrace.model.keys import Key
+from tailrace.model.paths import widened
 from tailrace.model.rules import Rules
 
 HEARTBEAT_SECONDS = 60
@@ -141,6 +144,10 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     rules: Rules = Rules()
     secret_check: str | None = None
     """Tells whether the secret for hashing is still the same."""
+    unmet: tuple[str, ...] | None = None
+    """The masks that have met no value yet. None until they have been judged."""
+    former_hashes: dict[str, int] = {}
+    """For each hash that was lifted, the first generation without it. Rows that it missed still hold hashes."""
     admitted: frozenset[str] | None = None
     """The attributes that are synced, once no new ones are."""
     baseline: Baseline | None = None
@@ -189,6 +196,29 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     def awaited_export(self) -> ExportOrder | None:
         order = self.ordered_export
         return None if order is None or order.is_complete else order
+
+    def without_cursors(self, tells_too_much: Callable[[str], bool]) -> "Checkpoint":
+        """A Scan's cursor is an item's plain key. Without it, an interrupted segment is read again from its start."""
+
+        def blanked(load: Load) -> Load:
+            if not (load.segments and load.cursors):
+                return load
+            cursors = {
+                part: "" if cursor and tells_too_much(cursor) else cursor for part, cursor in load.cursors.items()
+            }
+            return replace(load, cursors=cursors)
+
+        return replace(self, loads=tuple(map(blanked, self.loads)))
+
+    def without_hashed_keys(self) -> "Checkpoint":
+        return self.without_cursors(bool) if self.rules.hashed_part(self.key) else self
+
+    def widened(self) -> "Checkpoint":
+        """For one that format 1 stored."""
+        stream = self.stream
+        if stream and stream.feed:
+            stream = replace(stream, feed=replace(stream.feed, hashed=tuple(map(widened, stream.feed.hashed))))
+        return replace(self, rules=self.rules.widened(), stream=stream)
 
     def gap_until(self, now: float, cause: str) -> GapError:
         return GapError(Gap(cause, self.current_to or self.started_at, now))

@@ -6,39 +6,50 @@ from msgspec.structs import replace
 
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.consequences import Voice, require_allowed
+from tailrace.model.judging import judged
 from tailrace.model.keys import key_digest
 from tailrace.model.masking import Mask
-from tailrace.model.paths import is_within
 from tailrace.model.rules import REST, Rules
+from tailrace.model.sample import sample_of
 
 MAX_WITHHELD = 100
 
 
 class Intake:
-    def __init__(self, checkpoint: Checkpoint, secret: bytes) -> None:
+    def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice = Voice.FLAGS) -> None:
         self.withheld: set[str] = set()
         """The first new attributes that were not let in."""
+        self.unmet = checkpoint.unmet or ()
+        """The masks that have met no value yet."""
         self._rules = rules = checkpoint.rules
-        self._is_idle = rules == Rules()
+        self._key = checkpoint.key
+        self._voice = voice
+        self._is_idle = replace(rules, reveal=(), optional=()) == Rules()
         self._admitted = checkpoint.admitted
         self._hashed_key = checkpoint.key if rules.hashed_part(checkpoint.key) else None
         self._mask = Mask(rules.block, rules.hash, secret)
         self._secret = secret
         self._masks: dict[tuple[str, ...], Mask] = {(): self._mask}
-        self._unseen = {*rules.types, *rules.rename, *([rules.split.by] if rules.split else [])}
-
-    @property
-    def unseen(self) -> set[str]:
-        """What the rules name and no item has had, which suggests a typing mistake."""
-        return self._unseen | self._mask.unused
+        self.unseen = {*rules.types, *rules.rename, *([rules.split.by] if rules.split else [])}
+        """What the other rules name and no item has had, which suggests a typing mistake."""
 
     def all(self, changes: Iterable[Change]) -> Iterable[Change]:
-        return changes if self._is_idle else map(self.one, changes)
+        if self.unmet:
+            changes = list(changes)
+            self._judge(changes)
+        return changes if self._is_idle else map(self._one, changes)
 
-    def one(self, change: Change) -> Change:
+    def _judge(self, changes: list[Change]) -> None:
+        """Until a mask has met a value, every item that arrives is its sample."""
+        sample = sample_of([change.item for change in changes], self._rules, self._key, self.unmet)
+        require_allowed(judged(self.unmet, self._rules, self._key, sample, self._voice, accepted=self.unmet))
+        self.unmet = tuple(rule for rule in self.unmet if rule not in sample.met)
+
+    def _one(self, change: Change) -> Change:
         item, rules = change.item, self._rules
-        if self._unseen:
-            self._unseen.difference_update(item)
+        if self.unseen:
+            self.unseen.difference_update(item)
         if self._mask:
             item = self._mask_after(change.hashed).apply(item)
         if self._admitted is not None and not self._admitted.issuperset(item):
@@ -56,6 +67,5 @@ class Intake:
     def _mask_after(self, hashed: tuple[str, ...]) -> Mask:
         """A hash must not be hashed again."""
         if hashed not in self._masks:
-            remaining = [path for path in self._rules.hash if not any(is_within(path, done) for done in hashed)]
-            self._masks[hashed] = Mask(self._rules.block, remaining, self._secret)
+            self._masks[hashed] = Mask(self._rules.block, self._rules.hash, self._secret, done=hashed)
         return self._masks[hashed]

@@ -2,43 +2,49 @@
 
 import base64
 import hmac
+import re
 from collections.abc import Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from tailrace.model.paths import Path, path_of, remainder
 from tailrace.model.values import Item, Value, encode_json, plain
 
-SECRET_VARIABLE = "TAILRACE_HASH_SECRET"
+_HASH = re.compile(r"[0-9a-f]{64}")
 
-_SECRET_CHECK = b"\xff tailrace secret check"  # not UTF-8, so no value has this hash
+
+class _Action(Enum):
+    BLOCK = auto()
+    HASH = auto()
+    SPARE = auto()
+    """A hash that is there already."""
 
 
 class _Rule(NamedTuple):
-    text: str
-    blocks: bool
+    action: _Action
     path: Path
     """What is left of it at this depth."""
 
 
 class Mask:
-    def __init__(self, block: Iterable[str], hashes: Iterable[str], secret: bytes) -> None:
-        self._rules = [_Rule(text, True, path_of(text)) for text in block]
-        self._rules += [_Rule(text, False, path_of(text)) for text in hashes]
+    def __init__(self, block: Iterable[str], hashes: Iterable[str], secret: bytes, done: Iterable[str] = ()) -> None:
+        """Where `done` names a value and that is a hash, it is not hashed again."""
+        self._rules = [_Rule(_Action.BLOCK, path_of(rule)) for rule in block]
+        self._rules += [_Rule(_Action.HASH, path_of(rule)) for rule in hashes]
+        self._rules += [_Rule(_Action.SPARE, path_of(rule)) for rule in done if self._rules]
         self._secret = secret
-        self.unused = {rule.text for rule in self._rules}
-        """The rules that have met no value yet."""
 
     def __bool__(self) -> bool:
         return bool(self._rules)
 
     def touches(self, attribute: str) -> bool:
-        return bool(_inside(self._rules, attribute))
+        return any(rule.action is not _Action.SPARE for rule in _inside(self._rules, attribute))
 
     def hashes(self, attribute: str) -> bool:
-        return any(not rule.blocks and not rule.path for rule in _inside(self._rules, attribute))
+        return _Action.HASH in _ending(_inside(self._rules, attribute))
 
     def blocks(self, attribute: str) -> bool:
-        return any(rule.blocks and not rule.path for rule in _inside(self._rules, attribute))
+        return _Action.BLOCK in _ending(_inside(self._rules, attribute))
 
     def apply(self, item: Item) -> Item:
         return self._members(item, self._rules)
@@ -48,12 +54,14 @@ class Mask:
         for name, value in members.items():
             if not (inside := _inside(rules, name)):
                 masked[name] = value
-            elif not (ending := [rule for rule in inside if not rule.path]):
-                masked[name] = self._within(value, inside)
+            elif _Action.BLOCK in (actions := _ending(inside)):
+                continue
+            elif _Action.HASH not in actions:
+                masked[name] = self._within(value, [rule for rule in inside if rule.path])
+            elif value.NULL or (_Action.SPARE in actions and looks_hashed(value.S)):
+                masked[name] = value
             else:
-                self.unused.difference_update(rule.text for rule in inside)
-                if not any(rule.blocks for rule in ending):
-                    masked[name] = value if value.NULL else hashed(value, self._secret)
+                masked[name] = hashed(value, self._secret)
         return masked
 
     def _within(self, value: Value, rules: list[_Rule]) -> Value:
@@ -73,9 +81,13 @@ def hashed(value: Value, secret: bytes) -> Value:
     return Value(S=hmac.digest(secret, content, "sha256").hex())
 
 
-def secret_check(secret: bytes) -> str:
-    return hmac.digest(secret, _SECRET_CHECK, "sha256")[:8].hex()
+def looks_hashed(text: str | None) -> bool:
+    return bool(text and _HASH.fullmatch(text))
 
 
 def _inside(rules: list[_Rule], name: str) -> list[_Rule]:
-    return [_Rule(rule.text, rule.blocks, rest) for rule in rules if (rest := remainder(rule.path, name)) is not None]
+    return [_Rule(rule.action, rest) for rule in rules if (rest := remainder(rule.path, name)) is not None]
+
+
+def _ending(rules: list[_Rule]) -> list[_Action]:
+    return [rule.action for rule in rules if not rule.path]

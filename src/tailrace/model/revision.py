@@ -8,13 +8,15 @@ from functools import cached_property
 from msgspec import Raw, json
 from msgspec.structs import replace
 
-from tailrace.model.changes import Change
+from tailrace.model.changes import Change, version
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Layout
-from tailrace.model.masking import SECRET_VARIABLE, Mask
-from tailrace.model.paths import is_within
+from tailrace.model.masking import Mask, looks_hashed
+from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.pins import TIME_KINDS
 from tailrace.model.rules import Rules, TypeChange
+from tailrace.model.sample import texts_under
+from tailrace.model.secret import SECRET_VARIABLE
 from tailrace.model.stored import StoredRow
 from tailrace.model.types import Kind, Shape
 from tailrace.model.values import Item, Value
@@ -23,15 +25,19 @@ from tailrace.model.values import Item, Value
 def reason_to_resync(checkpoint: Checkpoint, rules: Rules, secret_check: str | None) -> str | None:
     """Why the stored rows cannot come to follow `rules` without a new snapshot."""
     old = checkpoint.rules
-    still_hashed = _outside(old.hash, rules.block)
+    # A mask that never met a value has hidden nothing.
+    blocked, hashed = (
+        [path for path in paths if path not in (checkpoint.unmet or ())] for paths in (old.block, old.hash)
+    )
+    still_hashed = _outside(hashed, rules.block)
     times = {attribute for attribute, shape in old.types.items() if shape.kind in TIME_KINDS}
     withheld = set(rules.attributes) - checkpoint.admitted if checkpoint.admitted is not None else set()
     key = checkpoint.key
     rekeys = set(rules.hashed_part(key)) - set(old.hashed_part(key))
     secret_differs = still_hashed and secret_check != checkpoint.secret_check
     reasons = [
-        *(f"{path} is no longer blocked" for path in _outside(old.block, rules.block)),
-        *(f"{path} is no longer hashed by itself" for path in still_hashed if not _is_among(path, rules.hash)),
+        *(f"{path} is no longer blocked" for path in _outside(blocked, rules.block)),
+        *(f"{path} is no longer hashed by itself" for path in still_hashed if not named_by_any(path, rules.hash)),
         *(f"{name} is no longer pinned as it was" for name in times if rules.types.get(name) != old.types[name]),
         *(f"{name} has not been synced so far" for name in sorted(withheld)),
     ]
@@ -45,10 +51,16 @@ def reason_to_resync(checkpoint: Checkpoint, rules: Rules, secret_check: str | N
     return next(iter(reasons + [reason for reason, holds in conditions.items() if holds]), None)
 
 
-def new_mask(before: Rules, after: Rules, secret: bytes) -> Mask:
-    """Only what is new, or a hash would be hashed again."""
-    hashed = [path for path in after.hash if not _is_among(path, before.hash)]
-    return Mask(_outside(after.block, before.block), hashed, secret)
+def added_masks(before: Rules, after: Rules) -> Rules:
+    """Those that rows stored under `before` are still to be scrubbed by."""
+    hashed = [path for path in _outside(after.hash, before.block) if not named_by_any(path, before.hash)]
+    return Rules(block=tuple(_outside(after.block, before.block)), hash=tuple(hashed))
+
+
+def former_hashes(checkpoint: Checkpoint, rules: Rules) -> dict[str, int]:
+    """For the checkpoint, once it follows `rules`."""
+    lifted = dict.fromkeys(checkpoint.rules.hash, checkpoint.generation) | checkpoint.former_hashes
+    return {path: generation for path, generation in lifted.items() if not within_any(path, rules.masked)}
 
 
 class Revision:
@@ -56,7 +68,11 @@ class Revision:
         self.old = old
         self.new = new
         before, after = old.rules, new.rules
-        self._mask = new_mask(before, after, secret)
+        self._secret = secret
+        self._added = added_masks(before, after)
+        self._masks: dict[tuple[str, ...], Mask] = {}
+        self._mask = self._mask_after(())
+        self._hashlike: set[str] = set()
         self._repinned = {name for name, _ in before.types.items() ^ after.types.items()}
 
     @property
@@ -64,9 +80,16 @@ class Revision:
         return bool(self._mask)
 
     @property
-    def unmet(self) -> set[str]:
-        """What is newly blocked or hashed, and no row so far has held."""
-        return self._mask.unused
+    def may_meet_hashes(self) -> bool:
+        """Whether some rows may hold hashes from before a reveal. Then it must `survey` the rows first."""
+        return bool(self._added.hash and self.old.former_hashes)
+
+    def survey(self, row: StoredRow) -> None:
+        """Notes which attributes have plain values that look like hashes, such as tokens."""
+        for path, generation in self.old.former_hashes.items():
+            is_plain = row.stamp.version >= version(generation) and not _may_be_flagged(row)
+            if is_plain and any(map(looks_hashed, texts_under(path, row.item()))):
+                self._hashlike.add(path)
 
     @cached_property
     def changes_keys(self) -> bool:
@@ -75,8 +98,8 @@ class Revision:
     @property
     def orphans_keys(self) -> bool:
         """Whether digests that were made of hashed keys no longer match their items."""
-        before, after = (each.rules.hashed_part(each.key) for each in (self.old, self.new))
-        return bool(before) and (not after or self.old.secret_check != self.new.secret_check)
+        before, after = ({*each.rules.hashed_part(each.key)} for each in (self.old, self.new))
+        return bool(before) and (not before <= after or self.old.secret_check != self.new.secret_check)
 
     def touches(self, layout: Layout) -> bool:
         return self.scrubs or not self._repinned.isdisjoint(layout.columns)
@@ -100,8 +123,18 @@ class Revision:
         return not self.changes_keys or row.attributes.keys() >= set(self.new.key)
 
     def change_for(self, row: StoredRow) -> Change:
-        item = self._mask.apply(row.item() | self._misfits(row))
+        still_hashed = tuple(
+            path
+            for path, generation in self.old.former_hashes.items()
+            if row.stamp.version < version(generation) or (_may_be_flagged(row) and path not in self._hashlike)
+        )
+        item = self._mask_after(still_hashed).apply(row.item() | self._misfits(row))
         return Change(item, row.stamp.version, row.deleted, expired=row.expired, entity=row.table.entity)
+
+    def _mask_after(self, hashed: tuple[str, ...]) -> Mask:
+        if hashed not in self._masks:
+            self._masks[hashed] = Mask(self._added.block, self._added.hash, self._secret, self.old.rules.hash + hashed)
+        return self._masks[hashed]
 
     def _misfits(self, row: StoredRow) -> Item:
         """JSON spells text and binary alike. What was rescued from a column of the one is the other."""
@@ -117,6 +150,11 @@ class Revision:
         return misfits
 
 
+def _may_be_flagged(row: StoredRow) -> bool:
+    """A delete without values gives a row a new version, so that does not tell how old its values are."""
+    return (row.deleted or row.expired) and not row.table.layout.history
+
+
 def _of_other_kind(text: str, kind: Kind) -> Value:
     with suppress(ValueError):
         if kind is Kind.TEXT and b64encode(binary := b64decode(text)).decode() == text:
@@ -125,8 +163,4 @@ def _of_other_kind(text: str, kind: Kind) -> Value:
 
 
 def _outside(paths: Iterable[str], outer: tuple[str, ...]) -> list[str]:
-    return [path for path in paths if not any(is_within(path, other) for other in outer)]
-
-
-def _is_among(path: str, paths: tuple[str, ...]) -> bool:
-    return any(is_within(path, other) and is_within(other, path) for other in paths)
+    return [path for path in paths if not within_any(path, outer)]

@@ -1,14 +1,27 @@
 """What a user decides about a table's content. The checkpoint keeps it, so every later command follows it too."""
 
 import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.errors import UsageError
 from tailrace.model.keys import Key
 from tailrace.model.names import DEFAULT_PREFIX, is_plain_name
-from tailrace.model.paths import is_within, path_of, remainder
+from tailrace.model.paths import (
+    covers,
+    has_bare_comma,
+    is_named_by,
+    is_same,
+    is_within,
+    named_by_any,
+    widened,
+    within_any,
+)
 from tailrace.model.types import Shape
 from tailrace.model.values import Item, encode_json, plain
 
@@ -55,6 +68,10 @@ class Split(Struct, frozen=True, omit_defaults=True):
 class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
     block: tuple[str, ...] = ()
     hash: tuple[str, ...] = ()
+    reveal: tuple[str, ...] = ()
+    """What the user has asked to be plain, although it was masked, is masked elsewhere, or repeats a masked value."""
+    optional: tuple[str, ...] = ()
+    """The masks that need not meet a value."""
     history: bool = False
     history_table: str | None = None
     """By default the table's name and `_history`."""
@@ -80,9 +97,38 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """A snapshot shows neither past versions nor why an item is gone."""
         return self.history or self.keep_expired
 
+    @property
+    def masked(self) -> tuple[str, ...]:
+        return self.block + self.hash
+
+    @property
+    def only_masks(self) -> "Rules":
+        return Rules(block=self.block, hash=self.hash, reveal=self.reveal, optional=self.optional)
+
     def masks(self, attribute: str) -> bool:
         """Whether the whole attribute is blocked or hashed."""
-        return _covers(self.block + self.hash, attribute)
+        return _covers(self.masked, attribute)
+
+    def hides(self, names: Sequence[str]) -> bool:
+        return any(covers(rule, names) for rule in self.masked)
+
+    def reveals(self, names: Sequence[str]) -> bool:
+        return any(covers(rule, names) for rule in self.reveal)
+
+    def with_masks(self, block: Iterable[str], hashes: Iterable[str]) -> "Rules":
+        """With those of these that it does not cover yet."""
+        blocked = (*self.block, *(rule for rule in block if not within_any(rule, self.masked)))
+        hashed = [rule for rule in self.hash if not within_any(rule, blocked[len(self.block) :])]
+        hashed += [rule for rule in hashes if not within_any(rule, (*blocked, *hashed))]
+
+        def outermost(rules: Iterable[str]) -> tuple[str, ...]:
+            return tuple(rule for rule in dict.fromkeys(rules) if not any(_lies_inside(rule, map_) for map_ in hashed))
+
+        return replace(self, block=outermost(blocked), hash=outermost(hashed))
+
+    def widened(self) -> "Rules":
+        """For those that format 1 stored."""
+        return replace(self, block=tuple(map(widened, self.block)), hash=tuple(map(widened, self.hash)))
 
     def hashed_part(self, key: Key) -> Key:
         return tuple(name for name in key if _covers(self.hash, name))
@@ -93,15 +139,9 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 raise UsageError(f"{name} is part of the key, which cannot be blocked. Hash it instead.")
 
     def _check_masks(self) -> None:
-        if not all(part.strip() for path in self.block + self.hash for part in path.split(".")):
+        if not all(map(str.strip, self.masked + self.reveal + self.optional)):
             raise UsageError("What is blocked or hashed is an attribute, or a path such as address.street.")
-        blocked = set(map(path_of, self.block))
-        for path in self.hash:
-            if path_of(path) in blocked:
-                raise UsageError(f"{path} is both blocked and hashed. Choose one.")
-            for inner in self.block + self.hash:
-                if path_of(inner) != path_of(path) and is_within(inner, path):
-                    raise UsageError(f"{inner} lies inside {path}, which is hashed as a whole. Keep one of the two.")
+        _require_apart(self.block, self.hash)
         for attribute, shape in self.types.items():
             if shape.pin != "text" and _covers(self.hash, attribute):
                 raise UsageError(f"{attribute} is hashed, and a hash is text, so it cannot be pinned as {shape.pin}.")
@@ -130,5 +170,58 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise UsageError("history_table needs a name, and history turned on.")
 
 
-def _covers(paths: tuple[str, ...], attribute: str) -> bool:
-    return any(remainder(path_of(path), attribute) == () for path in paths)
+@dataclass(frozen=True)
+class Amendments:
+    """A flag that is forgotten never lets a plain value through, since the table's rules stay."""
+
+    history: bool | None = None
+    block: tuple[str, ...] = ()
+    hash: tuple[str, ...] = ()
+    reveal: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for path in self.block + self.hash + self.reveal + self.optional:
+            if has_bare_comma(path):  # taken for one name, it would mask nothing
+                raise UsageError(
+                    f"{path!r} looks like several attributes. Give each by itself, or put a name with a comma in "
+                    "double quotes."
+                )
+        for path in self.reveal:
+            if any(is_same(path, masked) for masked in self.block + self.hash):
+                raise UsageError(f"{path} is both revealed and blocked or hashed. Choose one.")
+        # Refuses a bad path before anything is touched.
+        Rules(block=self.block, hash=self.hash, reveal=self.reveal, optional=self.optional)
+
+    def applied_to(self, rules: Rules) -> Rules:
+        named = self.block + self.hash + self.reveal
+        block, hashed = ([path for path in old if not named_by_any(path, named)] for old in (rules.block, rules.hash))
+        still_revealed = [path for path in rules.reveal if not within_any(path, self.block + self.hash)]
+        history = rules.history if self.history is None else self.history
+        return replace(
+            rules,
+            block=(*block, *self.block),
+            hash=(*hashed, *self.hash),
+            reveal=tuple(dict.fromkeys((*still_revealed, *self.reveal))),
+            optional=tuple(dict.fromkeys(rules.optional + self.optional)),
+            history=history,
+            history_table=rules.history_table if history else None,
+        )
+
+
+@lru_cache(maxsize=1024)  # rules are decoded with every commit
+def _require_apart(block: tuple[str, ...], hashes: tuple[str, ...]) -> None:
+    for path in hashes:
+        if any(is_same(path, blocked) for blocked in block):
+            raise UsageError(f"{path} is both blocked and hashed. Choose one.")
+        for inner in block + hashes:
+            if _lies_inside(inner, path):
+                raise UsageError(f"{inner} lies inside {path}, which is hashed as a whole. Keep one of the two.")
+
+
+def _covers(rules: tuple[str, ...], attribute: str) -> bool:
+    return any(covers(rule, [attribute]) for rule in rules)
+
+
+def _lies_inside(inner: str, outer: str) -> bool:
+    return is_within(inner, outer) and not is_named_by(inner, outer)

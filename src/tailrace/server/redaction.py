@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from tailrace.model.masking import SECRET_VARIABLE
+from tailrace.model.secret import SECRET_VARIABLE
 
 _VARIABLES = (
     "AWS_SECRET_ACCESS_KEY",

@@ -6,8 +6,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
-from tailrace.engine.ruling import hash_secret
 from tailrace.errors import TailraceError
+from tailrace.model.secret import hash_secret
 from tailrace.server.changes import rules_of
 from tailrace.server.config_file import ConfigFile, Version
 from tailrace.server.debts import Debts

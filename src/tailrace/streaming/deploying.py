@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tailrace.aws.functions import object_key
-from tailrace.engine.ruling import hash_secret
+from tailrace.model.secret import hash_secret
 from tailrace.streaming import roles, warehouse
 from tailrace.streaming.bucket import DEPLOYMENT_KEY
 from tailrace.streaming.intent import Intent, has_secret

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.aws.functions import object_key
-from tailrace.engine.ruling import check_of_secret
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.masking import SECRET_VARIABLE
+from tailrace.model.secret import SECRET_VARIABLE, check_of_secret
 from tailrace.sources.table import TableInfo
 from tailrace.streaming import archive
 from tailrace.streaming.pipeline import Pipeline

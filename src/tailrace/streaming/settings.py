@@ -10,10 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tailrace.destinations.redshift.bucket import Staging
-from tailrace.engine.options import Amendments
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.pins import pin
-from tailrace.model.rules import Rules
+from tailrace.model.rules import Amendments, Rules
 
 FORMAT = 1
 NO_TOPIC = "none"

@@ -9,6 +9,7 @@ CREATE TABLE IF NOT EXISTS "shop"."_tailrace_gaps" (table_name VARCHAR(65535) NO
 CREATE TABLE IF NOT EXISTS "shop"."_tailrace_connections" (connection_name VARCHAR(65535) NOT NULL, part INTEGER NOT NULL, roster VARCHAR(65535) NOT NULL);
 CREATE TABLE IF NOT EXISTS "shop"."_tailrace_derived_tables" (table_name VARCHAR(65535) NOT NULL, belongs_to VARCHAR(65535) NOT NULL);
 CREATE TABLE IF NOT EXISTS "shop"."_tailrace_erasures" (table_name VARCHAR(65535) NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."_tailrace_masks" (table_name VARCHAR(65535) NOT NULL, source VARCHAR(65535) NOT NULL, secret_check VARCHAR(16), part INTEGER NOT NULL, record VARCHAR(65535) NOT NULL);
 COMMIT;
 BEGIN;
 LOCK "shop"."_tailrace_checkpoints";
@@ -17,6 +18,9 @@ SELECT table_name, source_name FROM "shop"."_tailrace_checkpoints" WHERE part = 
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT table_name, belongs_to FROM "shop"."_tailrace_derived_tables";
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT table_name, source_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT table_name, belongs_to FROM "shop"."_tailrace_derived_tables";
@@ -24,7 +28,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
-INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;
 BEGIN;
 LOCK "shop"."_tailrace_checkpoints";

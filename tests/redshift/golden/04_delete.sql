@@ -8,5 +8,5 @@ UPDATE "shop"."orders" SET _tailrace_deleted = _tailrace__staged._tailrace_delet
 INSERT INTO "shop"."orders" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "id", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."id", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE NOT EXISTS (SELECT 1 FROM "shop"."orders" AS stored WHERE stored._tailrace_key = _tailrace__staged._tailrace_key);
 DROP TABLE _tailrace__staged;
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
-INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;

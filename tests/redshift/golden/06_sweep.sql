@@ -5,5 +5,5 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 UPDATE "shop"."orders" SET _tailrace_deleted = TRUE, _tailrace_synced = CAST($1 AS TIMESTAMP) WHERE _tailrace_version < $2 AND NOT _tailrace_deleted AND NOT _tailrace_expired;
 INSERT INTO "shop"."_tailrace_gaps" VALUES ($1, $2, $3, $4);
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
-INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;

@@ -14,5 +14,5 @@ ALTER TABLE "shop"."orders" DROP COLUMN "note";
 ALTER TABLE "shop"."orders" ADD COLUMN "data" SUPER;
 UPDATE "shop"."orders" SET _tailrace_rescued = NULL WHERE JSON_TYPEOF(_tailrace_rescued) = 'object';
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
-INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;

@@ -10,7 +10,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 INSERT INTO "shop"."_tailrace_erasures" VALUES ($1, '7fa21ab79c17265b99e27a70ed6e7b83', CAST($2 AS TIMESTAMP));
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
-INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 SELECT _fivetran_key, _fivetran_version, _fivetran_synced FROM "shop"."users" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83');
 SELECT _fivetran_key, _fivetran_version, _fivetran_synced FROM "shop"."users_guest" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83');
 SELECT _fivetran_key, _fivetran_version, _fivetran_synced FROM "shop"."users_member" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83');
@@ -49,5 +49,5 @@ BEGIN;
 LOCK "shop"."_tailrace_checkpoints";
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
-INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;

@@ -10,5 +10,5 @@ INSERT INTO "shop"."items" ("_tailrace_key", "_tailrace_version", "_tailrace_del
 DROP TABLE _tailrace__staged;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
-INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 1, $3, $4, 0, $5, $6);
+INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;

@@ -3,7 +3,7 @@ from contextlib import closing
 import boto3
 import pytest
 
-from tailrace.model.masking import SECRET_VARIABLE
+from tailrace.model.secret import SECRET_VARIABLE
 from tailrace.runtime import Runtime
 from tests.streaming.views.pipeline import SECRET, Pipeline
 

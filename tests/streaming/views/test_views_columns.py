@@ -8,10 +8,10 @@ import pytest
 from msgspec import Raw
 
 from tailrace.errors import TailraceError
-from tailrace.model.masking import secret_check
 from tailrace.model.numbers import canonical
 from tailrace.model.pins import as_time, holds_number
 from tailrace.model.rules import Rules
+from tailrace.model.secret import secret_check
 from tailrace.model.types import Kind
 from tests.streaming.views.pipeline import SECRET, pins
 

@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Generic, TypeVar, cast
@@ -17,6 +17,7 @@ from tailrace.destinations.protocol import Roster, Stager, Stored, Summary, Targ
 from tailrace.destinations.sql import erasing, history, reading, rewriting, writing
 from tailrace.destinations.sql.finding import find, settle_name
 from tailrace.destinations.sql.parcels import ParcelsLostError, Planner, receipt_for, require_valid
+from tailrace.destinations.sql.records import Records
 from tailrace.destinations.sql.state import CHECKPOINTS, State, StateTables
 from tailrace.destinations.sql.tables import Tables, require_intact
 from tailrace.destinations.sql.transaction import Transaction
@@ -24,7 +25,9 @@ from tailrace.errors import OvertakenError, RewoundError, StoppedError, Tailrace
 from tailrace.model.batch import Batch
 from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
+from tailrace.model.inventory import Inventory, MaskRecord
 from tailrace.model.layout import MAX_COLUMNS, Limits, Table
+from tailrace.model.names import candidates
 from tailrace.model.revision import Revision
 from tailrace.model.rules import REST
 from tailrace.model.stored import Stamp, StoredRow, stored_rows
@@ -89,10 +92,21 @@ class SqlDestination(ABC, Generic[TransactionT]):
     def peek(self) -> Stored | None:
         return self._query(lambda sql: self._stored(self._find(sql)))
 
+    def inventory(self, source: str) -> Inventory:
+        def work(sql: TransactionT) -> Inventory:
+            state, records = self._find(sql) or State(self.table), Records(sql)
+            found = records.of(source, self.table)
+            siblings = tuple(records.siblings(source, self.table, found))
+            secrets = records.secrets(but=self.table)
+            return Inventory(self.table, state.checkpoint, state.catalog.tables, tuple(found), siblings, secrets)
+
+        return self._query(work) or Inventory(next(candidates(self._target.name, self.limits.name_bytes)))
+
     def open(self) -> Stored | None:
         def take_over(sql: TransactionT) -> State:
             sql.lock(CHECKPOINTS)  # or two sources could settle on one name
             sql.lock(settle_name(sql, self._target, self.limits))
+            Records(sql).complete()  # before the checkpoint of a dropped table is forgotten
             state = replace(self._find(sql) or State(self._target.name), owner=secrets.randbits(63), commits=0)
             StateTables(sql).save(self.table, state)
             return state
@@ -143,9 +157,6 @@ class SqlDestination(ABC, Generic[TransactionT]):
             if revision.scrubs:
                 log.info("Scrubbing the stored rows of table %s.", self.table)
             rewriting.revise(tables, revision, _now())
-            if revision.unmet:
-                names = ", ".join(sorted(revision.unmet))
-                log.warning("The rules name what no stored row has: %s. Check the spelling.", names)
             if state.catalog.erasures and revision.orphans_keys:
                 log.warning(
                     "Erased items of table %s are known only by the old hashes of their keys, so unread records or an "
@@ -213,7 +224,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
         return self._write(work)  # a list of many keys takes a temporary table
 
-    def read(self, keys: Collection[bytes] | None = None) -> Iterator[StoredRow]:
+    def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
         # Copying out is faster than comparing, and frees the table for a running sync.
         with reading.scratch_folder() as folder:
 
@@ -306,6 +317,9 @@ class SqlDestination(ABC, Generic[TransactionT]):
             has_remnants = work(tables, state) or state.catalog.has_remnants
             if checkpoint.gap and checkpoint.gap != state.catalog.recorded_gap:
                 states.record(self.table, checkpoint.gap)
+            record = MaskRecord.of(self.table, checkpoint)
+            if not state.checkpoint or record != MaskRecord.of(self.table, state.checkpoint):
+                Records(sql).save(record)
             catalog = replace(state.catalog, tables=tables.all, has_remnants=has_remnants, recorded_gap=checkpoint.gap)
             catalog = replace(catalog, receipt=receipt or catalog.receipt)
             state = replace(state, commits=self._commits + 1, checkpoint=checkpoint, catalog=catalog)

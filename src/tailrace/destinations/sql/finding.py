@@ -15,10 +15,15 @@ from tailrace.model.names import candidates
 def settle_name(sql: Transaction, target: Target, limits: Limits) -> str:
     states = StateTables(sql)
     sources, derived = states.source_names(), states.derived_tables()
-    name = next(
-        name
-        for name in candidates(target.name, limits.name_bytes)
-        if target.chosen_by_user or (sources.get(name, target.name) == target.name and name not in derived)
+    is_exact = target.chosen_by_user and target.name in sources
+    name = (
+        target.name
+        if is_exact
+        else next(
+            name
+            for name in candidates(target.name, limits.name_bytes)
+            if target.chosen_by_user or (sources.get(name, target.name) == target.name and name not in derived)
+        )
     )
     if name in STATE_TABLES:
         raise UsageError(f"Tailrace keeps its own state in {name}. Choose another --dest-table.")
@@ -43,6 +48,12 @@ def find(sql: Transaction, base: str) -> State | None:
             require_intact(sql, table, columns)
         elif table:
             dropped.append(table)
+    return _without(state, dropped) if state and dropped else state
+
+
+def surviving(sql: Transaction, state: State | None) -> State | None:
+    """Like `find`, for a table that is only looked at, and may be in any shape."""
+    dropped = [table for table in state.catalog.tables if not sql.columns(table.name)] if state else []
     return _without(state, dropped) if state and dropped else state
 
 

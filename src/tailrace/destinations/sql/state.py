@@ -12,7 +12,7 @@ from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Checkpoint, Gap, timestamp
 from tailrace.model.layout import Table
 
-FORMAT = 1
+FORMAT = 2
 """Covers these tables, the JSON in them, and the system columns of a replicated table."""
 
 CHECKPOINTS = "_tailrace_checkpoints"
@@ -20,7 +20,8 @@ GAPS = "_tailrace_gaps"
 CONNECTIONS = "_tailrace_connections"
 DERIVED_TABLES = "_tailrace_derived_tables"
 ERASURES = "_tailrace_erasures"
-STATE_TABLES = (CHECKPOINTS, GAPS, CONNECTIONS, DERIVED_TABLES, ERASURES)
+MASKS = "_tailrace_masks"
+STATE_TABLES = (CHECKPOINTS, GAPS, CONNECTIONS, DERIVED_TABLES, ERASURES, MASKS)
 
 _PARTS_PER_INSERT = 50
 
@@ -78,6 +79,8 @@ class StateTables:
             CONNECTIONS: f"connection_name {text} NOT NULL, part INTEGER NOT NULL, roster {text} NOT NULL",
             DERIVED_TABLES: f"table_name {text} NOT NULL, belongs_to {text} NOT NULL",
             ERASURES: f"table_name {text} NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL",
+            MASKS: f"table_name {text} NOT NULL, source {text} NOT NULL, secret_check VARCHAR(16), "
+            f"part INTEGER NOT NULL, record {text} NOT NULL",
         }
         for table, columns in definitions.items():
             self._sql.query(f"CREATE TABLE IF NOT EXISTS {self._sql.qualified(table)} ({columns})")
@@ -101,13 +104,10 @@ class StateTables:
                 "Upgrade Tailrace."
             )
         try:
-            return State(
-                source_name,
-                owner,
-                commits,
-                msgspec.json.decode(checkpoint, type=Checkpoint) if checkpoint else None,
-                msgspec.json.decode(catalog, type=Catalog),
-            )
+            decoded = msgspec.json.decode(checkpoint, type=Checkpoint) if checkpoint else None
+            if decoded and stored_format == 1:
+                decoded = decoded.widened()
+            return State(source_name, owner, commits, decoded, msgspec.json.decode(catalog, type=Catalog))
         except msgspec.DecodeError as error:
             raise TailraceError(
                 f"The row of table {table} in {CHECKPOINTS} is damaged: {error}. "
@@ -118,7 +118,7 @@ class StateTables:
         """Where text is limited, the JSON is spread over several rows."""
         checkpoint = msgspec.json.encode(state.checkpoint).decode() if state.checkpoint else ""
         catalog = msgspec.json.encode(state.catalog).decode()
-        parts = list(enumerate(zip_longest(self._pieces(checkpoint), self._pieces(catalog))))
+        parts = list(enumerate(zip_longest(self.pieces(checkpoint), self.pieces(catalog))))
         self._sql.query(f"DELETE FROM {self._checkpoints} WHERE table_name = $1", table)
         for start in range(0, len(parts), _PARTS_PER_INSERT):
             rows = []
@@ -129,7 +129,7 @@ class StateTables:
             insert = f"INSERT INTO {self._checkpoints} VALUES {', '.join(rows)}"
             self._sql.query(insert, table, state.source_name, state.owner, state.commits, *values)
 
-    def _pieces(self, text: str) -> list[str]:
+    def pieces(self, text: str) -> list[str]:
         length = self._sql.text_length or len(text) or 1
         return [text[start : start + length] for start in range(0, len(text), length)]
 
@@ -143,7 +143,7 @@ class StateTables:
     def save_roster(self, connection: str, roster: Roster) -> None:
         table = self._sql.qualified(CONNECTIONS)
         self._sql.query(f"DELETE FROM {table} WHERE connection_name = $1", connection)
-        for part, piece in enumerate(self._pieces(msgspec.json.encode(roster, order="sorted").decode())):
+        for part, piece in enumerate(self.pieces(msgspec.json.encode(roster, order="sorted").decode())):
             self._sql.query(f"INSERT INTO {table} VALUES ($1, {part}, $2)", connection, piece)
 
     def derived_tables(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Each kind of source as the engine sees it: how a generation begins, and how a later run goes on."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tailrace.engine.options import Options
@@ -15,7 +16,16 @@ from tailrace.sources.files import table_name_in
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.table import TableAddress
 
-__all__ = ["KinesisOrigin", "KinesisTableOrigin", "LiveOrigin", "Origin", "has_stream", "name_of", "origin_at"]
+__all__ = [
+    "KinesisOrigin",
+    "KinesisTableOrigin",
+    "LiveOrigin",
+    "Origin",
+    "has_stream",
+    "may_name",
+    "name_of",
+    "origin_at",
+]
 
 
 def origin_at(source: str, dest_table: str | None, options: Options, runtime: Runtime) -> Origin:
@@ -54,6 +64,14 @@ def name_of(source: str, runtime: Runtime) -> str | None:
     if _is_export(source):
         return runtime.persist(lambda: find_exports(source), FIRST_CONTACT_SECONDS)[0].table_arn.rpartition("/")[2]
     return table_name_in(Path(source))
+
+
+def may_name(source: str, stored: str) -> bool:
+    """Whether it can be the source that a checkpoint has stored, as far as that shows without a call."""
+    kinesis = KinesisAddress.parse(source) if KinesisAddress.matches(source) else None
+    table = kinesis.table if kinesis else TableAddress.parse(source) if TableAddress.matches(source) else None
+    address = table or kinesis
+    return address is None or fnmatchcase(stored, address.arn_pattern.replace("arn:aws:", "arn:*:"))
 
 
 def _is_export(source: str) -> bool:

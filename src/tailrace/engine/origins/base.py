@@ -2,7 +2,10 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 from tailrace.aws.limiter import Limiter
@@ -10,11 +13,14 @@ from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.options import Options
 from tailrace.engine.shaping import Shaped
 from tailrace.errors import UsageError
-from tailrace.model.checkpoint import Checkpoint, Load, Mode
+from tailrace.model.checkpoint import Checkpoint, GapError, Load, Mode
 from tailrace.model.keys import Key
+from tailrace.model.rules import Rules
 from tailrace.model.types import Shape
+from tailrace.model.values import Item
 from tailrace.runtime import Runtime
-from tailrace.sources.bulk import Bulk
+from tailrace.sources.bulk import START, Bulk
+from tailrace.sources.kinesis.records import Masks
 from tailrace.workers import Executor
 
 
@@ -55,18 +61,51 @@ class Origin(ABC):
         """Whether the full load that has just been read turned out to lack items."""
         return False
 
-    def objection(self, checkpoint: Checkpoint) -> str | None:
+    def forwarded_masks(self, previous: Checkpoint | None) -> Rules:
+        """Those that the changes come with, and that a snapshot must therefore have too."""
+        return Rules()
+
+    def adopt(self, masks: Masks) -> bool:
+        """Take masks that a record has shown among the forwarded ones. False if that would not help."""
+        return False
+
+    def cost(self) -> str:
+        """Of a snapshot, in words."""
+        return ""
+
+    def reason_to_read(self, checkpoint: Checkpoint) -> str | None:
+        """Why a mere sync would read the source in full."""
+        if checkpoint.needs_resync and checkpoint.gap:
+            return checkpoint.gap.cause
+        if checkpoint.stream and self.now() - checkpoint.complete_until > checkpoint.stream.retention_seconds:
+            return "the stream no longer keeps the changes since the last sync"
+        try:
+            if self.resume(checkpoint).generation != checkpoint.generation:
+                return "no stream tells what has changed"
+        except GapError as error:
+            return error.gap.cause
+        return "its snapshot is unfinished" if any(load.full for load in checkpoint.loads) else None
+
+    def first_pages(self, previous: Checkpoint | None) -> Generator[Iterable[Item], None, None]:
+        """Items for a sample, for as long as they are asked for."""
+        for bulk in self.contents(self.begin(previous)):
+            yield from self._pages(bulk, in_turn=False)
+
+    def objection(self, checkpoint: Checkpoint, rules: Rules) -> str | None:
         """Why going on from this checkpoint takes a resync that the user asks for."""
         return None
 
     def is_source_of(self, checkpoint: Checkpoint) -> bool:
-        return checkpoint.source_id == self.source_id and not self.objection(checkpoint)
+        return checkpoint.source_id == self.source_id and not self.objection(checkpoint, checkpoint.rules)
 
     def reason_to_ask(self, checkpoint: Checkpoint) -> str | None:
         """Why a gap must not start a new generation by itself."""
         if checkpoint.source_id != self.source_id:
             return "The table was deleted and created again, so a new snapshot may flag every row as deleted"
         return None
+
+    @abstractmethod
+    def key(self, previous: Checkpoint | None) -> Key: ...
 
     @abstractmethod
     def begin(self, previous: Checkpoint | None) -> Checkpoint:
@@ -91,11 +130,28 @@ class Origin(ABC):
     def contents(self, checkpoint: Checkpoint) -> Iterator[Bulk]:
         """Everything that the source holds now, for `verify`."""
 
+    def _pages(self, bulk: Bulk, in_turn: bool) -> Iterator[Iterable[Item]]:
+        """Part after part, or a page of each `in_turn`."""
+        with closing(bulk):
+            waiting = deque((part, START) for part in self.runtime.persist(bulk.parts))
+            while waiting:
+                part, cursor = waiting.popleft()
+                if self.limiter and (delay := self.limiter.delay()):
+                    self.runtime.sleep(delay)
+                self.runtime.raise_if_stopped()
+                page = self.runtime.persist(partial(bulk.read, part, cursor, 0))
+                if self.limiter:
+                    self.limiter.charge(page.capacity)
+                yield (change.item for change in page.changes)
+                if page.cursor is not None:
+                    waiting.insert(len(waiting) if in_turn else 0, (part, page.cursor))
+
     def _generation_after(self, previous: Checkpoint | None, key: Key, **fields: Any) -> Checkpoint:
         mode = previous.mode if previous else self.options.mode or Mode.UNPACKED
         wanted = self.options.mode or (previous and previous.next_mode) or mode
         if previous:
-            fields |= {name: getattr(previous, name) for name in ("gap", "rules", "secret_check", "admitted")}
+            lasting = ("gap", "rules", "secret_check", "unmet", "former_hashes", "admitted")
+            fields |= {name: getattr(previous, name) for name in lasting}
         return Checkpoint(
             source=self.source,
             source_id=self.source_id,

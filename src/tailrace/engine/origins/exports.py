@@ -9,6 +9,7 @@ from tailrace.engine.origins.base import Origin, key_objection
 from tailrace.errors import InputError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError, Load, iso_time
 from tailrace.model.keys import Key
+from tailrace.model.rules import Rules
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.export import Export, ExportReader, find_exports, plan_exports, stated_key
@@ -25,10 +26,10 @@ class ExportOrigin(Origin):
         self.source_id = newest.table_id
         self._stated_key = options.key or runtime.persist(lambda: stated_key(self._exports))
 
-    def objection(self, checkpoint: Checkpoint) -> str | None:
+    def objection(self, checkpoint: Checkpoint, rules: Rules) -> str | None:
         if checkpoint.exported_until is None or checkpoint.stream:
             return "it follows the live table, and an export would take it back in time"
-        return key_objection(checkpoint, self._key(checkpoint))
+        return key_objection(checkpoint, self.key(checkpoint))
 
     def is_source_of(self, checkpoint: Checkpoint) -> bool:
         reaches = plan_exports(self._exports, None).exports[-1].until
@@ -37,7 +38,7 @@ class ExportOrigin(Origin):
     def begin(self, previous: Checkpoint | None) -> Checkpoint:
         exports = plan_exports(self._exports, None).exports
         return self._generation_after(
-            previous, self._key(previous), loads=loads_of(exports), exported_until=exports[-1].until
+            previous, self.key(previous), loads=loads_of(exports), exported_until=exports[-1].until
         )
 
     def resume(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -45,7 +46,7 @@ class ExportOrigin(Origin):
         if checkpoint.source_id != self.source_id:
             raise GapError(Gap("the export is of a new table with the same name", loaded_until, self.now()))
         has_newer_full = any(export.full and export.until > loaded_until for export in self._exports)
-        if has_newer_full or set(self._key(checkpoint)) != set(checkpoint.key):
+        if has_newer_full or set(self.key(checkpoint)) != set(checkpoint.key):
             return self.begin(checkpoint)
         return checkpoint
 
@@ -68,8 +69,11 @@ class ExportOrigin(Origin):
     def contents(self, checkpoint: Checkpoint) -> Iterator[Bulk]:
         return (ExportReader(export, checkpoint.key) for export in plan_exports(self._exports, None).exports)
 
-    def _key(self, checkpoint: Checkpoint | None) -> Key:
-        if key := self._stated_key or (checkpoint and checkpoint.key):
+    def cost(self) -> str:
+        return f"{sum(export.item_count for export in plan_exports(self._exports, None).exports):,} items from exports"
+
+    def key(self, previous: Checkpoint | None) -> Key:
+        if key := self._stated_key or (previous and previous.key):
             return key
         raise UsageError(f"A full export does not say what the key of {self.name} is. Add --key PK or --key PK,SK.")
 

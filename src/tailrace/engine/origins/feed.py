@@ -1,20 +1,23 @@
 """Joining a Kinesis stream, which both of its origins do alike."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.kinesis_following import KinesisFollowing
 from tailrace.engine.options import Options
 from tailrace.engine.shaping import Shaped
-from tailrace.errors import UsageError
+from tailrace.errors import InputError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Feed, Shard, ShardState, StreamPosition
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.kinesis.address import KinesisAddress
+from tailrace.sources.kinesis.records import Record, decode
 from tailrace.sources.kinesis.stream import KinesisStream, Page, StreamInfo
 
 NO_HISTORY = "History needs the changes in order, which Kinesis does not keep. Use dynamodb://TABLE."
 
+_OLDEST_PAGES = 50
 _UNREAD = Shard(None, 0, ShardState.UNFINISHED, since=0)
 
 
@@ -45,6 +48,12 @@ class KinesisFeed:
             return self.info
 
         return KinesisFollowing(checkpoint, self.stream, confirm, outlet, self._runtime, self._workers)
+
+    def oldest_records(self) -> Iterator[Record]:
+        for page in self.oldest_pages(_OLDEST_PAGES):
+            for entry in page.records:
+                with suppress(InputError):  # it is reported when the stream is read
+                    yield decode(entry.data).whole(self.stream.overflow)
 
     def oldest_pages(self, per_shard: int) -> Iterator[Page]:
         for shard_id in self._runtime.persist(self.stream.shard_ids):

@@ -7,6 +7,8 @@ from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin, key_objection
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Checkpoint, Load
+from tailrace.model.keys import Key
+from tailrace.model.rules import Rules
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.files import ItemFiles
@@ -35,10 +37,13 @@ class FileOrigin(Origin):
     def is_partial(self) -> bool:
         return self._files.is_partial
 
-    def objection(self, checkpoint: Checkpoint) -> str | None:
+    def objection(self, checkpoint: Checkpoint, rules: Rules) -> str | None:
         if checkpoint.source != self.source:
             return f"it holds the items of {checkpoint.source.removeprefix(FILE_PREFIX)}, which these would replace"
         return key_objection(checkpoint, self._files.key)
+
+    def key(self, previous: Checkpoint | None) -> Key:
+        return self._files.key
 
     def begin(self, previous: Checkpoint | None) -> Checkpoint:
         return self._generation_after(previous, self._files.key, loads=(Load(self.source),))

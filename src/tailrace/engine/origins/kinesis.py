@@ -1,27 +1,31 @@
 """A Kinesis stream, by itself or joined to a Scan of its table."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator
+from functools import cached_property, partial
+from itertools import islice
 
+from tailrace.aws.client import AwsError
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.feed import NO_HISTORY, KinesisFeed, label_in
 from tailrace.engine.origins.live import LiveOrigin
-from tailrace.engine.ruling import wanted_rules
 from tailrace.engine.shaping import Shaped
-from tailrace.errors import InputError, TailraceError, UsageError
+from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Feed, Load, StreamPosition
 from tailrace.model.keys import Key
 from tailrace.model.paths import is_within
 from tailrace.model.rules import Rules
+from tailrace.model.secret import Secrets
+from tailrace.model.values import Item
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.kinesis.address import KinesisAddress
-from tailrace.sources.kinesis.records import decode
+from tailrace.sources.kinesis.forwarder import deployed_masks
+from tailrace.sources.kinesis.records import Masks
+from tailrace.sources.kinesis.sifting import require_same_secret
 from tailrace.sources.lineage import OVERLAP
 
-_PAGES_TO_FIND_A_KEY = 50
 _NO_SNAPSHOT = "A stream does not tell what its table holds. That takes a sync with ?table=TABLE."
 
 
@@ -31,7 +35,38 @@ class KinesisTableOrigin(LiveOrigin):
     def __init__(self, address: KinesisAddress, options: Options, runtime: Runtime) -> None:
         assert address.table
         self.feed = KinesisFeed(address, options, runtime)
+        self._address = address
+        self._met: list[Masks] = []
         super().__init__(address.table, options, runtime)
+
+    def forwarded_masks(self, previous: Checkpoint | None) -> Rules:
+        rules, check = Rules(), Secrets.of_environment().check
+        for masks in filter(None, (self._deployed_masks(previous), *self._met)):
+            if masks.hash and check:
+                require_same_secret(masks, check)
+            rules = rules.with_masks(masks.block, masks.hash)
+        return rules
+
+    def adopt(self, masks: Masks) -> bool:
+        is_new = masks not in self._met
+        self._met.append(masks)
+        return is_new
+
+    def _deployed_masks(self, previous: Checkpoint | None) -> Masks | None:
+        try:
+            return self.runtime.persist(partial(deployed_masks, self._address))
+        except AwsError as error:
+            if not error.is_denial:
+                raise
+        feed = previous.stream.feed if previous and previous.stream else None
+        if feed and feed.is_forwarded is not None:  # its records have shown the masks, and will show a change
+            return None
+        if any(record.sender.stream_label is None for record in islice(self.feed.oldest_records(), 1)):
+            return None  # DynamoDB itself fills the stream
+        raise TailraceError(
+            f"A forwarder may mask what it sends to stream {self._address.stream}, and the snapshot would then need "
+            f"the same masks. Allow cloudformation:GetTemplate on the stack of that name, so that Tailrace can tell."
+        )
 
     def prepare(self) -> None:
         pass
@@ -87,10 +122,10 @@ class KinesisOrigin(Origin):
     def require_history(self) -> None:
         raise UsageError(NO_HISTORY)
 
-    def objection(self, checkpoint: Checkpoint) -> str | None:
+    def objection(self, checkpoint: Checkpoint, rules: Rules) -> str | None:
         if set(self.options.key or checkpoint.key) != set(checkpoint.key):
             return f"it was loaded with the key {','.join(checkpoint.key)}"
-        feed, rules = checkpoint.stream and checkpoint.stream.feed, wanted_rules(self.options, checkpoint)
+        feed = checkpoint.stream and checkpoint.stream.feed
         for path in feed.hashed if feed else ():
             if any(is_within(path, own) for own in rules.hash):
                 return f"it holds the forwarder's hashes of {path}, which the new rule would hash a second time"
@@ -99,10 +134,15 @@ class KinesisOrigin(Origin):
     def reason_to_ask(self, checkpoint: Checkpoint) -> str | None:
         return "Without ?table= there is no snapshot to mend that, and a resync only reads the stream again"
 
+    def key(self, previous: Checkpoint | None) -> Key:
+        return self.options.key or (previous.key if previous else self._key_in_records)
+
+    def first_pages(self, previous: Checkpoint | None) -> Generator[Iterable[Item], None, None]:
+        return ([record.image or record.key] for record in self.feed.oldest_records())
+
     def begin(self, previous: Checkpoint | None) -> Checkpoint:
-        key = self.options.key or (previous.key if previous else self._key_in_records())
         start = self.feed.start(Feed(stream_label=label_in(previous)), floor=None)
-        return self._generation_after(previous, key, stream=start)
+        return self._generation_after(previous, self.key(previous), stream=start)
 
     def resume(self, checkpoint: Checkpoint) -> Checkpoint:
         self.feed.require_same(checkpoint)
@@ -117,9 +157,8 @@ class KinesisOrigin(Origin):
     def contents(self, checkpoint: Checkpoint) -> Iterator[Bulk]:
         raise UsageError(_NO_SNAPSHOT)
 
+    @cached_property
     def _key_in_records(self) -> Key:
-        for page in self.feed.oldest_pages(_PAGES_TO_FIND_A_KEY):
-            for entry in page.records:
-                with suppress(InputError):  # it is reported when the stream is read
-                    return tuple(decode(entry.data).whole(self.feed.stream.overflow).key)
+        for record in self.feed.oldest_records():
+            return tuple(record.key)
         raise UsageError(f"No record of stream {self.name} shows the key yet. Add ?table=TABLE, or --key PK[,SK].")

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -14,15 +14,18 @@ from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.exports import loads_of, reader_for
 from tailrace.engine.origins.seed import seed_exports
-from tailrace.engine.ruling import check_of_secret, wanted_rules
+from tailrace.engine.ruling import wanted_rules
 from tailrace.engine.shaping import Shaped
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Baseline, Checkpoint, ExportOrder, Load, StreamPosition, iso_time
+from tailrace.model.keys import Key
 from tailrace.model.revision import reason_to_resync
 from tailrace.model.rules import Rules
+from tailrace.model.secret import check_of_secret
+from tailrace.model.values import Item
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.bulk import Bulk
-from tailrace.sources.export import ExportReader, find_exports, ordering
+from tailrace.sources.export import ExportReader, find_exports, ordering, plan_exports
 from tailrace.sources.export.ordering import Exporter, ExportTarget
 from tailrace.sources.fetch import Fetcher
 from tailrace.sources.lineage import OVERLAP, Lineage, after
@@ -34,6 +37,7 @@ log = logging.getLogger(__name__)
 
 LARGE_TABLE_BYTES = 100 * 10**9
 
+_SAMPLE_SEGMENTS = 4  # so that no one large partition fills the sample
 _SCAN = "scan"
 _ORDERED = "ordered export"
 
@@ -81,12 +85,27 @@ class LiveOrigin(Origin):
             return False
         return self.exporter(checkpoint).target == self.exporter().target
 
-    def objection(self, checkpoint: Checkpoint) -> str | None:
+    def objection(self, checkpoint: Checkpoint, rules: Rules) -> str | None:
         if checkpoint.awaited_export and self.options.export_to:
             ordered, wanted = self.exporter(checkpoint).target, self.exporter().target
             if ordered != wanted:
                 return f"its export goes to {_with_owner(ordered)}, not to {_with_owner(wanted)}"
         return None
+
+    def key(self, previous: Checkpoint | None) -> Key:
+        return self.info.key
+
+    def cost(self) -> str:
+        if self.options.from_export:
+            return "from the export, with no read of the table"
+        return ordering.estimate(self.info) if self.options.export_to else estimate(self.info, self._rate)
+
+    def first_pages(self, previous: Checkpoint | None) -> Generator[Iterable[Item], None, None]:
+        if (location := self.options.from_export) and previous is None:
+            for export in plan_exports(self.runtime.persist(lambda: find_exports(location)), None).exports:
+                yield from self._pages(ExportReader(export, self.info.key), in_turn=False)
+        else:
+            yield from self._pages(Scan(self.table, self.info, _SAMPLE_SEGMENTS, self._rate), in_turn=True)
 
     def now(self) -> float:
         return self.table.client.now()

@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from tailrace.errors import BusyError, TailraceError, UsageError
-from tailrace.model.masking import SECRET_VARIABLE
+from tailrace.model.secret import SECRET_VARIABLE
 from tailrace.server.api import connections, replies, tables
 from tailrace.server.api.gatekeeper import Gatekeeper, refusal
 from tailrace.server.api.parameters import TheService

@@ -11,6 +11,8 @@ from msgspec import Raw, Struct
 
 from tailrace.errors import InputError, TailraceError
 from tailrace.model.changes import STREAM_RANK, Change, deletion, timed_sequence, version
+from tailrace.model.paths import widened
+from tailrace.model.rules import Rules
 from tailrace.model.stored import typed
 from tailrace.model.values import MAX_NESTING, Item, Value, validate
 
@@ -29,6 +31,16 @@ class Masks(Struct, frozen=True):
     block: tuple[str, ...] = ()
     hash: tuple[str, ...] = ()
     secret_check: str | None = None
+    version: int = 1
+
+    def up_to_date(self) -> "Masks":
+        if self.version > 1:
+            return self
+        return Masks(tuple(map(widened, self.block)), tuple(map(widened, self.hash)), self.secret_check, version=2)
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(block=self.block, hash=self.hash)
 
 
 class Sender(Struct, frozen=True):
@@ -147,7 +159,7 @@ def _from_forwarded(record: _Forwarded) -> Record:
     if record.event_time is None or not (record.version.isascii() and record.version.isdigit()):
         raise InputError("it lacks a time or a version")
     is_delete = record.event_name == "REMOVE"
-    sender = Sender(record.table_name, record.stream_label, record.masks)
+    sender = Sender(record.table_name, record.stream_label, record.masks.up_to_date())
     key, image = item("keys") or {}, item("old_image" if is_delete else "new_image")
     return Record(
         sender, record.event_time, int(record.version), is_delete, key, image, record.expired, record.overflow

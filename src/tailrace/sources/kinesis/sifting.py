@@ -1,6 +1,5 @@
 """Which of a stream's records are changes of the table, and what it means when their sender changes."""
 
-import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -8,12 +7,24 @@ from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint, Feed
 from tailrace.model.keys import key_digest
-from tailrace.model.masking import SECRET_VARIABLE
-from tailrace.model.paths import is_within
+from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.rules import Rules
+from tailrace.model.secret import SECRET_VARIABLE
 from tailrace.model.values import Item
 from tailrace.sources.kinesis.records import Masks, Record, Sender, decode
 from tailrace.sources.kinesis.stream import Entry
+
+
+class UnmaskedError(UsageError):
+    """A record has masks that the table lacks."""
+
+    def __init__(self, masks: Masks, lacking: list[str]) -> None:
+        super().__init__(
+            f"The stream holds records in which the forwarder has masked {', '.join(lacking)}, and the table's own "
+            "rules do not fit that. Give both the same. If you have just changed the forwarder's, wait five minutes "
+            "and run `tailrace resync`."
+        )
+        self.masks = masks
 
 
 @dataclass
@@ -64,26 +75,28 @@ def require_one_sender(first: Feed, sender: Sender) -> None:
 def require_same_masks(masks: Masks, checkpoint: Checkpoint, has_snapshot: bool) -> None:
     """Or snapshot and stream would disagree."""
     rules = checkpoint.rules
-    if masks.hash and rules.hash and masks.secret_check != checkpoint.secret_check:
-        raise UsageError(f"{SECRET_VARIABLE} is not the secret that the forwarder hashes with.")
-    if rules.split and any(is_within(rules.split.by, path) for path in masks.block + masks.hash):
+    if masks.hash and rules.hash:
+        require_same_secret(masks, checkpoint.secret_check)
+    if rules.split and within_any(rules.split.by, masks.block + masks.hash):
         raise UsageError(f"The forwarder blocks or hashes {rules.split.by}, so the table cannot be split by it.")
-    unblocked = [path for path in masks.block + masks.hash if not any(is_within(path, own) for own in rules.block)]
-    lacking = []
-    for path in unblocked:
-        is_hashed_too = any(is_within(path, own) and is_within(own, path) for own in rules.hash)
-        is_inside_a_hash = any(is_within(path, own) for own in rules.hash)
-        if not (is_hashed_too and path in masks.hash) and (has_snapshot or is_inside_a_hash):
-            lacking += ["--hash" if path in masks.hash else "--block", path]
+    lacking = [
+        path
+        for path in masks.block + masks.hash
+        if not within_any(path, rules.block)
+        and not (path in masks.hash and named_by_any(path, rules.hash))
+        and (has_snapshot or within_any(path, rules.hash))
+    ]
     if lacking:
-        raise UsageError(
-            f"The forwarder was deployed with {shlex.join(lacking)}, so this table needs that too. "
-            "The next sync then scrubs any rows that were loaded."
-        )
+        raise UnmaskedError(masks, lacking)
+
+
+def require_same_secret(masks: Masks, check: str | None) -> None:
+    if masks.secret_check != check:
+        raise UsageError(f"{SECRET_VARIABLE} is not the secret that the forwarder hashes with.")
 
 
 def unruled_hashes(masks: Masks, rules: Rules) -> list[str]:
-    return [path for path in masks.hash if not any(is_within(path, own) for own in rules.block + rules.hash)]
+    return [path for path in masks.hash if not within_any(path, rules.masked)]
 
 
 def _is_outdated(sender: Sender, feed: Feed) -> bool:

@@ -6,7 +6,8 @@ from functools import partial
 
 from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
-from tailrace.engine.sync import Sync, require_same_source
+from tailrace.engine.planning import require_same_source
+from tailrace.engine.sync import Sync
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Mode, timestamp
 from tailrace.model.rules import Rules
@@ -59,7 +60,7 @@ class Snapshot:
         stored = self._destination.peek()
         if stored is None or not stored.tables:
             return None
-        require_same_source(stored, self._origin)
+        require_same_source(stored.table, stored.checkpoint, self._origin.source)
         return stored.checkpoint
 
     def _objection_to(self, checkpoint: Checkpoint, entry: Entry | None, has_records: bool) -> str | None:

@@ -1,0 +1,153 @@
+"""Looking first: gathering what a plan needs from both ends, without changing either."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tailrace.aws.client import AwsError
+from tailrace.destinations.protocol import Destination
+from tailrace.engine.options import Options
+from tailrace.engine.origins import Origin
+from tailrace.engine.origins.files import FILE_PREFIX
+from tailrace.engine.ruling import require_workable
+from tailrace.engine.sampling import sample_rows, sample_source
+from tailrace.errors import TailraceError
+from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.consequences import Consequence, Effect
+from tailrace.model.inventory import Inventory, may_hold
+from tailrace.model.keys import Key
+from tailrace.model.paths import covers, within_any
+from tailrace.model.plan import Evidence, Plan, Request
+from tailrace.model.sample import Sample
+from tailrace.model.secret import Secrets
+
+log = logging.getLogger(__name__)
+
+_WARNINGS = (Effect.REVEAL, Effect.PLAIN_COPY, Effect.UNMET_RULE, Effect.CLOSED_HISTORY)
+
+
+@dataclass(frozen=True)
+class PlanResult:
+    table: str
+    consequences: list[Consequence]
+    ok: bool = True
+    """None of them would stop the run."""
+    needs_resync: bool = False
+
+
+class Peers:
+    """The other tables that a rule is shared with. This one knows of none."""
+
+    def sample(self, take: Callable[[], Sample]) -> Sample:
+        """Of the table itself, so that its peers need not take it again."""
+        return take()
+
+    def met(self, rules: Collection[str]) -> frozenset[str]:
+        """Those of the rules that an earlier sync of another table has met."""
+        return frozenset()
+
+    def search(self, rules: Collection[str]) -> Sample:
+        """Those that the other tables' samples meet, and how many items were searched in vain for the rest."""
+        return Sample()
+
+
+@dataclass(frozen=True)
+class Look:
+    plan: Plan
+    evidence: Evidence
+
+    @property
+    def consequences(self) -> list[Consequence]:
+        return self.plan.consequences(self.evidence)
+
+    def result(self) -> PlanResult:
+        found = self.consequences
+        return PlanResult(
+            self.plan.inventory.table, found, not any(each.stops for each in found), self.plan.needs_resync
+        )
+
+
+def plan(origin: Origin, destination: Destination, peers: Peers | None = None) -> PlanResult:
+    found = look(origin, destination, peers)
+    checkpoint = found.plan.inventory.checkpoint
+    reason = origin.reason_to_read(checkpoint) if checkpoint and not found.plan.objection else None
+    return replace(found, evidence=replace(found.evidence, full_read=reason, cost=origin.cost())).result()
+
+
+def look(origin: Origin, destination: Destination, peers: Peers | None = None, earlier: Look | None = None) -> Look:
+    """An `earlier` look spares the sample, unless the masks have changed since."""
+    inventory, options = destination.inventory(origin.source), origin.options
+    previous = inventory.checkpoint
+    if previous and inventory.tables:
+        require_same_source(inventory.table, previous, origin.source)
+    request = _request(options, origin.key(previous))
+    request = replace(request, forwarded=origin.forwarded_masks(previous))
+    if previous:
+        request = replace(request, objection=origin.objection(previous, Plan(inventory, request).rules))
+    asked = Plan(inventory, request)
+    require_workable(asked.rules, request.key, options.mode or (previous.wanted_mode if previous else None))
+    if asked.rules.history:
+        origin.require_history()
+    if earlier and (earlier.plan.rules, earlier.plan.watched) == (asked.rules, asked.watched):
+        return Look(asked, earlier.evidence)
+
+    def take() -> Sample:
+        try:
+            return sample_source(origin, previous, asked.rules, asked.watched)
+        except AwsError as error:
+            # A table that comes by exports may not allow a Scan. Masks that it had before are judged as items arrive.
+            if error.is_denial and asked.watched and asked.watched == asked.accepted:
+                return Sample()
+            raise
+
+    return Look(asked, _evidence(asked, take, destination, peers or Peers()))
+
+
+def look_at_rows(inventory: Inventory, destination: Destination, options: Options, peers: Peers | None = None) -> Look:
+    """Without the source: the stored rows stand in for it."""
+    assert inventory.checkpoint
+    key, stored = inventory.checkpoint.key, inventory.checkpoint.rules
+    asked = Plan(inventory, _request(options, key))
+    asked.rules.check_key(key)
+    take = partial(sample_rows, destination, key, asked.rules, asked.watched)
+    evidence = _evidence(asked, take, destination, peers or Peers())
+    # The rows cannot show what a mask has kept out of them.
+    unseen = {rule for rule in asked.watched if within_any(rule, stored.masked)}
+    return Look(asked, replace(evidence, met_elsewhere=evidence.met_elsewhere | unseen))
+
+
+def announce(consequences: Iterable[Consequence]) -> None:
+    for each in consequences:
+        if each.kind is not Effect.FULL_READ:  # the snapshot announces itself
+            level = logging.WARNING if each.kind in _WARNINGS else logging.INFO
+            log.log(level, "%s", each, extra={"topic": str(each.kind)})
+
+
+def require_same_source(table: str, checkpoint: Checkpoint, source: str) -> None:
+    stored = checkpoint.source
+    if stored != source and not (stored.startswith(FILE_PREFIX) and source.startswith(FILE_PREFIX)):
+        raise TailraceError(
+            f"Table {table} was filled from {stored}, not from {source}. Choose another --dest-table or --schema."
+        )
+
+
+def _request(options: Options, key: Key) -> Request:
+    return Request(options.rules, key, Secrets.of_environment(), options.mode, options.resync)
+
+
+def _evidence(asked: Plan, take: Callable[[], Sample], destination: Destination, peers: Peers) -> Evidence:
+    """Each further place is asked only about the rules that are still unmet."""
+    sample = peers.sample(take) if asked.needs_sample else Sample()
+    met = peers.met([rule for rule in asked.watched + asked.waiting if rule not in sample.met])
+
+    def unmet() -> list[str]:
+        return [rule for rule in asked.watched if rule not in sample.met and rule not in met]
+
+    tables = asked.inventory.tables
+    attributes = {attribute for table in tables for attribute in table.layout.columns}
+    met |= {rule for rule in unmet() if any(covers(rule, [attribute]) for attribute in attributes)}
+    if nested := [rule for rule in unmet() if any(may_hold(table, rule) for table in tables)]:
+        met |= sample_rows(destination, asked.request.key, asked.rules, nested).met  # as in rows that are deleted
+    others = peers.search(unmet())
+    return Evidence(replace(sample, items=sample.items + others.items), met | others.met)

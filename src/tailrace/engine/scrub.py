@@ -1,0 +1,92 @@
+"""Bringing stored rows under new masks, which needs nothing of the source."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from tailrace.destinations.protocol import Destination
+from tailrace.engine.options import Options
+from tailrace.engine.planning import Look, Peers, PlanResult, announce, look_at_rows
+from tailrace.engine.ruling import under_rules
+from tailrace.errors import TailraceError, UsageError
+from tailrace.model.consequences import Consequence, Effect, require_allowed
+from tailrace.model.paths import within_any
+from tailrace.model.revision import added_masks
+from tailrace.model.rules import Amendments, Rules
+from tailrace.model.secret import hash_secret
+
+SourceCheck = Callable[[str], bool]
+"""Whether a stored source is the one that the user has named."""
+
+
+@dataclass(frozen=True)
+class ScrubResult:
+    table: str
+    scrubbed: list[str]
+    """The masks that were added."""
+    consequences: list[Consequence]
+    plain_copies: list[str]
+
+
+def plan_without_source(
+    destination: Destination, is_source: SourceCheck, options: Options, peers: Peers | None = None
+) -> PlanResult | None:
+    """None if nothing is stored."""
+    found = _look(destination, is_source, options, peers)
+    return found.result() if found else None
+
+
+def scrub(
+    destination: Destination, is_source: SourceCheck, options: Options, peers: Peers | None = None
+) -> ScrubResult | None:
+    """None if nothing is stored. Masks are only added: every other change waits for a sync."""
+
+    def allowed() -> Look | None:
+        if (stored := destination.peek()) is None:
+            return None
+        wanted = replace(options, rules=_only_additions(options.rules, stored.checkpoint.rules), mode=None)
+        found = _look(destination, is_source, wanted, peers)
+        if found:
+            require_allowed(found.consequences)
+            if found.plan.objection:
+                raise UsageError(f"Table {destination.table} needs `tailrace resync` for that: {found.plan.objection}.")
+        return found
+
+    # Judged before taking over too, so that a mistaken or needless command does not stop the sync that is running.
+    if (found := allowed()) is None:
+        return None
+    assert found.plan.inventory.checkpoint
+    added = added_masks(found.plan.inventory.checkpoint.rules, found.plan.rules).masked
+    if found.plan.rules != found.plan.inventory.checkpoint.rules:
+        destination.open()
+        if (found := allowed()) is None or (checkpoint := found.plan.inventory.checkpoint) is None:
+            raise TailraceError(f"Table {destination.table} was dropped meanwhile.")
+        announce(found.consequences)
+        checkpoint = under_rules(checkpoint, found.plan.rules, found.plan.unmet(found.evidence))
+        checkpoint = structs.replace(checkpoint.without_hashed_keys(), commit_interval=None)
+        destination.revise(checkpoint, hash_secret(checkpoint.rules))
+    plain = [str(each) for each in found.consequences if each.kind is Effect.PLAIN_COPY]
+    return ScrubResult(destination.table, list(added), found.consequences, plain)
+
+
+def _look(destination: Destination, is_source: SourceCheck, options: Options, peers: Peers | None) -> Look | None:
+    stored = destination.peek()
+    if stored is None or not stored.tables:
+        return None
+    if not is_source(source := stored.checkpoint.source):
+        raise TailraceError(
+            f"Table {stored.table} was filled from {source}. Name that source, or another --dest-table."
+        )
+    return look_at_rows(destination.inventory(source), destination, options, peers)
+
+
+def _only_additions(asked: Rules | Amendments, stored: Rules) -> Rules | Amendments:
+    if isinstance(asked, Amendments):
+        return replace(asked, history=None)
+    # A file may have other changes too. A pin that the hash would not fit goes with it.
+    types = {name: shape for name, shape in stored.types.items() if name in asked.types or not asked.masks(name)}
+    hashed = tuple(rule for rule in stored.hash if not within_any(rule, asked.block))
+    kept = tuple(rule for rule in asked.reveal if not within_any(rule, stored.masked))
+    rules = structs.replace(stored, types=types, hash=hashed, reveal=kept, optional=asked.optional)
+    return rules.with_masks(asked.block, asked.hash)

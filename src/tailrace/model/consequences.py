@@ -1,0 +1,75 @@
+"""What a run would do besides bringing rows up to date. Every front shows the same list, and a run obeys it."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from msgspec import json
+
+from tailrace.errors import UsageError
+
+_MOST_LISTED = 8
+
+
+class Effect(StrEnum):
+    REVEAL = "reveal"
+    MASK = "mask"
+    """A mask begins to apply, with no stored value to scrub."""
+    SCRUB = "scrub"
+    DROPPED_COLUMN = "dropped_column"
+    CLOSED_HISTORY = "closed_history"
+    LEFT_BEHIND = "left_behind"
+    PLAIN_COPY = "plain_copy"
+    """Another table of the source still holds what is masked here."""
+    FULL_READ = "full_read"
+    UNMET_RULE = "unmet_rule"
+    COPY = "copy"
+    """Another attribute repeats a masked value."""
+    SECRET = "secret"
+
+
+@dataclass(frozen=True)
+class Consequence:
+    kind: Effect
+    subject: str
+    """The rule, column or table that it is about. Never a value."""
+    text: str
+    remedy: str | None = None
+    stops: bool = False
+    """The run is refused, until the user has said what is meant."""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.remedy}" if self.remedy else self.text
+
+
+class RefusedError(UsageError):
+    """A run would do harm that nobody has asked for."""
+
+    def __init__(self, consequences: Sequence[Consequence]) -> None:
+        super().__init__("\n".join(map(str, consequences)))
+        self.consequences = list(consequences)
+
+
+def require_allowed(consequences: Iterable[Consequence]) -> None:
+    if stopping := [each for each in consequences if each.stops]:
+        raise RefusedError(stopping)
+
+
+class Voice(Enum):
+    """How the user states settings, and so how a remedy names them."""
+
+    FLAGS = auto()
+    FILE = auto()
+
+    def say(self, setting: str, *rules: str) -> str:
+        if self is Voice.FLAGS:
+            return shlex.join(word for rule in rules for word in (f"--{setting}", rule))
+        return f"{setting} = [{', '.join(json.encode(rule).decode() for rule in rules)}]"
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(names)
+    if len(every) > _MOST_LISTED:
+        return f"{', '.join(every[:_MOST_LISTED])} and {len(every) - _MOST_LISTED:,} more"
+    return " and ".join(filter(None, (", ".join(every[:-1]), *every[-1:])))

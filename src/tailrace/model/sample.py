@@ -1,0 +1,168 @@
+"""What some items show of a table: its attributes, which rules meet a value, and where such values are repeated."""
+
+import base64
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from tailrace.model.keys import Key
+from tailrace.model.paths import Names, covers
+from tailrace.model.rules import Rules
+from tailrace.model.values import Item, Value
+
+_SHORTEST = 7
+_FEWEST_SIGNS = 4
+_RARE_PARTITIONS = 3
+_PLACEHOLDER_PARTITIONS = 20
+_MOST_MEMBERS = 10  # a map with copies in more members than this is keyed by data, so it is named as a whole
+_START = re.compile(r"(?<![^\W_])\S")
+_IDENTIFYING = re.compile(r"\S@\S|^(?:\D*\d){9}|^(?=.*\d)(?=.*[^\W\d_]).{10}")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d|1\d{9}(?:\d{3})?\Z")
+
+Leaf = tuple[Names, str]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """It holds names only, and no value."""
+
+    items: int = 0
+    paths: frozenset[Names] = frozenset()
+    """Of every attribute and member, except those inside what is masked."""
+    met: frozenset[str] = frozenset()
+    """The rules that have met a value."""
+    copies: dict[str, list[Names]] = field(default_factory=dict)
+    """By rule, where its values are repeated in plain form."""
+
+
+def sample_of(items: Sequence[Item], rules: Rules, key: Key, watched: Collection[str]) -> Sample:
+    """`met` and `copies` are for the `watched` rules."""
+    paths = paths_in(items)
+    hiding = {path: [rule for rule in watched if covers(rule, path)] for path in paths}
+    met = frozenset(rule for found in hiding.values() for rule in found)
+    shown = {path for path in paths if not rules.hides(path[:-1])}
+    if not met:
+        return Sample(len(items), frozenset(shown))
+    search = _Search()
+    for place, item in enumerate(items):
+        partition = repr(item.get(key[0])) if key else str(place)
+        for path, text in _leaves(item):
+            for rule in hiding[path]:
+                search.hide(text, rule, place, partition)
+    is_plain = cache(lambda path: not (rules.hides(path) or rules.reveals(path)))
+    for place, item in enumerate(items):
+        for path, text in _leaves(item):
+            if is_plain(path):
+                search.look(text, path, place)
+    # A member's name can be a value too, and then must not be shown.
+    telling = {path for path in shown if len(path) > 1 and search.is_in(path[-1])}
+    for path in filter(is_plain, telling):
+        search.look(path[-1], path[:-1], place=None)
+    copies = {rule: _outermost(_before(path, telling) for path in found) for rule, found in search.copies().items()}
+    return Sample(len(items), frozenset(path for path in shown if _before(path, telling) == path), met, copies)
+
+
+def paths_in(items: Iterable[Item]) -> set[Names]:
+    paths: set[Names] = set()
+    tops: set[str] = set()
+    for item in items:
+        tops.update(item)
+        for name, value in item.items():
+            if value.M or value.L:
+                _add_paths(value, (name,), paths)
+    return paths | {(name,) for name in tops}
+
+
+def texts_under(rule: str, item: Item) -> Iterator[str]:
+    return (text for path, text in _leaves(item) if covers(rule, path))
+
+
+class _Search:
+    """Finds hidden values as whole words inside other texts, whatever their case."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+        self._partitions: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._lengths: dict[str, set[int]] = defaultdict(set)
+        self._found: dict[tuple[str, Names], set[str]] = defaultdict(set)
+
+    def hide(self, text: str, rule: str, place: int, partition: str) -> None:
+        value = text.strip().lower()
+        if len(value) >= _SHORTEST and len(set(value)) >= _FEWEST_SIGNS:
+            self._places[value][rule].add(place)
+            self._partitions[value, rule].add(partition)
+            self._lengths[value[:_SHORTEST]].add(len(value))
+
+    def is_in(self, text: str) -> bool:
+        return any(map(_is_identifying, self._values_in(text)))
+
+    def look(self, text: str, path: Names, place: int | None) -> None:
+        for value in self._values_in(text):
+            for rule, places in self._places[value].items():
+                # A word, a date or an amount in another item may be there by chance.
+                if place in places or _is_identifying(value):
+                    self._found[rule, path].add(value)
+
+    def copies(self) -> dict[str, list[Names]]:
+        copies = defaultdict(list)
+        for (rule, path), values in self._found.items():
+            shared_by = {value: len(self._partitions[value, rule]) for value in values}
+            is_placeholder = len(values) == 1 and min(shared_by.values()) > _PLACEHOLDER_PARTITIONS
+            if min(shared_by.values()) <= _RARE_PARTITIONS or (
+                any(map(_is_identifying, values)) and not is_placeholder
+            ):
+                copies[rule].append(path)
+        return copies
+
+    def _values_in(self, text: str) -> Iterator[str]:
+        text = text.lower()
+        for start in map(re.Match.start, _START.finditer(text, 0, len(text) - _SHORTEST + 1)):
+            for length in self._lengths.get(text[start : start + _SHORTEST], ()):
+                end = start + length
+                if end <= len(text) and text[start:end] in self._places and not text[end : end + 1].isalnum():
+                    yield text[start:end]
+
+
+def _is_identifying(value: str) -> bool:
+    return bool(_IDENTIFYING.search(value)) and not _TIME.match(value)
+
+
+def _add_paths(value: Value, path: Names, paths: set[Names]) -> None:
+    for name, member in (value.M or {}).items():
+        paths.add(inner := (*path, name))
+        if member.M or member.L:
+            _add_paths(member, inner, paths)
+    for element in value.L or ():
+        _add_paths(element, path, paths)
+
+
+def _leaves(members: Item, path: Names = ()) -> Iterator[Leaf]:
+    for name, value in members.items():
+        yield from _leaves_of(value, (*path, name))
+
+
+def _leaves_of(value: Value, path: Names) -> Iterator[Leaf]:
+    if text := value.S or value.N:
+        yield path, text
+    elif value.M:
+        yield from _leaves(value.M, path)
+    elif value.L:
+        for element in value.L:
+            yield from _leaves_of(element, path)
+    else:
+        binaries = value.BS or ([value.B] if value.B else [])
+        texts = value.SS or value.NS or [base64.b64encode(binary).decode() for binary in binaries]
+        yield from ((path, text) for text in texts)
+
+
+def _before(path: Names, unwanted: Collection[Names]) -> Names:
+    return next((path[:length] for length in range(1, len(path)) if path[: length + 1] in unwanted), path)
+
+
+def _outermost(paths: Iterable[Names]) -> list[Names]:
+    found = set(paths)
+    members = Counter(step[:-1] for step in {path[:end] for path in found for end in range(2, len(path) + 1)})
+    ends = found | {parent for parent, count in members.items() if count > _MOST_MEMBERS}
+    return sorted({next(path[:end] for end in range(1, len(path) + 1) if path[:end] in ends) for path in found})
