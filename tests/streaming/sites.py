@@ -1,13 +1,27 @@
 """A table on ministack, and the real commands on its pipeline."""
 
+import hmac
 import json
 import time
 import uuid
+from pathlib import Path
 
 from typer.testing import CliRunner
 
 from tailrace.cli.commands import app
-from tests.streaming.events import exact
+from tailrace.streaming import archive
+from tailrace.streaming.names import Names
+from tests.streaming.events import exact, record
+
+SECRET = "a secret for the tests"
+
+
+def hashed(text, secret=SECRET):
+    return hmac.digest(secret.encode(), text.encode(), "sha256").hex()
+
+
+def names_of(name):
+    return Names(name, "aws", "us-east-1", "000000000000")
 
 
 class Site:
@@ -43,8 +57,8 @@ class Site:
         assert result.exit_code == status, result.output
         return json.loads(result.stdout)
 
-    def problems(self):
-        result = self.run("status", "--json")
+    def problems(self, *arguments):
+        result = self.run("status", *arguments, "--json")
         problems = {each["name"]: each["detail"] for each in json.loads(result.stdout)["findings"] if not each["ok"]}
         assert result.exit_code == (3 if problems else 0)
         return problems
@@ -53,13 +67,13 @@ class Site:
         (trigger,) = self.aws("lambda").list_event_source_mappings(FunctionName=self.name)["EventSourceMappings"]
         return trigger
 
-    def records(self, count):
+    def records(self, count, name=None):
         """All that Kinesis holds once it has that many, by version."""
-        kinesis, deadline = self.aws("kinesis"), time.monotonic() + 60
+        kinesis, deadline, name = self.aws("kinesis"), time.monotonic() + 60, name or self.name
         while True:
             found = []
-            for shard in kinesis.list_shards(StreamName=self.name)["Shards"]:
-                start = {"StreamName": self.name, "ShardId": shard["ShardId"], "ShardIteratorType": "TRIM_HORIZON"}
+            for shard in kinesis.list_shards(StreamName=name)["Shards"]:
+                start = {"StreamName": name, "ShardId": shard["ShardId"], "ShardIteratorType": "TRIM_HORIZON"}
                 page = kinesis.get_records(ShardIterator=kinesis.get_shard_iterator(**start)["ShardIterator"])
                 found += [exact(each["Data"]) for each in page["Records"]]
             if len(found) >= count or time.monotonic() > deadline:
@@ -68,3 +82,46 @@ class Site:
 
     def buckets(self):
         return [each["Name"] for each in self.aws("s3").list_buckets()["Buckets"] if each["Name"].startswith(self.name)]
+
+    def objects(self, name=None):
+        """The text of all but the code in the pipeline's bucket, by key."""
+        s3, bucket = self.aws("s3"), {"Bucket": names_of(name or self.name).bucket}
+        keys = [each["Key"] for each in s3.list_objects_v2(**bucket).get("Contents", ())]
+        return {key: s3.get_object(**bucket, Key=key)["Body"].read().decode() for key in keys if "code/" not in key}
+
+    @property
+    def stream_arn(self):
+        return self._dynamodb.describe_table(TableName=self.table)["Table"]["LatestStreamArn"]
+
+    def record(self, new):
+        """Of this table's stream, and older than any that is really there."""
+        made = record(0, new, eventSourceARN=self.stream_arn)
+        made["dynamodb"]["SequenceNumber"] = "0"
+        return made
+
+    def fail_batch(self, label, *records, name=None, prefix="aws/lambda/uuid/shardId-1/2026/01/01/"):
+        """As Lambda does once its retries are used up."""
+        document = {"requestContext": {"condition": "RetryAttemptsExhausted"}, "version": "1.0"}
+        document |= {"payload": json.dumps({"Records": records})} if records else {}
+        bucket = names_of(name or self.name).bucket
+        self.aws("s3").put_object(Bucket=bucket, Key=prefix + label, Body=json.dumps(document))
+
+    def deploy_format_1(self, name, with_stack=True):
+        """From a template that such a release made, less its alarms. It blocks card and price$, and pins v."""
+        text = Path(__file__).with_name("format_1_template.json").read_text().replace("orders_v1", self.table)
+        old, new = names_of("pipeline-v1"), names_of(name)
+        for resource in ("bucket", "function_role", "redshift_role", "name"):
+            text = text.replace(getattr(old, resource), getattr(new, resource))
+        s3, settings = self.aws("s3"), json.loads(text)["Resources"]["Function"]["Metadata"]["Tailrace"]
+        s3.create_bucket(Bucket=new.bucket)
+        s3.put_object(Bucket=new.bucket, Key="deployment.json", Body=settings)
+        if with_stack:
+            s3.put_object(Bucket=new.bucket, Key="code/1.zip", Body=archive.build())
+            cloudformation = self.aws("cloudformation")
+            cloudformation.create_stack(
+                StackName=name,
+                TemplateBody=text,
+                Parameters=[{"ParameterKey": "TableStreamArn", "ParameterValue": self.stream_arn}],
+                Capabilities=["CAPABILITY_NAMED_IAM"],
+            )
+            cloudformation.get_waiter("stack_create_complete").wait(StackName=name, WaiterConfig={"Delay": 1})

@@ -1,6 +1,7 @@
 """The handler over the wire: Kinesis is the simulator's, and S3 is ministack's."""
 
 import json
+import os
 import uuid
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ def stream(sim, monkeypatch):
     monkeypatch.setattr(sending, "time", SimpleNamespace(sleep=sim.advance))
     yield sim.create_kinesis_stream("changes", shards=8)
     function._forwarder.cache_clear()
+    function._masks.cache_clear()
     function._client.cache_clear()
 
 
@@ -138,3 +140,44 @@ def test_malformed_records_are_set_aside_and_the_others_go_on(stream, objects, c
     assert all(each in malformed and url in caplog.text for url, each in kept.items())
     assert "private" not in caplog.text
     assert json.loads(capsys.readouterr().out)[environment.FAILURE_METRIC] == len(malformed)
+
+
+CARD = {"M": {"number": {"S": "4111"}}}
+MASKS = json.dumps({"block": ["card", "wallet.number"]})
+
+
+def test_a_malformed_record_is_kept_without_any_masked_value(stream, objects, monkeypatch):
+    monkeypatch.setenv(environment.MASKS_VARIABLE, MASKS)
+    hiding = [{"m": CARD["M"]}, {"S": "", "m": CARD["M"]}, {"L": [{"S": "", "x": CARD}]}, {"S": CARD}, [CARD], "4111"]
+    malformed = [record(n, item("1", card=CARD, wallet=value, x={"N": "?"})) for n, value in enumerate(hiding)]
+    malformed += [
+        record(10, item("1", card=CARD, wallet=CARD), item("1", card=CARD), eventName="UPSERT", extra=CARD),
+        record(11, item("1", M={"card": CARD})),
+        {"dynamodb": {"NewImage": [{"card": CARD}], "Images": CARD}},
+        {"NewImage": {"card": CARD}},
+    ]
+    assert handle(malformed) == NO_FAILURES
+    assert (len(objects()), stream.records()) == (len(malformed), [])
+    assert "4111" not in str(objects())
+
+    # What is kept says which item it was, and is never sent without the values that were left out.
+    kept = [json.loads(document["payload"])["Records"][0] for document in objects().values()]
+    assert sum(each.get("dynamodb", {}).get("Keys") == {"pk": {"S": "1"}} for each in kept) == len(malformed) - 2
+    assert handle(kept) == NO_FAILURES
+    assert stream.records() == []
+
+
+def test_on_schedule_it_masks_lambdas_batches_and_moves_them_even_while_kinesis_is_out(sim, objects, s3, monkeypatch):
+    monkeypatch.setenv(environment.MASKS_VARIABLE, MASKS)
+    sim.deny("Kinesis.PutRecords")
+    bucket = os.environ[environment.BUCKET_VARIABLE]
+    payload = json.dumps({"Records": inserts(2, card=CARD, wallet=CARD)})
+    for key, text in {"whole": payload, "cut": payload[:-9]}.items():
+        s3.put_object(Bucket=bucket, Key=f"aws/lambda/{key}", Body=json.dumps({"payload": text}))
+
+    assert function.handler(environment.MASK_FAILURES, context(lambda: 0)) == {"masked": 0}
+    assert function.handler(environment.MASK_FAILURES, context()) == {"masked": 2}
+    kept = {url.split("/", 3)[3]: document for url, document in objects().items()}
+    assert (kept.keys(), "4111" in str(kept)) == ({"unsent/whole", "unsent/cut"}, False)
+    images = [each["dynamodb"]["NewImage"] for each in json.loads(kept["unsent/whole"]["payload"])["Records"]]
+    assert images == [item(pk, wallet={"M": {}}) for pk in "01"]

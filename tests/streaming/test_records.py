@@ -89,7 +89,7 @@ def test_a_record_has_the_documented_members():
         "keys": {"pk": "a"},
         "new_image": {"pk": "a", "v": 1.5, "photo": "AAE="},
         "binary_names": {"new_image": ["photo"]},
-        "masks": {"block": ["card"], "hash": ["x"], "secret_check": secret_check(SECRET)},
+        "masks": {"version": 2, "block": ["card"], "hash": ["x"], "secret_check": secret_check(SECRET)},
     }
 
 

@@ -1,58 +1,21 @@
 """The commands, with CloudFormation and Lambda on ministack."""
 
-import hmac
 import json
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import cache
 
 import boto3
 import pytest
-from botocore.loaders import create_loader
 
 import tailrace
 from tailrace import TailraceError, streaming
-from tailrace.runtime import Runtime
 from tailrace.streaming import archive, intent, settings
 from tests.items import item, key
 from tests.streaming.events import record
-from tests.streaming.sites import Site
+from tests.streaming.sites import SECRET, Site, hashed
 
-SECRET = "a secret for the tests"
-
-_shared_loader = cache(create_loader)
-
-
-@pytest.fixture(autouse=True)
-def _models_read_once(monkeypatch):
-    """Each command has its own session, and reading AWS's models for each would take most of the time."""
-    monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
-
-
-@pytest.fixture(autouse=True)
-def skipped_waits(monkeypatch):
-    skipped, sleep = [], Runtime.sleep
-    monkeypatch.setattr(Runtime, "sleep", lambda self, wait: skipped.append(wait) if wait > 10 else sleep(self, wait))
-    return skipped
-
-
-@pytest.fixture
-def site(ministack, monkeypatch):
-    monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
-    return Site(ministack)
-
-
-def hashed(text):
-    return hmac.digest(SECRET.encode(), text.encode(), "sha256").hex()
-
-
-def fail_batch(site, name, *records):
-    """As Lambda does once its retries are used up."""
-    document = {"requestContext": {"condition": "RetryAttemptsExhausted"}, "version": "1.0"}
-    document |= {"payload": json.dumps({"Records": records})} if records else {}
-    key = f"aws/lambda/uuid/shardId-1/2026/01/01/{name}"
-    site.aws("s3").put_object(Bucket=site.buckets()[0], Key=key, Body=json.dumps(document))
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def test_the_deployed_zip_forwards_every_kind_of_change_and_a_sync_reads_it(site, duckdb_warehouse):
@@ -91,9 +54,7 @@ def test_the_deployed_zip_forwards_every_kind_of_change_and_a_sync_reads_it(site
     assert site.buckets() == [bucket]
 
 
-def test_with_a_dest_the_views_are_made_checked_and_removed(
-    site, cluster, redshift_warehouse, monkeypatch, skipped_waits
-):
+def test_with_a_dest_the_views_are_made_checked_and_removed(site, cluster, redshift_warehouse, monkeypatch, one_clock):
     dest, warehouse, base = redshift_warehouse.location, redshift_warehouse, site.table.lower()
     site.put(item("a", email={"S": "a@example.com"}))
     first = site.run("deploy", dest, "--staging", warehouse.staging, "--schema", "shop", "--hash", "email")
@@ -111,8 +72,6 @@ def test_with_a_dest_the_views_are_made_checked_and_removed(
         assert "snapshot" in [finding["name"] for finding in site.json("status", dest)["findings"]]
 
     site.json("deploy", dest, "--hash", "v")
-    later = f"DATEADD(second, {sum(skipped_waits)}, snapshot_began)"
-    warehouse.query(f"UPDATE shop._tailrace_views SET snapshot_began = {later}")
     assert warehouse.query(f"SELECT v FROM shop.{base}_current ORDER BY pk") == [(hashed("1"),), (hashed("2"),)]
 
     assert "destroy" in site.json("deploy", "--schema", "other")["notes"][0]
@@ -128,7 +87,8 @@ def test_a_repeated_deploy_changes_only_what_is_named(site, monkeypatch):
     assert (again["changed"], again["settings"]) == (False, first["settings"])
 
     changed = site.json("deploy", "--timeout", 60, "--reveal", "b", "--type", "v=auto")
-    assert changed["settings"] == first["settings"] | {"timeout": 60, "rules": {"block": ["é"], "hash": ["h"]}}
+    rules = {"block": ["é"], "hash": ["h"], "reveal": ["b"]}
+    assert changed["settings"] == first["settings"] | {"timeout": 60, "rules": rules}
     function = site.aws("lambda").get_function_configuration(FunctionName=site.name)
     assert (function["Timeout"], function["MemorySize"], site.trigger()["BatchSize"]) == (60, 256, 7)
     site.put(item("a", b={"S": "shown"}, é={"S": "hidden"}, h={"S": "x"}))
@@ -146,20 +106,30 @@ def test_a_repeated_deploy_changes_only_what_is_named(site, monkeypatch):
 def test_failures_outlive_a_destroy_and_are_sent_again_with_the_masks(site, monkeypatch):
     site.json("deploy", "--hash", "email", "--block", "card")
     private = {"email": {"S": "a@example.com"}, "card": {"S": "4111"}}
-    fail_batch(site, "first", record(1, item("a", **private)), record(2, item("b", "junk")), record(3, item("c")))
-    fail_batch(site, "second")
+    site.fail_batch("first", record(1, item("a", **private)), record(2, item("b", "junk")), record(3, item("c")))
+    site.fail_batch("second")
     assert "2 wait in" in site.problems()["failures"]
     assert "2 failure(s) not yet sent again" in site.run("destroy", "--yes").stdout
     assert "Run `tailrace streaming deploy` first" in site.run("redrive").stderr
 
+    assert "4111" not in str(site.objects())
+
     assert "2 failure(s) wait" in site.run("deploy").stdout
+    site.fail_batch("third", record(4, item("d", **private)))
     monkeypatch.delenv("TAILRACE_HASH_SECRET")
     result = site.json("redrive", status=3)
-    assert (result["batches"], result["records"]) == (1, 2)
-    assert sorted(result["left"].values()) == ["it holds no event", "its record is malformed"]
+    assert (result["batches"], result["records"]) == (1, 1)
+    assert sorted(why.split(".")[0] for why in result["left"].values()) == [
+        "it holds no event",
+        "its record is malformed",
+    ]
     assert site.json("redrive", status=3) == result | {"batches": 0, "records": 0}
-    images = [each["new_image"] for each in site.records(2)]
-    assert images == [{"pk": "a", "v": 1, "email": hashed("a@example.com")}, {"pk": "c", "v": 1}]
+    masked = {"v": 1, "email": hashed("a@example.com")}
+    assert [each["new_image"] for each in site.records(3)] == [
+        {"pk": "a"} | masked,
+        {"pk": "c", "v": 1},
+        {"pk": "d"} | masked,
+    ]
 
     for url in result["left"]:
         site.aws("s3").delete_object(Bucket=site.buckets()[0], Key=url.split("/", 3)[3])
@@ -260,7 +230,7 @@ def test_a_deploy_that_fails_says_why_and_can_be_repeated(site, monkeypatch):
 
 
 def test_plan_writes_what_deploy_applies_and_changes_nothing(site, tmp_path):
-    site.put(item("a"))
+    site.put(item("a", email={"S": "a@example.com"}))
     flags = ["--hash", "email", "--type", "v=decimal(10,2)"]
     planned = site.run("plan", "--out", tmp_path / "plan", *flags)
     assert "aws redshift modify-cluster-iam-roles" in planned.stdout

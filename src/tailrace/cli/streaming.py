@@ -52,7 +52,12 @@ class _Flags:
     hash: Annotated[
         list[str] | None, Option(metavar="ATTR", help="Send only its hash, keyed by TAILRACE_HASH_SECRET. Repeatable.")
     ] = None
-    reveal: Annotated[list[str] | None, Option(metavar="ATTR", help="Stop blocking or hashing it. Repeatable.")] = None
+    reveal: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Send it plain: lift its mask, or keep a copy. Repeatable.")
+    ] = None
+    optional: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="This mask is for a rare attribute. Repeatable.")
+    ] = None
     types: Annotated[
         list[str] | None, Option("--type", metavar="ATTR=TYPE", help="Pin a column's type, or auto. Repeatable.")
     ] = None
@@ -111,7 +116,7 @@ def redrive(source: Source, dest: Dest = None, name: Name = None, json: Json = F
 def destroy(
     source: Source, dest: Dest = None, name: Name = None, schema: Schema = None, yes: Yes = False, json: Json = False
 ) -> None:
-    """Remove what deploy made. The bucket stays while it holds failures or overflow objects."""
+    """Remove what deploy made. The table's masks stay, and so does a bucket with failures or overflow objects."""
     if not yes:
         confirm(f"Remove the pipeline{', its views' if dest else ''} and the records in its Kinesis stream?")
     _run(streaming.destroy, reports.DESTROY, json, source, dest, name=name, schema=schema)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tailrace.cli.reports import Report
-from tailrace.cli.session import EXIT_INCOMPLETE
+from tailrace.cli.session import EXIT_INCOMPLETE, EXIT_USAGE
 
 if TYPE_CHECKING:
     from tailrace.streaming.deploying import DeployResult
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 
 def _of_plan(result: "PlanResult") -> Iterator[str]:
+    yield from (f"{'STOPS  ' if each.stops else ''}{each}" for each in result.consequences)
+    if not result.ok:
+        return
     yield from (f"Wrote {path}" for path in result.files)
     yield f"The template expects the zip at {result.code_url}. Deploy makes that private bucket itself.\n"
     yield from _resources(result)
@@ -31,6 +34,7 @@ def _of_deploy(result: "DeployResult") -> Iterator[str]:
     yield f"Stack {result.name} {'is deployed' if result.changed else 'needed no change'}."
     yield from _resources(result)
     yield from result.notes
+    yield from (f"NOT DONE  {copy}" for copy in result.plain_copies)
 
 
 def _resources(result: "PlanResult | DeployResult") -> Iterator[str]:
@@ -54,7 +58,7 @@ def _of_health(health: "Health") -> Iterator[str]:
 
 def _of_redrive(result: "RedriveResult") -> Iterator[str]:
     yield f"Sent {result.records:,} record(s) of {result.batches:,} batch(es) to {result.name}."
-    yield from (f"Kept {url}, since {reason}. Look at it, then delete it." for url, reason in result.left.items())
+    yield from (f"Kept {url}, since {reason}." for url, reason in result.left.items())
 
 
 def _of_destroy(result: "DestroyResult") -> Iterator[str]:
@@ -64,8 +68,8 @@ def _of_destroy(result: "DestroyResult") -> Iterator[str]:
     yield from result.notes
 
 
-PLAN = Report(_of_plan)
-DEPLOY = Report(_of_deploy)
+PLAN = Report(_of_plan, lambda result: 0 if result.ok else EXIT_USAGE)
+DEPLOY = Report(_of_deploy, lambda result: EXIT_INCOMPLETE if result.plain_copies else 0)
 STATUS = Report(_of_health, lambda health: 0 if health.ok else EXIT_INCOMPLETE)
 REDRIVE = Report(_of_redrive, lambda result: EXIT_INCOMPLETE if result.left else 0)
 DESTROY = Report(_of_destroy)

@@ -1,12 +1,20 @@
-"""Remove what `deploy` made, except data that exists nowhere else."""
+"""Remove what `deploy` made, except the table's masks and data that exists nowhere else."""
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from tailrace.aws.functions import CODE_PREFIX
-from tailrace.streaming import warehouse
-from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
+from tailrace.errors import StoppedError, TailraceError
+from tailrace.model.consequences import listed
+from tailrace.streaming import protection, warehouse
+from tailrace.streaming.bucket import DEPLOYMENT_KEY, SCRUB_KEY, Bucket
 from tailrace.streaming.forwarder import overflow
+from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
+from tailrace.streaming.forwarder.masks import Masks
 from tailrace.streaming.pipeline import Pipeline
+from tailrace.streaming.register import KnownViews, Register
+from tailrace.streaming.scrubbing import Scrub, deployed_masks, mask_failures, mask_overflow
 from tailrace.streaming.settings import Deployment, Settings
 
 
@@ -20,29 +28,71 @@ class DestroyResult:
 
 
 def destroy(pipeline: Pipeline, dest: str | None, schema: str | None) -> DestroyResult:
-    result = DestroyResult(pipeline.names.name)
+    result, bucket = DestroyResult(pipeline.names.name), pipeline.bucket
     pipeline.stack.settled()
     deployed = pipeline.deployed()
     deployment = deployed or pipeline.left_behind()
+    register = Register(pipeline, deployment.table_arn if deployment else pipeline.table_arn)
+    register.save(register.masks)  # the stack may be all that holds them
+    register.note_possible_views(deployment)
     if dest:  # first, or the materialized view would be left reading a stream that is gone
         settings = (deployment.settings if deployment else Settings()).amended({"schema": schema})
-        result.notes += warehouse.remove(pipeline.views(settings), dest, pipeline.runtime)
+        result.notes += _remove_views(pipeline, register, pipeline.views(settings), dest)
+    has_bucket, masks = bucket.exists(), None
     if deployed:
+        if has_bucket:
+            protection.restrict(bucket, pipeline.names, pipeline.caller_id)
+        masks = _masks_if_known(pipeline, deployed)  # the secret goes with the stack
         pipeline.stack.delete()
         result.removed_stack = True
     # Only now, when the function can add nothing more.
-    if deployment and pipeline.bucket.exists():
-        if reasons := _clear(pipeline.bucket, deployment):
-            result.kept_bucket = pipeline.names.bucket
+    if deployment and has_bucket:
+        result.notes += _mask(bucket, masks or _masks_if_known(pipeline, deployment))
+        if reasons := _clear(bucket, deployment):
+            result.kept_bucket = bucket.name
             result.notes += reasons
         else:
             result.removed_bucket = True
+    if masked := register.masks.rules.masked:
+        result.notes.append(f"The masks of {listed(masked)} stay in {register.url}, and hold for any later deploy.")
     return result
+
+
+def _remove_views(pipeline: Pipeline, register: Register, views: warehouse.Views, dest: str) -> list[str]:
+    notes = warehouse.remove(views, dest, pipeline.runtime)
+    unknown = KnownViews(pipeline=views.stream_name, warehouse=None, schema=views.schema_name)
+    for each in (unknown, replace(unknown, warehouse=warehouse.name_of(dest))):
+        register.forget(each)
+    return notes
+
+
+def _masks_if_known(pipeline: Pipeline, deployment: Deployment) -> Masks | None:
+    """A pipeline whose secret is out of reach can still be removed."""
+    try:
+        return deployed_masks(pipeline, deployment)
+    except StoppedError:
+        raise
+    except TailraceError:
+        return None
+
+
+def _mask(bucket: Bucket, masks: Masks | None) -> list[str]:
+    """There is no function any more that would mask Lambda's batches before they expire."""
+    if masks:
+        mask_failures(bucket, masks)
+        if masks.description and ((scrub := Scrub.load(bucket)) is None or scrub.is_due):
+            mask_overflow(bucket, masks)
+    elif count := sum(1 for _ in bucket.keys(LAMBDA_PREFIX)):
+        return [
+            f"{count:,} failure(s) are not masked, for want of the secret, and may expire {protection.EXPIRY_DAYS} "
+            "days after they were stored. Run this again with the secret, or deploy."
+        ]
+    return []
 
 
 def _clear(bucket: Bucket, deployment: Deployment) -> list[str]:
     """Remove the bucket, or else say why not."""
-    for key in list(bucket.keys(CODE_PREFIX)):
+    for key in [*bucket.keys(CODE_PREFIX), SCRUB_KEY]:
         bucket.remove(key)
     held = sum(key != DEPLOYMENT_KEY for key in bucket.keys(""))
     if not held:

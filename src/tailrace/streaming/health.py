@@ -7,14 +7,22 @@ from functools import cached_property
 
 from tailrace.engine.check import Finding
 from tailrace.errors import StoppedError, TailraceError
-from tailrace.streaming import warehouse
+from tailrace.model.checkpoint import iso_time
+from tailrace.model.consequences import Consequence, listed
+from tailrace.model.rules import Amendments
+from tailrace.streaming import protection, warehouse
 from tailrace.streaming.alarms import ALARMS, LAG_SECONDS
+from tailrace.streaming.copies import plain_copies
 from tailrace.streaming.forwarder.environment import MASKS_VARIABLE
+from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
+from tailrace.streaming.judging import judge_masks
 from tailrace.streaming.pipeline import Pipeline
+from tailrace.streaming.register import Register
+from tailrace.streaming.scrubbing import Scrub
 from tailrace.streaming.service import Reply
-from tailrace.streaming.settings import NO_TOPIC, Settings
+from tailrace.streaming.settings import NO_TOPIC, Deployment, Settings
 from tailrace.streaming.stack import WORKING, outputs_of, parameters_of
-from tailrace.streaming.template import STREAM_PARAMETER, TRIGGER_OUTPUT
+from tailrace.streaming.template import STREAM_PARAMETER, TRIGGER_OUTPUT, stored_variables
 
 _RECENT_MINUTES = 15
 _READERS_OF_A_STREAM = 2  # more are throttled
@@ -34,7 +42,7 @@ class Health:
 def health(pipeline: Pipeline, dest: str | None) -> Health:
     deployment = pipeline.required()
     settings = deployment.settings
-    hops = _Hops(pipeline, settings)
+    hops = _Hops(pipeline, deployment)
     tests = {
         "stack": hops.stack,
         "table stream": hops.table_stream,
@@ -44,6 +52,8 @@ def health(pipeline: Pipeline, dest: str | None) -> Health:
         "kinesis": hops.kinesis,
         "failures": hops.failures,
         "alarms": hops.alarms,
+        "rules": hops.rules,
+        "masks": hops.masks,
     }
     findings = [_finding(name, test) for name, test in tests.items()]
     if dest:
@@ -63,12 +73,18 @@ def _finding(name: str, test: Callable[[], str]) -> Finding:
         return Finding(name, False, str(error))
 
 
+def _require_none(consequences: list[Consequence]) -> None:
+    if consequences:
+        raise TailraceError(" ".join(map(str, consequences)))
+
+
 class _Hops:
     """Each method describes a hop, or raises what is wrong with it."""
 
-    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+    def __init__(self, pipeline: Pipeline, deployment: Deployment) -> None:
         self._pipeline = pipeline
-        self._settings = settings
+        self._table_arn = deployment.table_arn
+        self._settings = deployment.settings
         self._name = pipeline.names.name
         self._lambda = pipeline.service("lambda")
         self._cloudwatch = pipeline.service("cloudwatch")
@@ -131,10 +147,11 @@ class _Hops:
                 "Its reserved concurrency is 0, so it never runs. "
                 f"Run: aws lambda delete-function-concurrency --function-name {self._name}"
             )
-        if function.get("Environment", {}).get("Variables", {}).get(MASKS_VARIABLE) != self._settings.masks_json:
+        masks = stored_variables(self._pipeline.stack.template())[MASKS_VARIABLE]
+        if function.get("Environment", {}).get("Variables", {}).get(MASKS_VARIABLE) != masks:
             raise TailraceError(
                 f"Its variable {MASKS_VARIABLE} was changed outside the stack, so it may send plain values. "
-                f"Set it back to {self._settings.masks_json}"
+                f"Set it back to {masks}"
             )
         if errors := sum(self._recent("Errors", "Sum")):
             raise TailraceError(
@@ -169,9 +186,40 @@ class _Hops:
 
     def failures(self) -> str:
         bucket = self._pipeline.bucket
-        if waiting := bucket.failures():
-            raise TailraceError(f"{len(waiting):,} wait in {bucket.url()}. Run `tailrace streaming redrive`.")
-        return f"none in {bucket.url()}"
+        if not (waiting := bucket.failures()):
+            return f"none in {bucket.url()}"
+        finding = f"{len(waiting):,} wait in {bucket.url()}. Run `tailrace streaming redrive`."
+        times = [each["LastModified"] for each in bucket.objects(LAMBDA_PREFIX)]
+        if times and protection.is_protected(bucket):
+            expiry = iso_time((min(times) + timedelta(days=protection.EXPIRY_DAYS)).timestamp())
+            finding += f" The function has not masked {len(times):,} yet, and those expire from {expiry}."
+        raise TailraceError(finding)
+
+    def rules(self) -> str:
+        rules = self._settings.rules
+        if not rules.masked:
+            return "nothing is blocked or hashed"
+        judgement = judge_masks(self._pipeline, rules, self._register.masks.met, Amendments())
+        _require_none([consequence for consequence in judgement.consequences if consequence.stops])
+        if unmet := [rule for rule in rules.masked if rule not in judgement.met]:
+            return f"{listed(unmet)} has met no value yet, and no attribute in a sample resembles it"
+        return "each has met a value"
+
+    def masks(self) -> str:
+        bucket, masks = self._pipeline.bucket, self._register.masks
+        _require_none(plain_copies(self._register, masks))
+        scrub = Scrub.load(bucket) or Scrub()
+        if scrub.adds_masks:
+            raise TailraceError(f"A deploy was cut short before it had scrubbed {bucket.url()}. Deploy again.")
+        if not self._settings.rules.masked:
+            return "the table has none"
+        if not protection.is_protected(bucket):
+            raise TailraceError(
+                f"Unmasked failures in {bucket.url()} are not restricted, or never expire. Deploy again."
+            )
+        held = "they hold in every pipeline of the table"
+        in_kinesis = scrub.in_kinesis(self._settings, self._cloudwatch.client.now())
+        return f"{held}. {in_kinesis}" if in_kinesis else held
 
     def alarms(self) -> str:
         meanings = {alarm.name(self._name): alarm.meaning for alarm in ALARMS}
@@ -180,6 +228,10 @@ class _Hops:
             raise TailraceError(" ".join(f"{name}: {meanings[name]}" for name in raised))
         unheard = "; they notify nobody without --alarm-topic" if self._settings.alarm_topic == NO_TOPIC else ""
         return f"none of {len(alarms)} is raised{unheard}"
+
+    @cached_property
+    def _register(self) -> Register:
+        return Register(self._pipeline, self._table_arn)
 
     @cached_property
     def _stack(self) -> Reply:

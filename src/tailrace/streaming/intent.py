@@ -1,17 +1,24 @@
-"""What `plan` shows and `deploy` applies: the deployed settings, amended by the flags and checked against the table."""
+"""What `plan` shows and `deploy` applies: the table's masks and the deployed settings, amended by the flags."""
 
 import logging
-import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from tailrace.aws.functions import object_key
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.secret import SECRET_VARIABLE, check_of_secret
+from tailrace.model.consequences import Consequence, Effect, listed
+from tailrace.model.revision import added_masks
+from tailrace.model.rules import Rules
+from tailrace.model.secret import Secrets
 from tailrace.sources.table import TableInfo
 from tailrace.streaming import archive
+from tailrace.streaming.judging import judge_masks, judge_secret
 from tailrace.streaming.pipeline import Pipeline
-from tailrace.streaming.settings import NO_TOPIC, Deployment, Flags, Settings
+from tailrace.streaming.register import Register, TableMasks, strictest
+from tailrace.streaming.settings import NO_TOPIC, Deployment, Flags, Settings, amendments
 from tailrace.streaming.template import template
 
 log = logging.getLogger(__name__)
@@ -22,11 +29,19 @@ class Intent:
     table: TableInfo
     previous: Deployment | None
     deployment: Deployment
+    register: Register
+    masks: TableMasks
+    """For the register."""
+    consequences: list[Consequence]
     code: bytes
 
     @property
     def changes_masks(self) -> bool:
-        return self.previous is not None and self.previous.settings.masks_json != self.deployment.settings.masks_json
+        return self.previous is not None and self.previous.masking != self.deployment.masking
+
+    @property
+    def adds_masks(self) -> bool:
+        return bool(self.previous and added_masks(self.previous.settings.rules, self.deployment.settings.rules).masked)
 
     def template(self, pipeline: Pipeline) -> dict[str, Any]:
         return template(pipeline.names, self.table, self.deployment, object_key(self.code))
@@ -39,16 +54,46 @@ def intent_of(pipeline: Pipeline, flags: Flags, enable_stream: bool) -> Intent:
     previous = deployed or pipeline.left_behind()
     if previous and not deployed:
         log.info("Starting from the earlier settings that %s holds.", pipeline.bucket.url())
-    settings = (previous.settings if previous else Settings()).amended(flags)
+    register = Register(pipeline, table.arn)
+    shared, start = register.masks, previous.settings if previous else Settings()
+    # A reveal through another pipeline lifts nothing in this one, which has readers of its own.
+    before = strictest([deployed.settings.rules, shared.rules] if deployed else [shared.rules])
+    settings = replace(start, rules=before).amended(flags)
     settings.rules.check_key(table.key)
     _require_topic_in(pipeline.names.region, settings.alarm_topic)
     _require_stream(table, pipeline.table.address.name, enable_stream)
-    deployment = Deployment(table_arn=table.arn, settings=settings, secret_check=_secret_check(settings, deployed))
-    return Intent(table, previous, deployment, archive.build())
+
+    judgement = judge_masks(pipeline, before, shared.met, amendments(flags))
+    secrets, own_check = Secrets.of_environment(), deployed.secret_check if deployed else None
+    of_secret: list[Consequence] = []
+    if settings.rules.hash and secrets.current:
+        of_secret += judge_secret(secrets, list(dict.fromkeys(filter(None, (own_check, shared.secret_check)))))
+    check = (secrets.check or own_check) if settings.rules.hash else None
+    rules = Settings(rules=shared.rules).amended(flags).rules
+    masks = TableMasks(
+        rules=rules,
+        met=tuple(rule for rule in rules.masked if rule in judgement.met),
+        secret_check=(secrets.check or shared.secret_check or check) if rules.hash else None,
+    )
+    found = [*judgement.consequences, *of_secret, *_new_masks(deployed, settings, shared.rules)]
+    deployment = Deployment(table_arn=table.arn, settings=settings, secret_check=check)
+    consequences = sorted(found, key=lambda consequence: not consequence.stops)
+    return Intent(table, previous, deployment, register, masks, consequences, archive.build())
 
 
-def has_secret() -> bool:
-    return bool(os.environ.get(SECRET_VARIABLE, "").strip())
+def _new_masks(deployed: Deployment | None, settings: Settings, shared: Rules) -> Iterator[Consequence]:
+    added = added_masks(deployed.settings.rules if deployed else Rules(), settings.rules)
+    for rule in added.masked:
+        whose = ", as the table's masks ask" if rule in shared.masked else ""
+        yield Consequence(Effect.MASK, rule, f"{rule} is {'blocked' if rule in added.block else 'hashed'}{whose}.")
+    if deployed and added.masked:
+        names = listed(added.masked)
+        text = (
+            f"The bucket is scrubbed of {names} for good. With DEST, the table is read in full for a new snapshot, and "
+            f"the changes that hold {names} are deleted from the views. Kinesis keeps what it has for "
+            f"{settings.retention_days} day(s)."
+        )
+        yield Consequence(Effect.SCRUB, added.masked[0], text)
 
 
 def _require_topic_in(region: str, topic: str) -> None:
@@ -64,16 +109,3 @@ def _require_stream(table: TableInfo, name: str, enable_stream: bool) -> None:
             f"The stream of table {name} has no new images, and a stream's view type cannot change. "
             "Once nothing else needs that stream, turn it off and deploy with --enable-stream."
         )
-
-
-def _secret_check(settings: Settings, deployed: Deployment | None) -> str | None:
-    if not settings.rules.hash:
-        return None
-    before = deployed.secret_check if deployed else None
-    check = check_of_secret(settings.rules) if has_secret() else before
-    if before and check != before:
-        raise UsageError(
-            f"{SECRET_VARIABLE} is not the deployed secret, so new hashes would not match those already sent. "
-            "Set it as before, or destroy the pipeline and deploy it anew."
-        )
-    return check

@@ -98,4 +98,4 @@ def _check(flags: Flags) -> None:
     """What can be refused before AWS is asked."""
     if unknown := flags.keys() - Flags.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    Settings().amended(flags | {"reveal": None})
+    Settings().amended(flags)

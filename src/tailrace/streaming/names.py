@@ -1,7 +1,7 @@
 """What a pipeline's resources are called. All follow from one name, so a plan can state them before they exist."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from tailrace.errors import UsageError
@@ -27,8 +27,17 @@ class Names:
         return f"arn:{self.partition}:s3:::{self.bucket}"
 
     @property
+    def register(self) -> str:
+        """The bucket that all pipelines of the account and Region share."""
+        return f"tailrace-masks-{self.of('')._suffix[:16]}"
+
+    @property
     def function_role(self) -> str:
         return f"{self.name}-lambda-{self._suffix[:8]}"
+
+    @property
+    def function_role_arn(self) -> str:
+        return f"arn:{self.partition}:iam::{self.account}:role/{self.function_role}"
 
     @property
     def redshift_role(self) -> str:
@@ -41,6 +50,10 @@ class Names:
     @property
     def log_group(self) -> str:
         return f"/aws/lambda/{self.name}"
+
+    def of(self, name: str) -> "Names":
+        """Another pipeline's, in the same account and Region."""
+        return replace(self, name=name)
 
     def arn(self, service: str, resource: str) -> str:
         return f"arn:{self.partition}:{service}:{self.region}:{self.account}:{resource}"

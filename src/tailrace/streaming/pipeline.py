@@ -26,9 +26,16 @@ class Pipeline:
         self.table = Table(self._address)
         sts = self._address.access.client("sts", f"pipeline {name}")
         caller = runtime.persist(partial(sts.call, "get_caller_identity"), FIRST_CONTACT_SECONDS)
+        self.caller_id: str = caller["UserId"]
         self.names = Names(name, caller["Arn"].split(":")[1], self.table.client.region, caller["Account"])
         self.stack = Stack(self.service("cloudformation"), name)
         self.bucket = Bucket(self.service("s3"), self.names)
+
+    @property
+    def table_arn(self) -> str:
+        """Without asking for the table, which may be gone."""
+        reference = self._address.reference
+        return reference if reference.startswith("arn:") else self.names.arn("dynamodb", f"table/{reference}")
 
     def service(self, service: str) -> Service:
         return Service(self._address.access.client(service, f"pipeline {self.names.name}"), self.runtime)
@@ -51,7 +58,7 @@ class Pipeline:
         )
 
     def left_behind(self) -> Deployment | None:
-        """What a bucket that outlived its stack holds. Its failures must not be sent again with fewer masks."""
+        """What a bucket that outlived its stack holds."""
         text = self.bucket.read(DEPLOYMENT_KEY)
         return None if text is None else self._of_this_table(Deployment.decode(text, self.bucket.url(DEPLOYMENT_KEY)))
 
@@ -69,7 +76,6 @@ class Pipeline:
         )
 
     def _of_this_table(self, deployment: Deployment) -> Deployment:
-        table_arn, reference = deployment.table_arn, self._address.reference
-        if table_arn not in (reference, self.names.arn("dynamodb", f"table/{reference}")):
-            raise TailraceError(f"Pipeline {self.names.name} belongs to {table_arn}. Choose another --name.")
+        if deployment.table_arn != self.table_arn:
+            raise TailraceError(f"Pipeline {self.names.name} belongs to {deployment.table_arn}. Choose another --name.")
         return deployment

@@ -6,14 +6,15 @@ from tailrace.aws.functions import CODE_PREFIX, role
 from tailrace.aws.policy import Statement, allow, key_statement
 from tailrace.destinations.redshift.bucket import Staging
 from tailrace.sources.table import TableInfo
-from tailrace.streaming.bucket import DEPLOYMENT_KEY
+from tailrace.streaming.bucket import DEPLOYMENT_KEY, SCRUB_KEY
+from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
 from tailrace.streaming.names import Names
 
 
 def function_role(names: Names, table: TableInfo, secret: Any | None) -> dict[str, Any]:
     """`secret` is the template's reference to it."""
     in_account = {"Condition": {"StringEquals": {"s3:ResourceAccount": names.account}}}
-    own_files = [f"{names.bucket_arn}/{CODE_PREFIX}*", f"{names.bucket_arn}/{DEPLOYMENT_KEY}"]
+    own_files = [f"{names.bucket_arn}/{key}" for key in (f"{CODE_PREFIX}*", DEPLOYMENT_KEY, SCRUB_KEY)]
     log_streams = names.arn("logs", f"log-group:{names.log_group}:*")
     statements = [
         allow("ReadStream", "dynamodb", ["DescribeStream", "GetShardIterator", "GetRecords"], f"{table.arn}/stream/*"),
@@ -23,6 +24,7 @@ def function_role(names: Names, table: TableInfo, secret: Any | None) -> dict[st
         # Lambda checks a failure destination against the whole bucket, so the exceptions are denied instead.
         allow("KeepRecords", "s3", ["PutObject"], f"{names.bucket_arn}/*") | in_account,
         allow("ListBucket", "s3", ["ListBucket"], names.bucket_arn) | in_account,
+        allow("MaskFailures", "s3", ["GetObject", "DeleteObject"], f"{names.bucket_arn}/{LAMBDA_PREFIX}*") | in_account,
         allow("LeaveCodeAndSettings", "s3", ["PutObject"], own_files) | {"Effect": "Deny"},
         allow("WriteLogs", "logs", ["CreateLogStream", "PutLogEvents"], log_streams),
     ]

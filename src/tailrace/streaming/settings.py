@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +14,9 @@ from tailrace.errors import TailraceError, UsageError
 from tailrace.model.pins import pin
 from tailrace.model.rules import Amendments, Rules
 
-FORMAT = 1
+T = TypeVar("T")
+
+FORMAT = 2
 NO_TOPIC = "none"
 INFERRED = "auto"
 
@@ -27,6 +29,7 @@ _RANGES = {
     "retention_days": (1, 365),
 }
 _TOPIC = re.compile(r"arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256}", re.ASCII)
+_MASK_FLAGS = ("block", "hash", "reveal", "optional")
 _MASKS_BYTES = 3_500  # all of a function's variables share 4 KB
 
 
@@ -41,6 +44,7 @@ class Flags(TypedDict, total=False):
     block: str | Sequence[str] | None
     hash: str | Sequence[str] | None
     reveal: str | Sequence[str] | None
+    optional: str | Sequence[str] | None
     types: Mapping[str, str] | None
     schema: str | None
     staging: str | None
@@ -80,15 +84,16 @@ class Settings(Struct, frozen=True, kw_only=True):
         return json.dumps({"block": self.rules.block, "hash": self.rules.hash})
 
     def amended(self, flags: Flags) -> "Settings":
-        given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-        masks = {name: _names(given.pop(name, ())) for name in ("block", "hash", "reveal")}
+        given: dict[str, Any] = {
+            name: value for name, value in flags.items() if value is not None and name not in _MASK_FLAGS
+        }
         pins = given.pop("types", {})
         types = {name: shape for name, shape in self.rules.types.items() if name not in pins}
         types |= {name: pin(text) for name, text in pins.items() if text != INFERRED}
-        rules = Amendments(None, **masks).applied_to(replace(self.rules, types={}))
+        rules = amendments(flags).applied_to(replace(self.rules, types={}))
         # Sorted, so that the order of flags is no change to deploy.
-        rules = replace(rules, block=_names(rules.block), hash=_names(rules.hash), types=dict(sorted(types.items())))
-        return replace(self, rules=rules, **given)
+        masks = {name: _names(getattr(rules, name)) for name in _MASK_FLAGS}
+        return replace(self, rules=replace(rules, types=dict(sorted(types.items())), **masks), **given)
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
@@ -99,17 +104,37 @@ class Deployment(Struct, frozen=True, kw_only=True):
     settings: Settings
     secret_check: str | None = None
 
+    @property
+    def masking(self) -> tuple[str, str | None]:
+        """All that decides how a value is sent."""
+        return self.settings.masks_json, self.secret_check
+
     def encoded(self) -> str:
-        return json.dumps(msgspec.to_builtins(self))  # in ASCII, since CloudFormation returns nothing else intact
+        # In ASCII, since CloudFormation returns nothing else intact.
+        return json.dumps(msgspec.to_builtins(replace(self, format=FORMAT)))
 
     @classmethod
     def decode(cls, text: str | bytes, place: str) -> "Deployment":
-        try:
-            if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-                raise TailraceError(f"{place} has format {found}, and this release knows {FORMAT}. Upgrade Tailrace.")
-            return msgspec.json.decode(text, type=cls)
-        except msgspec.DecodeError as error:
-            raise TailraceError(f"The settings in {place} are damaged ({error}). Restore or remove them.") from None
+        found = decoded(text, cls, FORMAT, place)
+        if found.format > 1:
+            return found
+        return replace(found, settings=replace(found.settings, rules=found.settings.rules.widened()))
+
+
+def amendments(flags: Flags) -> Amendments:
+    given: Mapping[str, Any] = flags
+    return Amendments(None, **{name: _names(() if given.get(name) is None else given[name]) for name in _MASK_FLAGS})
+
+
+def decoded(text: str | bytes, kind: type[T], newest_format: int, place: str) -> T:
+    try:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) > newest_format:
+            raise TailraceError(
+                f"{place} has format {found}, and this release knows {newest_format}. Upgrade Tailrace."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise TailraceError(f"The settings in {place} are damaged ({error}). Restore or remove them.") from None
 
 
 class _Versioned(Struct):

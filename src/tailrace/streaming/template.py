@@ -1,11 +1,14 @@
 """The CloudFormation template."""
 
+import json
+
 from tailrace.aws.functions import LOG_DAYS, RUNTIME, Json, resource
 from tailrace.sources.table import TableInfo
 from tailrace.streaming import archive, roles
 from tailrace.streaming.alarms import ALARMS
 from tailrace.streaming.forwarder import environment
 from tailrace.streaming.names import Names
+from tailrace.streaming.protection import MASKING_MINUTES
 from tailrace.streaming.settings import Deployment, Settings
 
 STREAM_PARAMETER = "TableStreamArn"
@@ -15,6 +18,12 @@ TRIGGER_OUTPUT = "TriggerId"
 
 _RETRIES = 10  # by default a batch that always fails holds its shard until it expires
 _SECRET = {"Ref": "HashSecret"}
+_SCHEDULE_PERMISSION = {
+    "FunctionName": {"Ref": "Function"},
+    "Action": "lambda:InvokeFunction",
+    "Principal": "events.amazonaws.com",
+    "SourceArn": {"Fn::GetAtt": ["Schedule", "Arn"]},
+}
 
 
 def template(names: Names, table: TableInfo, deployment: Deployment, code_key: str) -> Json:
@@ -30,12 +39,14 @@ def template(names: Names, table: TableInfo, deployment: Deployment, code_key: s
         "Logs": resource("Logs::LogGroup", {"LogGroupName": names.log_group, "RetentionInDays": LOG_DAYS}),
         "Function": resource(
             "Lambda::Function",
-            _function(names, settings, code_key),
+            _function(names, deployment, code_key),
             DependsOn="Logs",
             # On a resource, because CloudFormation takes a change of the template's own metadata for no change.
             Metadata={"Tailrace": deployment.encoded()},
         ),
         "Trigger": resource("Lambda::EventSourceMapping", _trigger(names, settings)),
+        "Schedule": resource("Events::Rule", _schedule(names)),
+        "SchedulePermission": resource("Lambda::Permission", _SCHEDULE_PERMISSION),
     }
     for alarm in ALARMS:
         resources[f"{alarm.id}Alarm"] = resource(
@@ -52,11 +63,21 @@ def template(names: Names, table: TableInfo, deployment: Deployment, code_key: s
         outputs[SECRET_OUTPUT] = {"Value": secret}
     return {
         "AWSTemplateFormatVersion": "2010-09-09",
-        "Description": f"Tailrace: forwards the changes of {table.arn} to Kinesis",
+        "Description": description(table.arn),
         "Parameters": parameters,
         "Resources": resources,
         "Outputs": outputs,
     }
+
+
+def description(table_arn: str) -> str:
+    """A table's stacks are found by it."""
+    return f"Tailrace: forwards the changes of {table_arn} to Kinesis"
+
+
+def stored_variables(deployed: Json) -> Json:
+    variables: Json = deployed["Resources"]["Function"]["Properties"]["Environment"]["Variables"]
+    return variables
 
 
 def stored_deployment(deployed: Json) -> str | None:
@@ -73,7 +94,8 @@ def _stream(names: Names, settings: Settings) -> Json:
     } | ({"ShardCount": settings.shards} if settings.shards else {})
 
 
-def _function(names: Names, settings: Settings, code_key: str) -> Json:
+def _function(names: Names, deployment: Deployment, code_key: str) -> Json:
+    settings = deployment.settings
     variables: Json = {
         environment.STREAM_VARIABLE: {"Ref": "Stream"},
         environment.BUCKET_VARIABLE: names.bucket,
@@ -81,6 +103,8 @@ def _function(names: Names, settings: Settings, code_key: str) -> Json:
     }
     if settings.rules.hash:
         variables[environment.SECRET_ID_VARIABLE] = _SECRET
+        # A running function keeps the secret that it has read, until its variables change.
+        variables[environment.SECRET_CHECK_VARIABLE] = deployment.secret_check or ""
     return {
         "FunctionName": names.name,
         "Runtime": RUNTIME,
@@ -90,6 +114,17 @@ def _function(names: Names, settings: Settings, code_key: str) -> Json:
         "Timeout": settings.timeout,
         "MemorySize": settings.memory,
         "Environment": {"Variables": variables},
+    }
+
+
+def _schedule(names: Names) -> Json:
+    function = {"Id": "function", "Arn": {"Fn::GetAtt": ["Function", "Arn"]}}
+    return {
+        "Name": names.name,
+        "Description": "Tailrace: masks the batches that Lambda has given up on",
+        "ScheduleExpression": f"rate({MASKING_MINUTES} minutes)",
+        "State": "ENABLED",
+        "Targets": [function | {"Input": json.dumps(environment.MASK_FAILURES)}],
     }
 
 

@@ -1,22 +1,16 @@
 """One batch of stream records, from the event to Kinesis."""
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 
 from tailrace.errors import InputError
-from tailrace.streaming.forwarder import overflow
+from tailrace.streaming.forwarder import failures, overflow
 from tailrace.streaming.forwarder.masks import Masks
 from tailrace.streaming.forwarder.records import Reader, StreamRecord
 from tailrace.streaming.forwarder.sending import AWS_FAILURES, Call, Entry, NotSentError, Sender, code_of
 
 log = logging.getLogger(__name__)
-
-MALFORMED_PREFIX = "malformed/"
-
-_MALFORMED = (InputError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @dataclass
@@ -30,6 +24,7 @@ class Forwarder:
     def __init__(self, stream: str, bucket: str, masks: Masks, put_records: Call, put_object: Call) -> None:
         self._stream = stream
         self._bucket = bucket
+        self._masks = masks
         self._reader = Reader(masks)
         self._put_records = put_records
         self._put_object = put_object
@@ -62,11 +57,10 @@ class Forwarder:
                 return Entry(position, change.key_digest, whole)
             key = overflow.object_key(change)
             pointer = overflow.pointing_to(f"s3://{self._bucket}/{key}", change)
-        except _MALFORMED as error:
-            # No retry would mend it, and Lambda would discard its neighbours with it. It is kept as Lambda keeps them.
-            payload = json.dumps({"Records": [record]}, sort_keys=True)
-            key = f"{MALFORMED_PREFIX}{sha256(payload.encode()).hexdigest()}.json"
-            self._store(position, key, json.dumps({"payload": payload}).encode(), seconds_left)
+        except failures.MALFORMED as error:
+            # No retry would mend it, and Lambda would discard its neighbours with it.
+            key, content = failures.malformed(record, self._masks)
+            self._store(position, key, content, seconds_left)
             reason = error if isinstance(error, InputError) else type(error).__name__  # others may quote the item
             log.error("A record is malformed (%s). It is kept as s3://%s/%s.", reason, self._bucket, key)
             return key

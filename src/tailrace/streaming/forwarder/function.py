@@ -4,19 +4,25 @@ import gc
 import json
 import logging
 import os
+import random
 import time
 from base64 import b64encode
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import boto3
 from botocore.config import Config
 
+from tailrace.errors import TailraceError
+from tailrace.streaming.forwarder import failures
 from tailrace.streaming.forwarder.environment import (
     BUCKET_VARIABLE,
     FAILURE_METRIC,
+    MASK_FAILURES,
     MASKS_VARIABLE,
     METRIC_NAMESPACE,
+    SECRET_CHECK_VARIABLE,
     SECRET_ID_VARIABLE,
     STREAM_VARIABLE,
 )
@@ -40,9 +46,15 @@ gc.set_threshold(100_000)
 
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
-    records = event["Records"]
     reserve = min(_RESERVE_SECONDS, context.get_remaining_time_in_millis() / 1000 / 4)
-    outcome = _forwarder().forward(records, lambda: context.get_remaining_time_in_millis() / 1000 - reserve)
+
+    def seconds_left() -> float:
+        return float(context.get_remaining_time_in_millis() / 1000 - reserve)
+
+    if event == MASK_FAILURES:
+        return {"masked": _mask_failures(seconds_left)}
+    records = event["Records"]
+    outcome = _forwarder().forward(records, seconds_left)
     unsent = records[outcome.stopped.position :] if outcome.stopped else []
     if unsent or outcome.malformed:
         _count_failures(len(unsent) + len(outcome.malformed), context.function_name)
@@ -52,17 +64,47 @@ def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
     return {"batchItemFailures": [{"itemIdentifier": unsent[0]["dynamodb"]["SequenceNumber"]}]}
 
 
+def _mask_failures(seconds_left: Callable[[], float]) -> int:
+    s3, bucket, count = _client("s3"), os.environ[BUCKET_VARIABLE], 0
+    for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=failures.LAMBDA_PREFIX):
+        keys = [each["Key"] for each in page.get("Contents", ())]
+        random.shuffle(keys)  # a batch that ends the call, as by its size, must not hold the others back each time
+        for key in keys:
+            if seconds_left() <= 0:
+                return count
+            try:
+                content = s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+            except s3.exceptions.NoSuchKey:
+                continue  # a redrive has sent it
+            failures.mask(
+                key,
+                content,
+                _masks(),
+                lambda key, body: s3.put_object(Bucket=bucket, Key=key, Body=body, ContentType="application/json"),
+                lambda key: s3.delete_object(Bucket=bucket, Key=key),
+            )
+            count += 1
+    return count
+
+
+@cache
+def _masks() -> Masks:
+    rules = json.loads(os.environ.get(MASKS_VARIABLE, "{}"))
+    if not rules.get("hash"):
+        return Masks(rules.get("block", ()))
+    reply = _client("secretsmanager").get_secret_value(SecretId=os.environ[SECRET_ID_VARIABLE])
+    masks = Masks(rules.get("block", ()), rules["hash"], bytes.fromhex(reply["SecretString"]))
+    if masks.description["secret_check"] != os.environ[SECRET_CHECK_VARIABLE]:
+        raise TailraceError("The secret in Secrets Manager is not the one that was deployed.")
+    return masks
+
+
 @cache
 def _forwarder() -> Forwarder:
-    rules = json.loads(os.environ.get(MASKS_VARIABLE, "{}"))
-    secret = b""
-    if rules.get("hash"):
-        reply = _client("secretsmanager").get_secret_value(SecretId=os.environ[SECRET_ID_VARIABLE])
-        secret = bytes.fromhex(reply["SecretString"])
     return Forwarder(
         os.environ[STREAM_VARIABLE],
         os.environ[BUCKET_VARIABLE],
-        Masks(rules.get("block", ()), rules.get("hash", ()), secret),
+        _masks(),
         _client("kinesis").put_records,
         lambda **arguments: _client("s3").put_object(**arguments),  # few functions ever need that client's memory
     )

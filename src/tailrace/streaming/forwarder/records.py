@@ -16,7 +16,7 @@ StreamRecord = dict[str, Any]
 """One of the `Records` of a Lambda event."""
 
 _EVENT_NAMES = ("INSERT", "MODIFY", "REMOVE")
-_IMAGES = {"keys": "Keys", "new_image": "NewImage", "old_image": "OldImage"}
+IMAGES = {"keys": "Keys", "new_image": "NewImage", "old_image": "OldImage"}
 _TTL_IDENTITY = {"type": "Service", "principalId": "dynamodb.amazonaws.com"}
 _STREAM_ARN = re.compile(r"arn:[^/]+:table/([\w.-]+)/stream/([\w.:-]+)", re.ASCII)
 _SEQUENCE_NUMBER = re.compile(rf"[0-9]{{1,{VERSION_DIGITS}}}")
@@ -60,7 +60,7 @@ class Reader:
         if not _SEQUENCE_NUMBER.fullmatch(body["SequenceNumber"]):
             raise InputError(f"its SequenceNumber is not a number of up to {VERSION_DIGITS} digits")
         images = {
-            field: self._masks.apply(image) for field, name in _IMAGES.items() if (image := body.get(name)) is not None
+            field: self._masks.apply(image) for field, name in IMAGES.items() if (image := body.get(name)) is not None
         }
         table_name, label = arn.groups()
         digest, version = key_digest(images.get("keys", {})), body["SequenceNumber"].zfill(VERSION_DIGITS)

@@ -1,6 +1,6 @@
 """Make what is missing and bring the rest up to date. The materialized view is never replaced."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 
 from tailrace.destinations.sql.transaction import quoted
@@ -8,16 +8,16 @@ from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.types import Shape
 from tailrace.runtime import Runtime
-from tailrace.streaming.warehouse import catalog, ledger, role, statements, survey
+from tailrace.streaming.warehouse import catalog, ledger, role, scrubbing, statements, survey
 from tailrace.streaming.warehouse.casts import sql_type
 from tailrace.streaming.warehouse.columns import Columns, evolved
 from tailrace.streaming.warehouse.definition import Views
-from tailrace.streaming.warehouse.ledger import Entry
+from tailrace.streaming.warehouse.ledger import Entry, Start
 from tailrace.streaming.warehouse.session import RefusedError, Session, connected
 from tailrace.streaming.warehouse.snapshot import Snapshot, require_staging, start_of
 
 
-def apply(views: Views, dest: str, runtime: Runtime) -> list[str]:
+def apply(views: Views, dest: str, runtime: Runtime, on_ingest: Callable[[], None] = lambda: None) -> list[str]:
     """To be called once the trigger exists, or changes after the snapshot could be missed. Returns what it did."""
     names = views.names
     with connected(views, dest, runtime) as session:
@@ -32,6 +32,10 @@ def apply(views: Views, dest: str, runtime: Runtime) -> list[str]:
             if snapshot.checkpoint and not has_records:  # noted first, as a new view would hide the loss
                 ledger.outdate_snapshot(session, snapshot.checkpoint.generation)
             _ingest(session)  # before the snapshot, which may take hours, shows whether the role works
+            on_ingest()
+            last_plain = scrubbing.tally(session, scrubbing.plain(session)).last_arrival
+        if last_plain:
+            snapshot.must_hold(last_plain)
         if snapshot.checkpoint and not snapshot.shortcoming:
             checkpoint = snapshot.checkpoint
             lines = [f"Kept the snapshot {views.shown(names.snapshot)} of {iso_time(checkpoint.started_at)}."]
@@ -42,9 +46,9 @@ def apply(views: Views, dest: str, runtime: Runtime) -> list[str]:
         ledger.save_snapshot(session, start_of(checkpoint))
         for statement in statements.untyped_views(views).values():
             session.query(statement)
+        if views.rules.masked:
+            lines += _scrub(session, start_of(checkpoint))
         lines += _type(session, snapshot.key_shapes)
-    if snapshot.has_other_masks:
-        lines.append(f"Earlier records in {views.shown(names.stream)} stay as they were sent, until they are pruned.")
     if views.has_capitals:
         lines.append(
             f"The name of stream {views.stream_name} has capitals, so Redshift refreshes by itself only if "
@@ -99,6 +103,22 @@ def _ingest(session: Session) -> None:
             f"{role.advice(session)} The warehouse also needs a route to Kinesis, and Tailrace's user the right to "
             "create schemas. Then deploy again."
         ) from None
+
+
+def _scrub(session: Session, start: Start) -> Iterator[str]:
+    """Only what the snapshot is sure to hold is deleted, so the current rows stay as they are."""
+    stream = session.views.shown(session.views.names.stream)
+    scrubbing.catch_up(session, start.time)
+    plain, held = scrubbing.plain(session), start.holds_arrivals_before
+    if count := scrubbing.delete(session, [selection.before(held) for selection in plain]):
+        yield f"Deleted {count:,} earlier change(s) from {stream}, which held what is masked now."
+    if count := scrubbing.delete(session, [scrubbing.unreadable(session).before(held)]):
+        yield f"Deleted {count:,} rejected record(s) from before the snapshot, which may have held what is masked."
+    if count := scrubbing.tally(session, plain).records:
+        raise TailraceError(
+            f"{count:,} record(s) with earlier masks reached {stream} too late for the snapshot, and still hold what "
+            "is masked now. Deploy again."
+        )
 
 
 def _type(session: Session, key: Mapping[str, Shape]) -> list[str]:

@@ -9,9 +9,10 @@ from tailrace.engine.check import Finding
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.runtime import Runtime
-from tailrace.streaming.warehouse import catalog, ledger, role, survey
+from tailrace.streaming.warehouse import catalog, ledger, role, scrubbing, survey
 from tailrace.streaming.warehouse.columns import evolved
 from tailrace.streaming.warehouse.definition import Views
+from tailrace.streaming.warehouse.erasing import Erasures
 from tailrace.streaming.warehouse.ledger import Entry
 from tailrace.streaming.warehouse.session import Session, connected
 from tailrace.streaming.warehouse.snapshot import Snapshot, command, start_of
@@ -41,6 +42,8 @@ def _findings(session: Session, dest: str, runtime: Runtime) -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {}
     if has_records := present.get(views.names.stream, False):
         checks |= {"refresh": partial(_refresh, session), "skipped records": partial(_skipped, session)}
+        if views.rules.masked:
+            checks["masked records"] = partial(_masked, session)
     checks["snapshot"] = partial(_snapshot, views, dest, runtime, entry, has_records)
     if missing := [views.shown(name) for name in views.names if not present.get(name)]:
         found.append(Finding("views", False, f"Missing: {', '.join(missing)}. {_DEPLOY}."))
@@ -48,6 +51,7 @@ def _findings(session: Session, dest: str, runtime: Runtime) -> list[Finding]:
         checks |= {
             "views": partial(_contents, session),
             "rejected records": partial(_rejected, session),
+            "erasures": partial(_erased, views, dest, runtime),
             "columns": partial(_columns, session),
             "values": partial(_values, session),
         }
@@ -108,6 +112,13 @@ def _skipped(session: Session) -> str:
     return "none in sys_stream_scan_errors"
 
 
+def _masked(session: Session) -> str:
+    if count := scrubbing.tally(session, scrubbing.plain(session)).records:
+        stream = session.views.shown(session.views.names.stream)
+        raise TailraceError(f"{count:,} record(s) in {stream} still hold what is masked now. {_DEPLOY} to delete them.")
+    return "none holds what is masked"
+
+
 def _snapshot(views: Views, dest: str, runtime: Runtime, entry: Entry, has_records: bool) -> str:
     with closing(Snapshot(views, dest, runtime, entry, has_records)) as snapshot:
         if snapshot.checkpoint is None or snapshot.shortcoming:
@@ -138,6 +149,13 @@ def _rejected(session: Session) -> str:
             f"{counts}. See {views.shown(views.names.rejected)}, and check what else writes to the stream."
         )
     return "none"
+
+
+def _erased(views: Views, dest: str, runtime: Runtime) -> str:
+    if count := Erasures(views, dest, runtime).count_records():
+        changes = views.shown(views.names.changes)
+        raise TailraceError(f"{count:,} record(s) of erased items are still in {changes}. {_DEPLOY} to delete them.")
+    return "no record of an erased item is left"
 
 
 def _columns(session: Session) -> str:

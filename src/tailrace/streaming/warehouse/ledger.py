@@ -1,14 +1,14 @@
 """What the warehouse remembers of a pipeline: whose its objects are, where its snapshot stands, and its columns."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.model.layout import Column
 from tailrace.model.types import Shape
-from tailrace.streaming.warehouse import catalog
+from tailrace.streaming.warehouse import catalog, statements
 from tailrace.streaming.warehouse.columns import Columns
 from tailrace.streaming.warehouse.definition import Views
 from tailrace.streaming.warehouse.session import Session
@@ -25,6 +25,10 @@ class Start:
 
     time: datetime
     stream_label: str
+
+    @property
+    def holds_arrivals_before(self) -> datetime:
+        return self.time - timedelta(seconds=statements.CLOCK_MARGIN_SECONDS)
 
 
 @dataclass(frozen=True)

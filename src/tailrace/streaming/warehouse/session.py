@@ -72,6 +72,13 @@ def snapshot_destination(views: Views, dest: str, runtime: Runtime) -> Destinati
     return destination_at(dest, Target(views.names.snapshot, True, views.schema, views.staging), runtime, 0)
 
 
+def name_of(dest: str) -> str:
+    """Without the login, which may differ from one command to the next."""
+    from tailrace.destinations.redshift.address import Address
+
+    return str(Address.parse(dest))
+
+
 @contextmanager
 def connected(views: Views, dest: str, runtime: Runtime) -> Iterator[Session]:
     snapshot_destination(views, dest, runtime)  # says so if DEST or the extra is wrong

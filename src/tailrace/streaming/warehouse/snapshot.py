@@ -1,7 +1,10 @@
 """The rows from before the stream, in a packed table that the engine fills."""
 
 import shlex
+from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
 from tailrace.engine.options import Options
@@ -10,7 +13,11 @@ from tailrace.engine.planning import require_same_source
 from tailrace.engine.sync import Sync
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Mode, timestamp
+from tailrace.model.consequences import Consequence, Effect, RefusedError, require_allowed
+from tailrace.model.paths import named_by_any
+from tailrace.model.plan import Evidence, Plan, Request
 from tailrace.model.rules import Rules
+from tailrace.model.secret import Secrets
 from tailrace.runtime import Runtime
 from tailrace.sources.table import TableAddress
 from tailrace.streaming.warehouse.definition import Views
@@ -18,13 +25,15 @@ from tailrace.streaming.warehouse.ledger import Entry, Start
 from tailrace.streaming.warehouse.session import snapshot_destination
 from tailrace.streaming.warehouse.statements import CLOCK_MARGIN_SECONDS
 
+_REMEDY = "Deploy with --block or --hash for that attribute, or with --reveal to keep it plain."
+
 
 class Snapshot:
     def __init__(self, views: Views, dest: str, runtime: Runtime, entry: Entry | None, has_records: bool) -> None:
         """`has_records` says whether the materialized view, with the changes since the snapshot, is still there."""
         self._views = views
         self._destination = snapshot_destination(views, dest, runtime)
-        options = Options(mode=Mode.PACKED, rules=Rules(block=views.rules.block, hash=views.rules.hash))
+        options = Options(mode=Mode.PACKED, rules=_rules(views))
         self._origin = LiveOrigin(TableAddress.parse(views.source), options, runtime)
         self.key_shapes = self._origin.key_shapes
         self.checkpoint = self._peek()
@@ -39,15 +48,20 @@ class Snapshot:
         is_behind = checkpoint.export_location and checkpoint.stream and not checkpoint.stream.caught_up
         return self._objection or ("the last one is unfinished" if checkpoint.loads or is_behind else None)
 
-    @property
-    def has_other_masks(self) -> bool:
-        old, new = self.checkpoint.rules if self.checkpoint else self._views.rules, self._views.rules
-        return ({*old.block}, {*old.hash}) != ({*new.block}, {*new.hash})
+    def must_hold(self, arrival: datetime) -> None:
+        """All that had reached Kinesis by then, since some of it is to be deleted."""
+        if self.checkpoint and arrival >= start_of(self.checkpoint).holds_arrivals_before:
+            self._objection = self._objection or "records with earlier masks arrived after the last one"
+        if arrival >= Start(timestamp(int(self._origin.now())), "").holds_arrivals_before:
+            self._origin.runtime.sleep(2 * CLOCK_MARGIN_SECONDS)
 
     def take(self) -> Checkpoint:
         """One that was cut short goes on where it stopped."""
         self._origin.options = replace(self._origin.options, resync=bool(self._objection))
-        result = Sync(self._origin, self._destination, observe=lambda progress: None).run()
+        try:
+            result = Sync(self._origin, self._destination, observe=lambda progress: None).run()
+        except RefusedError as error:
+            raise RefusedError(_in_flags(error.consequences)) from None
         if result.unloaded or (taken := self._peek()) is None:
             name = self._views.shown(self._views.names.snapshot)
             raise TailraceError(" ".join([f"The snapshot {name} is unfinished.", *result.unloaded]))
@@ -70,7 +84,7 @@ class Snapshot:
         objections = {
             "the table was deleted and created again": checkpoint.source_id != self._origin.source_id,
             "the table's stream was replaced": stream_arn != self._origin.info.stream_arn,
-            "other attributes are blocked or hashed now": self.has_other_masks,
+            "other attributes are blocked or hashed now": _has_other_masks(checkpoint, self._views),
             "the secret for hashing has changed": checkpoint.secret_check != self._views.secret_check,
             "the last one needs a resync": checkpoint.needs_resync or checkpoint.modes != {Mode.PACKED},
             "the materialized view was dropped": not has_records or checkpoint.generation <= outdated,
@@ -101,10 +115,40 @@ def require_staging(views: Views) -> None:
         )
 
 
+def require_agreement(views: Views, dest: str, runtime: Runtime) -> list[Consequence]:
+    """With the schema's other tables, before the function sends anything. Returns those that are still plain."""
+    origin, secrets = LiveOrigin(TableAddress.parse(views.source), Options(), runtime), Secrets.of_environment()
+    with closing(snapshot_destination(views, dest, runtime)) as destination:
+        inventory = destination.inventory(origin.source)
+    needs_secret = inventory.checkpoint is None or _has_other_masks(inventory.checkpoint, views)
+    kinds = {Effect.REVEAL, Effect.SECRET} if secrets.current or needs_secret else {Effect.REVEAL}
+    found = Plan(inventory, Request(_rules(views), origin.info.key, secrets)).consequences(Evidence())
+    require_allowed(_in_flags(consequence for consequence in found if consequence.kind in kinds))
+    return [consequence for consequence in found if consequence.kind is Effect.PLAIN_COPY]
+
+
 def command(views: Views) -> str:
     """That takes a new one by hand."""
     words = ["tailrace", "resync", "SOURCE", "DEST", "--mode", "packed", "--dest-table", views.names.snapshot]
     words += ["--schema", views.schema_name, "--staging", views.staging or "s3://BUCKET/PREFIX"]
-    for flag, paths in (("--block", views.rules.block), ("--hash", views.rules.hash)):
-        words += [word for path in paths for word in (flag, path)]
+    rules = views.rules
+    optional = [rule for rule in rules.optional if any(named_by_any(mask, [rule]) for mask in rules.masked)]
+    for flag, paths in {"block": rules.block, "hash": rules.hash, "reveal": rules.reveal, "optional": optional}.items():
+        words += [word for path in paths for word in (f"--{flag}", path)]
     return shlex.join(words)
+
+
+def _rules(views: Views) -> Rules:
+    """The deploy has judged whether each mask must meet a value."""
+    rules = views.rules
+    return Rules(block=rules.block, hash=rules.hash, reveal=rules.reveal, optional=rules.masked)
+
+
+def _has_other_masks(checkpoint: Checkpoint, views: Views) -> bool:
+    old, new = checkpoint.rules, views.rules
+    return ({*old.block}, {*old.hash}) != ({*new.block}, {*new.hash})
+
+
+def _in_flags(consequences: Iterable[Consequence]) -> list[Consequence]:
+    """The engine takes whole rules for a configuration file's, and would advise editing that."""
+    return [each if each.kind is Effect.SECRET else replace(each, remedy=_REMEDY) for each in consequences]

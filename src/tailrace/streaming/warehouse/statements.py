@@ -60,13 +60,18 @@ def refresh(views: Views) -> str:
     return f"REFRESH MATERIALIZED VIEW {views.qualified(views.names.stream)}"
 
 
-def prune(views: Views, days: int = 7) -> str:
+def delete(views: Views, records: str) -> str:
+    """From the materialized view, those that the relation `records` has."""
     stream = quoted(views.names.stream)
     return f"""\
 DELETE FROM {views.qualified(views.names.stream)}
-USING {views.qualified(views.names.superseded)} AS s
-WHERE {stream}.shard_id = s.shard_id AND {stream}.sequence_number = s.sequence_number
-    AND s._tailrace_arrived < DATEADD(day, -{days}, GETDATE())"""
+USING {records} AS s
+WHERE {stream}.shard_id = s.shard_id AND {stream}.sequence_number = s.sequence_number"""
+
+
+def prune(views: Views, days: int = 7) -> str:
+    superseded = delete(views, views.qualified(views.names.superseded))
+    return f"{superseded}\n    AND s._tailrace_arrived < DATEADD(day, -{days}, GETDATE())"
 
 
 def untyped_views(views: Views) -> dict[str, str]:
@@ -99,7 +104,7 @@ def _view(views: Views, name: str, select: str) -> str:
     return f"CREATE OR REPLACE VIEW {views.qualified(name)} AS\n{select}"
 
 
-def _is_a_change(views: Views) -> str:
+def is_a_change(views: Views) -> str:
     return f"""\
 COALESCE(
     CAST(m.payload.format AS INTEGER) = 1
@@ -137,7 +142,7 @@ SELECT
     m.payload.omitted AS _tailrace_omitted,
     CAST(m.payload.overflow AS VARCHAR(2048)) AS _tailrace_overflow
 FROM {views.qualified(views.names.stream)} AS m
-WHERE {_is_a_change(views)}"""
+WHERE {is_a_change(views)}"""
 
 
 def _rejected(views: Views) -> str:
@@ -146,7 +151,7 @@ SELECT
     m.*,
     CAST(CASE WHEN m.unparsed IS NULL THEN 'not a change' ELSE 'not JSON' END AS VARCHAR(32)) AS _tailrace_reason
 FROM {views.qualified(views.names.stream)} AS m
-WHERE NOT {_is_a_change(views)}"""
+WHERE NOT {is_a_change(views)}"""
 
 
 def _ranked(views: Views) -> str:

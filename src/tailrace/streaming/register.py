@@ -1,0 +1,189 @@
+"""What an account remembers of a table, in a bucket that `destroy` leaves: its masks, and where its views are."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tailrace.aws.client import AwsError
+from tailrace.errors import TailraceError
+from tailrace.model.paths import named_by_any, within_any
+from tailrace.model.rules import Rules
+from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
+from tailrace.streaming.pipeline import Pipeline
+from tailrace.streaming.settings import Deployment, decoded
+from tailrace.streaming.stack import Stack
+from tailrace.streaming.template import description, stored_deployment
+
+FORMAT = 1
+
+_PIPELINES_BUCKET = re.compile(r"(.+)-[0-9a-f]{16}")
+_OTHER_WRITER = ("PreconditionFailed", "ConditionalRequestConflict")
+
+
+class TableMasks(Struct, frozen=True, kw_only=True):
+    """They hold for every pipeline of the table, whatever its name."""
+
+    format: int = FORMAT
+    rules: Rules = Rules()
+    """With the pins."""
+    met: tuple[str, ...] = ()
+    """The masks that have met a value in a sample, and had no copy there."""
+    secret_check: str | None = None
+
+
+class KnownViews(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    pipeline: str
+    warehouse: str | None
+    """None for a pipeline that was deployed before views were noted, and may have some."""
+    schema: str
+    masks: Rules = Rules()
+    """Those that all their records are known to follow."""
+    erased_until: float | None = None
+    """The latest of their erasures that the pipeline's bucket follows too."""
+
+
+@dataclass(frozen=True)
+class KnownPipeline:
+    name: str
+    deployment: Deployment
+    bucket: Bucket
+    has_stack: bool
+
+
+class Register:
+    """As it was when first read."""
+
+    def __init__(self, pipeline: Pipeline, table_arn: str) -> None:
+        self._pipeline = pipeline
+        self._table_arn = table_arn
+        self._s3 = pipeline.service("s3")
+        self._bucket = Bucket(self._s3, pipeline.names, pipeline.names.register)
+        _, _, _, _, account, resource = table_arn.split(":")
+        self._folder = f"{account}/{resource.removeprefix('table/')}/"
+        self._key = f"{self._folder}masks.json"
+        self._stored = self._bucket.get(self._key)
+
+    @property
+    def url(self) -> str:
+        return self._bucket.url(self._key)
+
+    @cached_property
+    def masks(self) -> TableMasks:
+        """A pipeline may be older than the register, so its masks count too, unless they were revealed since."""
+        deployments = [each.deployment for each in self.pipelines]
+        theirs = strictest(each.settings.rules for each in deployments)
+        masks = self._saved if self._stored else TableMasks(rules=theirs)
+        block, hashed = (
+            [rule for rule in rules if not named_by_any(rule, masks.rules.reveal)]
+            for rules in (theirs.block, theirs.hash)
+        )
+        rules = with_pins(replace(masks.rules, types={}).with_masks(block, hashed), masks.rules)
+        checks = filter(None, (masks.secret_check, *(each.secret_check for each in deployments)))
+        return replace(masks, rules=rules, secret_check=next(checks, None) if rules.hash else None)
+
+    @cached_property
+    def pipelines(self) -> list[KnownPipeline]:
+        """Those with a stack, this one first, and then those of which only the bucket is left."""
+        stacks = self._pipeline.service("cloudformation").pages("describe_stacks", "NextToken", "NextToken")
+        descriptions = {each["StackName"]: each.get("Description") for page in stacks for each in page["Stacks"]}
+        ours = [name for name, text in descriptions.items() if text == description(self._table_arn)]
+        found = [*map(self._with_stack, ours), *map(self._left_behind, sorted(self._with_buckets() - {*descriptions}))]
+        own = self._pipeline.names.name
+        return sorted(filter(None, found), key=lambda each: (not each.has_stack, each.name != own))
+
+    def save(self, masks: TableMasks) -> None:
+        if masks == self._saved:
+            return
+        content = msgspec.json.encode(masks)
+        condition = {"IfMatch": self._stored.etag} if self._stored else {"IfNoneMatch": "*"}
+        self._bucket.create()
+        try:
+            self._bucket.write(self._key, content, **condition)
+        except AwsError as error:
+            if error.code not in _OTHER_WRITER:
+                raise
+            if self._bucket.read(self._key) != content:  # or else an earlier attempt worked, and its reply was lost
+                raise TailraceError("Another command has just changed the table's masks. Run this one again.") from None
+
+    def views(self) -> Iterator[tuple[str, KnownViews]]:
+        """Each with the URL of its note."""
+        for key in self._bucket.keys(f"{self._folder}views/") if self._bucket.exists() else ():
+            if content := self._bucket.read(key):
+                yield self._bucket.url(key), decoded(content, KnownViews, FORMAT, self._bucket.url(key))
+
+    def noted(self, views: KnownViews) -> KnownViews | None:
+        """What is known of the views in that place."""
+        key = self._key_of(views)
+        content = self._bucket.read(key)
+        return None if content is None else decoded(content, KnownViews, FORMAT, self._bucket.url(key))
+
+    def note(self, views: KnownViews) -> None:
+        if self.noted(views) != views:
+            self._bucket.create()
+            self._bucket.write(self._key_of(views), msgspec.json.encode(views))
+
+    def note_possible_views(self, deployment: Deployment | None) -> None:
+        """Format 1 kept no note of them, but they cannot be made without a place for staging."""
+        if deployment and deployment.format == 1 and deployment.settings.staging:
+            views = self._pipeline.views(deployment.settings)
+            masks = Rules(block=views.rules.block, hash=views.rules.hash)
+            self.note(KnownViews(pipeline=views.stream_name, warehouse=None, schema=views.schema_name, masks=masks))
+
+    def forget(self, views: KnownViews) -> None:
+        if self._bucket.exists():
+            self._bucket.remove(self._key_of(views))
+
+    @cached_property
+    def _saved(self) -> TableMasks:
+        return decoded(self._stored.content, TableMasks, FORMAT, self.url) if self._stored else TableMasks()
+
+    def _key_of(self, views: KnownViews) -> str:
+        place = sha256(msgspec.json.encode([views.warehouse, views.schema])).hexdigest()[:16]
+        return f"{self._folder}views/{views.pipeline}-{place}.json"
+
+    def _with_buckets(self) -> set[str]:
+        names = self._pipeline.names
+        pages = self._s3.pages("list_buckets", "ContinuationToken", "ContinuationToken", BucketRegion=names.region)
+        matches = (_PIPELINES_BUCKET.fullmatch(bucket["Name"]) for page in pages for bucket in page["Buckets"])
+        return {match[1] for match in matches if match and names.of(match[1]).bucket == match[0]}
+
+    def _with_stack(self, name: str) -> KnownPipeline | None:
+        text = stored_deployment(Stack(self._pipeline.service("cloudformation"), name).template())
+        if text is None:
+            return None
+        bucket = Bucket(self._s3, self._pipeline.names.of(name))
+        return KnownPipeline(name, Deployment.decode(text, f"Stack {name}"), bucket, has_stack=True)
+
+    def _left_behind(self, name: str) -> KnownPipeline | None:
+        bucket = Bucket(self._s3, self._pipeline.names.of(name))
+        content = bucket.read(DEPLOYMENT_KEY)
+        if content is None or msgspec.json.encode(self._table_arn) not in content:
+            return None  # another table's settings are not ours to judge, damaged or newer as they may be
+        return KnownPipeline(name, Deployment.decode(content, bucket.url(DEPLOYMENT_KEY)), bucket, has_stack=False)
+
+
+def strictest(several: Iterable[Rules]) -> Rules:
+    """All their masks, a block before a hash. Of two pins the first holds."""
+    every = list(several)
+    merged = Rules().with_masks(dict.fromkeys(rule for each in every for rule in each.block), ())
+    for each in every:
+        merged = merged.with_masks((), each.hash)
+    revealed = {rule for each in every for rule in each.reveal if not within_any(rule, merged.masked)}
+    optional = {rule for each in every for rule in each.optional}
+    return with_pins(replace(merged, reveal=tuple(sorted(revealed)), optional=tuple(sorted(optional))), *every)
+
+
+def with_pins(rules: Rules, *pinned: Rules) -> Rules:
+    """Without those that a hash rules out."""
+    hashed = Rules(hash=rules.hash)
+    pins = {name: shape for each in reversed(pinned) for name, shape in each.types.items()}
+    return replace(
+        rules, types={name: pin for name, pin in pins.items() if pin.pin == "text" or not hashed.masks(name)}
+    )
