@@ -8,8 +8,10 @@ from tailrace.model.secret import secret_check
 
 import tailrace
 from tailrace import TailraceError, streaming
+from tailrace.aws.client import AwsError
 from tailrace.model.rules import Rules
 from tailrace.streaming import deploying
+from tailrace.streaming.bucket import Bucket
 from tailrace.streaming.warehouse.definition import Names, Views
 from tailrace.streaming.warehouse.statements import prune
 from tests.items import item, key
@@ -78,6 +80,17 @@ def test_masks_hold_under_any_name_and_a_pipeline_that_lacks_them_is_named(site,
     site.json("destroy", "--yes", *third)
     assert rules(site.json("deploy")) == rules(site.json("deploy", *third)) == {"reveal": ["card"]}
     for name in ([], second, third):
+        site.json("destroy", "--yes", *name)
+
+
+def test_a_mask_inside_a_blocked_map_is_still_there_when_the_map_is_revealed(site):
+    second = ["--name", f"{site.name}-2"]
+    site.put(item("a", card={"M": {"number": {"S": CARD}}}))
+    site.json("deploy", "--hash", "card.number")
+    site.json("deploy", "--block", "card", *second, status=3)
+    assert [site.json("deploy")["changed"] for _ in range(2)] == [True, False]
+    assert rules(site.json("deploy", "--reveal", "card")) == {"hash": ["card.number"], "reveal": ["card"]}
+    for name in ([], second):
         site.json("destroy", "--yes", *name)
 
 
@@ -192,7 +205,10 @@ def test_new_rules_are_judged_before_anything_is_deployed(site, tmp_path):
     site.json("destroy", "--yes")
 
 
-def test_lambdas_failures_are_restricted_and_expire_only_where_the_function_takes_them_from(site):
+def test_lambdas_failures_are_restricted_and_expire_only_where_the_function_takes_them_from(site, monkeypatch):
+    def denied(*_):
+        raise AwsError("Access Denied", "AccessDenied")
+
     s3, names = site.aws("s3"), names_of(site.name)
     bucket = {"Bucket": names.bucket}
     own_statement = {"Sid": "Ours", "Effect": "Deny", "Principal": "*", "Action": "s3:PutObjectAcl", "Resource": "*"}
@@ -218,6 +234,9 @@ def test_lambdas_failures_are_restricted_and_expire_only_where_the_function_take
 
     site.fail_batch("batch", record(1, item("b", **PRIVATE)))
     assert "has not masked 1 yet, and those expire from" in site.problems()["failures"]
+    with monkeypatch.context() as someone_else:  # ministack enforces no bucket policy
+        someone_else.setattr(Bucket, "read", denied)
+        assert "before it is masked" in site.run("redrive").stdout
     (target,) = site.aws("events").list_targets_by_rule(Rule=site.name)["Targets"]
     site.aws("lambda").invoke(FunctionName=target["Arn"], Payload=target["Input"])
     objects = site.objects()

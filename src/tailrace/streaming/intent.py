@@ -57,19 +57,20 @@ def intent_of(pipeline: Pipeline, flags: Flags, enable_stream: bool) -> Intent:
     register = Register(pipeline, table.arn)
     shared, start = register.masks, previous.settings if previous else Settings()
     # A reveal through another pipeline lifts nothing in this one, which has readers of its own.
-    before = strictest([deployed.settings.rules, shared.rules] if deployed else [shared.rules])
-    settings = replace(start, rules=before).amended(flags)
+    inputs = [deployed.settings.rules, shared.rules] if deployed else [shared.rules]
+    amended = [replace(start, rules=rules).amended(flags) for rules in inputs]
+    settings = replace(amended[0], rules=strictest(each.rules for each in amended)).amended({})
     settings.rules.check_key(table.key)
     _require_topic_in(pipeline.names.region, settings.alarm_topic)
     _require_stream(table, pipeline.table.address.name, enable_stream)
 
-    judgement = judge_masks(pipeline, before, shared.met, amendments(flags))
+    judgement = judge_masks(pipeline, strictest(inputs), shared.met, amendments(flags))
     secrets, own_check = Secrets.of_environment(), deployed.secret_check if deployed else None
     of_secret: list[Consequence] = []
     if settings.rules.hash and secrets.current:
         of_secret += judge_secret(secrets, list(dict.fromkeys(filter(None, (own_check, shared.secret_check)))))
     check = (secrets.check or own_check) if settings.rules.hash else None
-    rules = Settings(rules=shared.rules).amended(flags).rules
+    rules = amended[-1].rules
     masks = TableMasks(
         rules=rules,
         met=tuple(rule for rule in rules.masked if rule in judgement.met),

@@ -27,13 +27,14 @@ def judge_masks(pipeline: Pipeline, before: Rules, met: Collection[str], asked: 
     """As a sync does. A mask that has not `met` a value yet is held against a new sample each time."""
     if not (before.masked or asked != Amendments()):
         return Judgement([], frozenset())
+    name = pipeline.table.address.name
     origin = LiveOrigin(pipeline.table.address, Options(), pipeline.runtime)
     block, hashed = (tuple(rule for rule in rules if rule in met) for rules in (before.block, before.hash))
     records = (
-        MaskRecord(origin.name, origin.source, before.only_masks, None, None),
-        MaskRecord(origin.name, origin.source, Rules(block=block, hash=hashed), (), None),
+        MaskRecord(name, origin.source, before.only_masks, None, None),
+        MaskRecord(name, origin.source, Rules(block=block, hash=hashed), (), None),
     )
-    plan = Plan(Inventory(origin.name, records=records), Request(asked, origin.info.key))
+    plan = Plan(Inventory(name, records=records), Request(asked, origin.info.key))
     sample = sample_source(origin, None, plan.rules, plan.watched) if plan.needs_sample else Sample()
     found = [_reworded(each) for each in plan.consequences(Evidence(sample)) if each.kind in _OF_RULES]
     return Judgement(found, sample.met.union(rule for rule in plan.rules.masked if rule not in plan.watched))

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tailrace.aws.client import AwsError
 from tailrace.errors import TailraceError
 from tailrace.model.paths import named_by_any, within_any
+from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
 from tailrace.streaming.pipeline import Pipeline
@@ -171,10 +172,12 @@ class Register:
 
 def strictest(several: Iterable[Rules]) -> Rules:
     """All their masks, a block before a hash. Of two pins the first holds."""
-    every = list(several)
-    merged = Rules().with_masks(dict.fromkeys(rule for each in every for rule in each.block), ())
-    for each in every:
-        merged = merged.with_masks((), each.hash)
+    every = list(several) or [Rules()]
+    merged = replace(every[0], types={})
+    for each in every[1:]:
+        added = added_masks(merged, each)
+        hashed = tuple(rule for rule in merged.hash if not named_by_any(rule, added.block))
+        merged = replace(merged, hash=hashed).with_masks(added.block, added.hash)
     revealed = {rule for each in every for rule in each.reveal if not within_any(rule, merged.masked)}
     optional = {rule for each in every for rule in each.optional}
     return with_pins(replace(merged, reveal=tuple(sorted(revealed)), optional=tuple(sorted(optional))), *every)

@@ -55,7 +55,7 @@ class Scrub(Struct, frozen=True, kw_only=True):
 def deployed_masks(pipeline: Pipeline, deployment: Deployment) -> Masks:
     """The function's, to run its code here."""
     rules, secrets = deployment.settings.rules, Secrets.of_environment()
-    if not rules.hash or secrets.check == deployment.secret_check:
+    if not rules.hash or (secrets.current and secrets.check == deployment.secret_check):
         return Masks(rules.block, rules.hash, secrets.current)
     if (secret_id := outputs_of(pipeline.stack.describe() or {}).get(SECRET_OUTPUT)) is None:
         raise TailraceError(f"Stack {pipeline.names.name} has no secret. Run `tailrace streaming deploy` first.")

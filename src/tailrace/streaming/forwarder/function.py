@@ -94,7 +94,7 @@ def _masks() -> Masks:
         return Masks(rules.get("block", ()))
     reply = _client("secretsmanager").get_secret_value(SecretId=os.environ[SECRET_ID_VARIABLE])
     masks = Masks(rules.get("block", ()), rules["hash"], bytes.fromhex(reply["SecretString"]))
-    if masks.description["secret_check"] != os.environ[SECRET_CHECK_VARIABLE]:
+    if (check := os.environ.get(SECRET_CHECK_VARIABLE)) and masks.description["secret_check"] != check:
         raise TailraceError("The secret in Secrets Manager is not the one that was deployed.")
     return masks
 
