@@ -2,14 +2,15 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
-from tailrace.model.secret import secret_check
 
 import tailrace
 from tailrace import TailraceError, streaming
 from tailrace.aws.client import AwsError
 from tailrace.model.rules import Rules
+from tailrace.model.secret import secret_check
 from tailrace.streaming import deploying
 from tailrace.streaming.bucket import Bucket
 from tailrace.streaming.warehouse.definition import Names, Views
@@ -325,7 +326,12 @@ def test_a_new_mask_is_not_done_until_no_view_or_record_holds_the_value(site, de
 
     site.json("deploy", dest[0], "--schema", "public", "--reveal", "card")
     assert warehouse.query(f"SELECT card FROM {base}_current WHERE pk = 'large'") == [(CARD,)]
+    ((oversized,),) = warehouse.query(f"SELECT _tailrace_overflow FROM {base}_current WHERE pk = 'large'")
+    bucket, name = oversized.split("/", 3)[2:]
+    held = partial(site.aws("s3").list_objects_v2, Bucket=bucket, Prefix=name)
+    assert held()["KeyCount"] == 1
     site.json("destroy", dest[0], "--yes")
+    assert held()["KeyCount"] == 0
     (copy,) = site.json("deploy", "--block", "v", status=3)["plain_copies"]
     assert "in schema later" in copy
     site.json("destroy", "--yes")

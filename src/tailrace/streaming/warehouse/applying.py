@@ -112,6 +112,7 @@ def _scrub(session: Session, start: Start) -> Iterator[str]:
     plain, held = scrubbing.plain(session), start.holds_arrivals_before
     if count := scrubbing.delete(session, [selection.before(held) for selection in plain]):
         yield f"Deleted {count:,} earlier change(s) from {stream}, which held what is masked now."
+        yield "Kinesis keeps its own copies of them until they expire."
     if count := scrubbing.delete(session, [scrubbing.unreadable(session).before(held)]):
         yield f"Deleted {count:,} rejected record(s) from before the snapshot, which may have held what is masked."
     if count := scrubbing.tally(session, plain).records:

@@ -1,5 +1,8 @@
 """Drop what `apply` made. Nothing cascades, so what users have built on it stops the removal."""
 
+from functools import partial
+
+from tailrace.destinations.redshift.bucket import Folder, Staging
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TailraceError
@@ -16,6 +19,8 @@ def remove(views: Views, dest: str, runtime: Runtime) -> list[str]:
         if entry is None or not entry.is_of(views):
             return [f"Schema {views.schema_name} has no views of this pipeline."]
         lines = _drop_relations(session)
+        if views.staging and not catalog.columns_of(session, views.names.snapshot):
+            runtime.persist(partial(_remove_oversized_values, session, Staging.parse(views.staging)))
         if catalog.has_external_schema(session):
             _drop_external_schema(session)
             lines.append(f"Dropped schema {views.external_schema}.")
@@ -46,6 +51,13 @@ def _drop_relations(session: Session) -> list[str]:
         ) from None
     lines = [f"Dropped {', '.join(map(views.shown, ours))}."] if ours else []
     return lines + [f"Left {views.shown(name)}, which Tailrace did not make." for name in found if name not in ours]
+
+
+def _remove_oversized_values(session: Session, staging: Staging) -> None:
+    """The snapshot's. With no row to point to them, no later mask or erasure would find them."""
+    address, table = session.address, session.views.names.snapshot
+    place = staging.of_table(table, "/".join((address.host, address.database, session.views.schema_name, table)))
+    Folder(address.access.client("s3", "the staging bucket"), place).remove_kept_files(but=())
 
 
 def _drop_external_schema(session: Session) -> None:
