@@ -138,14 +138,26 @@ def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) ->
         )
 
 
-def erase(source: Location, dest: Location, *, item: Names, **settings: Unpack[TableSettings]) -> EraseResult:
-    """Clear every stored value of items that are gone from the source, for good."""
+def erase(
+    source: Location,
+    dest: Location,
+    *,
+    item: Names = (),
+    partition: Names = (),
+    dry_run: bool = False,
+    **settings: Unpack[TableSettings],
+) -> EraseResult:
+    """Clear every stored value of items, or of whole partitions, that are gone from the source, for good."""
     _refuse_unknown(settings, TableSettings)
     with closing(Runtime()) as runtime:
         name = settings.get("dest_table") or name_of(fspath(source), runtime)
         open_origin = partial(origin_at, fspath(source), settings.get("dest_table"), Options(), runtime)
+
+        def beside(table: str) -> Destination:
+            return _destination(dest, table, settings | {"dest_table": table}, runtime)
+
         with closing(_destination(dest, name, settings, runtime)) as destination:
-            return erasing.erase(open_origin, destination, _names(item))
+            return erasing.erase(open_origin, destination, beside, _names(item), _names(partition), dry_run)
 
 
 def write_dbt(source: Location, dest: Location, *, out: Location, **settings: Unpack[TableSettings]) -> DbtResult:
@@ -198,8 +210,8 @@ class Config:
     def check(self, *, follow: bool = False) -> list[Outcome[CheckResult]]:
         return jobs.check(self._connections, self._tables, follow=follow)
 
-    def erase(self, *, item: Names) -> list[Outcome[EraseResult]]:
-        return jobs.erase(self._connections, self._tables, _names(item))
+    def erase(self, *, item: Names = (), partition: Names = (), dry_run: bool = False) -> list[Outcome[EraseResult]]:
+        return jobs.erase(self._connections, self._tables, _names(item), _names(partition), dry_run)
 
     def write_dbt(self, *, out: Location) -> DbtResult:
         """One package for all tables, so an error of any is raised."""

@@ -3,7 +3,7 @@ import pytest
 from tailrace.connections import jobs
 from tailrace.connections.definition import TablePlan
 from tailrace.engine.progress import Phase
-from tailrace.model.lookalikes import lookalikes
+from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tests.connections.conftest import QUICK, eventually, failures
 
 
@@ -15,6 +15,16 @@ def test_what_counts_as_a_slip():
     slips = ["ShopOrders1", "shop-order-1", "shop-orders", "shop-orders-1 ", "shop-ordres-1", "shop_orderz_1"]
     others = ["shop-orders-1", "shop-orders-2", "shop-orders-10", "shop-users-1", "shop-orders-1-old"]
     assert lookalikes("shop-orders-1", slips + others) == slips
+
+
+def test_what_counts_as_a_slip_in_a_pattern_or_a_prefix():
+    slips = ["prod-secrets", "prod_secret", "ProdSecret", "prod-secert", "prod-secrt"]
+    others = ["prod-secretary", "topsecret", "secret-prod"]
+    assert [name for name in slips + others if nearly_matches(name, "*-secret")] == slips
+    assert not nearly_matches("log-2025", "*-2024")
+    assert [name for name in ("prod-users", "UsersV2", "prod-user", "abusers") if not shares_name(name, "users")] == [
+        "abusers"
+    ]
 
 
 @pytest.mark.parametrize("include", [["*"], ["orders", "users"]])

@@ -69,6 +69,12 @@ class Replica:
     def remove(self, *keys):
         self.commit(*(delete(key, next(self._sequence), generation=self.checkpoint.generation) for key in keys))
 
+    def erase(self, key, time):
+        """As another process would."""
+        guest = self._warehouse.destination(self._name, **self._target)
+        guest.remember_erasures([self.digest(key)], time)
+        return guest.erase([self.digest(key)])
+
     def digest(self, key):
         return key_digest(item_of(key), self.checkpoint.key)
 

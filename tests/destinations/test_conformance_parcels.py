@@ -219,7 +219,7 @@ def test_a_scrub_during_an_upload_leaves_no_parcel_without_its_kept_values(redsh
 def test_no_parcel_keeps_or_restores_what_was_erased_or_scrubbed(warehouse, orders):
     stager, private = orders.destination.stager(), at(10, put({"id": 1, "v": "private" * 10_000}, 5))
     orders.parcel(private)
-    warehouse.destination().erase([orders.digest({"id": 1})], 20)
+    orders.erase({"id": 1}, 20)
     assert warehouse.staged() == []
     with pytest.raises(RewoundError, match="erased since"):
         orders.deliver(orders.parcel(private, stager=stager))
@@ -229,7 +229,7 @@ def test_no_parcel_keeps_or_restores_what_was_erased_or_scrubbed(warehouse, orde
     batch = orders.batch(private)
     assert orders.destination.stager().stage(batch) is batch
     orders.deliver(batch, orders.parcel(at(21, put({"id": 2, "v": "later"}, 6))))
-    assert {row["v"] for row in warehouse.rows("orders")} == {None, "later"}
+    assert {row["v"] for row in warehouse.rows("orders")} == {"later"}
     orders.parcel(at(22, put({"id": 3, "v": "private"}, 7)))
     orders.revise(rules=Rules(block=("v",)))
     assert warehouse.staged() == []

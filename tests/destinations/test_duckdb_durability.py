@@ -79,9 +79,9 @@ def test_an_erasure_removes_the_copy_that_an_interrupted_one_left(warehouse, ord
         killed.setattr("tempfile.TemporaryDirectory._rmtree", lambda *_, **__: None)
         killed.setattr(Path, "replace", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
-            orders.destination.erase([orders.digest({"id": 1})], 1)
+            orders.destination.erase([orders.digest({"id": 1})])
     assert len(list(warehouse.path.parent.rglob("*.duckdb"))) == 2
-    orders.destination.erase([orders.digest({"id": 2})], 2)
+    orders.destination.erase([orders.digest({"id": 2})])
     assert list(warehouse.path.parent.iterdir()) == [warehouse.path]
 
 

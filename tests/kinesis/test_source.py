@@ -281,3 +281,52 @@ def test_the_checkpoint_has_the_streams_own_retention(pipe):
     pipe.stream.retention_hours = 7 * 24
     pipe.sync()
     assert pipe.warehouse.destination().peek().checkpoint.stream.retention_seconds == 7 * 86_400
+
+
+def deploy_forwarder(sim, stack_format=2, **rules):
+    settings = {"table_arn": sim.table("orders").arn, "secret_check": secret_check(SECRET.encode())}
+    text = json.dumps({"format": stack_format, **settings, "settings": {"rules": rules}})
+    sim.create_stack("changes", {"Resources": {"Function": {"Metadata": {"Tailrace": text}}}})
+
+
+def test_the_forwarders_masks_are_taken_over_before_an_item_is_read(pipe, monkeypatch):
+    pipe.put("a", 1, card={"S": "PLAIN"}, email={"S": "a@a"})
+    deploy_forwarder(pipe.sim, block=["card"], hash=["email"])
+    for secret, finding in [("", "needs a secret"), ("another secret of good length", "the forwarder hashes with")]:
+        monkeypatch.setenv("TAILRACE_HASH_SECRET", secret)
+        with pytest.raises(UsageError, match=finding):
+            pipe.sync(deliver=False)
+    monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
+    with pytest.raises(UsageError, match="cannot be revealed here"):
+        pipe.sync(deliver=False, rules=Amendments(reveal=("card",)))
+    assert pipe.warehouse.destination().peek() is None
+    assert pipe.sync(deliver=False).items == 1
+    assert pipe.warehouse.rows("orders") == [{"pk": "a", "v": 1, "email": hashed("a@a")}]
+
+
+def test_the_masks_of_an_older_stack_cover_what_they_did(pipe):
+    pipe.put("a", 1, **{"price$": {"N": "1"}, "price€": {"N": "2"}})
+    deploy_forwarder(pipe.sim, stack_format=1, block=["price$"])
+    pipe.sync(deliver=False)
+    assert pipe.warehouse.rows("orders") == [{"pk": "a", "v": 1}]
+
+
+def test_a_mask_that_a_record_brings_later_scrubs_the_table(pipe):
+    pipe.put("a", 1, card={"S": "PLAIN"})
+    pipe.sync()
+    pipe.put("b", 2)
+    pipe.courier.encode = partial(forwarded, masks={"block": ["card"], "version": 2})
+    pipe.sync()
+    assert sorted(pipe.warehouse.rows("orders"), key=str) == [{"pk": "a", "v": 1}, {"pk": "b", "v": 2}]
+
+
+@both_senders
+def test_no_snapshot_is_taken_while_a_forwarders_masks_cannot_be_known(pipe, encode):
+    pipe.put("a", 1)
+    pipe.sim.deny("GetTemplate")
+    if encode is native:
+        assert pipe.sync().items == 1
+    else:
+        with pytest.raises(TailraceError, match="Allow cloudformation:GetTemplate"):
+            pipe.sync()
+        assert pipe.sim.calls["Scan"] == 0

@@ -54,7 +54,8 @@ def life(warehouse):
     yield "history_and_split"
     users.revise(rules=replace(rules, block=("email",), system_prefix="_fivetran"))
     yield "revise"
-    users.destination.erase([users.digest({"id": "a"})], 1)
+    users.destination.remember_erasures([users.digest({"id": "a"})], 1)
+    users.destination.erase([users.digest({"id": "a"})])
     yield "erase"
     items = Replica(warehouse, "items", schema="shop")
     items.write({"id": "a", "price": 1, "photo": b"a", "tags": ["a"]})
@@ -73,7 +74,8 @@ def test_the_sql_is_as_recorded(warehouse, cluster):
         if stage:
             text = "".join(f"{sql};\n" for sql, _ in cluster.received)
             name = f"{len(recorded) + 1:02}_{stage}.sql"
-            recorded[name] = re.sub(r"s3://\S+/manifest", "s3://BUCKET/FOLDER/manifest", text)
+            text = re.sub(r"s3://\S+/manifest", "s3://BUCKET/FOLDER/manifest", text)
+            recorded[name] = re.sub(r"(?<=\$2, ')[0-9a-f]{32}", "KEYED DIGEST", text)
         cluster.received.clear()
     if os.environ.get("UPDATE_GOLDEN"):
         for name, text in recorded.items():

@@ -1,16 +1,24 @@
 """A table of the simulator and its replica in each kind of destination, joined by the real engine."""
 
 from contextlib import closing
+from functools import partial
 
 import msgspec
 import pytest
 
 from tailrace.engine import following
 from tailrace.engine.erase import erase
-from tailrace.model.rules import Rules
+from tailrace.engine.options import Options
+from tailrace.engine.planning import plan
+from tailrace.engine.scrub import scrub
+from tailrace.model.rules import Amendments, Rules
 from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
 from tests.model.oracle import item_of
 from tests.rules.masks import SECRET
+
+
+def amendments(**flags):
+    return Amendments(**{name: (given,) if isinstance(given, str) else given for name, given in flags.items()})
 
 
 class Shop:
@@ -18,6 +26,8 @@ class Shop:
         self.sim = sim
         self.warehouse = warehouse
         self.rules = {}
+        self.name = "orders"
+        """Of the table in the destination."""
         self.table = sim.create_table("orders", {"pk": "S"})
 
     def put(self, pk, **attributes):
@@ -29,15 +39,29 @@ class Shop:
     def sync(self, *, resync=False, mode=None, **rules):
         """Under the rules so far, and these."""
         self.rules |= rules
-        return run_sync(*self._ends(), rules=Rules(**self.rules), resync=resync, mode=mode)
+        return run_sync(*self.ends(), rules=Rules(**self.rules), resync=resync, mode=mode)
 
     def verify(self, **options):
-        return run_verify(*self._ends(), **options)
+        return run_verify(*self.ends(), **options)
 
-    def erase(self, *keys):
-        runtime, destination = self._ends()
+    def erase(self, *items, **options):
+        runtime, destination = self.ends()
         with closing(destination):
-            return erase(lambda: origin_of(runtime), destination, keys)
+            beside = partial(self.warehouse.destination, runtime=runtime, chosen_by_user=True)
+            return erase(lambda: origin_of(runtime), destination, beside, items, **options)
+
+    def run(self, resync=False, **flags):
+        """As a command with these flags and no file."""
+        return run_sync(*self.ends(), rules=amendments(**flags), resync=resync)
+
+    def plan(self, resync=False, mode=None, **rules):
+        runtime, destination = self.ends()
+        with closing(destination):
+            return plan(origin_of(runtime, rules=Rules(**self.rules | rules), resync=resync, mode=mode), destination)
+
+    def scrub(self, **flags):
+        with closing(self.ends()[1]) as destination:
+            return scrub(destination, lambda source: True, Options(rules=amendments(**flags)))
 
     def rows(self, *columns, table="orders"):
         """Tuples of these columns, in order."""
@@ -51,9 +75,9 @@ class Shop:
         assert ("_tailrace_checkpoints",) in tables
         return repr([query(f"SELECT * FROM {self.warehouse.qualified(name)}") for (name,) in tables])
 
-    def _ends(self):
+    def ends(self):
         runtime = VirtualRuntime(self.sim)
-        return runtime, self.warehouse.destination(runtime=runtime)
+        return runtime, self.warehouse.destination(self.name, runtime=runtime, chosen_by_user=self.name != "orders")
 
 
 @pytest.fixture(autouse=True)

@@ -85,15 +85,15 @@ def test_erase_leaves_nothing_in_the_duckdb_file_and_the_key_can_be_used_again(d
 def test_a_running_sync_learns_of_an_erasure(duckdb_warehouse):
     orders = Replica(duckdb_warehouse)
     orders.write({"id": "a", "name": "PLAIN"})
-    duckdb_warehouse.destination().erase([orders.digest({"id": "a"})], time=10)
+    orders.erase({"id": "a"}, time=10)
     orders.commit(Change(item_of({"id": "a", "name": "PLAIN"}), version(1, STREAM_RANK, 2), time=10))
-    assert orders.values() == [(None, None, True)]
+    assert orders.values() == []
 
 
 def test_an_item_that_still_exists_is_not_erased(duck):
     duck.put("a", v=1)
     duck.sync()
-    with pytest.raises(TailraceError, match="Item 2 of those named still exists"):
+    with pytest.raises(TailraceError, match="--item number 2 still exists"):
         duck.erase("b", "a")
     with pytest.raises(UsageError, match="number 1 is not a key"):
         duck.erase('{"id": "a"}')
@@ -101,7 +101,7 @@ def test_an_item_that_still_exists_is_not_erased(duck):
 
 
 @pytest.mark.parametrize("change", ["revealed", "another secret"])
-def test_erase_finds_the_rows_that_a_key_left_under_an_earlier_hash(duck, monkeypatch, caplog, change):
+def test_erase_finds_the_rows_that_a_key_left_under_an_earlier_hash(duck, monkeypatch, change):
     duck.put("a", name="PLAIN")
     duck.sync(hash=("pk",))
     duck.erase("b")
@@ -111,10 +111,9 @@ def test_erase_finds_the_rows_that_a_key_left_under_an_earlier_hash(duck, monkey
         monkeypatch.setenv("TAILRACE_HASH_SECRET", "another secret of good length")
         monkeypatch.setenv("TAILRACE_FORMER_HASH_SECRET", SECRET)
     duck.sync(resync=True)
-    assert "Erase them again" in caplog.text
     duck.delete("a")
     assert duck.erase("a").rows == [2]
-    assert duck.rows("name") == [(None,), (None,)]
+    assert duck.rows("name") == []
 
 
 def test_an_erasure_outlasts_the_hashing_of_the_rest_of_the_key(duck):

@@ -13,6 +13,7 @@ import pytest
 
 from tailrace.config.reader import read_config
 from tailrace.engine.erase import erase
+from tailrace.engine.scrub import scrub
 from tailrace.model.checkpoint import Mode, timestamp
 from tailrace.model.history import FOREVER, INSTANT
 from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
@@ -58,7 +59,11 @@ class Switch:
     def erase(self, customer):
         runtime, destination = self._ends()
         with closing(destination):
-            return erase(lambda: origin_of(runtime), destination, [f"{customer},70"]).rows
+            return erase(lambda: origin_of(runtime), destination, None, [f"{customer},70"]).rows
+
+    def scrub(self):
+        with closing(self._ends()[1]) as destination:
+            return scrub(destination, lambda source: True, self._plan().options)
 
     def fivetran_wrote(self, columns, rows):
         """Each row is a customer, v, and the values of these system columns."""
@@ -77,6 +82,7 @@ class Switch:
         [(shared, matching)] = self.warehouse.query(SQL["Check"])
         assert shared == matching > 0
         self.warehouse.execute(SQL[title] if self.is_packed else SQL[title].replace(" data,", " v, mail,"))
+        self.scrub()
 
     def rows(self, *system):
         """Customer, v and these system columns."""

@@ -38,6 +38,7 @@ OPERATIONS = {
     "GetItem": item_api.get_item,
     "BatchGetItem": item_api.batch_get_item,
     "Scan": scan_api.scan,
+    "Query": scan_api.query,
     "ListStreams": streams_api.list_streams,
     "DescribeStream": streams_api.describe_stream,
     "GetShardIterator": streams_api.get_shard_iterator,
@@ -51,7 +52,7 @@ OPERATIONS = {
 }
 _ITEM_ACCESS = {
     **dict.fromkeys(("PutItem", "DeleteItem", "BatchWriteItem"), "Write"),
-    **dict.fromkeys(("GetItem", "BatchGetItem", "Scan"), "Read"),
+    **dict.fromkeys(("GetItem", "BatchGetItem", "Scan", "Query"), "Read"),
 }
 _ITEM_THROTTLES = (
     ("ProvisionedThroughputExceededException", "ThrottlingReasons", "ProvisionedThroughputExceeded"),

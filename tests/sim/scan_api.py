@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tests.sim.errors import invalid, refuse_unsimulated
 from tests.sim.item_api import capacity_report, projection
-from tests.sim.values import HASH_SPACE
+from tests.sim.values import HASH_SPACE, normalised_value
 
 MAX_PAGE_BYTES = 2**20
 
@@ -33,6 +33,18 @@ def scan(catalog, request):
     if last_key:
         response["LastEvaluatedKey"] = last_key
     return response | capacity_report(request, table.charge_read(sum(stored.size for stored in page), consistent))
+
+
+def query(catalog, request):
+    """Only a count of one partition's items."""
+    refuse_unsimulated(request, "FilterExpression", "IndexName", "ExclusiveStartKey")
+    table = catalog.table(request["TableName"])
+    name, _, value = request["KeyConditionExpression"].partition(" = ")
+    name, value = request["ExpressionAttributeNames"][name], request["ExpressionAttributeValues"][value]
+    if request.get("Select") != "COUNT" or (name, *value) != next(iter(table.key_types.items())):
+        raise invalid("Query condition missed key schema element")
+    count = sum(item[name] == normalised_value(value) for item in table.items())
+    return dict.fromkeys(("Count", "ScannedCount"), min(count, request.get("Limit", count)))
 
 
 def _segment_hashes(request):

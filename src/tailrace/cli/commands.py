@@ -99,11 +99,22 @@ def check(request: Request) -> None:
 
 @app.command()
 @for_tables(p.Placing)
-def erase(request: Request, item: p.Items, yes: p.Yes = False) -> None:
-    """Clear every stored value of deleted items, history included. It cannot be undone."""
-    if not yes:
-        confirm(f"Erase all that is stored of {len(item):,} item(s) of {request.subject}, for good?")
-    request.run(tailrace.erase, tailrace.Config.erase, reports.ERASE, stoppable=False, item=item)
+def erase(
+    request: Request,
+    item: p.Items = None,
+    partition: p.Partitions = None,
+    dry_run: p.DryRun = False,
+    yes: p.Yes = False,
+) -> None:
+    """Clear every stored value of deleted items, in all tables of their source. It cannot be undone."""
+    keys = {"item": item or [], "partition": partition or []}
+    if not (item or partition):
+        fail("Name what to erase, with --item KEY or --partition KEY.")
+    if not (yes or dry_run):
+        preview = partial(request.preview, tailrace.erase, tailrace.Config.erase, reports.ERASE, dry_run=True, **keys)
+        counts = " and ".join(f"{len(given):,} {kind}(s)" for kind, given in keys.items() if given)
+        confirm(f"Erase all that is stored of {counts} of {request.subject}, for good?", preview)
+    request.run(tailrace.erase, tailrace.Config.erase, reports.ERASE, stoppable=False, dry_run=dry_run, **keys)
 
 
 @app.command()

@@ -10,8 +10,12 @@ from typer import Argument, Option
 DEST_HELP = "FILE.duckdb, postgresql://… or redshift://…"
 
 Items = Annotated[
-    list[str], Option("--item", metavar="KEY", help="An item's key, as PK[,SK] or a JSON object. Repeatable.")
+    list[str] | None, Option("--item", metavar="KEY", help="An item's key, as PK[,SK] or a JSON object. Repeatable.")
 ]
+Partitions = Annotated[
+    list[str] | None, Option("--partition", metavar="KEY", help="A partition key, for all its items. Repeatable.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Count the rows, and change nothing.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")]
 Repair = Annotated[bool, Option("--repair", help="Mend the rows that differ.")]

@@ -92,6 +92,8 @@ def _of_plan(result: "PlanResult") -> Iterator[str]:
 def _of_scrub(result: "ScrubResult") -> Iterator[str]:
     done = f"scrubbed {', '.join(result.scrubbed)}" if result.scrubbed else "no mask is new, so nothing was scrubbed"
     yield f"Table {result.table}: {done}."
+    if result.erased_rows:
+        yield f"Removed {result.erased_rows:,} row(s) of erased items, which had been inserted by hand."
     yield from result.plain_copies
 
 
@@ -110,10 +112,11 @@ def _of_verify(result: "VerifyResult") -> Iterator[str]:
 
 
 def _of_erase(result: "EraseResult") -> Iterator[str]:
-    found = len(result.rows) - result.rows.count(0)
-    yield f"Table {result.table}: erased {sum(result.rows):,} row(s) of {found:,} item(s)."
-    if missed := [str(number) for number, rows in enumerate(result.rows, start=1) if not rows]:
-        yield f"No row was found for --item number {', '.join(missed)}. Check the key."
+    done = "would erase" if result.dry_run else "erased"
+    yield f"Table {result.table}: {done} {sum(result.rows):,} row(s) of {result.items:,} item(s)."
+    if others := [table for table in result.tables if table != result.table]:
+        yield f"That counts those in {', '.join(others)}."
+    yield from result.unfinished
     yield "Copies may remain in:"
     yield from (f"- {place}" for place in result.other_copies)
 
@@ -208,7 +211,7 @@ SYNC = Report(_of_sync, lambda result: EXIT_INCOMPLETE if result.unloaded or res
 PLAN = Report(_of_plan, lambda result: 0 if result.ok else EXIT_USAGE, names_idle_patterns=True)
 SCRUB = Report(_of_scrub, lambda result: EXIT_INCOMPLETE if result.plain_copies else 0)
 VERIFY = Report(_of_verify, lambda result: EXIT_INCOMPLETE if result.differences > result.repaired else 0)
-ERASE = Report(_of_erase, lambda result: 0 if all(result.rows) else EXIT_INCOMPLETE)
+ERASE = Report(_of_erase, lambda result: EXIT_INCOMPLETE if result.unfinished else 0)
 DBT = Report(_of_dbt)
 STATUS = Report(_of_status, describe_many=_of_statuses, names_idle_patterns=True)
 CHECK = Report(

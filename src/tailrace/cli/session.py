@@ -55,10 +55,14 @@ def fail(message: str, status: int = EXIT_USAGE) -> NoReturn:
 
 
 def confirm(question: str, preview: Callable[[], None] = lambda: None) -> None:
-    if not sys.stdin.isatty():
+    if not _has_terminal():
         fail(f"{question} There is no terminal to ask on, so add --yes.")
     preview()
     typer.confirm(question, abort=True, err=True)
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty()
 
 
 @contextmanager

@@ -102,7 +102,7 @@ def scrub(connections: Sequence[Connection], only: Sequence[str]) -> list[Outcom
         peers = ConnectionPeers(link, table, without_source=True)
         with closing(link.destination(table)) as destination:
             result = scrubbing.scrub(destination, partial(link.may_name, table), link.options(table), peers)
-            return result or ScrubResult(destination.table or table, [], [], [])
+            return result or ScrubResult(destination.table or table, [], 0, [], [])
 
     return _one_by_one(connections, only, Runtime(), _remembered, scrub_table)
 
@@ -161,10 +161,17 @@ def check(connections: Sequence[Connection], only: Sequence[str], *, follow: boo
     return _one_by_one(connections, only, Runtime(patience=FIRST_CONTACT_SECONDS), _find, check_table)
 
 
-def erase(connections: Sequence[Connection], only: Sequence[str], items: Sequence[str]) -> list[Outcome[EraseResult]]:
+def erase(
+    connections: Sequence[Connection],
+    only: Sequence[str],
+    items: Sequence[str],
+    partitions: Sequence[str],
+    dry_run: bool,
+) -> list[Outcome[EraseResult]]:
     def erase_from_table(link: Link, table: str) -> EraseResult:
         with closing(link.destination(table)) as destination:
-            return erasing.erase(partial(link.origin, table, link.options(table)), destination, items)
+            open_origin = partial(link.origin, table, link.options(table))
+            return erasing.erase(open_origin, destination, link.destination_named, items, partitions, dry_run)
 
     if not only:  # the same key may stand for something else in each table
         raise UsageError("Name the table that the items were in, with --table NAME.")

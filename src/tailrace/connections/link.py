@@ -114,9 +114,15 @@ class Link:
         return Target(chosen or table, bool(chosen), self.connection.schema, self.connection.staging)
 
     def destination(self, table: str) -> Destination:
+        return self._destination(self.target(table))
+
+    def destination_named(self, dest_table: str) -> Destination:
+        return self._destination(Target(dest_table, True, self.connection.schema, self.connection.staging))
+
+    def _destination(self, target: Target) -> Destination:
         timeout = self.connection.lock_timeout
         timeout = DEFAULT_LOCK_TIMEOUT if timeout is None else timeout
-        return destination_at(self.connection.destination, self.target(table), self.runtime, timeout)
+        return destination_at(self.connection.destination, target, self.runtime, timeout)
 
     def close(self) -> None:
         if self._schema:

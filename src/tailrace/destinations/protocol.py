@@ -8,10 +8,12 @@ from tailrace.aws.policy import Statement
 from tailrace.destinations.parcel import Parcel
 from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Gap
+from tailrace.model.erasures import Erasures
 from tailrace.model.inventory import Inventory
 from tailrace.model.layout import Table
 from tailrace.model.stored import Stamp, StoredRow
 from tailrace.model.types import Shape
+from tailrace.model.values import Value
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Summary:
     live_rows: int
     deleted_rows: int
     rows_of_generation: int
-    """Those last written under the checkpoint's generation."""
+    """Those last written under the checkpoint's generation, and those that would have been but for an erasure."""
     gaps: list[Gap]
 
 
@@ -125,16 +127,28 @@ class Destination(Protocol):
     def repair(self, batch: Batch, seen: Mapping[bytes, Stamp]) -> int:
         """Write the rows that are still as `seen`, or still absent, and return their number. Needs no ownership."""
 
-    def erase(self, keys: Collection[bytes], time: float) -> dict[bytes, int]:
-        """Clear the keys' rows, and from now on their changes up to `time`. Returns how many rows each had."""
+    def remember_erasures(self, digests: Collection[bytes], time: float) -> None:
+        """From now on, no table of the source takes a change up to `time` that has one of these `identities`."""
 
-    def erasures(self) -> dict[bytes, float]: ...
+    def erasures(self) -> Erasures: ...
+
+    def count_rows(self, keys: Collection[bytes]) -> dict[bytes, int]:
+        """In all its tables, of the keys that have any."""
+
+    def erase(self, keys: Collection[bytes]) -> dict[bytes, int]:
+        """Remove the keys' rows, and return how many each had. Needs no ownership."""
+
+    def erase_carried_rows(self) -> int:
+        """Those of erased items among the rows that a user has inserted, below every version. Returns their number."""
 
     def versions(self, keys: Collection[bytes]) -> dict[bytes, str]:
         """Of those that have a row."""
 
     def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
         """Current rows as of one moment, in bounded memory. The destination is not held while they are consumed."""
+
+    def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
+        """The current and past rows in which a key attribute has one of these values, and perhaps others."""
 
     def summary(self) -> Summary: ...
 

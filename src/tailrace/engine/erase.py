@@ -1,35 +1,36 @@
-"""Answering a privacy request: no value of a deleted item stays, and none comes back."""
+"""Answering a privacy request: no value of a deleted item stays in any table of its source, and none comes back."""
 
 import base64
 import binascii
-import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from hashlib import sha256
 from itertools import product
 
 import msgspec
 
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.origins import LiveOrigin, Origin
-from tailrace.engine.sync import intake_for, require_synced
+from tailrace.engine.planning import require_same_source
+from tailrace.engine.sync import NOT_SYNCED, intake_for
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.keys import Key, key_digest
+from tailrace.model.keys import DIGEST_BYTES, Key, key_digest
 from tailrace.model.masking import hashed
 from tailrace.model.numbers import canonical
+from tailrace.model.paths import covers
 from tailrace.model.pins import TIME_KINDS, as_time
-from tailrace.model.rules import Rules
-from tailrace.model.secret import SECRET_VARIABLE, hash_secret
+from tailrace.model.secret import FORMER_SECRET_VARIABLE, SECRET_VARIABLE, Secrets
 from tailrace.model.staging import members_of
 from tailrace.model.types import Kind
 from tailrace.model.values import Item, Value, encode_json, plain
 from tailrace.sources.table import NoSuchTableError
 
-MAX_ITEMS = 5000
-FORMER_SECRET_VARIABLE = "TAILRACE_FORMER_HASH_SECRET"
+MAX_KEYS = 5000
 
 _SECOND_AND_MARGIN = 1.2
 _KEY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BINARY)
@@ -38,38 +39,159 @@ _KEY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BINARY)
 @dataclass(frozen=True)
 class EraseResult:
     table: str
+    tables: list[str]
+    """All that are filled from the source."""
     rows: list[int]
-    """For each item asked for, the current and history rows that it had."""
+    """For each item asked for and then each partition, the current and history rows that it had."""
+    items: int
+    """That had a row."""
+    dry_run: bool
+    unfinished: list[str]
+    """What was asked for and is not sure to be done."""
     other_copies: list[str]
     """Where its values may remain."""
 
 
-def erase(open_origin: Callable[[], Origin], destination: Destination, texts: Sequence[str]) -> EraseResult:
-    if not 1 <= len(texts) <= MAX_ITEMS:
-        raise UsageError(f"Name 1 to {MAX_ITEMS:,} items to erase, each with --item KEY.")
-    origin, stored = _both_ends(open_origin, destination)
-    intake_for(stored)  # refuses another secret
-    key, kinds = stored.checkpoint.key, _key_kinds(origin, stored)
-    keys = [_parse(text, key, kinds, number) for number, text in enumerate(texts, start=1)]
-    forms = [_forms(item, kinds, stored.checkpoint) for item in keys]
-    present = _rows_of(destination, set().union(*forms))
-    digests = [
-        (others & present.keys()) | _lasting_forms(item, stored.checkpoint.rules)
-        for item, others in zip(keys, forms, strict=True)
-    ]
-    if isinstance(origin, LiveOrigin):
-        time = _time_without(origin, keys)
-    elif origin is None:
-        time = datetime.now(UTC).timestamp()
-    else:
-        time = origin.now()
-        _refuse([place for place, own in enumerate(digests) if any(map(present.get, own))])
-    rows = destination.erase(set().union(*digests), time)
-    counts = [sum(rows.get(digest, 0) for digest in own) for own in digests]
-    return EraseResult(stored.table, counts, _other_copies(origin, destination, stored.checkpoint))
+@dataclass(frozen=True)
+class _Subject:
+    """An item, or every item of a partition."""
+
+    label: str
+    """It does not repeat the key, which may be what is to be forgotten."""
+    key: Item
+    is_partition: bool
+
+    @property
+    def digest(self) -> bytes:
+        return key_digest(self.key, tuple(self.key))
+
+    @property
+    def proof(self) -> bytes:
+        """Remembered if it had a row, which tells a repeated request from a mistyped one."""
+        return sha256(b"found" + self.digest).digest()[:DIGEST_BYTES]
 
 
-def _both_ends(open_origin: Callable[[], Origin], destination: Destination) -> tuple[Origin | None, Stored]:
+def erase(
+    open_origin: Callable[[], Origin],
+    destination: Destination,
+    beside: Callable[[str], Destination],
+    items: Sequence[str] = (),
+    partitions: Sequence[str] = (),
+    dry_run: bool = False,
+) -> EraseResult:
+    """`beside` gives the destination of another table in the schema."""
+    if not 1 <= len(items) + len(partitions) <= MAX_KEYS:
+        raise UsageError(f"Name 1 to {MAX_KEYS:,} keys to erase, each with --item KEY or --partition KEY.")
+    origin, source = _source(open_origin, destination)
+    with ExitStack() as stack:
+        others = (stack.enter_context(closing(beside(each.table))) for each in destination.inventory(source).siblings)
+        copies = [_Copy(each, stored, origin) for each in (destination, *others) if (stored := each.peek())]
+        if not copies:
+            raise TailraceError(NOT_SYNCED)
+        first = copies[0]
+        intake_for(first.stored)  # refuses another secret
+        subjects = _subjects(items, partitions, first.stored.checkpoint.key, first.kinds)
+        time = _time_without(subjects, origin, first)
+        found = [copy.find(subjects) for copy in copies]
+        known = first.destination.erasures()
+        if not dry_run:
+            had_rows = [each for each in subjects if any(rows[each.label] for rows in found)]
+            digests = {digest for each in subjects for digest in _lasting_forms(each.key)}
+            # First, so that no sync stores such a row once its table has been searched.
+            first.destination.remember_erasures(digests | {each.proof for each in had_rows}, time)
+            found = [copy.erase(subjects) for copy in copies]
+        rows = [sum(sum(keys[each.label].values()) for keys in found) for each in subjects]
+        unfinished = [
+            f"No row was found for {each.label}. Check the key."
+            for each, count in zip(subjects, rows, strict=True)
+            if not count and not known.covers(0, [each.proof])
+        ]
+        unfinished += [problem for copy in copies for problem in copy.blind_spots()]
+        if isinstance(origin, LiveOrigin) and not dry_run and (back := next(_existing(subjects, origin), None)):
+            unfinished.append(
+                f"{back.label} was written again meanwhile. `tailrace verify --repair` brings its new row."
+            )
+        return EraseResult(
+            first.stored.table,
+            [table.name for copy in copies for table in copy.stored.tables],
+            rows,
+            len({digest for keys in found for digests in keys.values() for digest in digests}),
+            dry_run,
+            unfinished,
+            _other_copies(origin, copies),
+        )
+
+
+class _Copy:
+    """One of the source's tables, with those of its entities and its history."""
+
+    def __init__(self, destination: Destination, stored: Stored, origin: Origin | None) -> None:
+        self.destination = destination
+        self.stored = stored
+        # As far as they are known. A column that is empty, pinned or of several types does not tell.
+        columns = (pair for table in stored.tables for pair in table.layout.columns.items())
+        shapes = (origin and origin.key_shapes.items()) or ((attribute, column.shape) for attribute, column in columns)
+        self.kinds = {
+            attribute: shape.kind for attribute, shape in shapes if shape.kind in _KEY_KINDS and not shape.pin
+        }
+
+    def find(self, subjects: Sequence[_Subject]) -> dict[str, dict[bytes, int]]:
+        """By label, how many rows each key has."""
+        keys = self._keys(subjects)
+        return _by_label(keys, self.destination.count_rows(set().union(*keys.values())))
+
+    def erase(self, subjects: Sequence[_Subject]) -> dict[str, dict[bytes, int]]:
+        keys = self._keys(subjects)
+        return _by_label(keys, self.destination.erase(set().union(*keys.values())))
+
+    def live(self, subjects: Sequence[_Subject]) -> Iterator[_Subject]:
+        """Those with a row that stands for a live item."""
+        found = self.find(subjects)
+        listed = [digest for digests in found.values() for digest in digests]
+        chunks = (listed[start : start + MAX_KEYS] for start in range(0, len(listed), MAX_KEYS))
+        live = {row.key for chunk in chunks for row in self.destination.read(chunk) if row.fingerprint() is not None}
+        return (each for each in subjects if not live.isdisjoint(found[each.label]))
+
+    def blind_spots(self) -> Iterator[str]:
+        checkpoint = self.stored.checkpoint
+        is_hashed = checkpoint.rules.hashed_part(checkpoint.key) or _was_hashed(checkpoint)
+        secrets = Secrets.of_environment()
+        if is_hashed and not (
+            secrets.with_check(checkpoint.secret_check) if checkpoint.secret_check else secrets.current
+        ):
+            yield (
+                f"Table {self.stored.table} has rows under hashes of their keys, which cannot be found without their "
+                f"secret. Run this again with that in {SECRET_VARIABLE} or {FORMER_SECRET_VARIABLE}."
+            )
+
+    def _keys(self, subjects: Sequence[_Subject]) -> dict[str, set[bytes]]:
+        keys: dict[str, set[bytes]] = {}
+        partitions: dict[str, dict[bytes, list[tuple[Value, str]]]] = defaultdict(lambda: defaultdict(list))
+        for each in subjects:
+            forms = {name: self._forms(name, value) for name, value in each.key.items()}
+            keys[each.label] = set() if each.is_partition else _digests(forms)
+            for name, values in forms.items() if each.is_partition else ():
+                for value in values:
+                    partitions[name][encode_json(plain(value))].append((value, each.label))
+        for name, wanted in partitions.items():
+            values = [value for forms in wanted.values() for value, _ in forms]
+            for row in self.destination.read_where(name, values):
+                for _, label in wanted.get(encode_json(row.attributes.get(name)), ()):
+                    keys[label].add(row.key)
+        return keys
+
+    def _forms(self, name: str, value: Value) -> list[Value]:
+        """Each under which it may be stored. When a hashed key is revealed or hashed anew, old rows stay."""
+        values = [value] if name in self.kinds else _readings(value)
+        if (pin := self.stored.checkpoint.rules.types.get(name)) and pin.kind in TIME_KINDS:  # all that a scrub found
+            values += [Value(S=time) for each in values if (time := as_time(pin, plain(each)))]
+        secrets = Secrets.of_environment()
+        return values + [
+            hashed(each, secret) for each in values for secret in (secrets.current, secrets.former) if secret
+        ]
+
+
+def _source(open_origin: Callable[[], Origin], destination: Destination) -> tuple[Origin | None, str]:
     """The origin is None if its table has been deleted, and every item with it."""
     try:
         origin = open_origin()
@@ -77,33 +199,24 @@ def _both_ends(open_origin: Callable[[], Origin], destination: Destination) -> t
         stored = destination.peek()
         if stored is None or not fnmatchcase(stored.checkpoint.source, error.arn_pattern):
             raise
-        return None, stored
-    return origin, require_synced(origin, destination)
+        return None, stored.checkpoint.source
+    if stored := destination.peek():
+        require_same_source(stored.table, stored.checkpoint, origin.source)
+    return origin, stored.checkpoint.source if stored else origin.source
 
 
-def _forms(item: Item, kinds: Mapping[str, Kind], checkpoint: Checkpoint) -> set[bytes]:
-    """Each digest under which the item may have rows. When a hashed key is revealed or hashed anew, old rows stay."""
-    secret, former = (os.fsencode(os.environ.get(name, "")) for name in (SECRET_VARIABLE, FORMER_SECRET_VARIABLE))
-    choices = {}
-    for name, value in item.items():
-        values = [value] if name in kinds else _readings(value)
-        if (pin := checkpoint.rules.types.get(name)) and pin.kind in TIME_KINDS:  # all that a scrub found of it
-            values += [Value(S=time) for each in values if (time := as_time(pin, plain(each)))]
-        if checkpoint.generation > 1:
-            values += [hashed(each, old) for each in values for old in (secret, former) if old]
-        if checkpoint.rules.masks(name):
-            values += [hashed(each, secret) for each in values]
-        choices[name] = values
-    return _digests(choices)
+def _by_label(keys: Mapping[str, Collection[bytes]], rows: Mapping[bytes, int]) -> dict[str, dict[bytes, int]]:
+    return {label: {digest: rows[digest] for digest in digests if digest in rows} for label, digests in keys.items()}
 
 
-def _lasting_forms(item: Item, rules: Rules) -> set[bytes]:
-    """Those under which its changes could arrive, also once more of a hashed key is hashed. None of these is plain."""
-    key = tuple(item)
-    if not rules.hashed_part(key):
-        return {key_digest(item, key)}
-    secret = hash_secret(rules)
-    return _digests({name: [value, hashed(value, secret)] for name, value in item.items()}) - {key_digest(item, key)}
+def _was_hashed(checkpoint: Checkpoint) -> bool:
+    return any(covers(rule, [name]) for rule in checkpoint.former_hashes for name in checkpoint.key)
+
+
+def _lasting_forms(key: Item) -> set[bytes]:
+    """Those under which its changes can arrive: plain, or as a forwarder hashes them."""
+    secret = Secrets.of_environment().current
+    return _digests({name: [value, *([hashed(value, secret)] if secret else [])] for name, value in key.items()})
 
 
 def _digests(choices: Mapping[str, list[Value]]) -> set[bytes]:
@@ -122,44 +235,44 @@ def _readings(value: Value) -> list[Value]:
     return values
 
 
-def _rows_of(destination: Destination, digests: set[bytes]) -> dict[bytes, bool]:
-    """Whether each row that there is stands for a live item."""
-    listed = list(digests)
-    chunks = (listed[start : start + MAX_ITEMS] for start in range(0, len(listed), MAX_ITEMS))
-    return {row.key: row.fingerprint() is not None for chunk in chunks for row in destination.read(chunk)}
-
-
-def _time_without(origin: LiveOrigin, keys: Sequence[Item]) -> float:
+def _time_without(subjects: Sequence[_Subject], origin: Origin | None, copy: _Copy) -> float:
     """A second that began and ended without the items. Only then has every later write a later record time."""
-    digests = [key_digest(item, origin.info.key) for item in keys]
-
-    def require_absent() -> None:
-        _refuse(list(map(digests.index, origin.fetcher().fetch(dict(zip(digests, keys, strict=True)).values()))))
-
-    require_absent()
+    if origin is None:
+        return datetime.now(UTC).timestamp()
+    if not isinstance(origin, LiveOrigin):
+        _refuse(copy.live(subjects))
+        return origin.now()
+    _refuse(_existing(subjects, origin))
     time = origin.now()
     origin.runtime.sleep(_SECOND_AND_MARGIN)
-    require_absent()
+    _refuse(_existing(subjects, origin))
     return time
 
 
-def _refuse(existing: list[int]) -> None:
-    if existing:
+def _existing(subjects: Sequence[_Subject], origin: LiveOrigin) -> Iterator[_Subject]:
+    fetcher = origin.fetcher()
+    items = fetcher.fetch({each.digest: each.key for each in subjects if not each.is_partition}.values())
+    return (each for each in subjects if (fetcher.has_items(each.key) if each.is_partition else each.digest in items))
+
+
+def _refuse(existing: Iterator[_Subject]) -> None:
+    if subject := next(existing, None):
         raise TailraceError(
-            f"Item {min(existing) + 1} of those named still exists at the source, so a sync would bring it back. "
-            "Delete it there first. Nothing was erased."
+            f"{subject.label} still {'has items' if subject.is_partition else 'exists'} at the source, so a sync would "
+            "bring it back. Delete it there first. Nothing was erased."
         )
 
 
-def _key_kinds(origin: Origin | None, stored: Stored) -> Mapping[str, Kind]:
-    """As far as they are known. A column that is empty, pinned or of several types does not tell."""
-    columns = (pair for table in stored.tables for pair in table.layout.columns.items())
-    shapes = (origin and origin.key_shapes.items()) or ((attribute, column.shape) for attribute, column in columns)
-    return {attribute: shape.kind for attribute, shape in shapes if shape.kind in _KEY_KINDS and not shape.pin}
+def _subjects(items: Iterable[str], partitions: Iterable[str], key: Key, kinds: Mapping[str, Kind]) -> list[_Subject]:
+    subjects = []
+    for flag, texts, names in (("--item", items, key), ("--partition", partitions, key[:1])):
+        for number, text in enumerate(texts, start=1):
+            label = f"{flag} number {number}"
+            subjects.append(_Subject(label, _parse(text, names, kinds, label), is_partition=names != key))
+    return subjects
 
 
-def _parse(text: str, key: Key, kinds: Mapping[str, Kind], number: int) -> Item:
-    """An error does not repeat the key, which may be what is to be forgotten."""
+def _parse(text: str, key: Key, kinds: Mapping[str, Kind], label: str) -> Item:
     try:
         if text.lstrip().startswith("{"):
             parts = {name: _text_of(member) for name, member in members_of(text).items()}
@@ -170,7 +283,8 @@ def _parse(text: str, key: Key, kinds: Mapping[str, Kind], number: int) -> Item:
     except (ValueError, binascii.Error, InputError):
         pass
     form = ", ".join(f'"{name}": {kinds.get(name, Kind.TEXT).upper()}' for name in key)
-    raise UsageError(f"--item number {number} is not a key of this table. Write {','.join(key)} or JSON: {{{form}}}.")
+    whole = " To erase every item of a partition key, use --partition." if len(key) > 1 else ""
+    raise UsageError(f"{label} is not a key of this table. Write {','.join(key)} or JSON: {{{form}}}.{whole}")
 
 
 def _text_of(member: msgspec.Raw) -> str:
@@ -184,16 +298,18 @@ def _value(text: str, kind: Kind | None) -> Value:
     return Value(B=base64.b64decode(text, validate=True)) if kind is Kind.BINARY else Value(S=text)
 
 
-def _other_copies(origin: Origin | None, destination: Destination, checkpoint: Checkpoint) -> list[str]:
-    at_source = "The files or exports that the table was loaded from."
+def _other_copies(origin: Origin | None, copies: Sequence[_Copy]) -> list[str]:
+    checkpoints = [copy.stored.checkpoint for copy in copies]
+    places = ["The files or exports that the table was loaded from."]
     if isinstance(origin, LiveOrigin | None):
-        at_source = "DynamoDB's stream for 24 hours, point-in-time recovery for up to 35 days, backups and exports."
-    places = [
-        at_source,
-        destination.remaining_copies,
+        places = ["DynamoDB's stream for 24 hours, point-in-time recovery for up to 35 days, backups and exports."]
+    if any(each.stream and each.stream.feed for each in checkpoints):
+        places.append("The Kinesis stream for as long as it keeps records, and a forwarder's bucket.")
+    places += [
+        copies[0].destination.remaining_copies,
         "Whatever was made from these tables, such as dbt models and extracts, and other destinations of this source.",
     ]
-    is_rehashable = checkpoint.generation > 1 and checkpoint.rules.hashed_part(checkpoint.key)
-    if is_rehashable and not os.environ.get(FORMER_SECRET_VARIABLE):
+    is_rehashable = any(each.generation > 1 and each.rules.hashed_part(each.key) for each in checkpoints)
+    if is_rehashable and not Secrets.of_environment().former:
         places.append(f"Rows from before a change of the secret, if any. Set {FORMER_SECRET_VARIABLE} to erase them.")
     return places

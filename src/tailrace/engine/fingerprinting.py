@@ -1,6 +1,5 @@
 """What a worker does with the items that it has read for `verify`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -8,17 +7,17 @@ import msgspec
 from tailrace.engine.ledger import SourceEntry
 from tailrace.model.changes import Change, Changes
 from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.erasures import Erasures
 from tailrace.model.fingerprints import fingerprint
 from tailrace.model.intake import Intake
-from tailrace.model.keys import key_digest, key_of
-from tailrace.model.placing import is_erased
+from tailrace.model.keys import identities, key_digest, key_of
 
 
 @dataclass(frozen=True)
 class Fingerprinter:
     checkpoint: Checkpoint
     intake: Intake
-    erasures: Mapping[bytes, float]
+    erasures: Erasures
     is_scan: bool
     """A Scan yields each key once, so it needs no versions."""
     keeps_items: bool
@@ -36,7 +35,9 @@ class Fingerprinter:
         (change,) = self.intake.all([read])
         key = self.checkpoint.key
         digest = key_digest(change.item, key)
-        is_gone = change.deleted or is_erased(self.erasures, read.time, digest, change.plain_digest)
+        is_gone = change.deleted
+        if read.time <= self.erasures.latest:
+            is_gone |= self.erasures.covers(read.time, [digest, *identities(read.item, key)])
         return SourceEntry(
             digest,
             "" if self.is_scan else change.version,

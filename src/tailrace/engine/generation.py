@@ -208,7 +208,7 @@ class Generation:
         if isinstance(self._origin, LiveOrigin):
             self._origin.confirm(ended)  # a Scan of a table that was replaced halfway proves no row gone
         else:
-            ended = replace(ended, shadowed_items=items - before.rows_of_generation)
+            ended = replace(ended, shadowed_items=max(0, items - before.rows_of_generation))
         if self._origin.is_partial():
             ended = replace(ended, is_partial=True)
             self._committer.flush(ended)

@@ -25,6 +25,8 @@ class ScrubResult:
     table: str
     scrubbed: list[str]
     """The masks that were added."""
+    erased_rows: int
+    """Of erased items, which someone had inserted by hand."""
     consequences: list[Consequence]
     plain_copies: list[str]
 
@@ -67,7 +69,7 @@ def scrub(
         checkpoint = structs.replace(checkpoint.without_hashed_keys(), commit_interval=None)
         destination.revise(checkpoint, hash_secret(checkpoint.rules))
     plain = [str(each) for each in found.consequences if each.kind is Effect.PLAIN_COPY]
-    return ScrubResult(destination.table, list(added), found.consequences, plain)
+    return ScrubResult(destination.table, list(added), destination.erase_carried_rows(), found.consequences, plain)
 
 
 def _look(destination: Destination, is_source: SourceCheck, options: Options, peers: Peers | None) -> Look | None:

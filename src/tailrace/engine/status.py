@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tailrace.destinations.protocol import Destination
 from tailrace.engine.progress import Phase, phase_of
+from tailrace.engine.sync import NOT_SYNCED
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.plan import plain_copies
@@ -45,7 +46,7 @@ class Status:
 def status(destination: Destination, now: float) -> Status:
     stored = destination.peek()
     if stored is None:
-        raise TailraceError("The destination holds no table from this source. Run `tailrace sync` first.")
+        raise TailraceError(NOT_SYNCED)
     checkpoint = stored.checkpoint
     summary = destination.summary()
     running = checkpoint.is_running(now)

@@ -23,6 +23,8 @@ from tailrace.sources.kinesis.sifting import UnmaskedError
 
 log = logging.getLogger(__name__)
 
+NOT_SYNCED = "The destination holds no table from this source. Run `tailrace sync` first."
+
 _MAX_GAPS_IN_A_ROW = 5
 
 
@@ -46,7 +48,7 @@ class SyncResult:
 def require_synced(origin: Origin, destination: Destination) -> Stored:
     stored = destination.peek()
     if stored is None:
-        raise TailraceError("The destination holds no table from this source. Run `tailrace sync` first.")
+        raise TailraceError(NOT_SYNCED)
     require_same_source(stored.table, stored.checkpoint, origin.source)
     return stored
 

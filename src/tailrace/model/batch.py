@@ -59,6 +59,18 @@ class Group:
             yield attribute, Shape()
             yield from ((attribute, cells.shape) for cells in kinds)
 
+    def part_digests(self, key: Key) -> list[list[bytes]]:
+        """For each change, the digest of each part of its key. There are none where the key has only one."""
+        digests: list[list[bytes]] = [[] for _ in range(len(self.headers))]
+        for name in key if len(key) > 1 else ():
+            for cells in self.attributes.get(name, ()):
+                rows = range(len(digests)) if cells.rows is None else cells.rows.to_pylist()
+                for row, digest in zip(
+                    rows, key_digests({name: (cells.shape.kind, cells.values.to_pylist())}), strict=True
+                ):
+                    digests[row].append(digest)
+        return digests
+
     @property
     def bytes(self) -> int:
         arrays = [cells.values for kinds in self.attributes.values() for cells in kinds]
@@ -164,7 +176,7 @@ def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[by
 
 def _header(change: Change, key: bytes, content: str | None = None) -> Header:
     return Header(
-        key, change.version, change.deleted, change.key_only, change.time, change.expired, change.plain_digest, content
+        key, change.version, change.deleted, change.key_only, change.time, change.expired, change.plain_digests, content
     )
 
 

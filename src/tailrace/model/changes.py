@@ -68,8 +68,8 @@ class Change(Struct, gc=False):
     expired: bool = False
     """TTL deleted the item."""
     entity: str = REST
-    plain_digest: bytes | None = None
-    """Of a key that has been hashed. It is never stored."""
+    plain_digests: bytes | None = None
+    """The `identities` of a key before it was hashed, one after another. They are never stored."""
     hashed: tuple[str, ...] = ()
     """What a forwarder has hashed already."""
     replaced: Item | None = None

@@ -18,11 +18,11 @@ class Header(Struct, gc=False):
     key_only: bool = False
     time: float = 0
     expired: bool = False
-    plain_digest: bytes | None = None
+    plain_digests: bytes | None = None
     content: str | None = None
 
 
-_TYPES = (DIGEST_TYPE, pa.string(), pa.bool_(), pa.bool_(), pa.float64(), pa.bool_(), DIGEST_TYPE, pa.string())
+_TYPES = (DIGEST_TYPE, pa.string(), pa.bool_(), pa.bool_(), pa.float64(), pa.bool_(), pa.binary(), pa.string())
 _SCHEMA = pa.schema(zip(Header.__struct_fields__, _TYPES, strict=True))
 
 

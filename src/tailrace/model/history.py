@@ -46,7 +46,7 @@ class Timeline:
             return
         in_doubt = self._baseline is not None and self._version < version(self._baseline.generation)
         self._version = header.version
-        if arrival.place is None or self._tells_nothing_new(arrival, in_doubt):
+        if self._tells_nothing_new(arrival, in_doubt):
             return
         from_snapshot = rank_of(header.version) < STREAM_RANK
         not_before = self._baseline.not_before if self._baseline and from_snapshot else 0

@@ -8,7 +8,7 @@ from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.consequences import Voice, require_allowed
 from tailrace.model.judging import judged
-from tailrace.model.keys import key_digest
+from tailrace.model.keys import identities
 from tailrace.model.masking import Mask
 from tailrace.model.rules import REST, Rules
 from tailrace.model.sample import sample_of
@@ -61,7 +61,7 @@ class Intake:
             item=item,
             deleted=change.deleted and not (change.expired and rules.keep_expired),
             entity=rules.split.entity_of(change.item) if rules.split else REST,
-            plain_digest=key_digest(change.item, self._hashed_key) if self._hashed_key else None,
+            plain_digests=b"".join(identities(change.item, self._hashed_key)) if self._hashed_key else None,
         )
 
     def _mask_after(self, hashed: tuple[str, ...]) -> Mask:

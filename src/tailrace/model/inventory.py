@@ -19,6 +19,8 @@ class MaskRecord(Struct, frozen=True):
     rules: Rules
     unmet: tuple[str, ...] | None
     secret_check: str | None
+    is_purged: bool = False
+    """The table has been dropped, and what it left in the destination's files removed."""
 
     @classmethod
     def of(cls, table: str, checkpoint: Checkpoint) -> "MaskRecord":
@@ -45,6 +47,8 @@ class Inventory:
     siblings: tuple[Sibling, ...] = ()
     secrets: dict[str, str] = field(default_factory=dict)
     """By its check, one of the schema's other tables that holds hashes under each secret."""
+    erasure_checks: frozenset[str] = frozenset()
+    """Of the secrets that the source's erasures are sealed with."""
 
     @property
     def own_records(self) -> list[MaskRecord]:

@@ -34,6 +34,11 @@ def key_digest(item: Item, key: Key) -> bytes:
     return sha256(text.encode()).digest()[:DIGEST_BYTES]
 
 
+def identities(item: Item, key: Key) -> list[bytes]:
+    """The digests by which an erasure may name an item: of its key, and of each part, since one is its partition."""
+    return [key_digest(item, key), *(key_digest(item, (name,)) for name in key if len(key) > 1)]
+
+
 def key_digests(columns: Mapping[str, tuple[Kind, list[Any]]]) -> list[bytes]:
     """`key_digest` of each row, from the values of each key attribute. Numbers must be canonical."""
     parts = [_spelled(*columns[name]) for name in sorted(columns)]

@@ -1,6 +1,6 @@
 """Which change of each key is written, and into which entity's table. For a key, versions count across all tables."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from tailrace.model.batch import Group
+from tailrace.model.erasures import Erasures, split_digests
 from tailrace.model.headers import DIGEST_TYPE, Header, each_header
-from tailrace.model.staging import key_array, with_columns
+from tailrace.model.keys import Key
+from tailrace.model.staging import with_columns
 
 HOMES = pa.schema({"key": DIGEST_TYPE, "version": pa.string(), "entity": pa.string()})
 """Where the rows of keys are stored."""
@@ -20,8 +22,8 @@ class Arrival(Struct, gc=False):
 
     header: Header
     entity: str
-    place: int | None
-    """Among the entity's changes. None if its values must not be stored."""
+    place: int
+    """Among the entity's changes."""
 
 
 class Placement(NamedTuple):
@@ -37,26 +39,19 @@ class Placement(NamedTuple):
     """Headers."""
 
 
-def is_erased(erasures: Mapping[bytes, float], time: float, *digests: bytes | None) -> bool:
-    """An item may have been erased before its key was hashed, so it has two digests."""
-    return bool(erasures) and any(
-        time <= erasures[digest] for digest in digests if digest is not None and digest in erasures
-    )
-
-
-def arrivals(
-    groups: Mapping[str, Sequence[Group]], erasures: Mapping[bytes, float], only: Collection[bytes] | None = None
-) -> pa.Table:
-    """Headers, each with its `entity` and `place`. A change from before an erasure is a delete that carries nothing."""
+def arrivals(groups: Mapping[str, Sequence[Group]], key: Key, erasures: Erasures) -> pa.Table:
+    """Headers, each with its `entity` and `place`, but none from before an erasure of its item."""
     arrived = pa.concat_tables([_numbered(entity, parts) for entity, parts in groups.items()]).combine_chunks()
-    if erasures:
-        columns = (arrived[name].to_pylist() for name in ("time", "key", "plain_digest"))
-        erased = pa.array([is_erased(erasures, *change) for change in zip(*columns, strict=True)], pa.bool_())
-        emptied = {"deleted": True, "key_only": True, "expired": False, "place": None}
-        arrived = with_columns(arrived, {name: pc.if_else(erased, emptied[name], arrived[name]) for name in emptied})
-    if only is not None:
-        arrived = arrived.filter(pc.or_(pc.is_in(arrived["key"], key_array(only)), arrived["place"].is_null()))
-    return arrived
+    if not (erasures.times and arrived) or pc.min(arrived["time"]).as_py() > erasures.latest:
+        return arrived
+    parts = (digests for entity in groups.values() for group in entity for digests in group.part_digests(key))
+    columns = (arrived[name].to_pylist() for name in ("time", "key", "plain_digests"))
+    return arrived.filter(
+        [
+            not erasures.covers(time, (digest, *others, *split_digests(plain)))
+            for time, digest, plain, others in zip(*columns, parts, strict=True)
+        ]
+    )
 
 
 def each_arrival(arrived: pa.Table) -> Iterator[Arrival]:
@@ -72,7 +67,7 @@ def place(arrived: pa.Table, homes: pa.Table, on_tie: bool) -> dict[str, Placeme
     departures = homes.filter(pc.not_equal(homes["entity"], _of_same_key(homes, rows, "entity")))
     # A delete without values cannot say which entity its item was.
     target = pc.coalesce(_of_same_key(flags, rows, "entity"), _of_same_key(flags, latest, "entity"), flags["entity"])
-    is_bare = pc.or_(pc.not_equal(target, flags["entity"]), flags["place"].is_null())
+    is_bare = pc.not_equal(target, flags["entity"])
     flags = with_columns(flags, {"entity": target})
     return {
         entity: Placement(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tailrace.model.checkpoint import Mode
 from tailrace.model.consequences import Consequence, Effect, Voice, listed
+from tailrace.model.erasures import locked_out
 from tailrace.model.inventory import Inventory, MaskRecord, may_hold
 from tailrace.model.judging import judged
 from tailrace.model.keys import Key
@@ -112,6 +113,7 @@ class Plan:
             *self._idle_words(evidence.sample),
             *judgement,
             *self._secrets(),
+            *self._seals(),
             *self._reveals(evidence.sample),
             *self._new_masks(),
             *self._dropped_columns(),
@@ -239,6 +241,15 @@ class Plan:
         if check and own and check != own:
             text = "Live items are hashed anew under another secret. Deleted rows and past versions keep their hashes."
             yield Consequence(Effect.SECRET, SECRET_VARIABLE, text)
+
+    def _seals(self) -> Iterator[Consequence]:
+        secrets = self.request.secrets
+        for check in sorted(self.inventory.erasure_checks):
+            if secrets.is_lost(check):
+                text = "The erasures of this source are forgotten, so unread records or an old export may restore them."
+                yield Consequence(Effect.SECRET, SECRET_VARIABLE, text, "Erase those items again.")
+            elif not secrets.with_check(check):
+                yield _about_secret(*locked_out(check, secrets))
 
     def _reveals(self, sample: Sample) -> Iterator[Consequence]:
         rules = self.rules

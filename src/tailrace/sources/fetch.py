@@ -41,6 +41,30 @@ class Fetcher:
         """The items that exist now, by key digest. The keys must be distinct."""
         return {key_digest(item, self._key): item for item in self._items(list(keys))}
 
+    def has_items(self, partition: Item) -> bool:
+        """Whether any item has this partition key now."""
+        ((name, value),) = for_request(partition).items()
+        request = {
+            "TableName": self._table.address.reference,
+            "KeyConditionExpression": "#key = :value",
+            "ExpressionAttributeNames": {"#key": name},
+            "ExpressionAttributeValues": {":value": value},
+            "ConsistentRead": True,
+            "Select": "COUNT",
+            "Limit": 1,
+        }
+        while True:
+            self._await_capacity(1)
+            reply = self._runtime.persist(partial(self._table.client.call, "query", **request))
+            if reply["Count"] or "LastEvaluatedKey" not in reply:
+                return bool(reply["Count"])
+            request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
+
+    def _await_capacity(self, units: float) -> None:
+        while delay := self._limiter.delay():
+            self._runtime.sleep(delay)
+        self._limiter.charge(units)
+
     def _items(self, keys: list[Item]) -> Iterator[Item]:
         backoff = Backoff(self._runtime)
         # An item that is left out of a reply is gone only once no key remains unprocessed.
@@ -59,10 +83,8 @@ class Fetcher:
                 backoff = Backoff(self._runtime)
 
     def _request(self, keys: list[Item]) -> _Reply:
-        while delay := self._limiter.delay():
-            self._runtime.sleep(delay)
         estimate = len(keys) * self._units_per_key
-        self._limiter.charge(estimate)
+        self._await_capacity(estimate)
         request = {self._table.address.reference: {"Keys": list(map(for_request, keys)), "ConsistentRead": True}}
         response = self._table.client.call("batch_get_item", RequestItems=request, ReturnConsumedCapacity="TOTAL")
         reply = _decode_reply(response["Raw"])

@@ -8,7 +8,7 @@ CREATE TABLE IF NOT EXISTS "shop"."_tailrace_checkpoints" (table_name VARCHAR(65
 CREATE TABLE IF NOT EXISTS "shop"."_tailrace_gaps" (table_name VARCHAR(65535) NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL, cause VARCHAR(65535) NOT NULL);
 CREATE TABLE IF NOT EXISTS "shop"."_tailrace_connections" (connection_name VARCHAR(65535) NOT NULL, part INTEGER NOT NULL, roster VARCHAR(65535) NOT NULL);
 CREATE TABLE IF NOT EXISTS "shop"."_tailrace_derived_tables" (table_name VARCHAR(65535) NOT NULL, belongs_to VARCHAR(65535) NOT NULL);
-CREATE TABLE IF NOT EXISTS "shop"."_tailrace_erasures" (table_name VARCHAR(65535) NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."_tailrace_erased" (source VARCHAR(65535) NOT NULL, seal VARCHAR(128) NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL);
 CREATE TABLE IF NOT EXISTS "shop"."_tailrace_masks" (table_name VARCHAR(65535) NOT NULL, source VARCHAR(65535) NOT NULL, secret_check VARCHAR(16), part INTEGER NOT NULL, record VARCHAR(65535) NOT NULL);
 COMMIT;
 BEGIN;

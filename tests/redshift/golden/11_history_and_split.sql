@@ -41,6 +41,7 @@ DELETE FROM "shop"."users_guest" WHERE _tailrace_key IN (SELECT digest FROM _tai
 DROP TABLE _tailrace__staged;
 CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "id" VARCHAR(1), "kind" VARCHAR(6)) DISTKEY (_tailrace_key);
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."users_member" USING _tailrace__staged WHERE "shop"."users_member"._tailrace_key = _tailrace__staged._tailrace_key AND "shop"."users_member"._tailrace_version < _tailrace__staged._tailrace_version;
 INSERT INTO "shop"."users_member" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "id", "kind", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."id", _tailrace__staged."kind", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE NOT EXISTS (SELECT 1 FROM "shop"."users_member" AS stored WHERE stored._tailrace_key = _tailrace__staged._tailrace_key);
 DROP TABLE _tailrace__staged;

@@ -1,6 +1,11 @@
 BEGIN;
 LOCK "shop"."_tailrace_checkpoints";
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT table_name, source, record FROM "shop"."_tailrace_masks" WHERE source = $1 OR table_name = $2 ORDER BY table_name, source, part;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
 SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "id", "_tailrace_rescued" FROM "shop"."users" WHERE TRUE;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
@@ -10,6 +15,7 @@ ALTER TABLE "shop"."users" RENAME COLUMN "_tailrace_synced" TO "_fivetran_synced
 ALTER TABLE "shop"."users" RENAME COLUMN "_tailrace_version" TO "_fivetran_version";
 ALTER TABLE "shop"."users" RENAME COLUMN "_tailrace_key" TO "_fivetran_key";
 ALTER TABLE "shop"."users" RENAME COLUMN "_tailrace_rescued" TO "_fivetran_rescued";
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."users" WHERE TRUE;
 SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "id", "kind", "at", "email", "_tailrace_rescued" FROM "shop"."users_guest" WHERE TRUE;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
@@ -21,6 +27,7 @@ ALTER TABLE "shop"."users_guest" RENAME COLUMN "_tailrace_synced" TO "_fivetran_
 ALTER TABLE "shop"."users_guest" RENAME COLUMN "_tailrace_version" TO "_fivetran_version";
 ALTER TABLE "shop"."users_guest" RENAME COLUMN "_tailrace_key" TO "_fivetran_key";
 ALTER TABLE "shop"."users_guest" RENAME COLUMN "_tailrace_rescued" TO "_fivetran_rescued";
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."users_guest" WHERE TRUE;
 SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "id", "kind", "_tailrace_rescued" FROM "shop"."users_member" WHERE TRUE;
 SELECT 1;
@@ -32,6 +39,7 @@ ALTER TABLE "shop"."users_member" RENAME COLUMN "_tailrace_synced" TO "_fivetran
 ALTER TABLE "shop"."users_member" RENAME COLUMN "_tailrace_version" TO "_fivetran_version";
 ALTER TABLE "shop"."users_member" RENAME COLUMN "_tailrace_key" TO "_fivetran_key";
 ALTER TABLE "shop"."users_member" RENAME COLUMN "_tailrace_rescued" TO "_fivetran_rescued";
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."users_member" WHERE TRUE;
 CREATE TEMP TABLE _tailrace__staged ("_fivetran_key" VARCHAR(32), "_fivetran_version" VARCHAR(58), "_fivetran_deleted" BOOLEAN, "_fivetran_expired" BOOLEAN, "id" VARCHAR(1), "kind" VARCHAR(6)) DISTKEY (_fivetran_key);
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
@@ -50,6 +58,7 @@ ALTER TABLE "shop"."users_history" RENAME COLUMN "_tailrace_start" TO "_fivetran
 ALTER TABLE "shop"."users_history" RENAME COLUMN "_tailrace_end" TO "_fivetran_end";
 ALTER TABLE "shop"."users_history" RENAME COLUMN "_tailrace_active" TO "_fivetran_active";
 ALTER TABLE "shop"."users_history" RENAME COLUMN "_tailrace_content" TO "_fivetran_content";
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."users_history" WHERE TRUE;
 SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "id", "kind", "at", "email", "_tailrace_rescued", "_tailrace_start", "_tailrace_end", "_tailrace_active", "_tailrace_content" FROM "shop"."users_guest_history" WHERE TRUE;
 SELECT 1;
@@ -66,6 +75,7 @@ ALTER TABLE "shop"."users_guest_history" RENAME COLUMN "_tailrace_start" TO "_fi
 ALTER TABLE "shop"."users_guest_history" RENAME COLUMN "_tailrace_end" TO "_fivetran_end";
 ALTER TABLE "shop"."users_guest_history" RENAME COLUMN "_tailrace_active" TO "_fivetran_active";
 ALTER TABLE "shop"."users_guest_history" RENAME COLUMN "_tailrace_content" TO "_fivetran_content";
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."users_guest_history" WHERE TRUE;
 CREATE TEMP TABLE _tailrace__staged ("_fivetran_key" VARCHAR(32), "_fivetran_version" VARCHAR(58), "_fivetran_deleted" BOOLEAN, "_fivetran_expired" BOOLEAN, "at" VARCHAR(26), "id" VARCHAR(1), "kind" VARCHAR(5), "_fivetran_start" VARCHAR(26), "_fivetran_end" VARCHAR(26), "_fivetran_active" BOOLEAN, "_fivetran_content" VARCHAR(32)) DISTKEY (_fivetran_key);
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
@@ -85,12 +95,16 @@ ALTER TABLE "shop"."users_member_history" RENAME COLUMN "_tailrace_start" TO "_f
 ALTER TABLE "shop"."users_member_history" RENAME COLUMN "_tailrace_end" TO "_fivetran_end";
 ALTER TABLE "shop"."users_member_history" RENAME COLUMN "_tailrace_active" TO "_fivetran_active";
 ALTER TABLE "shop"."users_member_history" RENAME COLUMN "_tailrace_content" TO "_fivetran_content";
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 DELETE FROM "shop"."users_member_history" WHERE TRUE;
 CREATE TEMP TABLE _tailrace__staged ("_fivetran_key" VARCHAR(32), "_fivetran_version" VARCHAR(58), "_fivetran_deleted" BOOLEAN, "_fivetran_expired" BOOLEAN, "id" VARCHAR(1), "kind" VARCHAR(6), "_fivetran_start" VARCHAR(26), "_fivetran_end" VARCHAR(26), "_fivetran_active" BOOLEAN, "_fivetran_content" VARCHAR(32)) DISTKEY (_fivetran_key);
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 INSERT INTO "shop"."users_member_history" ("_fivetran_key", "_fivetran_version", "_fivetran_deleted", "_fivetran_expired", "id", "kind", "_fivetran_start", "_fivetran_end", "_fivetran_active", "_fivetran_content", _fivetran_synced) SELECT _tailrace__staged."_fivetran_key", _tailrace__staged."_fivetran_version", _tailrace__staged."_fivetran_deleted", _tailrace__staged."_fivetran_expired", _tailrace__staged."id", _tailrace__staged."kind", CAST(_tailrace__staged."_fivetran_start" AS TIMESTAMP WITHOUT TIME ZONE), CAST(_tailrace__staged."_fivetran_end" AS TIMESTAMP WITHOUT TIME ZONE), _tailrace__staged."_fivetran_active", _tailrace__staged."_fivetran_content", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE TRUE;
 DROP TABLE _tailrace__staged;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT DISTINCT seal FROM "shop"."_tailrace_erased" WHERE source IN ($1);
 DELETE FROM "shop"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
 UPDATE "shop"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
 INSERT INTO "shop"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);

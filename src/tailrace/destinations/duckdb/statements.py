@@ -1,7 +1,7 @@
 """DuckDB's SQL."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.destinations.duckdb.merging import Merging
 from tailrace.destinations.sql.transaction import quoted
+from tailrace.destinations.sql.user_columns import added_by_users, keeping_user_values
 from tailrace.model.layout import Column, Table
 from tailrace.model.staging import key_array
 from tailrace.model.types import Kind, Shape
@@ -62,6 +63,11 @@ class Statements:
     def column_type(self, shape: Shape) -> str:
         return _type(shape)
 
+    def user_columns(self, table: Table) -> list[str]:
+        # Far quicker than `columns`, which lists every table first.
+        described = self._connection.execute(f"SELECT * FROM {self.qualified(table.name)} LIMIT 0").description
+        return added_by_users((column[0] for column in described), table.layout)
+
     def lock(self, table: str) -> None:
         """The file's own lock keeps every other writer out."""
 
@@ -98,10 +104,12 @@ class Statements:
     def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         target, key = self.qualified(table.name), table.layout.system.key
         met, outranked = self._meet(table, rows, on_tie)
-        if outranked:
-            self.query(f"DELETE FROM {target} WHERE {key} IN (SELECT digest FROM met WHERE outranked)")
+        replaced = f"{key} IN (SELECT digest FROM met WHERE outranked)"
         wins = f"{key}::UUID NOT IN (SELECT digest FROM met WHERE NOT outranked)" if met > outranked else "TRUE"
-        self._insert(table, rows, synced, wins)
+        with keeping_user_values(self, table, replaced) if outranked else nullcontext():
+            if outranked:
+                self.query(f"DELETE FROM {target} WHERE {replaced}")
+            self._insert(table, rows, synced, wins)
         self._merging.note(rows, outranked)
 
     def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:

@@ -50,6 +50,15 @@ class Statements(ServerStatements):
         self.lock(CHECKPOINTS)  # IF NOT EXISTS fails when two sessions both find nothing
         super().create_schema()
 
+    def user_columns(self, table: Table) -> list[str]:
+        names = super().user_columns(table)
+        computed = (
+            "SELECT attname FROM pg_attribute WHERE attrelid = $1::REGCLASS "
+            "AND (attgenerated <> '' OR attidentity = 'a')"
+        )
+        unwritable = self.query(computed, self.qualified(table.name)) if names else []
+        return [name for name in names if (name,) not in unwritable]
+
     def create_table(self, table: Table) -> None:
         # The index is on the digest, because an index entry holds under 2,704 bytes and a key up to 3,072.
         # Its name is given, or it would take one that a source table could want.

@@ -19,6 +19,7 @@ from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatemen
 from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
+from tailrace.destinations.sql.user_columns import UserValues
 from tailrace.errors import TailraceError, TransientError
 from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Layout, Table
@@ -110,7 +111,8 @@ class Statements(ServerStatements):
     def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         # MERGE takes no further condition, so it cannot compare versions.
         with self._staged(table, rows, synced, only_new_keys=True):
-            self._delete_outranked(table, on_tie)
+            values = self._delete_outranked(table, on_tie)
+        values.put_back()
 
     def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         system = table.layout.system
@@ -133,7 +135,7 @@ class Statements(ServerStatements):
             alike = [parcel for parcel in parcels if parcel.layout == layout]
             parcels = [parcel for parcel in parcels if parcel.layout != layout]
             self._load_parcels(table, alike)
-            self._delete_outranked(table, on_tie=False)
+            users = self._delete_outranked(table, on_tie=False)
             values = {name: self._parsed(name, layout) for name in alike[0].columns}
             for name, shape in filled_shapes(layout).items():
                 if self.column_type(shape) != self.column_type(table.layout.shapes[name]):
@@ -141,6 +143,7 @@ class Statements(ServerStatements):
             rank = f"ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {version} DESC)"
             ranked = f"(SELECT *, {rank} AS {_RANK} FROM {_STAGED}) AS {_STAGED}"
             self._insert(table, values, synced, f"{ranked} WHERE {_RANK} = 1 AND {self._is_new(table)}")
+            users.put_back()
 
     @contextmanager
     def listed(self, rows: pa.Table) -> Iterator[str]:
@@ -187,8 +190,11 @@ class Statements(ServerStatements):
         values = {name: self._parsed(name, table.layout) for name in rows.column_names}
         self._insert(table, values, synced, f"{_STAGED} WHERE {self._is_new(table) if only_new_keys else 'TRUE'}")
 
-    def _delete_outranked(self, table: Table, on_tie: bool) -> None:
+    def _delete_outranked(self, table: Table, on_tie: bool) -> UserValues:
+        key = table.layout.system.key
+        values = UserValues(self, table, f"{key} IN (SELECT {key} FROM {_STAGED})", "_tailrace__replaced")
         self.query(f"DELETE FROM {self.qualified(table.name)} USING {_STAGED} WHERE {self._outranked(table, on_tie)}")
+        return values
 
     def _is_new(self, table: Table) -> str:
         target, key = self.qualified(table.name), table.layout.system.key

@@ -14,6 +14,7 @@ from tailrace.destinations.server.connection import Connection
 from tailrace.destinations.server.nul import unescape
 from tailrace.destinations.server.rewriting import Row
 from tailrace.destinations.sql.transaction import digest_from, quoted
+from tailrace.destinations.sql.user_columns import added_by_users
 from tailrace.model.batch import arrow_type
 from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Layout, Table
@@ -59,6 +60,9 @@ class ServerStatements(ABC):
             table,
         )
         return {name: kind.upper() for name, kind in rows}
+
+    def user_columns(self, table: Table) -> list[str]:
+        return added_by_users(self.columns(table.name), table.layout)
 
     def has_schema(self) -> bool:
         return bool(self.query("SELECT nspname FROM pg_catalog.pg_namespace WHERE nspname = $1", self._schema))

@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Generic, TypeVar, cast
@@ -25,13 +25,16 @@ from tailrace.errors import OvertakenError, RewoundError, StoppedError, Tailrace
 from tailrace.model.batch import Batch
 from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
+from tailrace.model.erasures import Erasures, check_of_seal
 from tailrace.model.inventory import Inventory, MaskRecord
+from tailrace.model.keys import identities
 from tailrace.model.layout import MAX_COLUMNS, Limits, Table
 from tailrace.model.names import candidates
 from tailrace.model.revision import Revision
 from tailrace.model.rules import REST
 from tailrace.model.stored import Stamp, StoredRow, stored_rows
 from tailrace.model.types import Shape
+from tailrace.model.values import Value
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +64,11 @@ class SqlDestination(ABC, Generic[TransactionT]):
         self.witness = Witness()
         self._owner: int | None = None
         self._commits = 0
-        self._erasures: tuple[int, dict[bytes, float]] | None = None
+        self._erasures: tuple[int, Erasures] | None = None
         self._planner = Planner()
         self._warned_of_rescue = False
         self._rescued_rows = 0
+        self._erased_rows = 0
 
     @abstractmethod
     def _write(self, work: Callable[[TransactionT], T], *, wait: bool = True) -> T:
@@ -97,8 +101,16 @@ class SqlDestination(ABC, Generic[TransactionT]):
             state, records = self._find(sql) or State(self.table), Records(sql)
             found = records.of(source, self.table)
             siblings = tuple(records.siblings(source, self.table, found))
-            secrets = records.secrets(but=self.table)
-            return Inventory(self.table, state.checkpoint, state.catalog.tables, tuple(found), siblings, secrets)
+            seals = erasing.ErasureTable(sql, self.table, source, found).seals()
+            return Inventory(
+                self.table,
+                state.checkpoint,
+                state.catalog.tables,
+                tuple(found),
+                siblings,
+                records.secrets(but=self.table),
+                frozenset(filter(None, map(check_of_seal, seals))),
+            )
 
         return self._query(work) or Inventory(next(candidates(self._target.name, self.limits.name_bytes)))
 
@@ -147,27 +159,27 @@ class SqlDestination(ABC, Generic[TransactionT]):
             self._planner.note_delivery()
 
     def revise(self, checkpoint: Checkpoint, secret: bytes) -> None:
-        scrubs = False
+        leaves_remnants = False
 
         def work(tables: Tables, state: State) -> bool:
-            nonlocal scrubs
-            if not (state.checkpoint and tables.all):
-                return False
-            revision = Revision(state.checkpoint, checkpoint, secret)
-            if revision.scrubs:
-                log.info("Scrubbing the stored rows of table %s.", self.table)
-            rewriting.revise(tables, revision, _now())
-            if state.catalog.erasures and revision.orphans_keys:
-                log.warning(
-                    "Erased items of table %s are known only by the old hashes of their keys, so unread records or an "
-                    "old export may restore them. Erase them again.",
-                    self.table,
-                )
-            scrubs |= revision.scrubs  # a transaction that is run again may find its work done
-            return revision.scrubs
+            nonlocal leaves_remnants  # a transaction that is run again may find its work done
+            records = Records(tables.sql)
+            found = records.of(checkpoint.source, self.table)
+            erasures = erasing.ErasureTable(tables.sql, self.table, checkpoint.source, found)
+            others = [record for record in found if record.table != self.table or not state.checkpoint]
+            leaves_remnants |= records.note_drops(others, checkpoint.rules)
+            if state.checkpoint and tables.all:
+                revision = Revision(state.checkpoint, checkpoint, secret)
+                if revision.scrubs:
+                    log.info("Scrubbing the stored rows of table %s.", self.table)
+                rewriting.revise(tables, revision, _now())
+                leaves_remnants |= revision.scrubs
+            leaves_remnants |= erasures.migrate(state.checkpoint or checkpoint, tables.current.values())
+            leaves_remnants |= erasures.reseal()
+            return leaves_remnants
 
         self._as_owner(checkpoint, work)
-        if scrubs:
+        if leaves_remnants:
             self._purge()
 
     def sweep(self, checkpoint: Checkpoint, key_shapes: Mapping[str, Shape]) -> None:
@@ -203,20 +215,47 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
         return self._write_as_guest(work)
 
-    def erase(self, keys: Collection[bytes], time: float) -> dict[bytes, int]:
-        def work(sql: TransactionT) -> dict[bytes, int]:
-            state, _, tables = self._borrowed(sql)
-            StateTables(sql).add_erasures(self.table, keys, time)
-            catalog = replace(state.catalog, erasures=state.catalog.erasures + 1, has_remnants=True)
-            StateTables(sql).save(self.table, replace(state, catalog=catalog))
-            return erasing.erase(tables, keys, _now())
+    def remember_erasures(self, digests: Collection[bytes], time: float) -> None:
+        def work(sql: TransactionT) -> None:
+            sql.lock(CHECKPOINTS)  # or a table could begin without learning of them
+            states, records = StateTables(sql), Records(sql)
+            records.complete()
+            _, checkpoint, _ = self._borrowed(sql)
+            table = self._erasure_table(sql, checkpoint.source)
+            table.add(((digest, time) for digest in digests), checkpoint)
+            erasures = table.read()
+            for name in sorted({record.table for record in records.of(checkpoint.source, self.table)}):
+                sql.lock(name)
+                if (state := states.load(name)) and state.checkpoint:
+                    catalog = replace(state.catalog, erasures=state.catalog.erasures + 1, has_remnants=True)
+                    states.save(name, replace(state, checkpoint=erasures.cleared(state.checkpoint), catalog=catalog))
 
-        rows = self._write_as_guest(work)
-        self._purge()
-        return rows
+        self._write_as_guest(_create_state_tables)
+        self._write(work)
 
-    def erasures(self) -> dict[bytes, float]:
-        return self._query(lambda sql: StateTables(sql).erasures(self.table)) or {}
+    def erasures(self) -> Erasures:
+        def work(sql: TransactionT) -> Erasures | None:
+            state = self._find(sql)
+            return self._erasure_table(sql, state.checkpoint.source).read() if state and state.checkpoint else None
+
+        return self._query(work) or Erasures()
+
+    def count_rows(self, keys: Collection[bytes]) -> dict[bytes, int]:
+        return self._query(lambda sql: erasing.count_rows(sql, _all(self._stored(self._find(sql))), keys)) or {}
+
+    def erase(self, keys: Collection[bytes]) -> dict[bytes, int]:
+        return self._erase(keys, lambda table: "TRUE")
+
+    def erase_carried_rows(self) -> int:
+        def is_carried(table: Table) -> str:
+            return f"{table.layout.system.version} < '{version(1)}'"
+
+        stored, erasures = self.peek(), self.erasures()
+        if not (stored and erasures.times):
+            return 0
+        rows = self._read(lambda _, table: iter([is_carried(table)]))
+        keys = {row.key for row in rows if erasures.covers(0, identities(row.item(), stored.checkpoint.key))}
+        return sum(self._erase(keys, is_carried).values()) if keys else 0
 
     def versions(self, keys: Collection[bytes]) -> dict[bytes, str]:
         def work(sql: TransactionT) -> dict[bytes, str]:
@@ -225,26 +264,21 @@ class SqlDestination(ABC, Generic[TransactionT]):
         return self._write(work)  # a list of many keys takes a temporary table
 
     def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
-        # Copying out is faster than comparing, and frees the table for a running sync.
-        with reading.scratch_folder() as folder:
+        def conditions(sql: TransactionT, table: Table) -> Iterator[str]:
+            if not table.layout.history:
+                yield "TRUE" if keys is None else sql.among(table, keys)
 
-            def copy_out(sql: TransactionT) -> dict[Path, Table]:
-                stored = self._stored(self._find(sql))
-                copies = {folder / f"{place}.parquet": table for place, table in enumerate(_current(stored))}
-                for copy, table in copies.items():
-                    sql.copy_out(table, "TRUE" if keys is None else sql.among(table, keys), copy)
-                return copies
+        return self._read(conditions)
 
-            for copy, table in (self._query(copy_out) or {}).items():
-                for piece in reading.pieces(copy):
-                    yield from stored_rows(piece, table)
+    def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
+        return self._read(lambda sql, table: erasing.narrowed(sql, table, attribute, values))
 
     def summary(self) -> Summary:
         def work(sql: TransactionT) -> Summary | None:
-            stored = self._stored(self._find(sql))
-            if stored is None:
+            state = self._find(sql)
+            if not (state and (stored := self._stored(state))):
                 return None
-            counts = [(0, 0, 0)]
+            counts = [(0, 0, state.catalog.erased_rows.get(stored.checkpoint.generation, 0))]
             for table in _current(stored):
                 system = table.layout.system
                 counts += sql.query(
@@ -268,6 +302,35 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
         self._write(_create_state_tables)
         self._write(work)
+
+    def _erase(self, keys: Collection[bytes], condition: erasing.Condition) -> dict[bytes, int]:
+        def work(sql: TransactionT) -> dict[bytes, int]:
+            state, checkpoint, tables = self._borrowed(sql)
+            rows = erasing.count_rows(sql, tables.all, keys, condition)
+            erasing.remove_rows(sql, tables.all, rows, condition)
+            catalog = replace(state.catalog.with_erased_rows(checkpoint.generation, len(rows)), has_remnants=True)
+            StateTables(sql).save(self.table, replace(state, catalog=catalog))
+            return rows
+
+        rows = self._write_as_guest(work)
+        self._purge()
+        return rows
+
+    def _read(self, conditions: Callable[[TransactionT, Table], Iterator[str]]) -> Generator[StoredRow, None, None]:
+        # Copying out is faster than comparing, and frees the table for a running sync.
+        with reading.scratch_folder() as folder:
+
+            def copy_out(sql: TransactionT) -> dict[Path, Table]:
+                copies: dict[Path, Table] = {}
+                for table in _all(self._stored(self._find(sql))):
+                    for condition in conditions(sql, table):
+                        copies[copy := folder / f"{len(copies)}.parquet"] = table
+                        sql.copy_out(table, condition, copy)
+                return copies
+
+            for copy, table in (self._query(copy_out) or {}).items():
+                for piece in reading.pieces(copy):
+                    yield from stored_rows(piece, table)
 
     def _find(self, sql: TransactionT) -> State | None:
         self.table = settle_name(sql, self._target, self.limits)
@@ -308,27 +371,30 @@ class SqlDestination(ABC, Generic[TransactionT]):
     ) -> None:
         """Do `work`, which says whether it left remnants, and save the checkpoint with it."""
 
-        def transaction(sql: TransactionT) -> tuple[State, dict[bytes, float]]:
-            self._rescued_rows = 0
+        def transaction(sql: TransactionT) -> tuple[State, Erasures]:
+            self._rescued_rows = self._erased_rows = 0
             sql.lock(self.table)
             states = StateTables(sql)
             state = self._owned(states.load(self.table), checkpoint)
+            record = MaskRecord.of(self.table, checkpoint)
             tables = Tables(sql, self.table, state.catalog.tables, self.limits)
             has_remnants = work(tables, state) or state.catalog.has_remnants
+            if not state.checkpoint or record != MaskRecord.of(self.table, state.checkpoint):
+                sql.lock(CHECKPOINTS)  # an erasure either finds the record, or is found below
+                Records(sql).save(record)
             if checkpoint.gap and checkpoint.gap != state.catalog.recorded_gap:
                 states.record(self.table, checkpoint.gap)
-            record = MaskRecord.of(self.table, checkpoint)
-            if not state.checkpoint or record != MaskRecord.of(self.table, state.checkpoint):
-                Records(sql).save(record)
-            catalog = replace(state.catalog, tables=tables.all, has_remnants=has_remnants, recorded_gap=checkpoint.gap)
+            catalog = state.catalog.with_erased_rows(checkpoint.generation, self._erased_rows)
+            catalog = replace(catalog, tables=tables.all, has_remnants=has_remnants, recorded_gap=checkpoint.gap)
             catalog = replace(catalog, receipt=receipt or catalog.receipt)
-            state = replace(state, commits=self._commits + 1, checkpoint=checkpoint, catalog=catalog)
+            erasures = self._known_erasures(sql, state, checkpoint)
+            state = replace(state, commits=self._commits + 1, checkpoint=erasures.cleared(checkpoint), catalog=catalog)
             states.save(self.table, state)
-            return state, self._known_erasures(sql, state) if catalog.erasures else {}
+            return state, erasures
 
         state, erasures = self._write(transaction, wait=wait)
         self._commits += 1
-        self._planner.update(state, erasures, self.smallest_parcel_bytes)
+        self._planner.update(state, erasures.latest, self.smallest_parcel_bytes)
         stored = Stored(self.table, checkpoint, state.catalog.tables, state.owner)
         self.witness.committed(stored, rows, self._rescued_rows)
 
@@ -361,8 +427,9 @@ class SqlDestination(ABC, Generic[TransactionT]):
         for batch in batches:
             if batch.generation != checkpoint.generation:
                 raise self._outdated(batch.generation, checkpoint)
-        erasures = self._known_erasures(tables.sql, state)
-        for table, rows in writing.write(tables, batches, checkpoint, erasures, _now(), repairing):
+        erasures = self._known_erasures(tables.sql, state, checkpoint)
+        rescued, self._erased_rows = writing.write(tables, batches, checkpoint, erasures, _now(), repairing)
+        for table, rows in rescued:
             self._note_rescued(table, rows)
 
     def _take_in(self, tables: Tables, state: State, checkpoint: Checkpoint, parcels: Sequence[Parcel]) -> None:
@@ -375,10 +442,13 @@ class SqlDestination(ABC, Generic[TransactionT]):
         require_intact(tables.sql, table, tables.sql.columns(table.name))
         self._unload(cast(TransactionT, tables.sql), table, parcels, _now())
 
-    def _known_erasures(self, sql: Transaction, state: State) -> dict[bytes, float]:
+    def _known_erasures(self, sql: Transaction, state: State, checkpoint: Checkpoint) -> Erasures:
         if self._erasures is None or self._erasures[0] != state.catalog.erasures:
-            self._erasures = state.catalog.erasures, StateTables(sql).erasures(self.table)
+            self._erasures = state.catalog.erasures, self._erasure_table(sql, checkpoint.source).read()
         return self._erasures[1]
+
+    def _erasure_table(self, sql: Transaction, source: str) -> erasing.ErasureTable:
+        return erasing.ErasureTable(sql, self.table, source, Records(sql).of(source, self.table))
 
     def _note_rescued(self, table: Table | None, rows: int) -> None:
         self._rescued_rows += rows
@@ -411,7 +481,11 @@ def _create_state_tables(sql: Transaction) -> None:
 
 
 def _current(stored: Stored | None) -> list[Table]:
-    return [table for table in stored.tables if not table.layout.history] if stored else []
+    return [table for table in _all(stored) if not table.layout.history]
+
+
+def _all(stored: Stored | None) -> tuple[Table, ...]:
+    return stored.tables if stored else ()
 
 
 def _now() -> datetime:

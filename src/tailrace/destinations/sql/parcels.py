@@ -1,10 +1,9 @@
 """Which batches workers may stage, and whether their parcels can still be committed."""
 
 import logging
-import math
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -103,12 +102,11 @@ class Planner:
         owners, self._owners_with_workers = self._owners_with_workers, set()
         return list(map(_places_of, owners))
 
-    def update(self, state: State, erasures: Mapping[bytes, float], smallest_bytes: int) -> None:
+    def update(self, state: State, erased_until: float, smallest_bytes: int) -> None:
         checkpoint, catalog = state.checkpoint, state.catalog
         table = next((table for table in catalog.tables if table.entity == REST and not table.layout.history), None)
         may_stage = self._losses_in_a_row < _MAX_LOSSES_IN_A_ROW and not catalog.has_remnants
         if may_stage and table and checkpoint and not _compares_each_row(checkpoint, catalog.tables):
-            erased_until = max(erasures.values(), default=-math.inf)
             self.plan = Plan(_terms(state, checkpoint), table, erased_until, smallest_bytes)
         else:
             self.plan = None

@@ -10,6 +10,8 @@ from tailrace.destinations.sql.state import CHECKPOINTS, MASKS, StateTables
 from tailrace.destinations.sql.transaction import Transaction
 from tailrace.errors import TailraceError
 from tailrace.model.inventory import MaskRecord, Sibling
+from tailrace.model.revision import added_masks
+from tailrace.model.rules import Rules
 
 
 class Records:
@@ -21,7 +23,8 @@ class Records:
     def save(self, record: MaskRecord) -> None:
         sql, names = self._sql, (record.table, record.source)
         sql.query(f"DELETE FROM {self._table} WHERE table_name = $1 AND source = $2", *names)
-        sql.query(f"UPDATE {self._table} SET secret_check = NULL WHERE table_name = $1", record.table)
+        if not record.is_purged:  # the name now holds this source's hashes only
+            sql.query(f"UPDATE {self._table} SET secret_check = NULL WHERE table_name = $1", record.table)
         for part, piece in enumerate(self._states.pieces(msgspec.json.encode(record).decode())):
             sql.query(f"INSERT INTO {self._table} VALUES ($1, $2, $3, {part}, $4)", *names, record.secret_check, piece)
 
@@ -29,6 +32,17 @@ class Records:
         """Format 1 kept no records."""
         for record in self._unrecorded():
             self.save(record)
+
+    def note_drops(self, records: list[MaskRecord], rules: Rules) -> bool:
+        """Whether a table that held plain what `rules` mask has been dropped since this was last asked."""
+        dropped = [
+            record
+            for record in records
+            if not record.is_purged and added_masks(record.rules, rules).masked and not self._sql.columns(record.table)
+        ]
+        for record in dropped:
+            self.save(msgspec.structs.replace(record, is_purged=True))
+        return bool(dropped)
 
     def of(self, source: str, table: str) -> list[MaskRecord]:
         """Those of the source, and those of the table's name."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -10,12 +11,15 @@ from msgspec.structs import replace
 from tailrace.destinations.sql import history
 from tailrace.destinations.sql.reading import pieces, scratch_folder
 from tailrace.destinations.sql.tables import Tables
+from tailrace.destinations.sql.transaction import Transaction
+from tailrace.destinations.sql.user_columns import keeping_user_values
 from tailrace.model.batch import Group, shape
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Table
+from tailrace.model.placing import highest
 from tailrace.model.revision import Revision
 from tailrace.model.rules import TypeChange
-from tailrace.model.staging import stage, with_columns
+from tailrace.model.staging import only, stage, with_columns
 from tailrace.model.stored import stored_rows
 from tailrace.model.types import Shape
 
@@ -34,7 +38,8 @@ def revise(tables: Tables, revision: Revision, synced: datetime) -> None:
     if old.rules.keep_expired and not new.rules.keep_expired:
         _end_archive(tables, synced)
         history.close_active(tables, new.saved_at, synced, of_live_rows_too=False)
-    if old.rules.history and not new.rules.history:
+    # Under another digest an item gets a new row, so nothing else would end its old one.
+    if old.rules.history and (not new.rules.history or revision.orphans_keys):
         history.close_active(tables, old.complete_until, synced, of_live_rows_too=True)
 
 
@@ -54,33 +59,55 @@ def _rewrite(tables: Tables, table: Table, condition: str, revision: Revision, s
         copy = folder / "rows.parquet"
         sql.copy_out(table, condition, copy)
         seen: dict[str, Shape] = {}
-        for _, group in _revised(copy, table, revision):
-            for attribute, found in group.shapes():
+        for rows in pieces(copy) if revision.may_meet_hashes else ():
+            for row in stored_rows(rows, table):
+                revision.survey(row)
+            sql.query("SELECT 1")
+        for piece in _revised(copy, table, revision):
+            for attribute, found in piece.group.shapes():
                 seen[attribute] = seen.get(attribute, Shape()).merge(found)
             sql.query("SELECT 1")  # a server ends a transaction that seems to hang
         if revision.new.rules.on_type_change is not TypeChange.WIDEN:  # what was rescued stays so
             seen = {name: found for name, found in seen.items() if revision.is_unsettled(name, table.layout)}
         revised = tables.reshape(table, start, revision.new, seen.items())
-        sql.query(f"DELETE FROM {sql.qualified(table.name)} WHERE {condition}")
-        for spans, group in _revised(copy, table, revision):
-            columns = {}
-            if table.layout.history:
-                system = revised.layout.system
-                columns = dict(zip((system.start, system.end, system.active), spans.columns, strict=True))
-                columns[system.content] = group.headers["content"]
-            sql.append(revised, with_columns(stage([group], revised.layout), columns), synced)
+        with keeping_user_values(sql, revised, condition, "_tailrace__rewritten") as user_values:
+            sql.query(f"DELETE FROM {sql.qualified(table.name)} WHERE {condition}")
+            for piece in _revised(copy, table, revision):
+                _store(sql, revised, piece, revision, synced)
+                if revision.changes_keys:
+                    user_values.move(dict(zip(piece.old_keys, piece.group.headers["key"].to_pylist(), strict=True)))
 
 
-def _revised(copy: Path, table: Table, revision: Revision) -> Iterator[tuple[pa.Table, Group]]:
-    """Rows as they are to be, after their start, end and active columns if they have those."""
+class _Piece(NamedTuple):
+    """Rows as they are to be."""
+
+    group: Group
+    spans: pa.Table
+    """Their start, end and active columns, if they have those."""
+    old_keys: list[bytes]
+
+
+def _store(sql: Transaction, table: Table, piece: _Piece, revision: Revision, synced: datetime) -> None:
+    rows, system, headers = stage([piece.group], table.layout), table.layout.system, piece.group.headers
+    if table.layout.history:
+        columns = dict(zip((system.start, system.end, system.active), piece.spans.columns, strict=True))
+        sql.append(table, with_columns(rows, columns | {system.content: headers["content"]}), synced)
+    elif revision.changes_keys and revision.may_meet_hashes:  # an item may also have a row from when its key was hashed
+        latest = highest(with_columns(headers, {"place": pa.arange(0, len(headers))}))
+        sql.put(table, only(rows, latest["place"]), synced, on_tie=False)
+    else:
+        sql.append(table, rows, synced)
+
+
+def _revised(copy: Path, table: Table, revision: Revision) -> Iterator[_Piece]:
     system, checkpoint = table.layout.system, _for_table(revision.new, table)
     for piece in pieces(copy):
         rows = {place: row for place, row in enumerate(stored_rows(piece, table)) if revision.keeps(row)}
         if rows:
-            digests = None if revision.changes_keys else [row.key for row in rows.values()]
-            batch = shape(map(revision.change_for, rows.values()), checkpoint, digests)
+            keys = [row.key for row in rows.values()]
+            batch = shape(map(revision.change_for, rows.values()), checkpoint, None if revision.changes_keys else keys)
             spans = piece.select([system.start, system.end, system.active] if table.layout.history else [])
-            yield spans.take(list(rows)) if table.layout.history else spans, batch.groups[table.entity]
+            yield _Piece(batch.groups[table.entity], spans.take(list(rows)) if table.layout.history else spans, keys)
 
 
 def _for_table(checkpoint: Checkpoint, table: Table) -> Checkpoint:

@@ -1,6 +1,5 @@
 """The tables in which a SQL destination keeps Tailrace's own state."""
 
-from collections.abc import Collection
 from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any, Protocol
@@ -19,9 +18,10 @@ CHECKPOINTS = "_tailrace_checkpoints"
 GAPS = "_tailrace_gaps"
 CONNECTIONS = "_tailrace_connections"
 DERIVED_TABLES = "_tailrace_derived_tables"
-ERASURES = "_tailrace_erasures"
+ERASED = "_tailrace_erased"
+UNKEYED_ERASURES = "_tailrace_erasures"  # of format 1
 MASKS = "_tailrace_masks"
-STATE_TABLES = (CHECKPOINTS, GAPS, CONNECTIONS, DERIVED_TABLES, ERASURES, MASKS)
+STATE_TABLES = (CHECKPOINTS, GAPS, CONNECTIONS, DERIVED_TABLES, ERASED, UNKEYED_ERASURES, MASKS)
 
 _PARTS_PER_INSERT = 50
 
@@ -51,6 +51,11 @@ class Catalog(msgspec.Struct, frozen=True):
     recorded_gap: Gap | None = None
     receipt: str = ""
     """For the parcels that were committed last, which may be gone by the time that their commit is repeated."""
+    erased_rows: dict[int, int] = {}
+    """By the latest generation, how many of its items have no row because they were erased."""
+
+    def with_erased_rows(self, generation: int, more: int) -> "Catalog":
+        return msgspec.structs.replace(self, erased_rows={generation: self.erased_rows.get(generation, 0) + more})
 
 
 class State(msgspec.Struct, frozen=True):
@@ -78,7 +83,8 @@ class StateTables:
             f"cause {text} NOT NULL",
             CONNECTIONS: f"connection_name {text} NOT NULL, part INTEGER NOT NULL, roster {text} NOT NULL",
             DERIVED_TABLES: f"table_name {text} NOT NULL, belongs_to {text} NOT NULL",
-            ERASURES: f"table_name {text} NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL",
+            ERASED: f"source {text} NOT NULL, seal VARCHAR(128) NOT NULL, digest VARCHAR(32) NOT NULL, "
+            "erased_at TIMESTAMP NOT NULL",
             MASKS: f"table_name {text} NOT NULL, source {text} NOT NULL, secret_check VARCHAR(16), "
             f"part INTEGER NOT NULL, record {text} NOT NULL",
         }
@@ -157,22 +163,14 @@ class StateTables:
         self._sql.query(f"DELETE FROM {table} WHERE table_name = $1", name)
         self._sql.query(f"INSERT INTO {table} VALUES ($1, $2)", name, base)
 
-    def erasures(self, table: str) -> dict[bytes, float]:
-        select = f"SELECT digest, max(erased_at) FROM {self._sql.qualified(ERASURES)} WHERE table_name = $1"
-        return {bytes.fromhex(key): _seconds(time) for key, time in self._sql.query(f"{select} GROUP BY digest", table)}
-
-    def add_erasures(self, table: str, keys: Collection[bytes], time: float) -> None:
-        rows = ", ".join(f"($1, '{key.hex()}', CAST($2 AS TIMESTAMP))" for key in keys)
-        self._sql.query(f"INSERT INTO {self._sql.qualified(ERASURES)} VALUES {rows}", table, timestamp(time))
-
     def record(self, table: str, gap: Gap) -> None:
         window = map(timestamp, (gap.since, gap.until))
         self._sql.query(f"INSERT INTO {self._gaps} VALUES ($1, $2, $3, $4)", table, *window, gap.cause)
 
     def gaps(self, table: str) -> list[Gap]:
         select = f"SELECT cause, window_start, window_end FROM {self._gaps} WHERE table_name = $1 ORDER BY window_end"
-        return [Gap(cause, _seconds(start), _seconds(end)) for cause, start, end in self._sql.query(select, table)]
+        return [Gap(cause, seconds_of(start), seconds_of(end)) for cause, start, end in self._sql.query(select, table)]
 
 
-def _seconds(stored: datetime) -> float:
+def seconds_of(stored: datetime) -> float:
     return stored.replace(tzinfo=UTC).timestamp()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
 from tailrace.destinations.sql.transaction import Transaction, quoted
+from tailrace.destinations.sql.user_columns import added_by_users
 from tailrace.errors import TailraceError, TypeChangeError, UsageError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.evolution import evolved
@@ -78,8 +79,8 @@ class Tables:
         try:
             layout = evolved(start, checkpoint, seen, limits)
             if old.columns and not layout.kinds.keys() <= old.kinds.keys():
-                added_by_users = self.sql.columns(table.name).keys() - old.kinds.keys() - set(old.system)
-                limits = copy_with(limits, reserved_columns=limits.reserved_columns | added_by_users)
+                taken = {name.lower() for name in added_by_users(self.sql.columns(table.name), old)}
+                limits = copy_with(limits, reserved_columns=limits.reserved_columns | taken)
                 layout = evolved(start, checkpoint, seen, limits)
         except TypeChangeError as error:
             raise TypeChangeError(

@@ -28,6 +28,9 @@ class Transaction(Queries, Protocol):
     def column_type(self, shape: Shape) -> str:
         """Spelled as `columns` reports it."""
 
+    def user_columns(self, table: Table) -> list[str]:
+        """Those that users have added, and that can be written."""
+
     def lock(self, table: str) -> None:
         """Keep other writers of the table out until the end. It comes before any other statement."""
 

@@ -1,38 +1,53 @@
 """Writing the batches of one commit into the tables of their entities."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.destinations.sql import history
 from tailrace.destinations.sql.tables import Tables
 from tailrace.destinations.sql.transaction import Transaction, digest_from
 from tailrace.model.batch import Batch, Group
 from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.erasures import Erasures
 from tailrace.model.layout import Table
 from tailrace.model.placing import HOMES, Placement, arrivals, each_arrival, highest, place
 from tailrace.model.staging import bare_rows, key_array, only, stage
+
+
+class Written(NamedTuple):
+    rescued: list[tuple[Table, int]]
+    """The tables in which values were rescued, and in how many rows."""
+    erased: int
+    """The changes that were left out, since their items have been erased."""
 
 
 def write(
     tables: Tables,
     batches: Sequence[Batch],
     checkpoint: Checkpoint,
-    erasures: Mapping[bytes, float],
+    erasures: Erasures,
     synced: datetime,
     repairing: Collection[bytes] | None = None,
-) -> list[tuple[Table, int]]:
-    """Returns the tables in which values were rescued, and in how many rows."""
+) -> Written:
     groups: dict[str, list[Group]] = defaultdict(list)
     for batch in batches:
         for entity, group in batch.groups.items():
             groups[entity].append(group)
     seen = {entity: [shape for group in parts for shape in group.shapes()] for entity, parts in groups.items()}
     tables.evolve(checkpoint, seen)
-    if not (arrived := groups and arrivals(groups, erasures, only=repairing)):
-        return []
+    if not groups:
+        return Written([], 0)
+    arrived = arrivals(groups, checkpoint.key, erasures)
+    erased = sum(map(len, batches)) - len(arrived)
+    if repairing is not None:
+        arrived = arrived.filter(pc.is_in(arrived["key"], key_array(repairing)))
+    if not arrived:
+        return Written([], erased)
     is_recorded = checkpoint.rules.history and repairing is None
     homes = HOMES.empty_table()
     if is_recorded or len(tables.current) > 1:
@@ -48,7 +63,7 @@ def write(
         table = tables.current[entity]
         if rescued := _carry_out(tables.sql, table, placement, groups[entity], synced, on_tie=repairing is not None):
             rescuing.append((table, rescued))
-    return rescuing
+    return Written(rescuing, erased)
 
 
 def versions(tables: Tables, digests: Collection[bytes]) -> dict[bytes, str]:
