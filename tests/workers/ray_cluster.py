@@ -5,7 +5,8 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SETTINGS = {
@@ -27,7 +28,7 @@ class RayCluster:
         self._order("add")
 
     def kill_node(self):
-        """With SIGKILL. Its workers go with it."""
+        """With SIGKILL, once it has a worker, which goes with it."""
         self._order("kill")
 
     def _order(self, order):
@@ -51,6 +52,19 @@ def ray_cluster():
             yield RayCluster(keeper)
 
 
+def _await_workers(count):
+    import psutil  # Ray brings it
+
+    def is_worker(process):
+        with suppress(psutil.Error):
+            return "TailraceWorker" in " ".join(process.cmdline())
+
+    deadline = time.monotonic() + 60
+    while len(list(filter(is_worker, psutil.Process().children(recursive=True)))) != count:
+        assert time.monotonic() < deadline, f"there are not {count} workers"
+        time.sleep(0.1)
+
+
 def _keep():
     from ray.cluster_utils import Cluster
 
@@ -65,7 +79,9 @@ def _keep():
             if order.strip() == "add":
                 nodes.append(cluster.add_node(**size))
             else:
+                _await_workers(len(nodes) + 1)
                 cluster.remove_node(nodes.pop(), allow_graceful=False)
+                _await_workers(len(nodes) + 1)  # it outlives its node for a moment, in which a fast sync could end
             print("done", file=answers, flush=True)
     finally:
         cluster.shutdown()
