@@ -9,13 +9,17 @@ import pytest
 import tailrace
 from tailrace import TailraceError, streaming
 from tailrace.aws.client import AwsError
+from tailrace.model.keys import part_digests
 from tailrace.model.rules import Rules
 from tailrace.model.secret import secret_check
 from tailrace.streaming import deploying
 from tailrace.streaming.bucket import Bucket
 from tailrace.streaming.warehouse.definition import Names, Views
+from tailrace.streaming.warehouse.erasing import erased_at
 from tailrace.streaming.warehouse.statements import prune
+from tests.destinations.replica import Replica
 from tests.items import item, key
+from tests.model.oracle import item_of
 from tests.streaming.events import record
 from tests.streaming.sites import SECRET, hashed, names_of
 
@@ -374,7 +378,9 @@ def test_an_erasure_from_the_snapshot_reaches_the_records_and_the_bucket(site, d
     site.records(6)
     site.fail_batch("batch", site.record(item("ann", **PRIVATE)))
     source = f"dynamodb://{site.table}"
-    tailrace.erase(source, dest[0], item=["ann", "ann again"], dest_table=f"{base}_snapshot", staging=dest[2])
+    erased = tailrace.erase(source, dest[0], item=["ann", "ann again"], staging=dest[2])
+    assert f"{base}_changes" in erased.unfinished[-1]
+    assert "Kinesis" in erased.unfinished[-1]
     site.put(item("ann again", 2))
     site.records(7)
     warehouse.query(f"REFRESH MATERIALIZED VIEW {base}_stream")
@@ -388,3 +394,23 @@ def test_an_erasure_from_the_snapshot_reaches_the_records_and_the_bucket(site, d
     assert sum(name.startswith("overflow/") for name in site.objects()) == 2
     assert "erased" not in site.run("deploy", dest[0]).stdout
     site.json("destroy", dest[0], "--yes")
+
+
+def test_a_sync_reads_an_overflow_object_that_was_scrubbed_after_its_record_was_sent(site, duckdb_warehouse):
+    site.put(item("a", **PRIVATE, **LARGE))
+    site.json("deploy")
+    site.records(1)
+    site.json("deploy", "--block", "card", "--hash", "email")
+    ends = f"kinesis://{site.name}?table={site.table}", duckdb_warehouse.location
+    synced = tailrace.sync(*ends, block="card", hash="email")
+    assert (synced.changes, synced.unloaded, tailrace.verify(*ends).differences) == (1, [], 0)
+    site.json("destroy", "--yes")
+
+
+def test_an_erased_partition_is_found_by_the_keys_of_a_record(redshift_warehouse):
+    orders = Replica(redshift_warehouse, key=("pk", "sk"))
+    orders.write({"pk": b"ann", "sk": 1})
+    orders.destination.remember_erasures(part_digests(item_of({"pk": b"ann"}), ["pk"]), time=10)
+    erasures = orders.destination.erasures()
+    assert erased_at(erasures, "00" * 16, '{"pk": "YW5u", "sk": 2}') == 10
+    assert erased_at(erasures, "00" * 16, '{"pk": "Ym9i", "sk": 2}') is None

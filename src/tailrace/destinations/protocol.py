@@ -150,6 +150,9 @@ class Destination(Protocol):
     def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
         """The current and past rows in which a key attribute has one of these values, and perhaps others."""
 
+    def has_table(self, name: str) -> bool:
+        """Or a view, in its schema."""
+
     def summary(self) -> Summary: ...
 
     def roster(self, connection: str) -> Roster | None:

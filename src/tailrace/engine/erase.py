@@ -164,6 +164,13 @@ class _Copy:
                 f"secret. Run this again with that in {SECRET_VARIABLE} or {FORMER_SECRET_VARIABLE}."
             )
 
+        base, is_snapshot, _ = self.stored.table.rpartition("_snapshot")
+        if is_snapshot and all(map(self.destination.has_table, (f"{base}_stream", f"{base}_changes"))):
+            yield (
+                f"The changes stay in {base}_changes and in the pipeline's bucket until you run `tailrace streaming "
+                "deploy SOURCE DEST`, and in Kinesis until they expire."
+            )
+
     def _keys(self, subjects: Sequence[_Subject]) -> dict[str, set[bytes]]:
         keys: dict[str, set[bytes]] = {}
         partitions: dict[str, dict[bytes, list[tuple[Value, str]]]] = defaultdict(lambda: defaultdict(list))

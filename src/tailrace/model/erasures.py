@@ -31,9 +31,12 @@ class Erasures:
 
     def covers(self, time: float, digests: Iterable[bytes]) -> bool:
         """Whether a change from this time is of an item, or of a partition, that was erased since."""
-        return time <= self.latest and any(
-            time <= times.get(keyed(digest, key), -math.inf) for digest in digests for key, times in self.times.items()
-        )
+        return time <= self.latest and time <= self.time_of(digests)
+
+    def time_of(self, digests: Iterable[bytes]) -> float:
+        """Of the latest erasure of any of these. Minus infinity if there is none."""
+        found = (times.get(keyed(digest, key)) for digest in digests for key, times in self.times.items())
+        return max((time for time in found if time is not None), default=-math.inf)
 
     def cleared(self, checkpoint: Checkpoint) -> Checkpoint:
         """A Scan may have paused at an erased item."""

@@ -1,6 +1,6 @@
 """The identity of an item, which does not depend on how its key is spelled or stored."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -36,7 +36,11 @@ def key_digest(item: Item, key: Key) -> bytes:
 
 def identities(item: Item, key: Key) -> list[bytes]:
     """The digests by which an erasure may name an item: of its key, and of each part, since one is its partition."""
-    return [key_digest(item, key), *(key_digest(item, (name,)) for name in key if len(key) > 1)]
+    return [key_digest(item, key), *(part_digests(item, key) if len(key) > 1 else ())]
+
+
+def part_digests(item: Item, key: Iterable[str]) -> list[bytes]:
+    return [key_digest(item, (name,)) for name in key if name in item]
 
 
 def key_digests(columns: Mapping[str, tuple[Kind, list[Any]]]) -> list[bytes]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.secret import Secrets
+from tailrace.model.staging import members_of
 from tailrace.streaming.bucket import FAILURE_PREFIXES, SCRUB_KEY, Bucket
 from tailrace.streaming.forwarder import failures, overflow
 from tailrace.streaming.forwarder.masks import Masks
@@ -78,13 +79,13 @@ def mask_overflow(bucket: Bucket, masks: Masks) -> None:
             bucket.write(key, masked)
 
 
-def erase_overflow(bucket: Bucket, time_of: Callable[[str], float | None]) -> int:
+def erase_overflow(bucket: Bucket, time_of: Callable[[str, bytes], float | None]) -> int:
     """By each object's content, since its name may be from before the key was hashed. Returns how many went."""
     count = 0
     for key, content in _overflow(bucket):
         with _expecting_a_record(bucket, key):
             record = json.loads(content)
-            time = time_of(record["key_digest"])
+            time = time_of(record["key_digest"], bytes(members_of(content)["keys"]))
             is_erased = time is not None and (record["event_time"] or 0) <= time
         if is_erased:
             bucket.remove(key)

@@ -27,7 +27,7 @@ from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
 from tailrace.model.erasures import Erasures, check_of_seal
 from tailrace.model.inventory import Inventory, MaskRecord
-from tailrace.model.keys import identities
+from tailrace.model.keys import part_digests
 from tailrace.model.layout import MAX_COLUMNS, Limits, Table
 from tailrace.model.names import candidates
 from tailrace.model.revision import Revision
@@ -254,7 +254,8 @@ class SqlDestination(ABC, Generic[TransactionT]):
         if not (stored and erasures.times):
             return 0
         rows = self._read(lambda _, table: iter([is_carried(table)]))
-        keys = {row.key for row in rows if erasures.covers(0, identities(row.item(), stored.checkpoint.key))}
+        items = ((row.key, row._replace(packed=None).item()) for row in rows)
+        keys = {key for key, item in items if erasures.covers(0, [key, *part_digests(item, stored.checkpoint.key)])}
         return sum(self._erase(keys, is_carried).values()) if keys else 0
 
     def versions(self, keys: Collection[bytes]) -> dict[bytes, str]:
@@ -272,6 +273,9 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
     def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
         return self._read(lambda sql, table: erasing.narrowed(sql, table, attribute, values))
+
+    def has_table(self, name: str) -> bool:
+        return bool(self._query(lambda sql: sql.columns(name)))
 
     def summary(self) -> Summary:
         def work(sql: TransactionT) -> Summary | None:

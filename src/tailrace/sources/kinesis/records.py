@@ -66,7 +66,8 @@ class Record(Struct, gc=False):
         if not self.overflow:
             return self
         record = decode(read_overflow(self.overflow))
-        if record.overflow or (record.sender, record.sequence) != (self.sender, self.sequence):
+        sender = msgspec.structs.replace(record.sender, masks=self.sender.masks)  # a deploy may have scrubbed it since
+        if record.overflow or (sender, record.sequence) != (self.sender, self.sequence):
             raise InputError(f"{self.overflow} does not hold the whole record")
         return record
 
