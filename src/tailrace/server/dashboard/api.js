@@ -18,14 +18,14 @@ export class Refusal extends Error {
 /** A template tag that encodes each name in a path. */
 export const path = (parts, ...names) => String.raw(parts, ...names.map(encodeURIComponent));
 
-export async function call(method, target, body) {
+export async function call(method, target, body, { isSlow = method !== "GET" } = {}) {
   let response;
   try {
     response = await fetch(`v1/${target}`, {
       method,
       headers: { Authorization: `Bearer ${token.get()}`, "Content-Type": "application/json" },
       body: body && JSON.stringify(body),
-      signal: AbortSignal.timeout(method === "GET" ? 10_000 : 300_000),
+      signal: AbortSignal.timeout(isSlow ? 300_000 : 10_000),
     });
   } catch {
     throw new Refusal(0, "The service does not answer.");
@@ -35,4 +35,4 @@ export async function call(method, target, body) {
   return reply.data;
 }
 
-export const get = (target) => call("GET", target);
+export const get = (target, options) => call("GET", target, undefined, options);

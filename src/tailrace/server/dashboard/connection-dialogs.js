@@ -3,7 +3,7 @@
 import { call, path } from "./api.js";
 import { h } from "./dom.js";
 import { schedule } from "./format.js";
-import { Modal, confirm } from "./modal.js";
+import { Modal, confirmReviewed } from "./modal.js";
 import { button, field, icon, input, select } from "./parts.js";
 import { linkTo, state } from "./store.js";
 
@@ -59,12 +59,13 @@ export function configureConnection(connection) {
   const test = () => modal.attempt(async () => (tests = (await call("POST", `${address}/test`)).setup_tests));
   const save = () => call("PATCH", address, { sync_frequency: minutes || null });
   function remove() {
-    confirm({
+    confirmReviewed({
       title: `Delete ${connection.id}?`,
-      text: `Its settings are removed from ${state.service.file}. Its tables stay in the destination.`,
+      subtitle: `From ${state.service.file}`,
       verb: "Delete",
       tone: "danger",
-      work: () => call("DELETE", address),
+      method: "DELETE",
+      target: address,
       done: `${connection.id} is deleted.`,
     });
   }

@@ -2,6 +2,7 @@
 
 import { h, render } from "./dom.js";
 import { button, notice } from "./parts.js";
+import { Review } from "./review.js";
 import { refresh, toast } from "./store.js";
 
 const element = document.getElementById("dialog");
@@ -11,7 +12,7 @@ export class Modal {
   error = null;
   isBusy = false;
 
-  /** `describe` gives the title, subtitle, body and buttons, and `submit` if it is a form. */
+  /** `describe` gives the title, subtitle, body, `submit` and other buttons, and a `review` to keep in sight. */
   show(describe) {
     open = this;
     this.describe = describe;
@@ -19,6 +20,10 @@ export class Modal {
     this.draw();
     if (!element.open) element.showModal();
     element.querySelector("[autofocus], .body :is(input, select):enabled, button")?.focus();
+  }
+
+  get isOpen() {
+    return open === this && element.open;
   }
 
   /** A handler that changes something, and then shows the result. */
@@ -48,36 +53,46 @@ export class Modal {
 
   draw() {
     if (open !== this) return;
-    const { title, subtitle, body, extra, submit } = this.describe();
-    const isOff = this.isBusy || submit?.isOff;
-    const close = () => element.close();
-    function onsubmit(event) {
-      event.preventDefault();
-      if (!isOff) submit.run();
-    }
+    const { title, subtitle, body, review, extra, submit } = this.describe();
+    const isOff = this.isBusy || submit.isOff;
+    const run = (event) => event.target.form.reportValidity() && submit.run();
     const form = h(
       "form",
-      { onsubmit, "aria-busy": this.isBusy },
+      // Only the button saves: Enter in a field or on a radio button would submit the form.
+      { onsubmit: (event) => event.preventDefault(), "aria-busy": this.isBusy },
       h("header", null, h("h2", { id: "dialog-title" }, title), subtitle && h("p.muted", null, subtitle)),
-      h("div.body", null, body),
+      h("div.panes", null, body && h("div.body", null, body), review),
       h("div.problem", { role: "alert" }, this.error && notice("bad", "alert", "That did not work", [this.error])),
       h(
         "footer",
         null,
         h("div.extra", null, extra),
-        button("Cancel", close),
-        button(submit.text, null, { type: "submit", class: submit.tone ?? "primary", isOff }),
+        button("Cancel", () => element.close()),
+        button(submit.text, run, { class: submit.tone ?? "primary", isOff }),
       ),
     );
     render(element, form);
   }
 }
 
-export function confirm({ title, text, verb, tone, work, done }) {
+export function confirm({ title, text, verb, work, done }) {
   const modal = new Modal();
   modal.show(() => ({
     title,
     body: h("p", null, text),
-    submit: { text: verb, tone, run: () => modal.attempt(work, done) },
+    submit: { text: verb, run: () => modal.attempt(work, done) },
+  }));
+}
+
+/** Asks whether to send a request that has no body, and shows its dry run. */
+export function confirmReviewed({ title, subtitle, verb, tone, method, target, done }) {
+  const modal = new Modal();
+  const review = new Review(modal, method, target);
+  review.follow({});
+  modal.show(() => ({
+    title,
+    subtitle,
+    review: review.view({ title: `When you ${verb.toLowerCase()}` }),
+    submit: { text: verb, tone, isOff: !review.isAccepted, run: () => modal.attempt(() => review.commit(), done) },
   }));
 }

@@ -7,7 +7,8 @@ import { h } from "./dom.js";
 import { NOTHING, ago, compact, count, duration, plural, schedule, until } from "./format.js";
 import { button, icon, meter, notice, pill, select } from "./parts.js";
 import { act, filters, redraw, state, view } from "./store.js";
-import { chooseTables, configureTable, reclaim, resync } from "./table-dialogs.js";
+import { chooseTables, reclaim, resync } from "./table-dialogs.js";
+import { configureTable } from "./table-settings.js";
 
 const MOST_EVENTS = 1000;
 const PHASES = {
@@ -28,6 +29,8 @@ const EVENTS = {
   recovery: ["Recovered", "good", "check"],
   gap: ["Gap", "warn", "gap"],
   schema_change: ["Schema change", "busy", "columns"],
+  reveal: ["Reveal", "warn", "alert"],
+  scrub: ["Scrub", "busy", "lock"],
   rescue: ["Rescued values", "warn", "rescue"],
   warning: ["Warning", "warn", "alert"],
   progress: ["Progress", "plain", "info"],
@@ -39,12 +42,14 @@ const TASKS = {
   login_refused: "cannot log in",
   credentials: "has no valid credentials",
   settings: "cannot run as it is set up",
+  scrub_failed: "still holds values that are masked",
   failed: "has failed",
 };
 
 export function standing({ paused, status }) {
-  if (paused) return ["Paused", "plain"];
   if (status.health === "stalled") return ["Needs attention", "bad"];
+  if (status.pending_scrubs.length) return ["Scrubbing", "warn"];
+  if (paused) return ["Paused", "plain"];
   if (status.health === "stale") return ["Delayed", "warn"];
   if (status.sync_state === "scheduled") return ["Scheduled", "good"];
   if (status.sync_state === "idle") return ["Idle", "plain"];
@@ -53,15 +58,19 @@ export function standing({ paused, status }) {
 }
 
 export function overview(connection) {
-  const { tasks } = connection.status;
+  const { tasks, pending_scrubs: scrubs, tables: statuses, idle_patterns: patterns } = connection.status;
+  const hasFailed = ({ table }) => tasks.some((each) => each.code === "scrub_failed" && each.table === table);
   return [
     heading(connection),
     h(
       "div.notices",
       { "aria-live": "polite" },
       tasks.map((each) => task(connection, each)),
+      scrubs.map((each) => !hasFailed(each) && pendingScrub(each)),
+      statuses.map(plainCopies),
+      patterns.length > 0 && notice("warn", "alert", "These patterns match no table", [patterns.join(", ")]),
     ),
-    figures(connection.status.tables),
+    figures(statuses),
     tables(connection),
     plots(connection),
     activity(),
@@ -107,11 +116,23 @@ function syncNow(connection) {
 }
 
 function task(connection, { code, table, message, remedy }) {
-  const fix = { taken_over: ["Take back", reclaim], resync_needed: ["Re-sync", resync] }[code];
+  const fix = {
+    taken_over: ["Take back", reclaim],
+    resync_needed: ["Re-sync", resync],
+    settings: ["Review", configureTable],
+  }[code];
   const [text, run] = (table && fix) || ["Try now", syncNow];
   const action = button(text, () => run(connection, table));
   const title = `${table ?? "The connection"} ${TASKS[code]}`;
   return notice(code === "taken_over" ? "warn" : "bad", "alert", title, [message, remedy], action);
+}
+
+function pendingScrub({ table, rules }) {
+  return notice("warn", "lock", `${table} is being scrubbed`, [`Its stored rows still hold ${rules.join(", ")}.`]);
+}
+
+function plainCopies({ name, plain_copies: copies }) {
+  return copies.length > 0 && notice("warn", "alert", `${name} has a copy that is still plain`, copies);
 }
 
 function figures(tables) {
@@ -170,6 +191,7 @@ function tableRow(connection, table) {
   const isLate = ["stale", "stalled"].includes(table.health) && !["bad", "warn"].includes(PHASES[phase][1]);
   const tags = [
     table.is_resync_pending && "Re-sync pending",
+    table.unmet_rules.length > 0 && `No value yet for ${table.unmet_rules.join(", ")}`,
     table.schema_changes > 0 && plural(table.schema_changes, "schema change"),
     table.rescued_rows > 0 && `${count(table.rescued_rows)} rescued`,
     table.last_gap && `Gap ${ago(table.last_gap.until)}`,

@@ -7,6 +7,7 @@ const FILTERS = {
   All: [],
   Errors: ["failure", "recovery", "warning"],
   Schema: ["schema_change"],
+  Masks: ["reveal", "scrub"],
   Rescued: ["rescue"],
   Gaps: ["gap"],
 };
