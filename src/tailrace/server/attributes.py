@@ -102,8 +102,6 @@ def offered(paths: Iterable[Names]) -> frozenset[Names]:
     members = Counter(path[:-1] for path in every if len(path) > 1)
     tops = [path for path in every if len(path) == 1]
     nested = [
-        path
-        for path in every[len(tops) :]
-        if all(members[path[:end]] <= _MOST_MEMBERS for end in range(1, len(path)))
+        path for path in every[len(tops) :] if all(members[path[:end]] <= _MOST_MEMBERS for end in range(1, len(path)))
     ]
     return frozenset(tops + nested[:_MOST_NESTED])

@@ -1,37 +1,21 @@
 """From what a caller wants of a table or a column to the keys of the file that say so."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
-from enum import StrEnum
 from typing import Any
 
 from tailrace.connections.definition import AllowNew, Connection
 from tailrace.connections.selection import Selection, is_account
 from tailrace.errors import UsageError
-from tailrace.model.paths import path_of
 from tailrace.model.rules import Rules
+from tailrace.server.attributes import Attributes
 from tailrace.server.editing import Edit
+from tailrace.server.masks import MaskLists, Wish
 from tailrace.server.refusals import ConflictError
+from tailrace.server.selection import rules_of
 
 _TABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{3,255}")
-
-
-class Treatment(StrEnum):
-    PLAIN = "plain"
-    HASH = "hash"
-    BLOCK = "block"
-
-
-def rules_of(connection: Connection, table: str | None) -> Rules:
-    rules = (connection.plan(table) if table else connection.defaults).options.rules
-    assert isinstance(rules, Rules)
-    return rules
-
-
-def treatment_of(attribute: str, rules: Rules) -> Treatment:
-    if not rules.masks(attribute):
-        return Treatment.PLAIN
-    return Treatment.BLOCK if Rules(block=rules.block).masks(attribute) else Treatment.HASH
 
 
 class SelectionChange:
@@ -96,47 +80,14 @@ class TableChange:
             self.set("history", is_kept)
             self.set("history_table", None)  # which is refused without history
 
-    def treat(self, attribute: str, *, enabled: bool | None, hashed: bool | None) -> None:
-        rules = rules_of(self._connection, self._table)
-        before = treatment_of(attribute, rules)
-        if enabled is False and hashed:
-            raise UsageError(f"{attribute} cannot be both blocked and hashed. Choose one.")
-        wanted = before
-        if enabled is False:
-            wanted = Treatment.BLOCK
-        elif enabled or before is not Treatment.BLOCK:
-            wanted = Treatment.HASH if hashed or (hashed is None and before is Treatment.HASH) else Treatment.PLAIN
-        elif hashed:
-            raise ConflictError(f"{attribute} is blocked. To store its hash, set enabled as well.")
-        if wanted is not before:
-            self._mask(attribute, wanted)
-        if enabled and not rules.allow_new_attributes and attribute not in rules.attributes:
-            self.set("attributes", [*self._list("attributes"), attribute])
-
-    def _mask(self, attribute: str, wanted: Treatment) -> None:
-        defaults = rules_of(self._connection, None) if self._has_own_section else Rules()
-        inherited = treatment_of(attribute, defaults)
-        lists = {key: _without(attribute, self._list(key)) for key in ("block", "hash", "reveal")}
-        if wanted is not inherited:
-            if inherited is not Treatment.PLAIN and wanted is not Treatment.BLOCK:
-                lists["reveal"] += [path for path in defaults.block + defaults.hash if _names(path, attribute)]
-            if wanted is not Treatment.PLAIN:
-                lists[wanted].append(_spelled(attribute))
-        for key, paths in lists.items():
-            if paths != self._list(key):
-                self.set(key, paths or None)
-
-    def _list(self, key: str) -> list[str]:
-        return list((self._old | self._new).get(key) or ())
-
-
-def _spelled(attribute: str) -> str:
-    return attribute.replace(",", "_")  # which matches it, since a comma in a rule is refused
-
-
-def _names(path: str, attribute: str) -> bool:
-    return path_of(path) == path_of(attribute) or Rules(block=(path,)).masks(attribute)
-
-
-def _without(attribute: str, paths: list[str]) -> list[str]:
-    return [path for path in paths if not _names(path, attribute)]
+    def treat(self, wishes: Mapping[str, Wish], attributes: Attributes, stored: Rules, *, keeps_plain: bool) -> None:
+        section, rules = self._old | self._new, rules_of(self._connection, self._table)
+        inherited = rules_of(self._connection, None) if self._has_own_section else Rules()
+        masks = MaskLists(section, inherited, stored, attributes)
+        masks.treat(wishes, keeps_plain=keeps_plain)
+        for key, entries in masks.lists.items():
+            if entries != list(section.get(key) or ()):
+                self.set(key, entries or None)
+        withheld = [name for name, wish in wishes.items() if wish.enabled and name not in rules.attributes]
+        if withheld and not rules.allow_new_attributes:
+            self.set("attributes", [*section.get("attributes", ()), *withheld])

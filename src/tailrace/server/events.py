@@ -22,13 +22,16 @@ class Topic(StrEnum):
     RECOVERY = "recovery"
     GAP = "gap"
     SCHEMA_CHANGE = "schema_change"
+    REVEAL = "reveal"
+    SCRUB = "scrub"
     RESCUE = "rescue"
     WARNING = "warning"
     PROGRESS = "progress"
     CONTROL = "control"
 
 
-_LEVELS = {Topic.FAILURE: logging.ERROR} | dict.fromkeys((Topic.GAP, Topic.RESCUE, Topic.WARNING), logging.WARNING)
+_WARNINGS = (Topic.GAP, Topic.REVEAL, Topic.RESCUE, Topic.WARNING)
+_LEVELS = {Topic.FAILURE: logging.ERROR} | dict.fromkeys(_WARNINGS, logging.WARNING)
 _numbers = itertools.count(1)
 
 

@@ -8,11 +8,15 @@ from msgspec import Struct
 
 from tailrace.aws.client import CredentialsError
 from tailrace.connections.definition import Connection
-from tailrace.destinations.protocol import Stored
+from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.progress import Phase, Progress, phase_of
 from tailrace.errors import InputError, LoginError, OvertakenError, ResyncNeededError, TailraceError, UsageError
 from tailrace.model.checkpoint import Gap, Mode
+from tailrace.model.plan import plain_copies
+from tailrace.model.rules import Rules
 from tailrace.model.types import Kind, Shape
+from tailrace.server.overlaps import overlap
+from tailrace.server.selection import selects
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class Order:
     """Tables that another process has taken over."""
     earlier: tuple[Connection, ...] = ()
     """Those above it in the file, which come first if both would fill one table."""
+    later: tuple[Connection, ...] = ()
+    tables: frozenset[str] = frozenset()
+    """Those that it is known to have filled, enabled or not."""
+
+    def cedes(self, table: str) -> bool:
+        """Whether another connection fills it, so that this one's masks must not touch it."""
+        rivals = self.earlier if selects(self.connection, table) else self.earlier + self.later
+        return overlap(self.connection, table, rivals) is not None
 
 
 class Cause(StrEnum):
@@ -82,6 +94,10 @@ class Holding(Struct, frozen=True):
     """None once the snapshot is complete."""
     expected_items: int | None
     gap: Gap | None
+    masks: Rules = Rules()
+    """Those that its rows follow."""
+    unmet: tuple[str, ...] = ()
+    has_rows: bool = True
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
@@ -100,6 +116,9 @@ class Holding(Struct, frozen=True):
             loaded_items=load.items if load else None,
             expected_items=load.expected_items if load else None,
             gap=checkpoint.gap,
+            masks=checkpoint.rules.only_masks,
+            unmet=checkpoint.unmet or (),
+            has_rows=bool(stored.tables),
         )
 
 
@@ -121,6 +140,7 @@ def _type_of(shape: Shape) -> str:
 class Listed(Struct, tag=True):
     tables: list[str]
     failure: Failure | None
+    idle_patterns: list[str] = []
 
 
 class Found(Struct, tag=True):
@@ -130,6 +150,22 @@ class Found(Struct, tag=True):
     holding: Holding | None
     """None if it is not there, as under a new `dest_table`."""
     columns: list[StoredColumn]
+    plain_copies: list[str] = []
+
+    @classmethod
+    def of(cls, table: str, destination: Destination, stored: Stored | None) -> Self:
+        if stored is None:
+            return cls(table, None, [])
+        source, rules = stored.checkpoint.source, stored.checkpoint.rules
+        copies = plain_copies(destination.inventory(source), rules) if rules.masked else ()
+        return cls(table, Holding.of(stored), columns_of(stored), list(map(str, copies)))
+
+
+class Scrubbed(Struct, tag=True):
+    table: str
+    failure: Failure | None
+    found: Found | None = None
+    """As it is afterwards."""
 
 
 class Opened(Struct, tag=True):
@@ -166,4 +202,4 @@ class Logged(Struct, tag=True):
     trace: str | None = None
 
 
-Message = Listed | Found | Opened | Moved | Committed | Ended | Logged
+Message = Listed | Found | Scrubbed | Opened | Moved | Committed | Ended | Logged

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,9 +14,13 @@ from tailrace.connections.link import Link
 from tailrace.connections.outcome import Outcome
 from tailrace.connections.selection import is_account, list_tables
 from tailrace.engine.check import CheckResult
-from tailrace.errors import BusyError, TailraceError
+from tailrace.errors import BusyError
+from tailrace.model.paths import Names
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.server.messages import Found, Holding, Listed, Message, columns_of
+from tailrace.server.attributes import offered
+from tailrace.server.dry_run import DryRun, Proposal, dry_run_of
+from tailrace.server.messages import Found, Listed, Message, Order
+from tailrace.server.selection import selects, stored_by, tables_of, with_table
 
 T = TypeVar("T")
 
@@ -37,26 +41,34 @@ async def account_tables(connection: Connection) -> list[str]:
     return await _in_background(work) if is_account(connection.source) else []
 
 
-async def stored_tables(connection: Connection) -> list[Message]:
+async def stored_tables(order: Order) -> list[Message]:
     """What a worker would begin by saying. It asks nothing of DynamoDB."""
 
     def work() -> list[Message]:
         runtime = Runtime(patience=FIRST_CONTACT_SECONDS)
-        with closing(runtime), closing(Link(_impatient(connection), runtime)) as link:
-            return _look(link)
+        with closing(runtime), closing(Link(_impatient(order.connection), runtime)) as link:
+            return _look(link, order)
 
     return await _in_background(work, wait=True)
 
 
-def _look(link: Link) -> list[Message]:
-    tables = link.named_tables()
-    with suppress(TailraceError):  # it has never run
-        tables |= link.remembered_tables()
-    messages: list[Message] = [Listed(sorted(tables), None)]
-    for table in tables:
-        with closing(link.destination(table)) as destination:
-            if stored := destination.peek():
-                messages.append(Found(table, Holding.of(stored), columns_of(stored)))
+async def dry_run(proposal: Proposal) -> DryRun:
+    before, after = (each and _impatient(each) for each in (proposal.before, proposal.after))
+    return await _in_background(lambda: dry_run_of(replace(proposal, before=before, after=after)), wait=True)
+
+
+async def sampled_paths(connection: Connection, table: str) -> frozenset[Names]:
+    return await _in_background(lambda: offered(jobs.sample(with_table(connection, table), table).paths), wait=True)
+
+
+def _look(link: Link, order: Order) -> list[Message]:
+    tables = link.named_tables() | tables_of(link)
+    enabled = [table for table in sorted(tables) if selects(link.connection, table)]
+    messages: list[Message] = [Listed(enabled, None, link.idle_patterns)]
+    for table in tables | order.tables:
+        if not order.cedes(table):
+            with closing(link.destination(table)) as destination:
+                messages.append(Found.of(table, destination, stored_by(link, table, destination)))
     return messages
 
 

@@ -9,12 +9,14 @@ from dataclasses import replace
 from tailrace.connections.definition import AllowNew, Connection
 from tailrace.connections.selection import Selection, is_account
 from tailrace.errors import TailraceError
+from tailrace.model.consequences import Effect
 from tailrace.server import messages, probes, process
 from tailrace.server.debts import Debt, Debts
 from tailrace.server.events import Journal, Topic
-from tailrace.server.messages import Cause, Failure, Message, Order
+from tailrace.server.messages import Cause, Failure, Holding, Message, Order
 from tailrace.server.pacing import Pacing
 from tailrace.server.refusals import ConflictError
+from tailrace.server.selection import content_of, ends_of, masks_of, rules_of, unscrubbed
 from tailrace.server.series import Series
 from tailrace.server.table_state import Health, TableState, Trouble
 from tailrace.sources.table import TableAddress
@@ -35,7 +37,9 @@ class Runner:
         self.series = Series()
         self.listing: list[str] = []
         """The account's tables, as of the last reload."""
+        self.idle_patterns: list[str] = []
         self.earlier: tuple[Connection, ...] = ()
+        self.later: tuple[Connection, ...] = ()
         self.next_run_at: float | None = None
         self.is_running = False
         self.runs = self.rows = 0
@@ -49,6 +53,7 @@ class Runner:
         self._interrupted = asyncio.Event()
         self._interrupted.set()  # the first run is due
         self._is_asked_again = self._is_closed = self._has_moved = self._has_looked = self._has_listed = False
+        self._is_remasked = False
         self._task = asyncio.create_task(self._supervise(after))
 
     @property
@@ -73,7 +78,7 @@ class Runner:
         source, selection = self.connection.source, self._selection
         if TableAddress.matches(source) and not is_account(source):
             return [TableAddress.parse(source).name]
-        return sorted({*self._chosen, *self.listing, *selection.named, *selection.excluded_names})
+        return sorted({*self._chosen, *self.listing, *selection.named, *selection.excluded_names, *self._filled()})
 
     def is_enabled(self, table: str) -> bool:
         if not is_account(self.connection.source):
@@ -88,10 +93,25 @@ class Runner:
             self._states[table] = TableState(table, self.journal, time.time())
         return self._states[table]
 
+    def stored_tables(self) -> dict[str, str]:
+        """With their names in the destination, enabled or not."""
+        order = self._order()
+        return {name: held.name for name, held in self._filled().items() if not order.cedes(name)}
+
+    def pending_scrubs(self) -> dict[str, list[str]]:
+        """By table, the file's masks that its stored rows do not follow yet."""
+        due = {name: self._unscrubbed(self.state(name)) for name in sorted(self._filled())}
+        return {name: rules for name, rules in due.items() if rules}
+
+    def failed_scrubs(self) -> list[TableState]:
+        return [state for _, state in sorted(self._states.items()) if state.scrub_trouble.failure]
+
     def awaiting_resync(self) -> set[str]:
         return {table for table, debt in self._debts.of(self.connection.name).items() if debt.is_forced}
 
     def health_of(self, table: TableState, now: float) -> Health:
+        if table.scrub_trouble.failure:
+            return Health.STALLED
         if self.connection.paused:
             return Health.PAUSED
         if self.trouble.failure and not table.is_running:
@@ -99,6 +119,8 @@ class Runner:
         return table.health(now, self._max_lag, self.period)
 
     def health(self, now: float) -> Health:
+        if self.failed_scrubs():
+            return Health.STALLED
         if self.connection.paused:
             return Health.PAUSED
         found = {self.health_of(table, now) for table in self.tables}
@@ -119,7 +141,10 @@ class Runner:
         if connection == before:
             return
         self.connection, self._selection = connection, Selection(connection)
-        self._has_moved |= _ends_of(connection) != _ends_of(before)
+        self._has_moved |= ends_of(connection) != ends_of(before)
+        self._is_remasked |= masks_of(connection) != masks_of(before)
+        for state in self.failed_scrubs():
+            self._settle_scrub(state)
         self._has_looked &= (connection.include, connection.exclude) == (before.include, before.exclude)
         if connection.paused != before.paused:
             self.journal.add(Topic.CONTROL, None, "Paused." if connection.paused else "Resumed.")
@@ -130,12 +155,12 @@ class Runner:
     def permit_resyncs(self, connection: Connection) -> None:
         """Of the tables whose rules are about to change, as far as the new rules call for one."""
         tables = [
-            name for name in self.known_tables() if _rules_of(connection, name) != _rules_of(self.connection, name)
+            name for name in self.known_tables() if content_of(connection, name) != content_of(self.connection, name)
         ]
         self._debts.add(connection.name, tables, is_forced=False)
 
     def sync_now(self) -> None:
-        if self.connection.paused:
+        if self.connection.paused and not self.failed_scrubs():
             raise ConflictError(f"Connection {self.connection.name} is paused. Resume it first.")
         self.journal.add(Topic.CONTROL, None, "A sync was asked for.")
         if not self.is_running or self._causes() - {Cause.TAKEN_OVER}:
@@ -143,9 +168,12 @@ class Runner:
         elif self.period:
             self._is_asked_again = True  # the run under way may be past the changes that the caller has in mind
 
-    def resync(self, table: TableState) -> None:
+    def require_held(self, table: TableState) -> None:
         if table.is_lost:
             raise ConflictError(f"Another process has taken over table {table.name}. Take it back first.")
+
+    def resync(self, table: TableState) -> None:
+        self.require_held(table)
         self._debts.add(self.connection.name, [table.name], is_forced=True)
         self.journal.add(Topic.CONTROL, table.name, "A re-sync was asked for.")
         self._interrupted.set()
@@ -174,16 +202,18 @@ class Runner:
                 self._has_moved = self._has_looked = False
             if self.connection.paused:
                 await self._look()
-            else:
+            # If the look has failed, a worker finds out what is to be scrubbed, or reports that it cannot.
+            is_wanted = not self.connection.paused or self.pending_scrubs() or self._is_remasked
+            if is_wanted and not self._interrupted.is_set():
                 await self._run()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._interrupted.wait(), self.next_run_at and self.next_run_at - time.time())
 
     async def _look(self) -> None:
         """A paused table's retention runs out too, so it must be shown."""
-        if self._has_looked:
+        if self._has_looked and not self._is_remasked:
             return
-        looking = asyncio.create_task(probes.stored_tables(self.connection))
+        looking = asyncio.create_task(probes.stored_tables(self._order()))
         interruption = asyncio.create_task(self._interrupted.wait())
         await asyncio.wait([looking, interruption], return_when=asyncio.FIRST_COMPLETED)
         interruption.cancel()
@@ -193,18 +223,24 @@ class Runner:
             reason = str(error) if isinstance(error, TailraceError | OSError) else f"{type(error).__name__}."
             self.journal.add(Topic.WARNING, None, f"Cannot tell where its tables stand. {reason}")
             return
+        self._is_remasked &= self._interrupted.is_set()
         for message in looking.result():
             self._hear(message)
 
-    async def _run(self) -> None:
-        started, self._owed = time.time(), self._debts.of(self.connection.name)
-        order = Order(
+    def _order(self) -> Order:
+        return Order(
             self.connection,
             resyncs={table: debt.is_forced for table, debt in self._owed.items()},
             owners={name: state.owner for name, state in self._states.items() if state.owner is not None},
             lost=frozenset(name for name, state in self._states.items() if state.is_lost),
             earlier=self.earlier,
+            later=self.later,
+            tables=frozenset(self._filled()),
         )
+
+    async def _run(self) -> None:
+        started, self._owed = time.time(), self._debts.of(self.connection.name)
+        order = self._order()
         self.is_running, self._is_asked_again = True, False
         self.runs += 1
         problem = await self._work(order)
@@ -216,9 +252,10 @@ class Runner:
         now = time.time()
         if problem:
             self.trouble.note(Failure(Cause.FAILED, problem), now)
-        self.next_run_at = (
-            now if self._is_asked_again else self._pacing.next_run(started, now, self.period, self._causes())
-        )
+        elif self.connection.paused:
+            self.trouble.clear()
+        period = None if self.connection.paused else self.period
+        self.next_run_at = now if self._is_asked_again else self._pacing.next_run(started, now, period, self._causes())
 
     async def _work(self, order: Order) -> str | None:
         """Returns how the worker failed, as opposed to its tables."""
@@ -234,8 +271,25 @@ class Runner:
         return f"Its process ended with status {status}. The log may say why." if status else None
 
     def _causes(self) -> set[Cause]:
-        troubles = [self.trouble, *(table.trouble for table in self.tables)]
+        troubles = [self.trouble, *(state.scrub_trouble for state in self.failed_scrubs())]
+        troubles += [] if self.connection.paused else [table.trouble for table in self.tables]
         return {trouble.cause for trouble in troubles if trouble.cause}
+
+    def _filled(self) -> dict[str, Holding]:
+        return {name: state.holding for name, state in self._states.items() if state.holding}
+
+    def _unscrubbed(self, state: TableState) -> list[str]:
+        holding = state.holding
+        rules = unscrubbed(self.connection, state.name, holding.masks) if holding and holding.has_rows else []
+        return [] if rules and self._order().cedes(state.name) else rules
+
+    def _may_need_scrub(self, state: TableState) -> bool:
+        is_unknown = not (state.is_found or state.holding) and rules_of(self.connection, state.name).masked
+        return bool(self._unscrubbed(state) or (is_unknown and self._is_remasked))
+
+    def _settle_scrub(self, state: TableState) -> None:
+        if state.scrub_trouble.failure and not self._may_need_scrub(state):
+            state.scrub_trouble.clear()
 
     def _hear(self, message: Message) -> None:
         now = time.time()
@@ -244,7 +298,11 @@ class Runner:
         elif isinstance(message, messages.Listed):
             self._hear_listing(message, now)
         else:
-            self.state(message.table).hear(message, now)
+            state = self.state(message.table)
+            state.hear(message, now)
+            if isinstance(message, messages.Scrubbed) and message.failure and self._may_need_scrub(state):
+                state.scrub_trouble.note(message.failure, now)
+            self._settle_scrub(state)
         if isinstance(message, messages.Committed):
             self.rows += message.rows
             if debt := self._owed.pop(message.table, None):
@@ -261,6 +319,7 @@ class Runner:
             # A table that has left the account is shown, with its failure, until the next run.
             kept = {name for name in self._chosen if not (is_first and self._selection.matches(name))}
             self.listing = [name for name in self.listing if name in message.tables or not self.is_enabled(name)]
+            self.idle_patterns = message.idle_patterns
             self._chosen = kept.union(message.tables)
             if self.is_running:
                 self.trouble.clear()
@@ -273,13 +332,8 @@ class Runner:
             self.journal.log(message.level, message.table, message.text, trace=message.trace)
         else:
             usual = Topic.WARNING if message.level >= logging.WARNING else Topic.PROGRESS
-            self.journal.add(Topic(message.topic or usual), message.table, message.text)
-
-
-def _ends_of(connection: Connection) -> object:
-    return connection.source, connection.destination, connection.schema
-
-
-def _rules_of(connection: Connection, table: str) -> object:
-    options = connection.plan(table).options
-    return options.mode, options.rules
+            topic = next((topic for topic in Topic if topic == message.topic), usual)
+            self.journal.add(topic, message.table, message.text)
+        if message.topic == Effect.PLAIN_COPY and message.table:
+            state = self.state(message.table)
+            state.plain_copies = list(dict.fromkeys([*state.plain_copies, message.text]))

@@ -3,21 +3,24 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 
 from tailrace.errors import TailraceError
+from tailrace.model.consequences import Effect
 from tailrace.model.secret import hash_secret
-from tailrace.server.changes import rules_of
+from tailrace.server import probes
 from tailrace.server.config_file import ConfigFile, Version
 from tailrace.server.debts import Debts
+from tailrace.server.dry_run import DryRun, Proposal, RefusedChangeError
 from tailrace.server.editing import Edit
-from tailrace.server.events import Event, Journal
+from tailrace.server.events import Event, Journal, Topic
 from tailrace.server.fences import Fences
 from tailrace.server.overlaps import overlaps
 from tailrace.server.redaction import Redactor
 from tailrace.server.refusals import ConflictError, NotFoundError
 from tailrace.server.runner import Runner
+from tailrace.server.selection import rules_of
 from tailrace.server.series import STEP_SECONDS
 from tailrace.server.settings import Settings
 from tailrace.server.webhook import Webhook
@@ -26,6 +29,9 @@ log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 50
 """That the API will create, since each is a process."""
+
+Edits = Callable[[], Sequence[Edit]]
+"""It is called once the service is in step with the file, and no other change is under way."""
 
 _WATCH_SECONDS = 1
 
@@ -65,23 +71,52 @@ class Service:
             raise NotFoundError(f"There is no connection {connection}.")
         return self.runners[connection]
 
-    async def change(self, plan: Callable[[], Sequence[Edit]]) -> None:
-        """`plan` is called once the service is in step with the file, and no other change is under way."""
+    async def dry_run(self, name: str, edits: Edits, tables: Collection[str] | None = None) -> DryRun:
+        """`tables` are those of connection `name` that the edits are about, if not all."""
+        current, draft = await self._drafted(edits, to_save=False)
+        return await probes.dry_run(self._proposal(name, current, draft, tables))
+
+    async def change(self, name: str, edits: Edits, tables: Collection[str] | None = None) -> None:
+        """A dry run may be slow, so other changes go on meanwhile. If one does, this one is worked out again."""
+        while True:
+            current, draft = await self._drafted(edits, to_save=True)
+            if draft.data == current.data:
+                return
+            proposal = self._proposal(name, current, draft, tables)
+            found = await probes.dry_run(proposal) if proposal.may_stop else DryRun()
+            if not found.is_accepted:
+                raise RefusedChangeError(found)
+            async with self._changing:
+                await self._reload()
+                if self.version is current and not self.file_error:
+                    await self._save(draft)
+                    break
+        for table, each in found.consequences:  # the reveal itself may come much later, as in a paused connection
+            if each.kind is Effect.REVEAL and not each.stops:
+                self.runners[name].journal.add(Topic.CONTROL, table, f"A reveal was asked for. {each.text}")
+
+    async def _drafted(self, edits: Edits, *, to_save: bool) -> tuple[Version, Version]:
         async with self._changing:
             await self._reload()
             if self.file_error:
                 raise ConflictError(f"Mend the file by hand first. {self.file_error}")
-            self.file.require_writable()
-            draft = await asyncio.to_thread(self._draft, plan())
-            if draft.data == self.version.data:
-                return
+            if to_save:
+                self.file.require_writable()
+            draft = await asyncio.to_thread(self._draft, edits())
             self._require_no_blocked_key(draft)
             await self._require_no_new_overlap(draft)
-            await asyncio.to_thread(self.file.save, self.version, draft)
-            self._read = draft.data
-            for name in draft.connections.keys() & self.runners.keys():
-                self.runners[name].permit_resyncs(draft.connections[name])
-            self._adopt(draft)
+            return self.version, draft
+
+    def _proposal(self, name: str, current: Version, draft: Version, tables: Collection[str] | None) -> Proposal:
+        stored = self.runners[name].stored_tables() if name in self.runners else {}
+        return Proposal(current.connections.get(name), draft.connections.get(name), tables, stored)
+
+    async def _save(self, draft: Version) -> None:
+        await asyncio.to_thread(self.file.save, self.version, draft)
+        self._read = draft.data
+        for name in draft.connections.keys() & self.runners.keys():
+            self.runners[name].permit_resyncs(draft.connections[name])
+        self._adopt(draft)
 
     def _draft(self, edits: Sequence[Edit]) -> Version:
         current = self.version
@@ -127,7 +162,8 @@ class Service:
             else:
                 journal = Journal(name, self.redact, self._notify)
                 self.runners[name] = Runner(connection, journal, self._debts, self.settings.max_lag, [*self._closing])
-            self.runners[name].earlier = tuple(version.connections.values())[:place]
+            every = tuple(version.connections.values())
+            self.runners[name].earlier, self.runners[name].later = every[:place], every[place + 1 :]
 
     def _notify(self, event: Event) -> None:
         if self.webhook:

@@ -1,10 +1,12 @@
 """What the service knows of one table, from its workers' messages. Answering a request never touches a database."""
 
+import math
 from collections.abc import Iterator
 from enum import StrEnum
 
 from tailrace.engine.progress import Phase, Progress
 from tailrace.model.checkpoint import HEARTBEAT_SECONDS
+from tailrace.model.paths import Names
 from tailrace.server import messages
 from tailrace.server.events import Journal, Topic
 from tailrace.server.messages import Cause, Failure, Holding, StoredColumn
@@ -66,6 +68,14 @@ class TableState:
         self.columns: list[StoredColumn] = []
         self.progress: Progress | None = None
         self.trouble = Trouble(journal, name)
+        self.scrub_trouble = Trouble(journal, name)
+        self.plain_copies: list[str] = []
+        self.sampled: frozenset[Names] = frozenset()
+        self.sampled_at = -math.inf
+        self.sampled_under: tuple[str, ...] = ()
+        """A sample leaves out the members of what these mask."""
+        self.is_found = False
+        """Until then, it is not known whether the destination holds it."""
         self.series = Series()
         self.owner: int | None = None
         self.is_lost = False
@@ -88,7 +98,11 @@ class TableState:
     def hear(self, message: messages.Message, now: float) -> None:
         match message:
             case messages.Found():
-                self.holding, self.columns = message.holding, message.columns
+                self.holding, self.columns, self.plain_copies = message.holding, message.columns, message.plain_copies
+                self.is_found = True
+            case messages.Scrubbed() if message.found:
+                self._note_columns(message.found.columns)
+                self.hear(message.found, now)
             case messages.Opened():
                 self.owner, self._is_fresh_attempt = message.owner, True
                 self.begin_attempt(now)
@@ -168,10 +182,14 @@ class TableState:
             self._journal.add(Topic.GAP, self.name, str(holding.gap), "A new snapshot makes the table exact again.")
         if message.columns is not None:
             is_first_snapshot = before is None or (before.generation == 1 and before.loaded_items is not None)
-            if not is_first_snapshot and (changes := list(_differences(self.columns, message.columns))):
-                self.schema_changes += len(changes)
-                self._journal.add(Topic.SCHEMA_CHANGE, self.name, " ".join(changes))
+            if not is_first_snapshot:
+                self._note_columns(message.columns)
             self.columns = message.columns
+
+    def _note_columns(self, columns: list[StoredColumn]) -> None:
+        if changes := list(_differences(self.columns, columns)):
+            self.schema_changes += len(changes)
+            self._journal.add(Topic.SCHEMA_CHANGE, self.name, " ".join(changes))
 
     def _ended(self, message: messages.Ended, now: float) -> None:
         self.end_attempt()

@@ -11,6 +11,8 @@ import pickle
 import sys
 import threading
 import time
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -33,6 +35,7 @@ from tailrace.server import messages
 from tailrace.server.logs import trace_of
 from tailrace.server.messages import Cause, Failure, Holding, Message, Order, columns_of
 from tailrace.server.overlaps import overlap
+from tailrace.server.scrubber import Scrubber
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +53,8 @@ def work() -> None:
     logging.getLogger("tailrace").setLevel(logging.INFO)
     logging.getLogger("tailrace").addHandler(_Relay())
     steward = _Steward(order, stop)
-    follow = order.connection.sync_frequency is None
     try:
-        jobs.sync([order.connection], (), follow=follow, resync=False, stop=stop, observe=steward.note, steward=steward)
+        steward.run()
     except Exception:
         log.exception("The run failed unexpectedly. This is a bug.")
         raise SystemExit(1) from None
@@ -83,6 +85,23 @@ class _Steward(Steward):
         self._order = order
         self._stop = stop
         self._noted: dict[str, tuple[Phase, float]] = {}
+        self._scrubber = Scrubber(order, _send, stop)
+        self._aside = ThreadPoolExecutor(1)
+        self._scrubbing: Future[None] | None = None
+        self._is_over = threading.Event()
+
+    def run(self) -> None:
+        """Of a paused connection, it only scrubs."""
+        connection = self._order.connection
+        follow = connection.sync_frequency is None
+        try:
+            if not connection.paused:
+                jobs.sync(
+                    [connection], (), follow=follow, resync=False, stop=self._stop, observe=self.note, steward=self
+                )
+        finally:
+            self._is_over.set()
+        self._scrub_others(()).result()
 
     def note(self, table: str, progress: Progress) -> None:
         phase, noted_at = self._noted.get(table, (None, -math.inf))
@@ -92,18 +111,21 @@ class _Steward(Steward):
 
     def listed(self, choice: Choice) -> None:
         if not isinstance(choice.error, StoppedError):
-            _send(messages.Listed(choice.tables, Failure.of(choice.error) if choice.error else None))
+            failure = Failure.of(choice.error) if choice.error else None
+            _send(messages.Listed(choice.tables, failure, choice.link.idle_patterns))
+            self._scrub_others(choice.tables)
 
     def prepare(self, table: str, destination: Destination, options: Options) -> Options:
         if problem := overlap(self._order.connection, table, self._order.earlier):
             raise UsageError(problem)
         destination.witness = _Witness(table, self._order)
         stored = destination.peek()
-        _send(messages.Found(table, Holding.of(stored) if stored else None, columns_of(stored) if stored else []))
+        _send(messages.Found.of(table, destination, stored))
         if table in self._order.lost or (stored and self._is_anothers(table, stored)):
             raise OvertakenError(f"Another Tailrace process has taken over table {destination.table}.")
         if stored is None:
             return options
+        self._scrubber.scrub(table, destination, stored)  # if that fails, the sync tries, with the source to judge by
         objection, owed = _objection(stored.checkpoint, options), self._order.resyncs.get(table)
         if objection and owed is None and stored.tables:  # a slip in the file must not reveal what was masked
             raise ResyncNeededError(f"Table {stored.table} needs a new snapshot to follow the file: {objection}.")
@@ -121,6 +143,10 @@ class _Steward(Steward):
                 self._stop.set()
         elif outcome.result:
             _send(messages.Ended(outcome.table, None, is_complete=True, unloaded=outcome.result.unloaded))
+
+    def _scrub_others(self, synced: Collection[str]) -> Future[None]:
+        self._scrubbing = self._scrubbing or self._aside.submit(self._scrubber.scrub_others, synced, self._is_over)
+        return self._scrubbing
 
     def _is_anothers(self, table: str, stored: Stored) -> bool:
         """Between two attempts, no commit of ours would have found that out."""

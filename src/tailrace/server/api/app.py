@@ -10,7 +10,7 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import generate_latest
@@ -19,9 +19,10 @@ from starlette.routing import Match
 
 from tailrace.errors import BusyError, TailraceError, UsageError
 from tailrace.model.secret import SECRET_VARIABLE
-from tailrace.server.api import connections, replies, tables
+from tailrace.server.api import connections, replies, tables, views
 from tailrace.server.api.gatekeeper import Gatekeeper, refusal
-from tailrace.server.api.parameters import TheService
+from tailrace.server.api.parameters import TheService, require_no_stray_query
+from tailrace.server.dry_run import RefusedChangeError
 from tailrace.server.metrics import registry_of
 from tailrace.server.refusals import ConflictError, ForbiddenError, NotFoundError, ReadOnlyError
 from tailrace.server.service import Service
@@ -40,7 +41,8 @@ _REFUSALS = {
 _MISTAKES_SHOWN = 10
 
 _guarded: dict[str, Any] = {
-    "dependencies": [Depends(HTTPBearer(auto_error=False))],  # for the documentation: the gatekeeper has checked it
+    # The first is for the documentation: the gatekeeper has checked the token.
+    "dependencies": [Depends(HTTPBearer(auto_error=False)), Depends(require_no_stray_query)],
     "responses": {"4XX": {"model": replies.Refusal, "description": "Refused. The message names cause and remedy."}},
 }
 _own = APIRouter(tags=["Service"])
@@ -101,6 +103,9 @@ async def is_healthy(service: TheService, response: Response) -> replies.Wellbei
     now, runners = time.time(), service.runners.values()
     found = [runner.health_of(table, now) for runner in runners for table in runner.tables]
     found += [runner.health(now) for runner in runners if runner.trouble.failure]
+    found += [
+        Health.STALLED for runner in runners for table in runner.failed_scrubs() if not runner.is_enabled(table.name)
+    ]
     stalled, stale = found.count(Health.STALLED), found.count(Health.STALE)
     response.status_code = 503 if stalled or stale else 200
     return replies.Wellbeing(status="failing" if stalled or stale else "ok", stalled=stalled, stale=stale)
@@ -121,6 +126,11 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return refusal(
             error.status_code, f"{error.detail}. The API is described at /docs.", headers=_allowed(request, error)
         )
+    if isinstance(error, RefusedChangeError):
+        redact = request.app.state.service.redact
+        listed = views.consequences(error.consequences, redact)
+        body = replies.Refusal(code="Refused", message=redact(str(error)), consequences=listed)
+        return JSONResponse(body.model_dump(mode="json"), 409)
     if isinstance(error, RequestValidationError):
         status, code, message = 400, "InvalidInput", " ".join(map(_mistake, error.errors()[:_MISTAKES_SHOWN]))
     else:

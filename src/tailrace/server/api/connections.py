@@ -2,22 +2,23 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 
 from tailrace.errors import UsageError
 from tailrace.server import probes
 from tailrace.server.api import replies, views
-from tailrace.server.api.parameters import Name, TheRunner, TheService, require_known
-from tailrace.server.api.replies import Done, Page, Reply
+from tailrace.server.api.parameters import IsDryRun, Name, TheRunner, TheService, require_known
+from tailrace.server.api.replies import Done, DryRun, Page, Reply
 from tailrace.server.api.requests import ConnectionChange, NewConnection
 from tailrace.server.editing import Edit
 from tailrace.server.events import Topic
 from tailrace.server.refusals import ConflictError
-from tailrace.server.service import Service
+from tailrace.server.service import Edits, Service
 
 router = APIRouter(prefix="/connections", tags=["Connections"])
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
+Changed = Reply[replies.Connection] | Reply[DryRun]
 
 
 @router.get("")
@@ -29,8 +30,10 @@ async def list_connections(
     return Reply(data=Page(items=items, next_cursor=names[limit] if len(names) > limit else None))
 
 
-@router.post("", status_code=201)
-async def create_connection(service: TheService, body: NewConnection) -> Reply[replies.Connection]:
+@router.post("", status_code=201, responses={200: {"model": Reply[DryRun], "description": "A dry run."}})
+async def create_connection(
+    service: TheService, body: NewConnection, response: Response, dry_run: IsDryRun = False
+) -> Changed:
     """It starts at once, unless it is paused."""
 
     def plan() -> list[Edit]:
@@ -42,8 +45,8 @@ async def create_connection(service: TheService, body: NewConnection) -> Reply[r
         keys = dict.fromkeys(("source", "destination")) | body.keys()
         return [Edit(("connections", body.id, key), value) for key, value in keys.items()]
 
-    await service.change(plan)
-    return _shown(service, body.id)
+    response.status_code = 200 if dry_run else 201
+    return await _change(service, body.id, plan, dry_run)
 
 
 @router.get("/{connection}")
@@ -52,33 +55,43 @@ async def read_connection(service: TheService, connection: Name) -> Reply[replie
 
 
 @router.patch("/{connection}")
-async def change_connection(service: TheService, connection: Name, body: ConnectionChange) -> Reply[replies.Connection]:
+async def change_connection(
+    service: TheService, connection: Name, body: ConnectionChange, dry_run: IsDryRun = False
+) -> Changed:
     """Keys that are left out stay as they are. Tables whose new rules need a snapshot are re-synced."""
 
     def plan() -> list[Edit]:
         service.runner(connection)
         return [Edit(("connections", connection, key), value) for key, value in body.keys().items()]
 
-    await service.change(plan)
-    return _shown(service, connection)
+    return await _change(service, connection, plan, dry_run)
 
 
 @router.delete("/{connection}")
-async def delete_connection(service: TheService, connection: Name) -> Done:
+async def delete_connection(service: TheService, connection: Name, dry_run: IsDryRun = False) -> Done | Reply[DryRun]:
     """Its tables stay in the destination."""
-    await service.change(lambda: [Edit(("connections", service.runner(connection).connection.name), None)])
+
+    def plan() -> list[Edit]:
+        runner = service.runner(connection)
+        for table in runner.pending_scrubs().keys() - {state.name for state in runner.failed_scrubs()}:
+            raise ConflictError(f"Table {table} is being scrubbed. Delete the connection once that has ended.")
+        return [Edit(("connections", connection), None)]
+
+    if dry_run:
+        return Reply(data=views.dry_run(await service.dry_run(connection, plan), service.redact))
+    await service.change(connection, plan)
     return Done(message=f"Connection {connection} is deleted. Its tables stay in the destination.")
 
 
 @router.post("/{connection}/pause")
-async def pause(service: TheService, connection: Name) -> Reply[replies.Connection]:
+async def pause(service: TheService, connection: Name, dry_run: IsDryRun = False) -> Changed:
     """After a pause longer than a stream's retention (24 hours in DynamoDB), its table is snapshotted again."""
-    return await change_connection(service, connection, ConnectionChange(paused=True))
+    return await change_connection(service, connection, ConnectionChange(paused=True), dry_run)
 
 
 @router.post("/{connection}/resume")
-async def resume(service: TheService, connection: Name) -> Reply[replies.Connection]:
-    return await change_connection(service, connection, ConnectionChange(paused=False))
+async def resume(service: TheService, connection: Name, dry_run: IsDryRun = False) -> Changed:
+    return await change_connection(service, connection, ConnectionChange(paused=False), dry_run)
 
 
 @router.post("/{connection}/force", status_code=202, include_in_schema=False)
@@ -128,6 +141,13 @@ async def read_series(runner: TheRunner, table: str | None = None) -> Reply[repl
         rows_per_second=[sample.rows_per_second for sample in samples],
     )
     return Reply(data=series)
+
+
+async def _change(service: Service, name: str, edits: Edits, dry_run: bool) -> Changed:
+    if dry_run:
+        return Reply(data=views.dry_run(await service.dry_run(name, edits), service.redact))
+    await service.change(name, edits)
+    return _shown(service, name)
 
 
 def _shown(service: Service, name: str) -> Reply[replies.Connection]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tailrace.engine.progress import Phase
 from tailrace.model.checkpoint import Mode
+from tailrace.model.consequences import Effect
 from tailrace.server.api.requests import SyncMode
 from tailrace.server.events import Topic
 from tailrace.server.messages import Cause
@@ -35,15 +36,41 @@ class Page(BaseModel, Generic[T]):
     next_cursor: str | None = None
 
 
+class Consequence(Model):
+    table: str
+    kind: Effect
+    subject: str
+    """The rule, attribute or table that it is about."""
+    text: str
+    remedy: str | None
+    stops: bool
+    """The table does not run until this is settled."""
+
+
+class Unchecked(Model):
+    table: str | None
+    message: str
+
+
+class DryRun(Model):
+    accepted: bool
+    """False if the request would be refused, because it brings about a consequence that stops."""
+    consequences: list[Consequence]
+    unchecked: list[Unchecked]
+    """What could not be looked at, so that the list may be short. The run itself still looks first."""
+
+
 class Refusal(Model):
     code: str
     message: str
+    consequences: list[Consequence] | None = None
+    """With the code `Refused`."""
 
 
 class Task(Model):
     """A failure that stands."""
 
-    code: Cause
+    code: Cause | Literal["scrub_failed"]
     table: str | None
     message: str
     remedy: str
@@ -81,6 +108,16 @@ class TableStatus(Model):
     gaps: int
     last_gap: Gap | None
     committed_at: datetime | None
+    unmet_rules: list[str]
+    """The masks that have met no value yet."""
+    plain_copies: list[str]
+    """Of each other table from this source that still holds what is masked here, a sentence with the remedy."""
+
+
+class PendingScrub(Model):
+    table: str
+    rules: list[str]
+    """The masks that its stored rows do not follow yet."""
 
 
 class Status(Model):
@@ -92,6 +129,10 @@ class Status(Model):
     is_historical_sync: bool
     next_run_at: datetime | None
     tasks: list[Task]
+    pending_scrubs: list[PendingScrub]
+    """Of disabled tables too."""
+    idle_patterns: list[str]
+    """The entries of `include` and `exclude` that match no table."""
     tables: list[TableStatus]
 
 
@@ -119,12 +160,28 @@ class Table(Model):
 
 class Column(Model):
     name: str
-    """The attribute, or a path that a rule names."""
+    """The attribute, or the path of a member."""
+    path: str
+    """As a rule spells it, which puts a name with signs in double quotes."""
+    parent: str | None
+    """The `name` of the map that holds it."""
     name_in_destination: str | None
     type: str | None
     is_primary_key: bool
     enabled: bool
     hashed: bool
+    rule: str | None
+    """The one that masks it. It may cover other columns too."""
+    is_inside_mask: bool
+    """That rule is for a map that holds it, so it cannot be changed by itself."""
+    optional: bool
+
+
+class Columns(Model):
+    items: list[Column]
+    next_cursor: None = None
+    sample_error: str | None
+    """Why no sample could be read, so that attributes may be missing."""
 
 
 class Event(Model):

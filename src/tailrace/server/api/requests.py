@@ -31,6 +31,10 @@ class TableKeys(Body):
     on_type_change: Literal["widen", "rescue", "fail"] | None = None
     keep_expired: bool | None = None
     enable_stream: bool | None = None
+    reveal: Texts | None = None
+    """What is to be plain, although it was masked or repeats a masked value. Nothing else lifts a stored mask."""
+    optional: Texts | None = None
+    """The rules that need not meet a value in the sample."""
 
 
 class ConfigKeys(TableKeys):
@@ -82,8 +86,11 @@ class NewConnection(ConnectionChange):
 
 class ColumnChange(Body):
     enabled: bool | None = None
-    """False blocks it, and scrubs it from the stored rows."""
+    """False blocks it, and scrubs it from the stored rows. True reveals one that is blocked."""
     hashed: bool | None = None
+    """False reveals one that is hashed, or keeps plain one that repeats a masked value."""
+    optional: bool | None = None
+    """Its rule need not meet a value in the sample."""
 
 
 class TableUpdate(TableKeys):

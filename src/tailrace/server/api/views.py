@@ -1,7 +1,7 @@
 """From the service's state to replies."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -9,12 +9,15 @@ from tailrace.connections.outcome import Outcome
 from tailrace.engine.check import CheckResult, Finding
 from tailrace.engine.progress import Phase
 from tailrace.model.checkpoint import Mode
-from tailrace.model.paths import path_of
+from tailrace.model.paths import named_by_any
 from tailrace.server.api import replies
-from tailrace.server.changes import Treatment, rules_of, treatment_of
+from tailrace.server.attributes import Attribute, Attributes, Treatment
+from tailrace.server.dry_run import DryRun, TableConsequence
 from tailrace.server.events import Event
-from tailrace.server.messages import Cause, StoredColumn
+from tailrace.server.messages import Cause
 from tailrace.server.runner import Runner
+from tailrace.server.samples import attributes_of
+from tailrace.server.selection import rules_of
 from tailrace.server.table_state import REMEDIES, Health, TableState
 
 _SHOWN_ELSEWHERE = ("paused", "sync_frequency", "tables")
@@ -47,6 +50,8 @@ def status(runner: Runner) -> replies.Status:
         is_historical_sync=any(table.snapshot for table in statuses),
         next_run_at=_maybe_moment(runner.next_run_at),
         tasks=tasks,
+        pending_scrubs=[replies.PendingScrub(table=name, rules=due) for name, due in runner.pending_scrubs().items()],
+        idle_patterns=runner.idle_patterns,
         tables=statuses,
     )
 
@@ -68,6 +73,12 @@ def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.Task]:
         if failure := trouble.failure:
             cause, since = failure.cause, _moment(trouble.since)
             yield replies.Task(code=cause, table=name, message=failure.message, remedy=REMEDIES[cause], since=since)
+    for table in runner.failed_scrubs():
+        if failure := table.scrub_trouble.failure:
+            remedy, since = REMEDIES[failure.cause], _moment(table.scrub_trouble.since)
+            yield replies.Task(
+                code="scrub_failed", table=table.name, message=failure.message, remedy=remedy, since=since
+            )
 
 
 def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, now: float) -> replies.TableStatus:
@@ -90,7 +101,19 @@ def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, no
         gaps=table.gaps,
         last_gap=replies.Gap(cause=gap.cause, since=_moment(gap.since), until=_moment(gap.until)) if gap else None,
         committed_at=_maybe_moment(holding.saved_at if holding else None),
+        unmet_rules=_unmet_rules(runner, table),
+        plain_copies=table.plain_copies,
     )
+
+
+def _unmet_rules(runner: Runner, table: TableState) -> list[str]:
+    """A connection's rule needs to meet a value in only one of its tables."""
+    if not (table.holding and table.holding.unmet):
+        return []
+    holdings = [each.holding for each in runner.tables if each.holding]
+    met = {rule for each in holdings for rule in each.masks.masked if rule not in each.unmet}
+    shared = met.intersection(rules_of(runner.connection, None).masked)
+    return [rule for rule in table.holding.unmet if rule not in shared]
 
 
 def _phase(runner: Runner, table: TableState) -> Phase | Literal["starting", "paused", "failed", "taken-over"]:
@@ -126,25 +149,57 @@ def table(runner: Runner, name: str) -> replies.Table:
 
 
 def columns(runner: Runner, table: str) -> list[replies.Column]:
-    """Those that are stored, and those that only a rule names."""
+    """The key first, and each map before its members."""
+    attributes = attributes_of(runner, table)
+    found = {each.name: column(runner, table, each, attributes) for each in attributes}
+
+    def place(each: replies.Column) -> list[tuple[bool, str, str]]:
+        above = [] if each.parent is None else place(found[each.parent])
+        return [*above, (not each.is_primary_key, each.name.casefold(), each.name)]
+
+    return sorted(found.values(), key=place)
+
+
+def column(runner: Runner, table: str, attribute: Attribute, attributes: Attributes) -> replies.Column:
     state, rules = runner.state(table), rules_of(runner.connection, table)
-    stored = {each.attribute: each for each in reversed(state.columns)}
-    spellings = set(map(path_of, stored))
-    ruled = [path for path in (*rules.block, *rules.hash, *rules.attributes) if path_of(path) not in spellings]
-    found = [column(runner, table, name, stored.get(name)) for name in {*stored, *ruled}]
-    return sorted(found, key=lambda each: (not each.is_primary_key, each.name.casefold(), each.name))
-
-
-def column(runner: Runner, table: str, name: str, stored: StoredColumn | None) -> replies.Column:
-    holding, treatment = runner.state(table).holding, treatment_of(name, rules_of(runner.connection, table))
+    stored = next((each for each in state.columns if each.attribute == attribute.name), None)
+    treatment, mask, parent = attribute.treatment(rules), attribute.mask(rules), attributes.parent_of(attribute)
     return replies.Column(
-        name=name,
+        name=attribute.name,
+        path=attribute.loose,
+        parent=parent.name if parent else None,
         name_in_destination=stored.name if stored else None,
         type=stored.type if stored else None,
-        is_primary_key=holding is not None and name in holding.key,
+        is_primary_key=state.holding is not None and attribute.name in state.holding.key,
         enabled=treatment is not Treatment.BLOCK,
         hashed=treatment is Treatment.HASH,
+        rule=mask,
+        is_inside_mask=attribute.outer_mask(rules) is not None,
+        optional=mask is not None and named_by_any(mask, rules.optional),
     )
+
+
+def dry_run(found: DryRun, redact: Callable[[str], str]) -> replies.DryRun:
+    unchecked = [
+        replies.Unchecked(table=table, message=redact(f"Not everything could be checked. {error}"))
+        for table, error in found.errors.items()
+    ]
+    listed = consequences(found.consequences, redact)
+    return replies.DryRun(accepted=found.is_accepted, consequences=listed, unchecked=unchecked)
+
+
+def consequences(found: list[TableConsequence], redact: Callable[[str], str]) -> list[replies.Consequence]:
+    return [
+        replies.Consequence(
+            table=table,
+            kind=each.kind,
+            subject=each.subject,
+            text=redact(each.text),
+            remedy=each.remedy and redact(each.remedy),
+            stops=each.stops,
+        )
+        for table, each in found
+    ]
 
 
 def event(it: Event) -> replies.Event:

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { h } from "./dom.js";
 import { icon } from "./parts.js";
 
-const QUIET_MILLISECONDS = 350;
+const QUIET_MILLISECONDS = 500;
 const HARMFUL = ["reveal", "plain_copy", "scrub", "dropped_column", "closed_history"];
 
 const rank = ({ stops, kind }) => (stops ? -1 : HARMFUL.includes(kind) ? HARMFUL.indexOf(kind) : HARMFUL.length);

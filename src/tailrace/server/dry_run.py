@@ -1,0 +1,121 @@
+"""What a connection's next run would do under other settings. The list is that of `tailrace plan`."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+
+from tailrace.connections import jobs
+from tailrace.connections.definition import Connection
+from tailrace.connections.outcome import Outcome
+from tailrace.engine.planning import PlanResult
+from tailrace.errors import TailraceError, UsageError
+from tailrace.model.consequences import Consequence, Effect
+from tailrace.server.selection import content_of, ends_of, rules_of, selects, with_table
+
+TableConsequence = tuple[str, Consequence]
+"""With the source table that it is about."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    before: Connection | None
+    after: Connection | None
+    tables: Collection[str] | None = None
+    """Those that it is about. None stands for all."""
+    stored: dict[str, str] = field(default_factory=dict)
+    """The tables that the connection has filled, enabled or not, with their names in the destination."""
+    resync: bool = False
+
+    @property
+    def may_stop(self) -> bool:
+        """A pause or a schedule must not wait for either end."""
+        return self.after is not None and (self.resync or _essence(self.before) != _essence(self.after))
+
+
+@dataclass
+class DryRun:
+    consequences: list[TableConsequence] = field(default_factory=list)
+    errors: dict[str | None, TailraceError] = field(default_factory=dict)
+    """Why a table, or the connection, could not be looked at in full. The run itself still looks first."""
+    is_accepted: bool = True
+    """A stop that stood before does not count, or no other change could be made until it is settled."""
+
+    @property
+    def stops(self) -> set[tuple[str, Effect, str]]:
+        return {(table, each.kind, each.subject) for table, each in self.consequences if each.stops}
+
+
+class RefusedChangeError(UsageError):
+    def __init__(self, found: DryRun) -> None:
+        super().__init__("\n".join(f"{table}: {each}" for table, each in found.consequences if each.stops))
+        self.consequences = found.consequences
+
+
+def dry_run_of(proposal: Proposal) -> DryRun:
+    """Raises for a mistake that only the table shows, such as a block on its key."""
+    before, after = proposal.before, proposal.after
+    found = _look(after, proposal) if after else DryRun()
+    found.consequences += _left_behind(proposal)
+    mistakes = {table: error for table, error in found.errors.items() if table and isinstance(error, UsageError)}
+    if not (after and (found.stops or mistakes)):
+        return found
+    if before is None or proposal.resync or ends_of(before) != ends_of(after):
+        return replace(found, is_accepted=not found.stops)
+    standing = _look(before, proposal)
+    for table, mistake in mistakes.items():
+        if table not in standing.errors and selects(before, table):
+            raise mistake
+    return replace(found, is_accepted=found.stops <= standing.stops)
+
+
+def _look(connection: Connection, proposal: Proposal) -> DryRun:
+    outcomes = _with_source(connection, proposal)
+    errors = {each.table: each.error for each in outcomes if each.error}
+    results = {each.table: each.result for each in outcomes if each.table and each.result}
+    # A mask also reaches a table that is disabled, gone or out of reach. Its rows stand in for the source.
+    remasked = {table for table in proposal.stored if _is_remasked(proposal, table)}
+    for table in remasked.union(filter(None, errors)) - results.keys():
+        alone = with_table(connection, table)
+        for outcome in jobs.plan([alone], [table], resync=proposal.resync, without_source=True):
+            if outcome.result:
+                results[table] = outcome.result
+            elif outcome.error and (table not in errors or isinstance(outcome.error, UsageError)):
+                errors[table] = outcome.error
+    found = [(table, each) for table in sorted(results) for each in results[table].consequences]
+    return DryRun([(table, _as_served(each, proposal, table)) for table, each in found], errors)
+
+
+def _with_source(connection: Connection, proposal: Proposal) -> list[Outcome[PlanResult]]:
+    follow = connection.sync_frequency is None
+    if proposal.tables is None:
+        outcomes = jobs.plan([connection], (), follow=follow)
+        return [each for each in outcomes if each.table is None or selects(connection, each.table)]
+    if enabled := [table for table in proposal.tables if selects(connection, table)]:
+        return jobs.plan([with_table(connection, *enabled)], enabled, follow=follow, resync=proposal.resync)
+    return []
+
+
+def _as_served(consequence: Consequence, proposal: Proposal, table: str) -> Consequence:
+    """The service takes the snapshot that a change calls for, so the user has nothing to run."""
+    before, after = proposal.before, proposal.after
+    is_changed = before and after and content_of(before, table) != content_of(after, table)
+    return replace(consequence, remedy=None) if is_changed and consequence.kind is Effect.FULL_READ else consequence
+
+
+def _is_remasked(proposal: Proposal, table: str) -> bool:
+    before, after = proposal.before, proposal.after
+    return bool(before and after and rules_of(before, table).only_masks != rules_of(after, table).only_masks)
+
+
+def _left_behind(proposal: Proposal) -> Iterator[TableConsequence]:
+    """Only the two versions of the file show this."""
+    before, after = proposal.before, proposal.after
+    for table, name in sorted(proposal.stored.items()):
+        if before and selects(before, table):
+            stays = after and selects(after, table) and ends_of(after)[1:] == ends_of(before)[1:]
+            if not stays:
+                text = f"Table {name} keeps its rows, and is no longer updated."
+                yield table, Consequence(Effect.LEFT_BEHIND, name, text)
+
+
+def _essence(connection: Connection | None) -> Connection | None:
+    return connection and replace(connection, paused=False, sync_frequency=None)

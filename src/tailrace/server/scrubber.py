@@ -1,0 +1,104 @@
+"""A worker's scrubs. They need no source, so they wait for no schedule, and go before anything that may fail."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from msgspec import structs
+
+from tailrace.connections import jobs
+from tailrace.connections.definition import Connection
+from tailrace.connections.link import Link
+from tailrace.connections.outcome import Outcome, attempt
+from tailrace.destinations.protocol import Destination, Stored
+from tailrace.engine.scrub import ScrubResult
+from tailrace.errors import TailraceError
+from tailrace.model.consequences import Effect, RefusedError
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.server.messages import Cause, Failure, Found, Message, Order, Scrubbed
+from tailrace.server.pacing import Pacing
+from tailrace.server.selection import masks_of, rules_of, stored_by, tables_of, unscrubbed, with_table
+
+T = TypeVar("T")
+
+
+class Scrubber:
+    def __init__(self, order: Order, send: Callable[[Message], None], stop: threading.Event) -> None:
+        self._order = order
+        self._connection = order.connection
+        self._send = send
+        self._stop = stop
+
+    def scrub(self, table: str, destination: Destination, stored: Stored) -> TailraceError | None:
+        """It has told the service of the failure that it returns."""
+        if not self._is_due(table, stored):
+            return None
+        if error := self._run(table).error:
+            self._send(Scrubbed(table, Failure.of(error)))
+            return error
+        after = destination.peek()
+        self._send(Scrubbed(table, None, Found.of(table, destination, after)))
+        return None
+
+    def scrub_others(self, synced: Collection[str], is_over: threading.Event) -> None:
+        """The tables that this run does not sync. What may pass is tried again for as long as the run lasts."""
+        pacing = Pacing()
+        while masks_of(self._connection) and (causes := self._pass(synced)):
+            again = pacing.next_run(0, 0, None, causes)
+            if again is None or is_over.wait(again):
+                return
+
+    def _pass(self, synced: Collection[str]) -> set[Cause]:
+        causes: set[Cause] = set()
+        runtime = Runtime(self._stop, FIRST_CONTACT_SECONDS)
+        with closing(runtime), closing(Link(self._connection, runtime)) as link:
+            for table in sorted(tables_of(link).union(self._order.tables).difference(synced)):
+                if Cause.LOGIN_REFUSED in causes or self._stop.is_set():
+                    break
+                if rules_of(self._connection, table).masked and not self._order.cedes(table):
+                    outcome = attempt(link, table, partial(self._look_and_scrub, link, table))
+                    if outcome.error:
+                        self._send(Scrubbed(table, Failure.of(outcome.error)))
+                    if error := outcome.error or outcome.result:
+                        causes.add(Failure.of(error).cause)
+        return causes
+
+    def _look_and_scrub(self, link: Link, table: str) -> TailraceError | None:
+        with closing(link.destination(table)) as destination:
+            stored = stored_by(link, table, destination)
+            self._send(Found.of(table, destination, stored))
+            if stored is None or not self._is_due(table, stored):
+                return None
+            is_ours = self._order.owners.get(table) == stored.owner
+            if table in self._order.lost or (stored.checkpoint.is_running(time.time()) and not is_ours):
+                raise TailraceError(f"Another Tailrace process is syncing table {stored.table}, under its own masks.")
+            return self.scrub(table, destination, stored)
+
+    def _is_due(self, table: str, stored: Stored) -> bool:
+        return bool(stored.tables and unscrubbed(self._connection, table, stored.checkpoint.rules))
+
+    def _run(self, table: str) -> Outcome[ScrubResult]:
+        connection = with_table(self._connection, table)
+        outcome = _of(table, jobs.scrub([connection], [table]))
+        stops = outcome.error.consequences if isinstance(outcome.error, RefusedError) else []
+        if stops and all(each.kind is Effect.UNMET_RULE for each in stops):
+            # The rows may lack an attribute that the source has gained since. Then the rule is no mistake.
+            plan = _of(table, jobs.plan([connection], [table])).result
+            if plan and plan.ok:
+                excused = _with_optional(connection, table, [each.subject for each in stops])
+                return _of(table, jobs.scrub([excused], [table]))
+        return outcome
+
+
+def _of(table: str, outcomes: list[Outcome[T]]) -> Outcome[T]:
+    return next((each for each in outcomes if each.table == table), outcomes[0])
+
+
+def _with_optional(connection: Connection, table: str, masks: list[str]) -> Connection:
+    plan, rules = connection.plan(table), rules_of(connection, table)
+    options = replace(plan.options, rules=structs.replace(rules, optional=(*rules.optional, *masks)))
+    return replace(connection, tables={**connection.tables, table: replace(plan, options=options)})
