@@ -1,16 +1,20 @@
 import os
 import shutil
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
 import requests
 
+from tailrace.config.reader import read_config
+from tailrace.connections import jobs
 from tailrace.server import process
 from tailrace.server.listening import Listener
 from tailrace.server.service import Service
 from tailrace.server.settings import Settings
+from tests.items import item
 
 TOKEN = "a-token-for-the-tests"
 SHOP = """\
@@ -23,6 +27,8 @@ max_rcu = 0
 workers = 1
 """
 PAUSED = SHOP + "paused = true\n"
+USERS = "[connections.shop.tables.users]\n"
+EMAIL, SSN, CARD = "ada@example.com", "078-05-1120", "4111111111111111"
 
 
 class Site:
@@ -50,6 +56,19 @@ class Site:
         response = self.request(method, path, body, **keywords)
         assert self.config.read_bytes() == before
         return response.status_code, response.json()["message"]
+
+    def dry_run(self, method, path, body=None):
+        before = self.config.read_bytes()
+        found = self.call(method, f"{path}?dry_run=true", body)
+        assert self.config.read_bytes() == before
+        return found
+
+    def written(self, table=None):
+        shop = tomllib.loads(self.config.read_text("utf-8-sig"))["connections"]["shop"]
+        return shop.get("tables", {}).get(table, {}) if table else shop
+
+    def columns(self, table, query=""):
+        return {column["name"]: column for column in self.call("GET", f"shop/tables/{table}/columns{query}")["items"]}
 
     def status(self, connection="shop"):
         return self.call("GET", f"{connection}/status")
@@ -101,6 +120,32 @@ def serve(tmp_path):
         yield lambda *text, **settings: stack.enter_context(running(tmp_path, *text, **settings))
 
 
+@pytest.fixture
+def users(sim, monkeypatch):
+    """With an empty table `orders` beside it."""
+    monkeypatch.setenv("TAILRACE_HASH_SECRET", "a-secret-for-hashing")
+    sim.create_table("orders", partitions=1)
+    table = sim.create_table("users", partitions=1)
+    card = {"M": {"number": {"S": CARD}, "brand": {"S": "visa"}}}
+    table.put(item("ada", email={"S": EMAIL}, ssn={"S": SSN}, card=card))
+    return table
+
+
+@pytest.fixture
+def serve_synced(serve, tmp_path):
+    """Syncs under the text, and serves it with the tables known."""
+
+    def start(text, served=None):
+        (config := tmp_path / "tailrace.toml").write_text(text)
+        outcomes = jobs.sync(read_config(config), (), follow=False, resync=False, stop=None, observe=lambda *_: None)
+        assert [each.error for each in outcomes if each.error] == []
+        site = serve(served or text)
+        eventually(lambda: site.table("users").get("name_in_destination"), site.status)
+        return site
+
+    return start
+
+
 class Puppets:
     """Takes the place of worker processes, where a test is about what the service makes of their messages."""
 
@@ -135,3 +180,27 @@ def browser():
     offline = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=offline)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser.new_page()
+
+
+@pytest.fixture
+def page(tab):
+    """No script may fail, and nothing may be asked of another host."""
+    problems, ours = [], ("http://127.0.0.1:", "data:")
+    listeners = {
+        "pageerror": lambda error: problems.append(error),
+        "console": lambda message: "Content Security Policy" in message.text and problems.append(message.text),
+        "request": lambda request: request.url.startswith(ours) or problems.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1366, "height": 650})
+    yield tab
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert not problems

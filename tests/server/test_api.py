@@ -1,7 +1,5 @@
 """What requests do to the file, with puppets for workers."""
 
-import tomllib
-
 import pytest
 
 from tailrace.errors import UsageError
@@ -11,14 +9,10 @@ from tests.server.conftest import PAUSED, SHOP, eventually, running
 
 
 @pytest.fixture(autouse=True)
-def _workers(puppets, monkeypatch):
+def _workers(puppets, sim, monkeypatch):
     monkeypatch.setenv("TAILRACE_HASH_SECRET", "a-secret-for-hashing")
     monkeypatch.setattr(service, "_WATCH_SECONDS", 0.02)
     puppets.script = reports.all_well
-
-
-def written(site):
-    return tomllib.loads(site.config.read_text("utf-8-sig"))["connections"]["shop"]
 
 
 def test_connections_are_created_changed_and_deleted_in_the_file(tmp_path):
@@ -64,7 +58,7 @@ def test_tables_are_chosen_and_keep_their_masks_while_left_out(serve, sim):
     assert not site.call("PATCH", "shop/tables/carts", {"columns": {"card": {"enabled": False}}})["enabled"]
     site.call("PATCH", "shop/tables", {"tables": {name: {"enabled": name == "carts"} for name in ("carts", "users")}})
     assert [table["name"] for table in site.status()["tables"]] == ["carts", "orders"]
-    assert (written(site)["exclude"], written(site)["tables"]) == (["*-tmp", "users"], {"carts": {"block": ["card"]}})
+    assert (site.written()["exclude"], site.written()["tables"]) == (["*-tmp", "users"], {"carts": {"block": ["card"]}})
     assert "pattern" in site.refusal("PATCH", "shop/tables/log-tmp", {"enabled": True})[1]
     assert site.refusal("PATCH", "shop/tables/Orders", {"mode": "packed"})[0] == 404
     assert site.refusal("POST", "shop/tables/users/resync")[0] == 409
@@ -80,7 +74,7 @@ def test_a_column_goes_from_every_treatment_to_every_other(serve, monkeypatch):
     for name in ("card", "email", "a%2Fb,c"):
         for wish in (plain, hashed, blocked, hashed, plain, blocked, plain):
             assert wish.items() <= site.call("PATCH", f"shop/tables/orders/columns/{name}", wish).items()
-    assert written(site)["tables"] == {"orders": {"reveal": ["Card", "email"]}}
+    assert site.written()["tables"] == {"orders": {"reveal": ["Card", "email"]}}
     others = {column["name"]: column["enabled"] for column in site.call("GET", "shop/tables/users/columns")["items"]}
     assert others == {"pk": True, "Card": False, "email": True}
     assert "part of the key" in site.refusal("PATCH", "shop/tables/orders/columns/pk", blocked)[1]
@@ -93,7 +87,7 @@ def test_a_connection_of_one_table_holds_that_tables_keys(serve):
     site = serve('[connections.shop]\nsource = "dynamodb://orders"\ndestination = "a.duckdb"\nhash = ["email"]\n')
     assert [table["name"] for table in site.status()["tables"]] == ["orders"]
     site.call("PATCH", "shop/tables/orders", {"sync_mode": "HISTORY", "columns": {"email": {"enabled": False}}})
-    assert list(written(site).items())[2:] == [("history", True), ("block", ["email"])]
+    assert list(site.written().items())[2:] == [("history", True), ("block", ["email"])]
     assert "Pause" in site.refusal("PATCH", "shop/tables/orders", {"enabled": False})[1]
 
 

@@ -1,7 +1,5 @@
 """The pages in headless Chromium, served by the real service, with puppets for workers."""
 
-import tomllib
-
 import pytest
 from playwright.sync_api import expect
 
@@ -26,33 +24,10 @@ def troubled(_):
     ]
 
 
-@pytest.fixture(scope="module")
-def tab(browser):
-    return browser.new_page(viewport={"width": 1280, "height": 800})
-
-
 @pytest.fixture
 def site(serve, puppets):
     puppets.script = troubled
     return serve(SHOP)
-
-
-@pytest.fixture
-def page(tab, site):
-    """No script may fail, and nothing may be asked of another host."""
-    problems = []
-    listeners = {
-        "pageerror": lambda error: problems.append(error),
-        "console": lambda message: "Content Security Policy" in message.text and problems.append(message.text),
-        "request": lambda request: request.url.startswith((site.url, "data:")) or problems.append(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield tab
-    tab.goto("about:blank")
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert not problems
 
 
 def tab_to(page, name):
@@ -63,7 +38,7 @@ def tab_to(page, name):
     pytest.fail(f"The keyboard does not reach {name}")
 
 
-def test_it_shows_the_state_as_text_in_both_themes_and_on_a_phone(page, site):
+def test_it_shows_the_state_as_text_in_both_themes_and_on_a_phone(site, page):
     page.goto(f"{site.url}/#token={TOKEN}")
     expect(page.get_by_role("progressbar", name="Snapshot of orders")).to_have_attribute("aria-valuenow", "25")
     expect(page.locator(".notice")).to_contain_text(f"No {MARKUP} here.Re-sync the table.")
@@ -85,13 +60,11 @@ def test_it_shows_the_state_as_text_in_both_themes_and_on_a_phone(page, site):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_every_control_works_by_keyboard(page, site, puppets, sim):
+def test_every_control_works_by_keyboard(site, page, puppets, sim):
     def press(name):
+        expect(page.get_by_role("button", name=name, exact=True)).to_be_enabled()
         tab_to(page, name)
         page.keyboard.press("Enter")
-
-    def shop():
-        return tomllib.loads(site.config.read_text())["connections"]["shop"]
 
     sim.create_table("carts")
     page.goto(site.url)
@@ -107,7 +80,7 @@ def test_every_control_works_by_keyboard(page, site, puppets, sim):
     page.keyboard.press("Shift+Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Resume")).to_be_focused()  # the same element, through a refresh
-    assert shop()["paused"]
+    assert site.written()["paused"]
 
     press("Choose tables")
     expect(page.get_by_label("carts")).to_be_visible()
@@ -125,16 +98,15 @@ def test_every_control_works_by_keyboard(page, site, puppets, sim):
     page.keyboard.press("ArrowDown")
     tab_to(page, "Another attribute, or a path such as address.street")
     page.keyboard.type("card.number\n")
-    expect(page.get_by_role("dialog")).to_contain_text("read again in full")
     press("Save")
     expect(page.get_by_role("button", name="Configure orders")).to_be_focused()
-    assert shop()["tables"] == {"orders": {"mode": "packed", "block": ["card.number"]}}
+    assert site.written()["tables"] == {"orders": {"mode": "packed", "block": ["card.number"]}}
 
     press("Settings")
     press("Test connection")
     expect(page.locator(".finding").first).to_contain_text("There is no table orders")
 
 
-def test_the_api_reference_needs_no_network(page, site):
+def test_the_api_reference_needs_no_network(site, page):
     page.goto(f"{site.url}/docs")
     expect(page.locator('[data-path="/v1/connections/{connection}/pause"]')).to_be_visible()

@@ -1,4 +1,4 @@
-"""Every connection here is paused, so a guard that failed would change a file and reach no host."""
+"""Every connection here is paused and has no dry run, so a guard that failed would change a file and reach no host."""
 
 import os
 import socket
@@ -12,6 +12,7 @@ from schemathesis import checks
 
 from tailrace.errors import UsageError
 from tailrace.server import probes
+from tailrace.server.dry_run import DryRun
 from tailrace.server.settings import Settings
 from tests.server import reports
 from tests.server.conftest import PAUSED, SHOP, TOKEN
@@ -31,7 +32,11 @@ def _no_looking(monkeypatch, puppets):
     async def nothing(_):
         return []
 
+    async def no_consequence(_):
+        return DryRun()
+
     monkeypatch.setattr(probes, "stored_tables", nothing)
+    monkeypatch.setattr(probes, "dry_run", no_consequence)
 
 
 def test_everything_but_health_and_pages_needs_the_token(serve):
