@@ -59,9 +59,9 @@ class Site:
 
     def dry_run(self, method, path, body=None):
         before = self.config.read_bytes()
-        found = self.call(method, f"{path}?dry_run=true", body)
-        assert self.config.read_bytes() == before
-        return found
+        response = self.request(method, path, body, params={"dry_run": "true"})
+        assert (response.status_code, self.config.read_bytes()) == (200, before), response.text
+        return response.json()["data"]
 
     def written(self, table=None):
         shop = tomllib.loads(self.config.read_text("utf-8-sig"))["connections"]["shop"]

@@ -74,7 +74,7 @@ def test_a_column_goes_from_every_treatment_to_every_other(serve, monkeypatch):
     for name in ("card", "email", "a%2Fb,c"):
         for wish in (plain, hashed, blocked, hashed, plain, blocked, plain):
             assert wish.items() <= site.call("PATCH", f"shop/tables/orders/columns/{name}", wish).items()
-    assert site.written()["tables"] == {"orders": {"reveal": ["Card", "email"]}}
+    assert site.written()["tables"] == {"orders": {"reveal": ["Card", "email", '"a/b,c"']}}
     others = {column["name"]: column["enabled"] for column in site.call("GET", "shop/tables/users/columns")["items"]}
     assert others == {"pk": True, "Card": False, "email": True}
     assert "part of the key" in site.refusal("PATCH", "shop/tables/orders/columns/pk", blocked)[1]

@@ -62,7 +62,7 @@ def test_it_shows_the_state_as_text_in_both_themes_and_on_a_phone(site, page):
 
 def test_every_control_works_by_keyboard(site, page, puppets, sim):
     def press(name):
-        expect(page.get_by_role("button", name=name, exact=True)).to_be_enabled()
+        expect(page.get_by_role("button", name=name, exact=True).last).to_be_enabled()
         tab_to(page, name)
         page.keyboard.press("Enter")
 
@@ -83,13 +83,14 @@ def test_every_control_works_by_keyboard(site, page, puppets, sim):
     assert site.written()["paused"]
 
     press("Choose tables")
-    expect(page.get_by_label("carts")).to_be_visible()
+    expect(page.get_by_role("checkbox", name="carts")).to_be_visible()
     page.keyboard.press("Tab")
     page.keyboard.press("Space")
     press("Save")
     expect(page.get_by_role("rowheader", name="carts")).to_be_visible()
 
     press("Re-sync orders")
+    expect(page.get_by_role("dialog")).to_contain_text("When you re-sync")
     press("Re-sync")
     expect(page.get_by_role("rowheader", name="orders")).to_contain_text("Re-sync pending")
 

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.items import item
-from tests.server.conftest import PAUSED, TOKEN, USERS, eventually
+from tests.server.conftest import EMAIL, PAUSED, TOKEN, USERS, eventually
 
 ADDER = "Another attribute, or a path such as address.street"
 
@@ -132,10 +132,32 @@ def test_rows_that_move_together_show_it(serve, puppets, page, users):
 
 
 def test_a_scrub_shows_while_it_is_pending(serve_synced, puppets, page):
-    dialog = Dialog(page, serve_synced(PAUSED + 'mode = "packed"\n'))
+    site = serve_synced(PAUSED + 'mode = "packed"\n')
+    dialog = Dialog(page, site)
     dialog.radio("ssn", "Block").check()
     dialog.save()
-    expect(page.locator("main .notice")).to_have_text("users is being scrubbedIts stored rows may still hold ssn.")
+    expect(page.locator("main .notice")).to_have_text("A scrub of users is pendingIts stored rows may still hold ssn.")
+    assert "is being scrubbed" in site.refusal("DELETE", "shop")[1]
+
+
+def test_a_table_is_masked_before_it_is_chosen(serve, puppets, page, sim):
+    sim.create_table("carts").put(item("a", email={"S": EMAIL}, GSI1PK={"S": f"EMAIL#{EMAIL}"}))
+    site = serve(PAUSED + 'hash = ["email"]\n')
+    dialog = Dialog(page, site)
+    page.keyboard.press("Escape")
+    dialog.button("Choose tables").click()
+    page.get_by_role("checkbox", name="carts").check()
+    expect(dialog.review).to_contain_text("carts: GSI1PK repeats values of email")
+    expect(dialog.button("Save")).to_be_disabled()
+    dialog.button("Configure carts").click()
+    dialog.button("Block it too").click()
+    dialog.save()
+    assert (site.written("carts"), site.written()["exclude"]) == ({"block": ["GSI1PK"]}, ["carts"])
+    dialog.button("Choose tables").click()
+    page.get_by_role("checkbox", name="carts").check()
+    expect(dialog.review).to_contain_text("read in full")
+    dialog.save()
+    assert site.call("GET", "shop/tables/carts")["enabled"]
 
 
 def test_a_lost_mask_stops_a_resync_and_is_settled_in_the_dialog(serve_synced, page):

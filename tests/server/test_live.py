@@ -56,8 +56,8 @@ def test_changes_through_the_api_reach_the_destination(serve, tmp_path, sim, ord
     assert eventually(lambda: restarted.table("orders").get("retention_left_seconds")) > 23 * 3600
     restarted.call("POST", "shop/tables/users/resync")
     restarted.call("PATCH", "shop", {"paused": False, "sync_frequency": 60})
-    restarted.await_phase("needs-resync", "orders")
-    assert "email is no longer hashed" in restarted.status()["tasks"][0]["message"]
+    restarted.await_phase("failed", "orders")
+    assert 'say so with reveal = ["email"]' in restarted.status()["tasks"][0]["message"]
     eventually(lambda: restarted.status()["sync_state"] == "scheduled")
     assert "ada@example.com" not in str(duckdb_warehouse.rows("orders"))
     assert stored(duckdb_warehouse, "users").checkpoint.generation == 3

@@ -114,3 +114,12 @@ def test_the_status_names_unmet_rules_plain_copies_and_idle_patterns(serve_synce
     eventually(lambda: site.table("users")["name_in_destination"] == "people" and site.table("users")["unmet_rules"])
     assert (site.table("users")["unmet_rules"], site.status()["idle_patterns"]) == (["passport"], ["zz-*"])
     assert ["email is still plain in users" in text for text in site.table("users")["plain_copies"]] == [True]
+
+
+def test_a_reveal_by_hand_waits_for_a_resync(serve_synced, stored):
+    site = serve_synced(SHOP + USERS + 'hash = ["email"]\n', served=SHOP + USERS + 'reveal = ["email"]\n')
+    site.await_phase("needs-resync", "users")
+    assert EMAIL not in stored()
+    assert site.dry_run("POST", "shop/tables/users/resync")["consequences"][0]["kind"] == "reveal"
+    site.call("POST", "shop/tables/users/resync")
+    eventually(lambda: EMAIL in stored())

@@ -83,7 +83,7 @@ def test_restarting_a_quiet_table_does_not_make_it_stale():
     assert (table.lag(15), table.health(15, 900, None)) == (5, "ok")
 
 
-def test_a_connection_that_is_about_to_run_is_not_called_idle(serve, puppets):
+def test_a_connection_that_is_about_to_run_is_not_called_idle(serve, puppets, sim):
     site = serve(PAUSED)
     config = {"source": "dynamodb://carts", "destination": "carts.duckdb"}
     for reply in (site.call("POST", "", {"id": "carts", "config": config}), site.call("POST", "shop/resume")):
@@ -105,7 +105,7 @@ def test_a_schedule_waits_and_sync_now_does_not(serve, puppets):
     eventually(lambda: len(puppets.orders) == 2)
 
 
-def test_restarts_spare_a_table_that_was_taken_over(serve, puppets, monkeypatch):
+def test_restarts_spare_a_table_that_was_taken_over(serve, puppets, sim, monkeypatch):
     monkeypatch.setattr(pacing, "_FIRST_RETRY_SECONDS", 0.02)
     puppets.status = -9
     puppets.script = lambda _: reports.listed("orders", "users") + reports.failed("orders", Cause.TAKEN_OVER)

@@ -62,7 +62,7 @@ def dry_run_of(proposal: Proposal) -> DryRun:
         return replace(found, is_accepted=not found.stops)
     standing = _look(before, proposal)
     for table, mistake in mistakes.items():
-        if table not in standing.errors and selects(before, table):
+        if table not in standing.errors and (selects(before, table) or _stays_disabled(proposal, table)):
             raise mistake
     return replace(found, is_accepted=found.stops <= standing.stops)
 
@@ -80,7 +80,12 @@ def _look(connection: Connection, proposal: Proposal) -> DryRun:
                 results[table] = outcome.result
             elif outcome.error and (table not in errors or isinstance(outcome.error, UsageError)):
                 errors[table] = outcome.error
-    found = [(table, each) for table in sorted(results) for each in results[table].consequences]
+    found = [
+        (table, each)
+        for table in sorted(results)
+        for each in results[table].consequences
+        if each.kind is not Effect.FULL_READ or selects(connection, table)
+    ]
     return DryRun([(table, _as_served(each, proposal, table)) for table, each in found], errors)
 
 
@@ -89,8 +94,9 @@ def _with_source(connection: Connection, proposal: Proposal) -> list[Outcome[Pla
     if proposal.tables is None:
         outcomes = jobs.plan([connection], (), follow=follow)
         return [each for each in outcomes if each.table is None or selects(connection, each.table)]
-    if enabled := [table for table in proposal.tables if selects(connection, table)]:
-        return jobs.plan([with_table(connection, *enabled)], enabled, follow=follow, resync=proposal.resync)
+    # One that stays disabled is judged too, so that its masks can be got right before its first copy.
+    if tables := [table for table in proposal.tables if selects(connection, table) or _stays_disabled(proposal, table)]:
+        return jobs.plan([with_table(connection, *tables)], tables, follow=follow, resync=proposal.resync)
     return []
 
 
@@ -99,6 +105,10 @@ def _as_served(consequence: Consequence, proposal: Proposal, table: str) -> Cons
     before, after = proposal.before, proposal.after
     is_changed = before and after and content_of(before, table) != content_of(after, table)
     return replace(consequence, remedy=None) if is_changed and consequence.kind is Effect.FULL_READ else consequence
+
+
+def _stays_disabled(proposal: Proposal, table: str) -> bool:
+    return not any(each and selects(each, table) for each in (proposal.before, proposal.after))
 
 
 def _is_remasked(proposal: Proposal, table: str) -> bool:

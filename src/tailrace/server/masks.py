@@ -8,6 +8,7 @@ from tailrace.model.paths import is_named_by, is_same, is_within, named_by_any, 
 from tailrace.model.rules import Amendments, Rules
 from tailrace.server.attributes import Attribute, Attributes, Treatment
 from tailrace.server.refusals import ConflictError
+from tailrace.server.selection import lost_masks
 
 
 class Wish(NamedTuple):
@@ -66,13 +67,10 @@ class MaskLists:
             self._add("optional", mask)
 
     def _restore_lost_masks(self, attribute: Attribute) -> None:
-        """One that is merely missing from the file still holds, and may cover more than this attribute."""
-        for kind, rule in _masks_of(self._stored):
-            rules = self.rules
-            if is_within(attribute.exact, rule) and not (
-                within_any(rule, rules.masked) or named_by_any(rule, rules.reveal)
-            ):
-                self._add(kind, rule)
+        """Such a rule may cover more than this attribute."""
+        for rule in lost_masks(self._stored, self.rules):
+            if is_within(attribute.exact, rule):
+                self._add("block" if rule in self._stored.block else "hash", rule)
 
     def _change(self, attribute: Attribute, wishes: Mapping[Attribute, Treatment]) -> None:
         rules, wanted = self.rules, wishes[attribute]

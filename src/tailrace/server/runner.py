@@ -15,8 +15,9 @@ from tailrace.server.debts import Debt, Debts
 from tailrace.server.events import Journal, Topic
 from tailrace.server.messages import Cause, Failure, Holding, Message, Order
 from tailrace.server.pacing import Pacing
+from tailrace.server.pending_scrubs import PendingScrubs
 from tailrace.server.refusals import ConflictError
-from tailrace.server.selection import content_of, ends_of, masks_of, rules_of, unscrubbed
+from tailrace.server.selection import content_of, ends_of, masks_of
 from tailrace.server.series import Series
 from tailrace.server.table_state import Health, TableState, Trouble
 from tailrace.sources.table import TableAddress
@@ -53,7 +54,7 @@ class Runner:
         self._interrupted = asyncio.Event()
         self._interrupted.set()  # the first run is due
         self._is_asked_again = self._is_closed = self._has_moved = self._has_looked = self._has_listed = False
-        self._is_remasked = False
+        self.scrubs = PendingScrubs(self._states, self._order)
         self._task = asyncio.create_task(self._supervise(after))
 
     @property
@@ -95,16 +96,8 @@ class Runner:
 
     def stored_tables(self) -> dict[str, str]:
         """With their names in the destination, enabled or not."""
-        order = self._order()
-        return {name: held.name for name, held in self._filled().items() if not order.cedes(name)}
-
-    def pending_scrubs(self) -> dict[str, list[str]]:
-        """By table, the file's masks that its stored rows do not follow yet."""
-        due = {name: self._unscrubbed(self.state(name)) for name in sorted(self._filled())}
-        return {name: rules for name, rules in due.items() if rules}
-
-    def failed_scrubs(self) -> list[TableState]:
-        return [state for _, state in sorted(self._states.items()) if state.scrub_trouble.failure]
+        order, known = self._order(), set(self.known_tables())
+        return {name: held.name for name, held in self._filled().items() if name in known and not order.cedes(name)}
 
     def awaiting_resync(self) -> set[str]:
         return {table for table, debt in self._debts.of(self.connection.name).items() if debt.is_forced}
@@ -119,7 +112,7 @@ class Runner:
         return table.health(now, self._max_lag, self.period)
 
     def health(self, now: float) -> Health:
-        if self.failed_scrubs():
+        if self.scrubs.failed():
             return Health.STALLED
         if self.connection.paused:
             return Health.PAUSED
@@ -142,9 +135,9 @@ class Runner:
             return
         self.connection, self._selection = connection, Selection(connection)
         self._has_moved |= ends_of(connection) != ends_of(before)
-        self._is_remasked |= masks_of(connection) != masks_of(before)
-        for state in self.failed_scrubs():
-            self._settle_scrub(state)
+        self.scrubs.is_remasked |= masks_of(connection) != masks_of(before)
+        for state in self.scrubs.failed():
+            self.scrubs.settle(state)
         self._has_looked &= (connection.include, connection.exclude) == (before.include, before.exclude)
         if connection.paused != before.paused:
             self.journal.add(Topic.CONTROL, None, "Paused." if connection.paused else "Resumed.")
@@ -160,7 +153,7 @@ class Runner:
         self._debts.add(connection.name, tables, is_forced=False)
 
     def sync_now(self) -> None:
-        if self.connection.paused and not self.failed_scrubs():
+        if self.connection.paused and not self.scrubs.failed():
             raise ConflictError(f"Connection {self.connection.name} is paused. Resume it first.")
         self.journal.add(Topic.CONTROL, None, "A sync was asked for.")
         if not self.is_running or self._causes() - {Cause.TAKEN_OVER}:
@@ -197,13 +190,14 @@ class Runner:
             self._interrupted.clear()
             self.next_run_at, self._has_listed = None, False
             if self._has_moved:  # what is known is of other tables, but a new role or profile must not take one back
-                self._states = {name: state for name, state in self._states.items() if state.is_lost}
+                for name in [name for name, state in self._states.items() if not state.is_lost]:
+                    del self._states[name]
                 self._chosen, self.listing = set(), []
                 self._has_moved = self._has_looked = False
             if self.connection.paused:
                 await self._look()
             # If the look has failed, a worker finds out what is to be scrubbed, or reports that it cannot.
-            is_wanted = not self.connection.paused or self.pending_scrubs() or self._is_remasked
+            is_wanted = not self.connection.paused or self.scrubs.by_table() or self.scrubs.is_remasked
             if is_wanted and not self._interrupted.is_set():
                 await self._run()
             with suppress(TimeoutError):
@@ -211,7 +205,7 @@ class Runner:
 
     async def _look(self) -> None:
         """A paused table's retention runs out too, so it must be shown."""
-        if self._has_looked and not self._is_remasked:
+        if self._has_looked and not self.scrubs.is_remasked:
             return
         looking = asyncio.create_task(probes.stored_tables(self._order()))
         interruption = asyncio.create_task(self._interrupted.wait())
@@ -223,7 +217,7 @@ class Runner:
             reason = str(error) if isinstance(error, TailraceError | OSError) else f"{type(error).__name__}."
             self.journal.add(Topic.WARNING, None, f"Cannot tell where its tables stand. {reason}")
             return
-        self._is_remasked &= self._interrupted.is_set()
+        self.scrubs.is_remasked &= self._interrupted.is_set()
         for message in looking.result():
             self._hear(message)
 
@@ -271,25 +265,12 @@ class Runner:
         return f"Its process ended with status {status}. The log may say why." if status else None
 
     def _causes(self) -> set[Cause]:
-        troubles = [self.trouble, *(state.scrub_trouble for state in self.failed_scrubs())]
+        troubles = [self.trouble, *(state.scrub_trouble for state in self.scrubs.failed())]
         troubles += [] if self.connection.paused else [table.trouble for table in self.tables]
         return {trouble.cause for trouble in troubles if trouble.cause}
 
     def _filled(self) -> dict[str, Holding]:
         return {name: state.holding for name, state in self._states.items() if state.holding}
-
-    def _unscrubbed(self, state: TableState) -> list[str]:
-        holding = state.holding
-        rules = unscrubbed(self.connection, state.name, holding.masks) if holding and holding.has_rows else []
-        return [] if rules and self._order().cedes(state.name) else rules
-
-    def _may_need_scrub(self, state: TableState) -> bool:
-        is_unknown = not (state.is_found or state.holding) and rules_of(self.connection, state.name).masked
-        return bool(self._unscrubbed(state) or (is_unknown and self._is_remasked))
-
-    def _settle_scrub(self, state: TableState) -> None:
-        if state.scrub_trouble.failure and not self._may_need_scrub(state):
-            state.scrub_trouble.clear()
 
     def _hear(self, message: Message) -> None:
         now = time.time()
@@ -300,9 +281,9 @@ class Runner:
         else:
             state = self.state(message.table)
             state.hear(message, now)
-            if isinstance(message, messages.Scrubbed) and message.failure and self._may_need_scrub(state):
-                state.scrub_trouble.note(message.failure, now)
-            self._settle_scrub(state)
+            if isinstance(message, messages.Scrubbed) and message.failure:
+                self.scrubs.note_failure(state, message.failure, now)
+            self.scrubs.settle(state)
         if isinstance(message, messages.Committed):
             self.rows += message.rows
             if debt := self._owed.pop(message.table, None):

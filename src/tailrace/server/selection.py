@@ -9,6 +9,7 @@ from tailrace.connections.link import Link
 from tailrace.connections.selection import Selection, is_account
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.errors import TailraceError
+from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
 
@@ -30,6 +31,11 @@ def ends_of(connection: Connection) -> tuple[str, str, str | None]:
 
 def unscrubbed(connection: Connection, table: str, stored: Rules) -> list[str]:
     return list(added_masks(stored, rules_of(connection, table)).masked)
+
+
+def lost_masks(stored: Rules, asked: Rules) -> list[str]:
+    """Those that are merely missing from the file, and so still hold."""
+    return [rule for rule in stored.masked if not (within_any(rule, asked.masked) or named_by_any(rule, asked.reveal))]
 
 
 def masks_of(connection: Connection) -> dict[str | None, tuple[str, ...]]:

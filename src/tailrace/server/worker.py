@@ -36,6 +36,7 @@ from tailrace.server.logs import trace_of
 from tailrace.server.messages import Cause, Failure, Holding, Message, Order, columns_of
 from tailrace.server.overlaps import overlap
 from tailrace.server.scrubber import Scrubber
+from tailrace.server.selection import lost_masks
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +128,9 @@ class _Steward(Steward):
             return options
         self._scrubber.scrub(table, destination, stored)  # if that fails, the sync tries, with the source to judge by
         objection, owed = _objection(stored.checkpoint, options), self._order.resyncs.get(table)
-        if objection and owed is None and stored.tables:  # a slip in the file must not reveal what was masked
+        if lost_masks(stored.checkpoint.rules, wanted_rules(options, stored.checkpoint)) and owed is None:
+            return options  # no re-sync would settle that, and the sync says what would
+        if objection and owed is None and stored.tables:  # a change by hand must not start a full read
             raise ResyncNeededError(f"Table {stored.table} needs a new snapshot to follow the file: {objection}.")
         return replace(options, resync=bool(owed or objection))
 

@@ -104,7 +104,7 @@ async def is_healthy(service: TheService, response: Response) -> replies.Wellbei
     found = [runner.health_of(table, now) for runner in runners for table in runner.tables]
     found += [runner.health(now) for runner in runners if runner.trouble.failure]
     found += [
-        Health.STALLED for runner in runners for table in runner.failed_scrubs() if not runner.is_enabled(table.name)
+        Health.STALLED for runner in runners for table in runner.scrubs.failed() if not runner.is_enabled(table.name)
     ]
     stalled, stale = found.count(Health.STALLED), found.count(Health.STALE)
     response.status_code = 503 if stalled or stale else 200

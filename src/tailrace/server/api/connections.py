@@ -73,8 +73,9 @@ async def delete_connection(service: TheService, connection: Name, dry_run: IsDr
 
     def plan() -> list[Edit]:
         runner = service.runner(connection)
-        for table in runner.pending_scrubs().keys() - {state.name for state in runner.failed_scrubs()}:
-            raise ConflictError(f"Table {table} is being scrubbed. Delete the connection once that has ended.")
+        for state in map(runner.state, runner.scrubs.by_table()):
+            if not (state.scrub_trouble.failure or state.trouble.failure or runner.trouble.failure):
+                raise ConflictError(f"Table {state.name} is being scrubbed. Delete the connection once that has ended.")
         return [Edit(("connections", connection), None)]
 
     if dry_run:

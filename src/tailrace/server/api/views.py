@@ -50,7 +50,7 @@ def status(runner: Runner) -> replies.Status:
         is_historical_sync=any(table.snapshot for table in statuses),
         next_run_at=_maybe_moment(runner.next_run_at),
         tasks=tasks,
-        pending_scrubs=[replies.PendingScrub(table=name, rules=due) for name, due in runner.pending_scrubs().items()],
+        pending_scrubs=[replies.PendingScrub(table=name, rules=due) for name, due in runner.scrubs.by_table().items()],
         idle_patterns=runner.idle_patterns,
         tables=statuses,
     )
@@ -73,7 +73,7 @@ def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.Task]:
         if failure := trouble.failure:
             cause, since = failure.cause, _moment(trouble.since)
             yield replies.Task(code=cause, table=name, message=failure.message, remedy=REMEDIES[cause], since=since)
-    for table in runner.failed_scrubs():
+    for table in runner.scrubs.failed():
         if failure := table.scrub_trouble.failure:
             remedy, since = REMEDIES[failure.cause], _moment(table.scrub_trouble.since)
             yield replies.Task(

@@ -128,7 +128,7 @@ function task(connection, { code, table, message, remedy }) {
 }
 
 function pendingScrub({ table, rules }) {
-  return notice("warn", "lock", `${table} is being scrubbed`, [`Its stored rows may still hold ${rules.join(", ")}.`]);
+  return notice("warn", "lock", `A scrub of ${table} is pending`, [`Its stored rows may still hold ${rules.join(", ")}.`]);
 }
 
 function plainCopies({ name, plain_copies: copies }) {

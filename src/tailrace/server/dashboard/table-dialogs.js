@@ -4,8 +4,9 @@ import { call, get, path } from "./api.js";
 import { h } from "./dom.js";
 import { count, plural } from "./format.js";
 import { Modal, confirm, confirmReviewed } from "./modal.js";
-import { input } from "./parts.js";
+import { button, input } from "./parts.js";
 import { Review } from "./review.js";
+import { configureTable } from "./table-settings.js";
 
 export function resync({ id, paused }, table) {
   confirmReviewed({
@@ -28,7 +29,8 @@ export function reclaim({ id }, table) {
   });
 }
 
-export function chooseTables({ id }) {
+export function chooseTables(connection) {
+  const { id } = connection;
   const modal = new Modal();
   const review = new Review(modal, "PATCH", path`connections/${id}/tables`);
   const wishes = new Map();
@@ -38,7 +40,13 @@ export function chooseTables({ id }) {
   function row({ name, enabled }) {
     const onchange = modal.handler(() => wishes.delete(name) || wishes.set(name, { enabled: !enabled }));
     const box = h("input", { type: "checkbox", checked: enabled !== wishes.has(name), onchange });
-    return h("label.choice", { key: name }, box, h("span.name", null, name));
+    const configure = () => configureTable(connection, name);
+    return h(
+      "div.spread",
+      { key: name },
+      h("label.choice", null, box, h("span.name", null, name)),
+      button("Configure", configure, { class: "quiet", "aria-label": `Configure ${name}` }),
+    );
   }
   const save = () => modal.attempt(() => review.commit(), "The tables are saved.");
 

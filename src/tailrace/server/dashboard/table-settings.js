@@ -34,15 +34,16 @@ export async function configureTable({ id, status }, name) {
   function describe() {
     const body = { ...settings, columns: columns.changes() };
     const isChanged = Object.keys({ ...settings, ...body.columns }).length > 0;
-    review.follow(isChanged || isStopped ? body : null);
+    review.follow(isChanged || isStopped || table?.enabled === false ? body : null);
+    const stored = table?.name_in_destination;
     return {
       title: name,
-      subtitle: table?.name_in_destination && `Replicated as ${table.name_in_destination}`,
+      subtitle: table?.enabled ? stored && `Replicated as ${stored}` : table && "Not selected",
       body: table && [
         h("div.pair", null, setting("mode", "Mode", MODES), setting("sync_mode", "Keep", SYNC_MODES)),
         h("div.spread", null, h("h3", null, "Columns"), h("p.hint", { role: "status" }, sampling)),
         columns.view("No column yet"),
-        !state.service.can_hash && h("p.hint", null, "Hashing needs TAILRACE_HASH_SECRET in the service's environment."),
+        !state.service.can_hash && h("p.hint", null, "Hashing needs TAILRACE_HASH_SECRET in the environment."),
       ],
       review: table && review.view({ fixes: (consequence) => columns.fixes(consequence) }),
       submit: {
