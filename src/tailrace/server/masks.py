@@ -24,14 +24,18 @@ class MaskLists:
         self._inherited = inherited.only_masks
         self._stored = stored
         self._attributes = attributes
+        self._applied: tuple[dict[str, tuple[str, ...]], Rules] = {}, self._inherited
 
     @property
     def rules(self) -> Rules:
-        rules = self._inherited
-        for key, entries in self.lists.items():
-            amendment: dict[str, Any] = {key: tuple(entries)}
-            rules = Amendments(**amendment).applied_to(rules)
-        return rules
+        lists = {key: tuple(entries) for key, entries in self.lists.items() if entries}
+        if lists != self._applied[0]:  # checking them takes long where there are hundreds
+            rules = self._inherited
+            for key, entries in lists.items():
+                amendment: dict[str, Any] = {key: entries}
+                rules = Amendments(**amendment).applied_to(rules)
+            self._applied = lists, rules
+        return self._applied[1]
 
     def treat(self, wishes: Mapping[str, Wish], *, keeps_plain: bool) -> None:
         """With `keeps_plain`, a reveal is written even for what no rule masks, as a copy needs it."""

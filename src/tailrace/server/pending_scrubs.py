@@ -1,4 +1,4 @@
-"""Which of a connection's tables are behind its masks. It follows from the file and the checkpoints, so none is lost."""
+"""Which tables are behind their masks. It follows from the file and the checkpoints, so none is lost."""
 
 from collections.abc import Callable, Mapping
 
