@@ -86,7 +86,7 @@ class MaskLists:
                 others = [each for each in named if not is_within(each.exact, attribute.exact)]
                 if others and wanted is Treatment.BLOCK:
                     continue  # the block outweighs it, and lifting it would reveal spellings that nobody has seen
-                self._lift(kind, rule, wanted)
+                self._lift(kind, rule, Treatment.PLAIN if others else wanted)  # exact rules cover less than it did
                 for other in (each for each in others if each.treatment(rules) is kind):
                     self._add(kind, self._attributes.rule_for(other))
                 if not others and is_within(spelling, rule):
@@ -113,8 +113,8 @@ class MaskLists:
                 rule = word
         self._drop(wanted, lambda own: is_named_by(own, rule))
         lifts_block = wanted is Treatment.HASH and within_any(rule, self._inherited.block)
-        if not lifts_block:
-            self._drop("reveal", lambda word: is_named_by(word, rule))
+        needed = self._inherited.block if lifts_block else ()
+        self._drop("reveal", lambda word: is_named_by(word, rule) and not any(is_same(word, each) for each in needed))
         if attribute.treatment(self.rules) is not wanted:  # or the connection's rule applies again
             self._add(wanted, rule)
 
