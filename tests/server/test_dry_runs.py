@@ -1,11 +1,14 @@
 """Looking first through the API: the simulator and a DuckDB file, with the connection paused."""
 
+import threading
+from http.client import HTTPConnection
+
 import pytest
 
 from tailrace.config.reader import read_config
 from tailrace.connections import jobs
 from tests.items import item
-from tests.server.conftest import EMAIL, PAUSED, SSN, USERS
+from tests.server.conftest import EMAIL, PAUSED, SSN, TOKEN, USERS, eventually
 
 PLAIN, HASHED, BLOCKED = {"enabled": True, "hashed": False}, {"enabled": True, "hashed": True}, {"enabled": False}
 
@@ -153,3 +156,22 @@ def test_the_samples_attributes_are_offered(serve_synced, users, sim):
     assert "dynamodb:Scan" in site.call("GET", "shop/tables/carts/columns")["sample_error"]
     sim.allow("Scan")
     assert list(site.columns("carts")) == ["note", "pk", "v"]
+
+
+def test_a_dry_run_ends_when_its_caller_leaves(serve, sim, monkeypatch):
+    def plan(*arguments, **keywords):
+        outcomes = real_plan(*arguments, **keywords)
+        has_ended.set()
+        return outcomes
+
+    real_plan, has_ended = jobs.plan, threading.Event()
+    monkeypatch.setattr(jobs, "plan", plan)
+    site = serve(PAUSED + USERS + 'block = ["ssn"]\n')
+    sim.fail_next("Scan", "ProvisionedThroughputExceededException", times=10**6)  # which is waited out for ever
+    caller = HTTPConnection(site.url.removeprefix("http://"))
+    target = "/v1/connections/shop/tables/users/resync?dry_run=true"
+    caller.request("POST", target, headers={"Authorization": f"Bearer {TOKEN}"})
+    eventually(lambda: sim.tables_asked("Scan"))
+    assert not has_ended.is_set()
+    caller.close()
+    eventually(has_ended.is_set)

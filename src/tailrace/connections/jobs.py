@@ -74,6 +74,7 @@ def plan(
     resync: bool = False,
     follow: bool = False,
     without_source: bool = False,
+    stop: threading.Event | None = None,
 ) -> list[Outcome[PlanResult]]:
     """`without_source` judges the masks by the stored rows, and asks nothing of DynamoDB."""
 
@@ -92,7 +93,7 @@ def plan(
             result = scrubbing.plan_without_source(destination, partial(link.may_name, table), options, peers)
             return result or PlanResult(destination.table or table, [])
 
-    return _one_by_one(connections, only, Runtime(patience=FIRST_CONTACT_SECONDS), find, plan_table)
+    return _one_by_one(connections, only, Runtime(stop, FIRST_CONTACT_SECONDS), find, plan_table)
 
 
 def scrub(connections: Sequence[Connection], only: Sequence[str]) -> list[Outcome[ScrubResult]]:

@@ -27,18 +27,18 @@ _CONFIG = """\
 source = "dynamodb://?region=us-east-1"
 destination = "shop.duckdb"
 include = ["orders", "customers", "products"]
-snapshot_order = ["orders", "products"]
+snapshot_order = ["orders", "customers"]
 
 [connections.shop.tables.orders]
 history = true
 
 [connections.shop.tables.customers]
 hash = ["email"]
-max_rcu = 1 # slowly, so that there is a snapshot to watch
-workers = 1
 
 [connections.shop.tables.products]
 types = { price = "decimal(8,2)" }
+max_rcu = 1 # slowly, so that there is a snapshot to watch
+workers = 1
 
 [connections.support]
 source = "dynamodb://?region=us-east-1"

@@ -1,5 +1,6 @@
 """What a connection's next run would do under other settings. The list is that of `tailrace plan`."""
 
+import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -24,6 +25,8 @@ class Proposal:
     stored: dict[str, str] = field(default_factory=dict)
     """The tables that the connection has filled, enabled or not, with their names in the destination."""
     resync: bool = False
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Set once nobody waits for the answer."""
 
     @property
     def may_stop(self) -> bool:
@@ -75,7 +78,7 @@ def _look(connection: Connection, proposal: Proposal) -> DryRun:
     remasked = {table for table in proposal.stored if _is_remasked(proposal, table)}
     for table in remasked.union(filter(None, errors)) - results.keys():
         alone = with_table(connection, table)
-        for outcome in jobs.plan([alone], [table], resync=proposal.resync, without_source=True):
+        for outcome in jobs.plan([alone], [table], resync=proposal.resync, stop=proposal.stop, without_source=True):
             if outcome.result:
                 results[table] = outcome.result
             elif outcome.error and (table not in errors or isinstance(outcome.error, UsageError)):
@@ -92,11 +95,13 @@ def _look(connection: Connection, proposal: Proposal) -> DryRun:
 def _with_source(connection: Connection, proposal: Proposal) -> list[Outcome[PlanResult]]:
     follow = connection.sync_frequency is None
     if proposal.tables is None:
-        outcomes = jobs.plan([connection], (), follow=follow)
+        outcomes = jobs.plan([connection], (), follow=follow, stop=proposal.stop)
         return [each for each in outcomes if each.table is None or selects(connection, each.table)]
     # One that stays disabled is judged too, so that its masks can be got right before its first copy.
     if tables := [table for table in proposal.tables if selects(connection, table) or _stays_disabled(proposal, table)]:
-        return jobs.plan([with_table(connection, *tables)], tables, follow=follow, resync=proposal.resync)
+        return jobs.plan(
+            [with_table(connection, *tables)], tables, follow=follow, resync=proposal.resync, stop=proposal.stop
+        )
     return []
 
 

@@ -54,7 +54,10 @@ async def stored_tables(order: Order) -> list[Message]:
 
 async def dry_run(proposal: Proposal) -> DryRun:
     before, after = (each and _impatient(each) for each in (proposal.before, proposal.after))
-    return await _in_background(lambda: dry_run_of(replace(proposal, before=before, after=after)), wait=True)
+    try:
+        return await _in_background(lambda: dry_run_of(replace(proposal, before=before, after=after)), wait=True)
+    finally:
+        proposal.stop.set()
 
 
 async def sampled_paths(connection: Connection, table: str) -> frozenset[Names]:

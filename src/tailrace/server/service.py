@@ -73,7 +73,7 @@ class Service:
 
     async def dry_run(self, name: str, edits: Edits, tables: Collection[str] | None = None) -> DryRun:
         """`tables` are those of connection `name` that the edits are about, if not all."""
-        current, draft = await self._drafted(edits, to_save=False)
+        current, draft = await asyncio.shield(self._drafted(edits, to_save=False))  # a reload must not be cut short
         return await probes.dry_run(self._proposal(name, current, draft, tables))
 
     async def change(self, name: str, edits: Edits, tables: Collection[str] | None = None) -> None:

@@ -2,11 +2,13 @@
 
 import asyncio
 import hmac
+from collections.abc import Awaitable
+from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import msgspec
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -61,7 +63,9 @@ class Gatekeeper:
         async def replay() -> Message:
             return pending.pop() if pending else await receive()
 
-        return await self._app(scope, replay, send_guarded)
+        answering = self._app(scope, replay, send_guarded)
+        is_dry_run = QueryParams(scope["query_string"]).get("dry_run") == "true"
+        return await (_until_abandoned(answering, receive) if is_dry_run else answering)
 
     def _objection(self, scope: Scope) -> JSONResponse | None:
         headers, path = Headers(scope=scope), scope["path"]
@@ -75,6 +79,16 @@ class Gatekeeper:
                 advice = "Send the service's token in the header Authorization: Bearer TOKEN."
                 return refusal(401, advice, headers={"WWW-Authenticate": "Bearer"})
         return _too_large() if int(headers.get("content-length", "0").split(",")[0]) > LARGEST_BODY else None
+
+
+async def _until_abandoned(answering: Awaitable[None], receive: Receive) -> None:
+    """A dry run reads the source, which is of no use once its caller has gone."""
+    answer, leaving = asyncio.ensure_future(answering), asyncio.ensure_future(receive())
+    await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+    leaving.cancel()
+    answer.cancel()
+    with suppress(asyncio.CancelledError):
+        await answer
 
 
 def _is_from_another_page(headers: Headers) -> bool:

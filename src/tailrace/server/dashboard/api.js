@@ -18,14 +18,14 @@ export class Refusal extends Error {
 /** A template tag that encodes each name in a path. */
 export const path = (parts, ...names) => String.raw(parts, ...names.map(encodeURIComponent));
 
-export async function call(method, target, body, { isSlow = method !== "GET" } = {}) {
+export async function call(method, target, body, { isSlow = method !== "GET", signal } = {}) {
   let response;
   try {
     response = await fetch(`v1/${target}`, {
       method,
       headers: { Authorization: `Bearer ${token.get()}`, "Content-Type": "application/json" },
       body: body && JSON.stringify(body),
-      signal: AbortSignal.timeout(isSlow ? 300_000 : 10_000),
+      signal: AbortSignal.any([AbortSignal.timeout(isSlow ? 300_000 : 10_000), signal].filter(Boolean)),
     });
   } catch {
     throw new Refusal(0, "The service does not answer.");

@@ -8,12 +8,18 @@ import { refresh, toast } from "./store.js";
 const element = document.getElementById("dialog");
 let open = null;
 
+element.addEventListener("close", () => element.open || open.leave());
+
 export class Modal {
   error = null;
   isBusy = false;
+  #life = new AbortController();
+  /** Aborted once it is closed or replaced. */
+  signal = this.#life.signal;
 
   /** `describe` gives the title, subtitle, body, `submit` and other buttons, and a `review` to keep in sight. */
   show(describe) {
+    open?.leave();
     open = this;
     this.describe = describe;
     render(element);
@@ -22,8 +28,8 @@ export class Modal {
     element.querySelector("[autofocus], .body :is(input, select):enabled, button")?.focus();
   }
 
-  get isOpen() {
-    return open === this && element.open;
+  leave() {
+    this.#life.abort();
   }
 
   /** A handler that changes something, and then shows the result. */

@@ -12,7 +12,7 @@ const rank = ({ stops, kind }) => (stops ? -1 : HARMFUL.includes(kind) ? HARMFUL
 export class Review {
   #wanted = null;
   #answer = { body: null };
-  #isAsking = false;
+  #asking = null;
   #timer;
 
   constructor(modal, method, target) {
@@ -25,7 +25,8 @@ export class Review {
     if (wanted === this.#wanted) return;
     this.#wanted = wanted;
     clearTimeout(this.#timer);
-    if (wanted) this.#timer = setTimeout(() => this.#ask(), this.#answer.body ? QUIET_MILLISECONDS : 0);
+    this.#asking?.abort();
+    if (wanted) this.#timer = setTimeout(() => this.#ask(), this.#asking ? QUIET_MILLISECONDS : 0);
   }
 
   get isAccepted() {
@@ -83,18 +84,17 @@ export class Review {
     return Boolean(this.#wanted) && this.#answer.body === this.#wanted;
   }
 
-  /** One at a time, since each may read a sample of the source. */
+  /** It may read a sample of the source, so it is given up once its answer is not wanted. */
   async #ask() {
-    if (this.#isAsking) return;
-    this.#isAsking = true;
-    while (this.#wanted && !this.#isCurrent && this.modal.isOpen) {
-      const body = this.#wanted;
-      this.#answer = await call(this.method, `${this.target}?dry_run=true`, JSON.parse(body)).then(
-        (plan) => ({ body, plan }),
-        (error) => ({ body, error: error.message }),
-      );
-    }
-    this.#isAsking = false;
+    if (!this.#wanted || this.#isCurrent) return;
+    this.#asking = new AbortController();
+    const [body, signal] = [this.#wanted, AbortSignal.any([this.#asking.signal, this.modal.signal])];
+    const answer = await call(this.method, `${this.target}?dry_run=true`, JSON.parse(body), { signal }).then(
+      (plan) => ({ body, plan }),
+      (error) => ({ body, error: error.message }),
+    );
+    if (signal.aborted) return;
+    this.#answer = answer;
     this.modal.draw();
   }
 }
