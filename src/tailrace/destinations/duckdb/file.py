@@ -19,6 +19,7 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.destinations.duckdb.merging import Merging
+from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import BusyError, StoppedError, TailraceError
 from tailrace.gate import Gate
@@ -37,6 +38,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "preserve_insertion_order": False,
     "disabled_optimizers": "join_order,build_side_probe_side",  # always hash the small side, written on the right
     "max_vacuum_tasks": 0,
+    "storage_compatibility_version": "v1.0.0",  # of a new file, so that every client since then opens it
     "checkpoint_threshold": "1MB",  # a larger commit goes straight into the file, and not through the log first
 }
 _MEMORY_MB = 128
@@ -50,6 +52,7 @@ _LAST_CHANCE_SECONDS = 2
 
 _RESERVED_CATALOGS = ("", "main", "memory", "system", "temp")
 _HELD = ("Could not set lock", "being used by another process", "different configuration", "file handle conflict")
+_FOREIGN = ("not a valid DuckDB database",)
 _OUT_OF_MEMORY = ("Out of Memory", "failed to pin block", "failed to allocate", "could not allocate")
 _QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException)
 
@@ -122,29 +125,27 @@ class DatabaseFile:
         def copy(connection: Connection) -> None:
             if self._copies > copies:  # one copy serves every table that was waiting for one
                 return
-            assert self._handle
-            self._handle.kept_until = -math.inf  # or the next in the queue would commit to the file that was replaced
             prefix = _draft_prefix(path)
             for abandoned in path.parent.glob(f"{prefix}*"):  # by a killed run, with values that may be erased by now
-                shutil.rmtree(abandoned, ignore_errors=True)
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(abandoned)
             with self._writers_turn, tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
                 draft = Path(folder, "new.duckdb")
-                # An empty log, since one that outlived the file would be replayed into the copy.
-                connection.execute(f"CHECKPOINT; ATTACH {_literal(draft)} AS _tailrace__copy")
-                try:
-                    connection.execute(f"COPY FROM DATABASE {self._catalog} TO _tailrace__copy; DETACH _tailrace__copy")
-                except duckdb.ConstraintException:
-                    raise TailraceError(
-                        f"DuckDB cannot copy {self._name}, as when a table's foreign key refers to the table itself. "
-                        "Create that table without it, or in another file."
-                    ) from None
-                shutil.copymode(path, draft)
-                with suppress(OSError, AttributeError):  # an erasure by root must not lock the sync's user out
-                    os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-                draft.replace(path)
+                self._copy_to(draft, connection)
+                with replaced(path, draft):
+                    # What DuckDB remembers is of the old file, so it must write no more.
+                    connection.close()
+                    self._is_spoiled = True
+                    self._let_go()
             self._copies += 1
 
-        self._hold(copy, read_only=False, wait=True)
+        try:
+            self._hold(copy, read_only=False, wait=True)
+        except OSError as error:
+            raise TailraceError(
+                f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}. "
+                "That takes the right to write in its folder, and room for two copies."
+            ) from None
 
     def close(self) -> None:
         if self._rows_too_wide_to_merge:
@@ -152,6 +153,24 @@ class DatabaseFile:
                 self._hold(lambda connection: connection.execute("CHECKPOINT").fetchall(), read_only=False, wait=False)
             except BusyError:
                 log.info("The last commits stay in %s.wal, which belongs with the file.", self._name)
+
+    def _copy_to(self, draft: Path, connection: Connection) -> None:
+        """In the file's own format, so that the same clients open it."""
+        [(version, block_size)] = connection.execute(
+            "SELECT rtrim(tags['storage_version'], '+'), block_size FROM duckdb_databases() "
+            "JOIN pragma_database_size() USING (database_name) WHERE database_name = current_database()"
+        ).fetchall()
+        options = f"STORAGE_VERSION '{version}', BLOCK_SIZE {block_size}"
+        # An empty log, since one that outlived the file would be replayed into the copy.
+        connection.execute(f"CHECKPOINT; ATTACH {_literal(draft)} AS _tailrace__copy ({options})")
+        try:
+            connection.execute(f"COPY FROM DATABASE {self._catalog} TO _tailrace__copy; DETACH _tailrace__copy")
+        except duckdb.ConstraintException:
+            raise TailraceError(
+                f"DuckDB cannot copy {self._name}, as when a table's foreign key refers to the table itself. "
+                "Create that table without it, or in another file."
+            ) from None
+        connection.execute("PRAGMA disable_checkpoint_on_shutdown")
 
     def _create(self) -> None:
         # A crash or a full disk while DuckDB writes the header would leave a file that it never opens again.
@@ -205,13 +224,13 @@ class DatabaseFile:
         if not self._handle:
             attach()
             self._handle = _Handle(read_only, self._runtime.now() + _LONGEST_HOLD_SECONDS)
-        keep = False
+        handle, keep = self._handle, False
         try:
             with closing(self._started().cursor()) as connection:  # its temporary tables end with it
                 # Alone, the name could be taken for a schema in memory. The progress bar would print to stdout.
                 connection.execute(f"USE {self._catalog}.main; SET enable_progress_bar = false").fetchall()
                 result = work(connection)
-            keep = self._gate.has_queue and self._runtime.now() < self._handle.kept_until
+            keep = self._gate.has_queue and self._runtime.now() < handle.kept_until
             return result
         except BaseException:
             self._is_spoiled = True
@@ -256,7 +275,7 @@ class DatabaseFile:
             try:
                 self._attach(read_only, merged_rows)
             except duckdb.Error as error:
-                if not _mentions(error, _HELD):
+                if not (_mentions(error, _HELD) or (_mentions(error, _FOREIGN) and self._finish_rewrite())):
                     self._end_instance()
                     raise
                 holder = _holder(error)
@@ -279,6 +298,16 @@ class DatabaseFile:
                 self._has_announced_wait = True
                 log.warning("%s is held by %s. Waiting up to %g seconds for it.", self._name, holder, timeout)
             time.sleep(_POLL_SECONDS)
+
+    def _finish_rewrite(self) -> bool:
+        try:
+            with self._writers_turn:
+                return finish_interrupted(self._path)
+        except OSError as error:
+            raise TailraceError(
+                f"A rewrite of {self._name} was interrupted, and cannot be finished: {error}. "
+                "Keep the file, and run again as a user who may write it."
+            ) from None
 
     def _attach(self, read_only: bool, group_rows: int | None) -> None:
         # The type keeps DuckDB from guessing that of a file that is something else.
@@ -303,7 +332,7 @@ class DatabaseFile:
             return TailraceError(
                 f"There is no room left to write: {finding}. Free some disk space and run again. Nothing is lost."
             )
-        if _mentions(error, ("not a valid DuckDB database", "Is a directory")):
+        if _mentions(error, (*_FOREIGN, "Is a directory")):
             return TailraceError(f"{self._name} exists, but is not a DuckDB database. Choose another path, or move it.")
         if isinstance(error, duckdb.DependencyException) or _mentions(error, ("index depends on",)):
             return TailraceError(

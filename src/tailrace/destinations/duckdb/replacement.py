@@ -1,0 +1,94 @@
+"""Putting a copy in a file's place, so that the same users reach it by the same names, and a crash loses nothing."""
+
+import os
+import shutil
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+
+# In place of DuckDB's header while the file is overwritten: a mark, and the offset and size of the copy.
+_JOURNAL = struct.Struct("<24sQQ")
+_MARK = b"Tailrace rewrite, form 1"
+_SECTOR_BYTES = 512  # what a disk writes whole or not at all
+_CHUNK_BYTES = 2**20
+
+
+@contextmanager
+def replaced(path: Path, copy: Path) -> Iterator[None]:
+    """The caller holds the file's lock, and lets go inside the block: closing any handle of a file unlocks it."""
+    if _rename(copy, path):
+        yield
+        return
+    with FileIO(path, "r+") as file, FileIO(copy) as source:
+        end, size = path.stat().st_size, copy.stat().st_size
+        offset = max(end, size)
+        try:
+            # Inside the file, since that may be all that outlives a container.
+            _transfer(source, 0, file, offset, size)
+        except OSError:
+            file.truncate(end)
+            raise
+        _write(file, 0, _JOURNAL.pack(_MARK, offset, size))
+        os.fsync(file.fileno())
+        _move_to_start(file, offset, size)
+        yield
+
+
+def finish_interrupted(path: Path) -> bool:
+    """For a file that DuckDB does not recognize. Returns whether it is worth another try."""
+    with FileIO(path) as file:
+        if file.read(len(_MARK)) != _MARK:
+            return False
+    with FileIO(path, "r+") as file, suppress(BlockingIOError):  # another process has come first
+        os.lockf(file.fileno(), os.F_TLOCK, 0)
+        mark, offset, size = _JOURNAL.unpack(file.read(_JOURNAL.size))
+        if mark == _MARK:
+            _move_to_start(file, offset, size)
+    return True
+
+
+def _rename(copy: Path, path: Path) -> bool:
+    """Only if the copy can be made like the file. A second name would go on leading to the old values."""
+    try:
+        found = path.stat()
+        os.chown(copy, found.st_uid, found.st_gid)
+        shutil.copystat(path, copy)
+        copy.touch()  # or a backup would take it for unchanged
+        if found.st_nlink > 1 or _access(copy) != _access(path):
+            return False
+        copy.replace(path)
+    except (OSError, AttributeError):  # it is another user's, or a mount point, or the system does not show its ACL
+        return False
+    return True
+
+
+def _access(path: Path) -> object:
+    found = path.stat()
+    return found.st_uid, found.st_gid, found.st_mode, {name: os.getxattr(path, name) for name in os.listxattr(path)}
+
+
+def _move_to_start(file: FileIO, offset: int, size: int) -> None:
+    """The header comes last, so until then this can be repeated."""
+    _transfer(file, offset + _SECTOR_BYTES, file, _SECTOR_BYTES, size - _SECTOR_BYTES)
+    _transfer(file, offset, file, 0, _SECTOR_BYTES)
+    file.truncate(size)
+    os.fsync(file.fileno())
+
+
+def _transfer(source: FileIO, start: int, target: FileIO, offset: int, size: int) -> None:
+    done = 0
+    while done < size:
+        source.seek(start + done)
+        if not (chunk := source.read(min(_CHUNK_BYTES, size - done))):
+            raise OSError(f"{source.name} is cut short")
+        _write(target, offset + done, chunk)
+        done += len(chunk)
+    os.fsync(target.fileno())
+
+
+def _write(file: FileIO, offset: int, content: bytes) -> None:
+    file.seek(offset)
+    while content:
+        content = content[file.write(content) :]
