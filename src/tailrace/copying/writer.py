@@ -1,6 +1,7 @@
 """Writing items exactly, in batches, within a budget of write capacity."""
 
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -13,7 +14,8 @@ from tailrace.copying.sizes import UNIT_BYTES, write_units
 from tailrace.errors import ThrottledError, TransientError
 from tailrace.model.changes import Change
 from tailrace.model.keys import Key, key_digest, key_of
-from tailrace.model.values import Item
+from tailrace.model.numbers import CANONICAL
+from tailrace.model.values import Item, in_plain_digits
 from tailrace.runtime import Backoff, Runtime
 from tailrace.sources.export.records import Verbatim
 from tailrace.sources.table import Table
@@ -26,6 +28,10 @@ CONFLICTS = ("ReplicatedWriteConflictException", "TransactionConflictException")
 _MAX_BYTES = 4 * 2**20  # AWS takes 16 MB, but every worker holds a request
 _REQUEST_SECONDS = 0.25  # of the budget, so that a low one is not spent in bursts
 _REPLICATION_PREFIX = "aws:rep:"
+
+_PLAIN = f'"{CANONICAL.strip("^$")}"'
+# It may also match inside a text, which costs only time.
+_has_odd_number = re.compile(rf'"N(?:"\s*:(?!\s*{_PLAIN})|S"\s*:(?!\s*\[(?:\s*{_PLAIN}\s*,?)*+\]))'.encode()).search
 
 Guard = Callable[[], None]
 """Called just before every request. It raises to prevent that."""
@@ -91,17 +97,18 @@ class Writer:
         self.send(map(self.prepare, changes), guard)
 
     def prepare(self, change: Change) -> Write:
+        """Numbers go in plain digits, since not every server that speaks DynamoDB takes 3E+3 for the key 3000."""
         item, digest = change.item, key_digest(change.item, self._key)
         if change.deleted:
-            return Write(digest, _encode({"DeleteRequest": {"Key": key_of(item, self._key)}}), 1)
+            return Write(digest, _encode({"DeleteRequest": {"Key": in_plain_digits(key_of(item, self._key))}}), 1)
         if isinstance(change, Verbatim):
             body = b'{"PutRequest":%b}' % change.record
-            if _REPLICATION_PREFIX.encode() not in body and not self._must_measure(body):
+            if not _needs_rewriting(body) and not self._must_measure(body):
                 return Write(digest, body, 1)
             item = change.whole_item()
         body = _encode({"PutRequest": {"Item": item}})
-        if _REPLICATION_PREFIX.encode() in body:
-            item = without_replication_attributes(item)
+        if _needs_rewriting(body):
+            item = in_plain_digits(without_replication_attributes(item))
             body = _encode({"PutRequest": {"Item": item}})
         return Write(digest, body, write_units(item) if self._must_measure(body) else 1)
 
@@ -189,6 +196,10 @@ class Writer:
     def _key_in(self, body: bytes | Raw) -> Item:
         (subject,) = _decode_write(body).values()
         return key_of(subject.item or subject.key, self._key)
+
+
+def _needs_rewriting(body: bytes) -> bool:
+    return _REPLICATION_PREFIX.encode() in body or bool(_has_odd_number(body))
 
 
 def _units(writes: list[Write]) -> int:

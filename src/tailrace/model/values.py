@@ -56,6 +56,21 @@ def plain(value: Value) -> Any:
     return None if elements_of_set is None else sorted(elements_of_set)
 
 
+def in_plain_digits(item: Item) -> Item:
+    """With every number in its one spelling."""
+    return {name: _in_plain_digits(value) for name, value in item.items()}
+
+
+def _in_plain_digits(value: Value) -> Value:
+    if value.N is not None:
+        return Value(N=canonical(value.N))
+    if value.NS is not None:
+        return Value(NS=list(map(canonical, value.NS)))
+    if value.M is not None:
+        return Value(M=in_plain_digits(value.M))
+    return value if value.L is None else Value(L=list(map(_in_plain_digits, value.L)))
+
+
 def validate(item: Item, levels: int = MAX_NESTING) -> None:
     """Refuse what DynamoDB would not store. Items from files need this; those from the service do not."""
     for name, value in item.items():

@@ -10,7 +10,7 @@ from tailrace.model.changes import Change, RawChanges, version
 from tailrace.model.values import Item
 from tailrace.sources.bulk import Bulk, Page
 from tailrace.sources.table import Table, TableInfo
-from tailrace.sources.wire import Capacity, decode_item, decoder, for_request, time_of
+from tailrace.sources.wire import Capacity, as_spelled, decode_item, decoder, time_of
 
 _UNIT_BYTES = 4096  # of a consistent read
 _FULL_PAGE_UNITS = 256  # a page ends at 1 MB
@@ -77,7 +77,7 @@ class Scan:
             "ReturnConsumedCapacity": "TOTAL",
         }
         if cursor:
-            request["ExclusiveStartKey"] = for_request(msgspec.json.decode(cursor, type=Item))
+            request["ExclusiveStartKey"] = as_spelled(msgspec.json.decode(cursor, type=Item))
         if self._limit:
             request["Limit"] = self._limit
         response = self._table.client.call("scan", **request)

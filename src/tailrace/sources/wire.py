@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tailrace.errors import TailraceError
-from tailrace.model.values import Item
+from tailrace.model.values import Item, in_plain_digits
 
 T = TypeVar("T")
 
@@ -38,4 +38,10 @@ def time_of(response: dict[str, Any]) -> float | None:
 
 
 def for_request(item: Item) -> Any:
+    """Not every server that speaks DynamoDB takes 3E+3 for the key 3000."""
+    return as_spelled(in_plain_digits(item))
+
+
+def as_spelled(item: Item) -> Any:
+    """For handing back what the server gave."""
     return msgspec.to_builtins(item, builtin_types=(bytes,))
