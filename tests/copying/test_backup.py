@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 import pytest
 from msgspec import Raw
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 import tailrace
@@ -50,7 +51,8 @@ def test_items_and_definition_survive_a_round_trip_under_faults(sim, runtime, tm
     assert (saved.items, restored.items, restored.created) == (102, 102, True)
     assert saved.files > 32
     assert sim.table("target").items() == sim.table("source").items()
-    assert read_definition(table_named("target"), runtime) == SHOP
+    origin = {"tailrace:restored-from": sim.table("source").arn}
+    assert read_definition(table_named("target"), runtime) == replace(SHOP, tags=SHOP.tags | origin)
 
 
 def test_the_commands_work_through_s3_on_ministack(ministack):

@@ -25,6 +25,15 @@ def test_incremental_exports_are_applied_in_order_up_to_a_hole(sim, tmp_path, io
     assert sorted(sim.table("target").items(), key=lambda each: each["pk"]["S"]) == [item("a", v="2"), AWKWARD]
 
 
+def test_an_incremental_export_that_overlaps_is_reported(sim, tmp_path):
+    tree = ExportTree(tmp_path, key=("pk",))
+    tree.full([item("a")])
+    tree.incremental(T0 - 60, T0 + 900, puts=[item("later")])
+    result = CliRunner().invoke(app, ["restore", str(tmp_path), TARGET, "--key", "pk"])
+    assert (result.exit_code, sim.table("target").items()) == (3, [item("a")])
+    assert "none starts at 2023-11-14T22:13:20.125Z" in result.stdout
+
+
 def test_an_unanswered_write_holds_back_the_next_export(sim, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(restoring, "SETTLING_SECONDS", 0)
     caplog.set_level("INFO", "tailrace")
@@ -44,14 +53,15 @@ def test_a_filled_table_needs_overwrite_and_keeps_its_other_items(sim, tmp_path)
     target.put(item("b"))
     with pytest.raises(TailraceError, match="not empty"):
         tailrace.restore(tmp_path, TARGET)
-    assert not tailrace.restore(tmp_path, TARGET, overwrite=True).created
+    assert not tailrace.restore(tmp_path, TARGET, overwrite=True, from_table="orders").created
     assert sorted(target.items(), key=lambda each: each["pk"]["S"]) == [item("a", v="exported"), item("b")]
 
 
 def test_a_key_without_its_sort_key_is_refused(sim, tmp_path):
-    ExportTree(tmp_path).full([item("a") | {"at": {"N": str(number)}} for number in range(2)])
+    ExportTree(tmp_path).full([item("a") | {"at": {"N": str(number)}} for number in range(2)], files=2)
     with pytest.raises(InputError, match="not their whole key"):
         tailrace.restore(tmp_path, TARGET, key="pk")
+    assert sim.calls["CreateTable"] == 0
     assert tailrace.restore(tmp_path, TARGET, key="pk,at").created
     assert (sim.table("target").key_types, sim.table("target").count) == ({"pk": "S", "at": "N"}, 2)
 
@@ -68,6 +78,9 @@ def test_a_real_export(sim, samples):
         (["restore", ".", TARGET], 2, "Add --key"),
         (["restore", ".", TARGET, "--key", "id"], 1, "the key attribute 'id' is missing"),
         (["restore", ".", TARGET, "--max-wcu", "-1"], 2, "--max-wcu is -1"),
+        (["restore", ".", TARGET, "--max-rcu", "-1"], 2, "--max-rcu is -1"),
+        (["restore", ".", TARGET, "--key", "pk", "--from-table", "users"], 2, "table/orders, not of users"),
+        (["backup", "dynamodb://source", "new/AWSDynamoDB"], 2, "Name the folder that holds"),
         (["restore", TARGET, "."], 2, "The order is"),
         (["restore", ".", "arn:aws:dynamodb:us-east-1:1:table/target", "--key", "pk"], 1, "its own account"),
         (["backup", TARGET, "new"], 1, "There is no table target"),

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from tailrace.cli.parameters import Json
 from tailrace.cli.reports import Report
-from tailrace.cli.session import EXIT_INCOMPLETE, session
+from tailrace.cli.session import EXIT_INCOMPLETE, EXIT_USAGE, session
 from tailrace.model.checkpoint import iso_time
 
 if TYPE_CHECKING:
@@ -50,8 +50,24 @@ def restore(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Allow a table with items, and replace those with the same keys.")
     ] = False,
+    from_table: Annotated[
+        str | None, Option(metavar="NAME", help="Whose backup is meant. Needed to overwrite an unrelated table.")
+    ] = None,
+    newest: Annotated[
+        bool, Option("--newest", help="Take the newest backup, even if it seems to be of a lost table.")
+    ] = False,
+    ttl: Annotated[
+        bool | None,
+        Option("--ttl/--no-ttl", help="Turn on the backup's TTL. [default: in a new table, if no item has expired]"),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count what would be written, replaced and deleted. Change nothing.")
+    ] = False,
     kms_key: Annotated[str | None, Option(metavar="ARN", help="Encrypt the new table under this KMS key.")] = None,
     max_wcu: Annotated[float, Option(metavar="N", help="Write units to use each second; 0 for no limit.")] = 0,
+    max_rcu: Annotated[
+        float | None, Option(metavar="N", help="Read units each second, to count what a table would lose.")
+    ] = None,
     workers: Workers = 8,
     json: Json = False,
 ) -> None:
@@ -64,7 +80,12 @@ def restore(
             target,
             key=key,
             overwrite=overwrite,
+            from_table=from_table,
+            newest=newest,
+            ttl=ttl,
+            dry_run=dry_run,
             kms_key=kms_key,
+            max_rcu=max_rcu,
             max_wcu=max_wcu,
             workers=workers,
             stop=stop,
@@ -84,10 +105,16 @@ def _describe_backup(result: "BackupResult") -> Iterator[str]:
 def _describe_restore(result: "RestoreResult") -> Iterator[str]:
     changes = f" and {result.changes:,} changes" if result.changes else ""
     table = f"{'the new ' if result.created else ''}table {result.table}"
-    yield f"Restored {result.items:,} items{changes} into {table}, as of {iso_time(result.as_of)}."
+    verb, time = "Would restore" if result.dry_run else "Restored", f"as of {iso_time(result.as_of)}"
+    if result.scan_ended_at:
+        time = f"as scanned between {iso_time(result.as_of)} and {iso_time(result.scan_ended_at)}"
+    yield f"{verb} {result.items:,} items{changes} into {table}, from {result.source} {time}."
     yield from (f"Not restored: {name}." for name in result.left_behind)
+    yield from (f"{'Refused: ' if each.stops else ''}{each}" for each in result.consequences)
     yield from result.unloaded
 
 
 def _status_of_restore(result: "RestoreResult") -> int:
+    if any(each.stops for each in result.consequences):
+        return EXIT_USAGE
     return EXIT_INCOMPLETE if result.unloaded else 0

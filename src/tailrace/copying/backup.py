@@ -6,20 +6,25 @@ from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 
+from tailrace.aws.client import AwsError
 from tailrace.aws.limiter import Limiter
 from tailrace.aws.session import check_workers
+from tailrace.copying.consequences import of_sharing
 from tailrace.copying.copy import OPEN_PARTS, spread
 from tailrace.copying.definition import read_definition
 from tailrace.copying.settings import DEFAULT_WORKERS, checked_location, read_rate, running
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.scheduler import Read, Scheduler
-from tailrace.errors import StoppedError, TailraceError
+from tailrace.errors import StoppedError, TailraceError, UsageError
+from tailrace.model.consequences import require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.bulk import START
-from tailrace.sources.export.places import place_at
+from tailrace.sources.export import exports_in
+from tailrace.sources.export.manifests import ROOT_FOLDER
+from tailrace.sources.export.places import Place, place_at
 from tailrace.sources.export.writer import Draft, ExportWriter
 from tailrace.sources.scan import RawPage, Scan, estimate, segment_count
-from tailrace.sources.table import Table, TableAddress
+from tailrace.sources.table import Table, TableAddress, TableInfo
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +57,14 @@ def backup(
 ) -> BackupResult:
     """Write a table and its definition to S3 or a folder. It is read by a Scan, which is not a point in time."""
     root = place_at(checked_location(url))
+    if ROOT_FOLDER in (root.name, root.parent.name):
+        raise UsageError(f"A restore would not find a backup inside {ROOT_FOLDER}/. Name the folder that holds that.")
     check_workers(workers)
     table = Table(TableAddress.parse(source))
     with running(stop) as runtime:
         info = runtime.persist(table.describe, FIRST_CONTACT_SECONDS)
         rate = read_rate(info, max_rcu, read_percent)
+        is_first = _claim(root, info, runtime, FIRST_CONTACT_SECONDS)
         definition = read_definition(table, runtime)
         writer = ExportWriter(root, runtime)
         log.info("Scanning table %s: %s.", table.address.name, estimate(info, rate))
@@ -68,6 +76,8 @@ def backup(
             if runtime.persist(table.describe).id != info.id:
                 raise TailraceError(f"Table {table.address.name} was deleted and created again during the Scan.")
             ended_at = table.client.now() + 1  # that clock rounds down
+            if is_first:  # another table's may have begun at the same time
+                _claim(root, info, runtime)
             writer.finish(info, definition, started_at, ended_at)
         except TailraceError:
             log.warning("The backup in %s is unfinished, and will never be read. Remove it.", writer.folder)
@@ -82,6 +92,25 @@ def backup(
         ended_at=ended_at,
         left_behind=definition.left_behind,
     )
+
+
+def _claim(root: Place, info: TableInfo, runtime: Runtime, patience: float | None = None) -> bool:
+    """Refuses another table's place. True if it is seen to be empty.
+
+    A role that can only write is a safeguard, and no reason to go without a backup.
+    """
+    try:
+        found = runtime.persist(partial(exports_in, root), patience)
+    except AwsError as error:
+        if not error.is_denial:
+            raise
+        log.warning("Cannot check that %s holds no other table. Allow s3:ListBucket and s3:GetObject for that.", root)
+        return False
+    consequences = list(of_sharing(str(root), info.arn, found))
+    require_allowed(consequences)
+    for consequence in consequences:
+        log.warning("%s", consequence)
+    return not found
 
 
 class _Saving:

@@ -4,26 +4,10 @@ from contextlib import closing
 
 from tailrace.copying.definition import Definition
 from tailrace.errors import InputError, UsageError
-from tailrace.model.keys import Key, key_digest
+from tailrace.model.keys import Key
 from tailrace.model.values import Item, Value
-from tailrace.sources.bulk import START, Page
+from tailrace.sources.bulk import START
 from tailrace.sources.export import Export, ExportReader, key_from_incrementals
-
-
-class KeyCheckingReader(ExportReader):
-    """A key that lacks its sort key would have items overwrite each other without a sign.
-
-    An export keeps the items of one partition key together, so they meet in a page.
-    """
-
-    def read(self, part: str, cursor: str, generation: int) -> Page:
-        page = super().read(part, cursor, generation)
-        if len({key_digest(change.item, self._key) for change in page.changes}) < len(page.changes):
-            raise InputError(
-                f"Several items in {self._export.folder} have the same {' and '.join(self._key)}, so that is not "
-                "their whole key. Restore into a new table, with the right --key PK,SK."
-            )
-        return page
 
 
 def definition_from_items(exports: list[Export], key: Key | None) -> Definition:
@@ -48,7 +32,7 @@ def _evident_key(exports: list[Export]) -> Key:
 
 def _first_item(exports: list[Export], key: Key) -> Item:
     for export in exports:
-        with closing(KeyCheckingReader(export, key)) as reader:
+        with closing(ExportReader(export, key)) as reader:
             for part in reader.parts():
                 for change in reader.read(part, START, 0).changes:
                     return change.item

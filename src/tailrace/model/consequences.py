@@ -22,11 +22,22 @@ class Effect(StrEnum):
     LEFT_BEHIND = "left_behind"
     PLAIN_COPY = "plain_copy"
     """Another table of the source still holds what is masked here."""
+    OLDER_BACKUP = "older_backup"
+    """A restore passes over one that holds far more, or is of an earlier table."""
     FULL_READ = "full_read"
     UNMET_RULE = "unmet_rule"
     COPY = "copy"
     """Another attribute repeats a masked value."""
     SECRET = "secret"
+    REPLACED_ITEMS = "replaced_items"
+    DELETED_ITEMS = "deleted_items"
+    SET_ASIDE = "set_aside"
+    """A migration's journal holds items that neither table may have."""
+    NOT_CURRENT = "not_current"
+    NO_WAY_BACK = "no_way_back"
+    FINISHED = "finished"
+    OTHER_TABLE = "other_table"
+    """A backup, or the place for one, belongs to another table."""
 
 
 @dataclass(frozen=True)

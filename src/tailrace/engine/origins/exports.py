@@ -20,8 +20,8 @@ class ExportOrigin(Origin):
         super().__init__(options, runtime)
         self._location = location
         self._exports = runtime.persist(lambda: find_exports(location), FIRST_CONTACT_SECONDS)
-        newest = max(self._exports, key=lambda export: export.until)
-        self.name = newest.table_arn.rpartition("/")[2]
+        newest = self._exports[-1]
+        self.name = newest.table_name
         self.source = newest.table_arn
         self.source_id = newest.table_id
         self._stated_key = options.key or runtime.persist(lambda: stated_key(self._exports))

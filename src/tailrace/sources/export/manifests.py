@@ -62,6 +62,13 @@ class Export:
     folder: Place
     backup: Backup | None = None
 
+    @property
+    def table_name(self) -> str:
+        return self.table_arn.rpartition("/")[2]
+
+    def is_of(self, name_or_arn: str) -> bool:
+        return name_or_arn in (self.table_name, self.table_arn)
+
 
 @dataclass(frozen=True)
 class DataFile:

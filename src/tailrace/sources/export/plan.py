@@ -57,7 +57,7 @@ def plan_exports(exports: list[Export], loaded_until: float | None) -> ExportPla
 
 def of_newest_table(exports: list[Export]) -> list[Export]:
     """A table that was deleted and created again keeps its ARN, but not its id or its items."""
-    newest = max(exports, key=lambda export: export.until, default=None)
+    newest = max(exports, key=lambda export: (export.until, export.id), default=None)
     return [export for export in exports if newest and export.table_id == newest.table_id]
 
 

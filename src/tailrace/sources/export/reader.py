@@ -65,7 +65,10 @@ class ExportReader:
 
 
 class VerbatimReader(ExportReader):
-    """For restoring a backup: to decode, check and encode its items again would double the work."""
+    """For restoring a backup: to decode, check and encode its items again would double the work.
+
+    Only the attributes that it is given are decoded, so these may be more than the key.
+    """
 
     def _changes(self, part: str, skip: int, generation: int) -> SizedChanges:
         return _decoded_lines(self._export, self._files[part], records.verbatim_decoder(self._key, generation), skip)
