@@ -195,11 +195,11 @@ def test_a_name_that_the_database_cuts_is_the_same_table(postgres):
     assert [postgres.run(dest_table="t" * length).rows for length in (70, 63)] == [1, 0]
 
 
-def test_the_time_limit_ends_a_copy_that_hangs(redshift, monkeypatch):
+def test_the_time_limit_ends_a_copy_that_hangs(redshift, cluster, monkeypatch):
     monkeypatch.setattr("tailrace.backfill.database._LAST_SECONDS", 0.5)
     redshift.manifest(redshift.file("a", 1))
-    redshift.query("BEGIN; LOCK orders")
-    result = redshift.run(time_limit=0.7)
+    cluster.once("before", "COPY", lambda: redshift.query("BEGIN; LOCK orders"))
+    result = redshift.run(time_limit=2)
     redshift.query("COMMIT")
     assert (result.stopped, result.problems, redshift.ids()) == (True, [], [])
     assert redshift.run().rows == 1
@@ -219,7 +219,13 @@ def test_the_stored_format_and_a_newer_one(postgres):
     key = postgres.manifest(url := postgres.file("a", 1))
     postgres.run()
     stored = postgres.query(f"SELECT format, table_name, kind, url, way, row_count FROM {LEDGER} ORDER BY kind")
-    assert stored == [(1, "orders", "file", url, "loaded", 1), (1, "orders", "manifest", postgres.url(key), None, None)]
-    postgres.query(f"UPDATE {LEDGER} SET format = 2")
-    with pytest.raises(TailraceError, match=r"has format 2.*Upgrade"):
+    assert stored == [
+        (2, "orders", "file", url, "loaded", 1),
+        (2, "orders", "manifest", postgres.url(key), None, None),
+        (2, "orders", "name", "orders", None, None),
+    ]
+    [oids] = postgres.query(f"SELECT '{LEDGER}'::regclass::oid, 'orders'::regclass::oid")
+    assert postgres.query(f"SELECT DISTINCT table_id FROM {LEDGER}") == [("{}.{}".format(*oids),)]
+    postgres.query(f"UPDATE {LEDGER} SET format = 3")
+    with pytest.raises(TailraceError, match=r"has format 3.*Upgrade"):
         postgres.run()

@@ -8,6 +8,7 @@ import pytest
 from sqlfluff.core import FluffConfig, Linter
 
 from tailrace import backfill
+from tailrace.destinations.redshift.address import Address
 from tailrace.errors import TailraceError, UsageError
 from tests.redshift.standin.cluster import PASSWORD, ROLE
 
@@ -58,6 +59,35 @@ def test_the_logs_prove_nothing_of_a_name_that_two_schemas_have(redshift, caplog
     assert "they name no schema" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("then", "answer"),
+    [("COMMIT", {"assume_loaded": True}), ("COMMIT", {"dedupe_key": "id"}), ("ROLLBACK", {"reload": True})],
+)
+def test_a_file_that_firehose_may_have_committed_waits_for_an_answer(redshift, cluster, databases, then, answer):
+    user = f"firehose_{min(answer)}"
+    redshift.query(f"CREATE USER {user}; GRANT ALL ON SCHEMA public TO {user}; GRANT ALL ON orders TO {user}")
+    redshift.query("INSERT INTO orders VALUES (0, 'n')")
+    cluster.passwords[user] = PASSWORD
+    redshift.dest = cluster.url(databases[1], user)
+    with Address.parse(redshift.dest).connect() as connection:
+        manifest = redshift.url(redshift.manifest(url := redshift.file("a", 1), key="p/manifests/own"))
+        connection.execute(f"BEGIN; COPY orders FROM '{manifest}' IAM_ROLE default MANIFEST JSON 'auto' GZIP; {then}")
+    redshift.manifest(url)
+    redshift.manifest(redshift.file("b", 2))
+    for dry_run in (True, False):
+        result = redshift.run(dry_run=dry_run)
+        assert ([problem.file for problem in result.problems], result.files) == ([url], 1)
+    assert (redshift.run(**answer).is_complete, redshift.run().is_complete, redshift.ids()) == (True, True, [0, 1, 2])
+
+
+def test_a_commit_into_a_name_that_two_schemas_have_is_not_repeated(redshift):
+    redshift.query("CREATE SCHEMA other; CREATE TABLE other.orders (id INTEGER)")
+    copy_as_firehose(redshift, committed := redshift.file("a", 1))
+    copy_as_firehose(redshift, undone := redshift.file("b", 2), then="ROLLBACK")
+    redshift.manifest(committed, undone)
+    assert ([problem.file for problem in redshift.run().problems], redshift.ids()) == ([committed], [1, 2])
+
+
 def test_a_user_who_sees_no_logs_is_warned_and_halving_finds_the_bad_file(redshift, cluster, databases, caplog):
     redshift.query(
         "CREATE USER backfiller; GRANT ALL ON SCHEMA public TO backfiller; GRANT ALL ON orders TO backfiller"
@@ -106,11 +136,11 @@ def test_options_that_fit_no_file_end_the_run_early_but_bad_files_never_do(redsh
 
 
 def test_rows_of_nothing_but_nulls_do_not_count_as_loaded(redshift):
-    redshift.manifest(redshift.put("p/a", gzip.compress(b'{"Id":1}{"Id":2}')))
+    redshift.manifest(redshift.put("p/a", gzip.compress(b'{"key":1}{"key":2}')))
     for dry_run in (True, False):
-        with pytest.raises(TailraceError, match=r"only NULLs.*'Id'.*auto ignorecase"):
+        with pytest.raises(TailraceError, match=r"'key'.*only NULLs.*--trust-options"):
             redshift.run(dry_run=dry_run)
-    assert (redshift.run(copy_options="json 'auto ignorecase' gzip").rows, redshift.ids()) == (2, [1, 2])
+    assert (redshift.run(trust_options=True).rows, redshift.ids()) == (2, [None, None])
 
 
 def test_a_syntax_error_is_no_files_fault_even_if_it_speaks_of_gzip(redshift, cluster):
@@ -127,11 +157,12 @@ def test_every_statement_parses_as_redshifts_and_each_write_begins_with_the_lock
     redshift.run(dedupe_key="id,note", columns="id,note")
     redshift.manifest(redshift.file("d", 3))
     redshift.run(history_table="history")
+    redshift.run(reload=True, dedupe_key="id")
     backfill.log(redshift.dest, dest_table="orders")
     sent = [sql for sql, _ in cluster.received]
 
     transactions = [text.strip() for text in "\n".join(sent).split("BEGIN")]
-    writing = [text for text in transactions if re.search("^(INSERT|COPY|ALTER)", text, re.MULTILINE)]
+    writing = [text for text in transactions if re.search("^(INSERT|COPY|ALTER|UPDATE)", text, re.MULTILINE)]
     assert len(writing) > 5
     assert [text for text in writing if not text.startswith('LOCK "public"."_tailrace_backfill_ledger"')] == []
 

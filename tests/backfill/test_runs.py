@@ -61,7 +61,8 @@ def test_delivered_manifests_count_only_when_asked_for(postgres, run):
     postgres.manifest(postgres.file("a", 1), key="p/manifests/2024/01/02/03/fine")
     postgres.manifest(postgres.file("b", 2), key="p/no-errors/fine")
     assert (postgres.run().passed_over, postgres.ids()) == ({"not below errors/": 4}, [])
-    assert "add --all-manifests" in run("backfill", "run", postgres.source, postgres.dest, "--dest-table=orders").stdout
+    said = run("backfill", "run", postgres.source, postgres.dest, "--dest-table=orders")
+    assert (said.exit_code, "--all-manifests" in said.output) == (0, False)  # advice that would double every row
     result = postgres.run(all_manifests=True)
     assert (result.manifests, result.passed_over, postgres.ids()) == (2, {"not a manifest": 2}, [1, 2])
 

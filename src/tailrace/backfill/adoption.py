@@ -60,7 +60,7 @@ class Adoption:
                 "%s lists %d of the manifests as loaded into other tables. That does not count for %s.",
                 *(self.history.table, len(elsewhere), self.settings.table),
             )
-        entries = self.database.transact(lambda sql: self.ledger.all(sql, Kind.ADOPTION)) if ours else []
+        entries = self.database.transact(self._recorded) if ours else []
         adopted = {entry.url for entry in entries if entry.way}
         searched = {(entry.url, entry.manifest) for entry in entries}
         moved = defaultdict(list)
@@ -75,6 +75,10 @@ class Adoption:
             if place.url not in adopted and (place in present or (place.url, places[-1].url) not in searched):
                 pending.append(places)
         return pending
+
+    def _recorded(self, sql: Sql) -> list[Entry]:
+        """The history knows tables by name, so what it said of an earlier one must not count for this one."""
+        return self.ledger.find(sql, Kind.ADOPTION) + self.ledger.find_earlier(sql, Kind.ADOPTION)
 
     def _place(self, file: str) -> Place:
         """Only the key counts, since copies of one script all record its author's bucket."""

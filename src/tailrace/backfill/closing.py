@@ -18,6 +18,7 @@ _SKIPPED = {
     Way.LOADED: "were loaded for another manifest",
     Way.DELIVERED: "were committed by another COPY, as the load logs prove",
     Way.ADOPTED: "were loaded by an earlier script",
+    Way.ASSUMED: "were in the table, as --assume-loaded said",
 }
 
 

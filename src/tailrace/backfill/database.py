@@ -137,6 +137,18 @@ class Database:
 
         return self._server.transact(self._begin, timed)
 
+    def if_allowed(self, question: Callable[[Sql], T]) -> T | None:
+        """None if the user lacks the right."""
+
+        def ask(sql: Sql) -> T | None:
+            try:
+                return question(sql)
+            except psycopg.errors.InsufficientPrivilege:
+                sql.start_afresh()
+                return None
+
+        return self.transact(ask)
+
     def close(self) -> None:
         self._server.close()
 

@@ -33,9 +33,9 @@ class Dedupe:
             f"WHERE ({is_first}) AND NOT EXISTS (SELECT 1 FROM {self.table.sql} AS t WHERE {is_same})"
         )
 
-    def null_key(self) -> str:
-        """Gives a row if any staged key has a NULL in it."""
-        return f"SELECT 1 FROM {STAGED} WHERE {' OR '.join(f'{quoted(name)} IS NULL' for name in self.key)} LIMIT 1"
+    def null_key(self, table: str = STAGED) -> str:
+        """Gives a row if any key has a NULL in it."""
+        return f"SELECT 1 FROM {table} WHERE {' OR '.join(f'{quoted(name)} IS NULL' for name in self.key)} LIMIT 1"
 
     def drop(self) -> str:
         return f"DROP TABLE {STAGED}"

@@ -1,24 +1,26 @@
 """Which objects under the prefix are manifests of failed deliveries, and how old they are."""
 
-import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import UTC, datetime
+from itertools import islice
 
-from tailrace.backfill.results import NOT_FAILED, legible
+from tailrace.backfill import consequences
 from tailrace.backfill.settings import ERRORS_FOLDER, STAGING_FOLDER, Settings
 from tailrace.backfill.storage import Place, Storage
-
-log = logging.getLogger(__name__)
+from tailrace.model.consequences import Consequence
 
 DONE_SUFFIX = ".done"
 
+_KEYS_OF_A_PAGE = 1000
 _NAME = re.compile(r"([^/]+)-(\d{4})-(\d\d)-(\d\d)-(\d\d)-(\d\d)-(\d\d)-[^/]+$")
 _HOUR = re.compile(r"(?:^|/)(\d{4})/(\d\d)/(\d\d)/(\d\d)/[^/]+$")
+_DATED = re.compile(r"\d{4}/\d\d/\d\d/\d\d/")
+_FAILURES = re.compile(r"errors/manifests/\d{4}/")
+_WITHIN_ERRORS = re.compile(r"errors(?:/(?:manifests)?[\d/]*)?$")
 
 
 @dataclass(frozen=True)
@@ -41,27 +43,63 @@ class Listing:
     passed_over: dict[str, int]
     """How many objects, by reason."""
     moved: list[Place]
+    streams: set[str]
+    """Those that have manifests there, of whatever time."""
+    is_firehoses: bool
+    """Something there is laid out as Firehose does it."""
 
 
 def find_manifests(storage: Storage, settings: Settings) -> Listing:
-    manifests, moved, passed_over = [], [], Counter[str]()
+    manifests, moved, passed_over, failures, is_firehoses = [], [], Counter[str](), [], False
     for entry in storage.listing(settings.source):
-        place = Place(settings.source.bucket, entry["Key"])
-        if place.key.endswith(DONE_SUFFIX):
+        place = Place(settings.source.bucket, key := entry["Key"])
+        if key.endswith(DONE_SUFFIX):
             moved.append(place)
-        elif not place.key.endswith("/") and not _is_combined(place.key):
-            found = Found(place, entry["ETag"], _time_of(entry), _is_failure(place.key, settings))
+        elif not key.endswith("/") and not _is_combined(key):
+            found = Found(place, entry["ETag"], _time_of(key, entry["LastModified"]), _is_failure(key, settings))
+            is_firehoses = is_firehoses or found.is_failure or bool(_DATED.search(key, len(settings.source.key)))
+            if found.is_failure or (settings.all_manifests and "manifests/" in key):
+                failures.append(key)
             if reason := _objection(found, settings):
                 passed_over[reason] += 1
             else:
                 manifests.append(found)
-    if len(streams := {name for found in manifests if (name := _stream_of(found))}) > 1:
-        log.warning(
-            "The manifests are of several delivery streams (%s), and all go into %s. --delivery-stream picks one.",
-            legible(", ".join(sorted(streams))),
-            settings.table,
-        )
-    return Listing(sorted(manifests, key=lambda found: (found.time, found.url)), dict(passed_over), moved)
+    return Listing(oldest_first(manifests), dict(passed_over), moved, _streams_of(failures), is_firehoses)
+
+
+def oldest_first(manifests: Iterable[Found]) -> list[Found]:
+    return sorted(manifests, key=lambda found: (found.time, found.url))
+
+
+def remembered(url: str, settings: Settings) -> Found | None:
+    """A manifest that has left SOURCE, if this run is to deal with it."""
+    if not (url.startswith(settings.source.url) and (place := Place.parse(url))):
+        return None
+    found = Found(place, "", _time_of(place.key, datetime.now(UTC)), is_failure=True)
+    return None if _objection(found, settings) else found
+
+
+def doubts(listing: Listing, closed: Collection[str], settings: Settings, storage: Storage) -> Iterator[Consequence]:
+    """About SOURCE. `closed` are the manifests that the table has got, or is to get again."""
+    closed = [url for url in closed if url.startswith(settings.source.url)]
+    streams = listing.streams | _streams_of(closed)
+    if not (listing.manifests or listing.is_firehoses or closed or _is_a_clean_prefix(settings, storage)):
+        yield consequences.unknown_prefix(settings.source)
+    elif not settings.streams:
+        if (listing.streams or settings.reload) and len(streams) > 1:
+            yield consequences.mixed_streams(settings.table, streams)
+    elif streams and streams.isdisjoint(settings.streams) and not settings.stream:
+        yield consequences.unknown_streams(settings.streams, streams)
+
+
+def _is_a_clean_prefix(settings: Settings, storage: Storage) -> bool:
+    """A stream that has never failed has no errors/, but its data files are beside where that would be."""
+    source = settings.source
+    root = Place(source.bucket, _WITHIN_ERRORS.sub("", source.key))
+    if settings.stream and settings.stream.errors.url.startswith(root.url):
+        return True
+    years = storage.listing(Place(root.bucket, f"{root.key}2"))
+    return any(_DATED.match(entry["Key"], len(root.key)) for entry in islice(years, _KEYS_OF_A_PAGE))
 
 
 def was_delivered(found: Found, files: Sequence[Place]) -> bool:
@@ -74,8 +112,8 @@ def was_delivered(found: Found, files: Sequence[Place]) -> bool:
 
 def _objection(found: Found, settings: Settings) -> str | None:
     if not (found.is_failure or settings.all_manifests):
-        return NOT_FAILED
-    if settings.stream and _stream_of(found) not in (None, settings.stream.name):
+        return "not below errors/"
+    if settings.streams and _stream_of(found.url) not in (None, *settings.streams):
         return "of another delivery stream"
     if (settings.since and found.time < settings.since) or (settings.until and found.time >= settings.until):
         return "outside --since and --until"
@@ -90,20 +128,26 @@ def _is_failure(key: str, settings: Settings) -> bool:
     if settings.stream and key.startswith(settings.stream.prefix):  # which may have a folder of that name itself
         key = key.removeprefix(settings.stream.prefix)
     # Firehose puts no slash between its prefix and the folder.
-    return bool(ERRORS_FOLDER.search(key)) or key.startswith(f"{settings.source.key}errors/")
+    return bool(ERRORS_FOLDER.search(key) or _FAILURES.search(key)) or key.startswith(f"{settings.source.key}errors/")
 
 
-def _stream_of(found: Found) -> str | None:
-    named = _NAME.search(found.place.key)
+def _stream_of(key: str) -> str | None:
+    named = _NAME.search(key)
     return named[1] if named else None
 
 
-def _time_of(entry: dict[str, Any]) -> datetime:
+def _streams_of(keys: Iterable[str]) -> set[str]:
+    """A data file's name has the stream's version after the stream, which does not make it another."""
+    named = {(name, "manifests/" in key) for key in keys if (name := _stream_of(key))}
+    names = {name for name, _ in named}
+    return {name for name, is_manifest in named if is_manifest or re.sub(r"-\d+$", "", name) not in names - {name}}
+
+
+def _time_of(key: str, modified: datetime) -> datetime:
     """From the key if it tells, because copying or correcting an object makes it look new."""
     for pattern, first in ((_NAME, 1), (_HOUR, 0)):
-        if match := pattern.search(entry["Key"]):
+        if match := pattern.search(key):
             with suppress(ValueError):
                 digits = "".join(match.groups()[first:])
                 return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]}Z")
-    modified: datetime = entry["LastModified"]
     return modified

@@ -33,6 +33,7 @@ class LoadSettings(TypedDict, total=False):
     dest_table: str | None
     schema: str | None
     delivery_stream: str | None
+    streams: str | None
     columns: str | None
     copy_options: str | None
     dedupe_key: str | None
@@ -49,6 +50,8 @@ def run(
     until: str | date | None = None,
     all_manifests: bool = False,
     trust_options: bool = False,
+    reload: bool = False,
+    assume_loaded: bool = False,
     dry_run: bool = False,
     time_limit: float | None = None,
     stop: threading.Event | None = None,
@@ -59,7 +62,14 @@ def run(
     if time_limit is not None and not 0 < time_limit <= _LONGEST_LIMIT:
         raise UsageError(f"--time-limit is {time_limit:g}, but must be above 0 and at most {_LONGEST_LIMIT} seconds.")
     flags = Flags(
-        since=since, until=until, all_manifests=all_manifests, trust_options=trust_options, dry_run=dry_run, **settings
+        since=since,
+        until=until,
+        all_manifests=all_manifests,
+        trust_options=trust_options,
+        reload=reload,
+        assume_loaded=assume_loaded,
+        dry_run=dry_run,
+        **settings,
     )
     place = _database_at(dest)
     if flags.staging and not isinstance(place, Address):

@@ -24,11 +24,17 @@ class Load:
 
 
 class Loader(Protocol):
+    columns: tuple[str, ...]
+    """Those that the files fill."""
+
     def tidy(self, sql: Sql) -> None:
         """Remove what a crash left. The ledger is locked, so no other load is under way."""
 
     def delivered(self, urls: Collection[str]) -> set[str]:
         """The files that someone else is proved to have committed to the table."""
+
+    def possibly_delivered(self, urls: Collection[str]) -> set[str]:
+        """The files that another COPY has read, with no telling whether their rows are in the table."""
 
     def load(self, sql: Sql, files: Sequence[DataFile]) -> Load:
         """Load each file whole or not at all, and do not commit.

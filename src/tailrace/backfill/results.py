@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 
-NOT_FAILED = "not below errors/"
-"""A reason to pass an object over."""
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -30,6 +27,8 @@ class RunResult:
     """All that were found."""
     done_before: int = 0
     """Manifests that an earlier run had finished."""
+    was_empty: bool = False
+    """The table was known to have no rows when the run began."""
     remaining: int = 0
     """Manifests that were not reached before a stop or the time limit."""
     stopped: bool = False
@@ -39,8 +38,10 @@ class RunResult:
     bytes: int = 0
     rows: int = 0
     duplicate_rows: int = 0
-    """Left out for their --dedupe-key."""
+    """Left out for their --dedupe-key, which was in the table or in another row of the files."""
     files_loaded_before: int = 0
+    files_assumed_loaded: int = 0
+    """They were in doubt, and --assume-loaded was given."""
     delivered: list[str] = field(default_factory=list)
     """Files that were skipped, since the load logs prove that another COPY committed them."""
     adopted: int = 0

@@ -9,23 +9,27 @@ from functools import partial
 from typing import Any
 
 from tailrace.aws.session import Access
-from tailrace.backfill import firehose
+from tailrace.backfill import consequences, firehose
 from tailrace.backfill.adoption import Adoption
+from tailrace.backfill.attributes import misfits
 from tailrace.backfill.closing import Bookkeeper, Manifest, move
 from tailrace.backfill.database import Database, Sql, in_groups
 from tailrace.backfill.deadline import TimedRuntime
-from tailrace.backfill.finding import Found, Listing, find_manifests, was_delivered
+from tailrace.backfill.dedupe import Dedupe
+from tailrace.backfill.finding import Found, Listing, doubts, find_manifests, oldest_first, was_delivered
 from tailrace.backfill.history import History
 from tailrace.backfill.ledger import Entry, Kind, Ledger, Way, utc_now
 from tailrace.backfill.loading import load_once
 from tailrace.backfill.manifests import DataFile, may_be_manifest, read_manifest
-from tailrace.backfill.redshift.trial import Trial
+from tailrace.backfill.redshift.trial import Trial, spread
+from tailrace.backfill.reload import departed
 from tailrace.backfill.results import PlannedFile, RunResult, legible
 from tailrace.backfill.settings import Flags, Settings
 from tailrace.backfill.storage import MissingError, Place, Storage, UnreadableError
 from tailrace.backfill.target import loader_for
 from tailrace.destinations.redshift.address import Address
 from tailrace.errors import StoppedError
+from tailrace.model.consequences import Consequence, RefusedError, require_allowed
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +37,7 @@ Observer = Callable[[int, int], None]
 """Called with the manifests that are dealt with, and all that this run has to deal with."""
 
 _MANIFESTS_AT_ONCE = 500
+_SAMPLES = 15
 
 
 def backfill(
@@ -65,11 +70,14 @@ class _Run:
         self._result = result
         self._loader = loader_for(settings, database, storage)
         self._listing = find_manifests(storage, settings)  # before anything is created, as SOURCE may be misspelled
-        self._ledger = Ledger(settings.table)
-        database.transact(partial(self._ledger.open, create=not settings.dry_run))
+        self._ledger = Ledger(settings.table, database)
+        self._gone = self._departed() if settings.reload else {}
+        require_allowed(self._doubts())
+        if not settings.dry_run:
+            self._ledger.open()
         self._history = database.transact(self._prepare)
         self._bookkeeper = Bookkeeper(self._ledger, self._history, settings.table, utc_now())
-        # For PostgreSQL a refusal costs little, and every record's names are compared.
+        # For PostgreSQL a refusal costs little.
         is_wary = database.redshift and not settings.trust_options
         self._trial = Trial(settings, database, self._ledger, self._loader, storage, runtime) if is_wary else None
         self._supposed: set[str] = set()
@@ -79,12 +87,21 @@ class _Run:
         self._has_met_null_key = False
 
     def run(self, observe: Observer) -> None:
-        listing, result = self._listing, self._result
+        listing, result, settings = self._listing, self._result, self._settings
         result.manifests = result.remaining = len(listing.manifests)
         result.passed_over = listing.passed_over
+        result.was_empty = self._ledger.was_empty
         self._adopt(listing)
+        if self._may_start_over:
+            self._ledger.start_over(only_if_empty=not settings.dedupe_key)
+            self._supposed.clear()
         finished, waiting = self._database.transact(self._sort_out)
+        result.manifests += len(self._gone)
         result.done_before, result.remaining = len(finished), len(waiting)
+        if finished and settings.reload:
+            log.warning("Files that this very table has got load again only if it is empty, or with --dedupe-key.")
+        elif finished and settings.done_prefix and not settings.assume_loaded and self._ledger.is_empty():
+            raise RefusedError([consequences.emptied(settings.table, len(finished))])
 
         def show(ahead: int) -> None:
             observe(len(waiting) - result.remaining + ahead, len(waiting))
@@ -97,6 +114,47 @@ class _Run:
         for some in in_groups(finished, _MANIFESTS_AT_ONCE):
             self._runtime.raise_if_stopped()
             self._move(some)
+
+    def _departed(self) -> dict[str, Manifest]:
+        def files(sql: Sql) -> list[Entry]:
+            own = self._ledger.find(sql, Kind.FILE) if self._may_start_over else []
+            return own + self._ledger.find_earlier(sql, Kind.FILE)
+
+        return departed(self._database.transact(files), self._listing, self._settings, self._storage)
+
+    @property
+    def _may_start_over(self) -> bool:
+        """The table's own files load again only where that cannot double a row, so a reload is safe to repeat."""
+        return self._settings.reload and (self._ledger.was_empty or bool(self._settings.dedupe_key))
+
+    def _doubts(self) -> Iterator[Consequence]:
+        settings, ledger, listing = self._settings, self._ledger, self._listing
+        closed = {entry.url for entry in self._database.transact(lambda sql: ledger.find(sql, Kind.MANIFEST))}
+        yield from doubts(listing, {*closed, *self._gone}, settings, self._storage)
+        if not settings.reload:
+            if listing.manifests and not (ledger.was_empty or ledger.knows_table):
+                yield from (consequences.unreadable_ledger(settings.table, each) for each in ledger.unreadable)
+        elif closed and not (self._may_start_over or ledger.knows_earlier_table or self._has_files_set_aside(closed)):
+            yield consequences.same_table(settings.table)
+        elif settings.dedupe_key and self._has_null_keys():
+            yield consequences.null_keys(settings.table)
+        elif not (listing.manifests or self._gone):
+            yield consequences.nothing_to_reload(settings.source)
+
+    def _has_files_set_aside(self, closed: set[str]) -> bool:
+        """Then a reload may be meant for those that were in doubt."""
+        settings = self._settings
+
+        def incomplete(sql: Sql) -> set[str]:
+            history = History(self._database, sql, settings.history_table, settings.table.schema)
+            return history.incomplete(sql, settings.table) - closed
+
+        return not self._database.transact(incomplete).isdisjoint(found.url for found in self._listing.manifests)
+
+    def _has_null_keys(self) -> bool:
+        table = self._settings.table
+        select = Dedupe(table, self._settings.dedupe_key).null_key(table.sql)
+        return bool(self._database.transact(lambda sql: sql.query(select)))
 
     def _prepare(self, sql: Sql) -> History:
         settings = self._settings
@@ -116,10 +174,11 @@ class _Run:
 
     def _sort_out(self, sql: Sql) -> tuple[list[Found], list[Found]]:
         """Those that are finished, and the others. Known failures come last, or they could use up every run's time."""
-        closed = {(entry.url, entry.etag) for entry in self._ledger.all(sql, Kind.MANIFEST)}
+        closed = {(entry.url, entry.etag) for entry in self._ledger.find(sql, Kind.MANIFEST)}
         failed = self._history.incomplete(sql, self._settings.table)
-        finished = [found for found in self._listing.manifests if (found.url, found.etag) in closed]
-        waiting = [found for found in self._listing.manifests if (found.url, found.etag) not in closed]
+        manifests = oldest_first([*self._listing.manifests, *(each.found for each in self._gone.values())])
+        finished = [found for found in manifests if (found.url, found.etag) in closed]
+        waiting = [found for found in manifests if (found.url, found.etag) not in closed]
         return finished, sorted(waiting, key=lambda found: found.url in failed)
 
     def _settle(self, some: Sequence[Found], backlog: Sequence[Found], show: Callable[[int], None]) -> None:
@@ -127,8 +186,7 @@ class _Run:
         manifests = self._read_all(some)
         files = self._measured(self._not_yet_loaded(manifests))
         self._doubt_version(files)
-        if self._trial:
-            self._trial.require_matching_names(files)
+        files = self._fitting(files)
         if self._settings.dry_run:
             self._plan(files)
         else:
@@ -170,6 +228,8 @@ class _Run:
 
     def _read(self, found: Found) -> Manifest | str:
         """Or the reason to pass it over."""
+        if found.url in self._gone:
+            return self._gone[found.url]
         try:
             if not (found.is_failure or may_be_manifest(self._storage, found.place)):
                 return "not a manifest"
@@ -192,19 +252,45 @@ class _Run:
         known = self._database.transact(lambda sql: self._ledger.files(sql, (file.url for file in named)))
         new = {file: url for file, url in named.items() if file.url not in known and file.url not in self._supposed}
         self._result.files_loaded_before += len(named) - len(new)
-        delivered = self._loader.delivered([file.url for file in new])
-        self._skip([Entry(file.url, Way.DELIVERED, url) for file, url in new.items() if file.url in delivered])
-        return {file: url for file, url in new.items() if file.url not in delivered}
+        ways = self._ways_of([file.url for file in new])
+        self._skip([Entry(file.url, ways[file.url], url) for file, url in new.items() if file.url in ways])
+        return {file: url for file, url in new.items() if file.url not in ways and file.url not in self._rejected}
 
-    def _skip(self, delivered: Sequence[Entry]) -> None:
+    def _ways_of(self, urls: Sequence[str]) -> dict[str, Way]:
+        """Of the files that are in the table without an entry. Where that is in doubt, only the user can say."""
+        settings, result, ledger = self._settings, self._result, self._ledger
+        earlier = {each.url for each in self._database.transact(lambda sql: ledger.find_earlier(sql, Kind.FILE, urls))}
+        others = [url for url in urls if url not in earlier]  # the load logs know tables only by name
+        delivered = self._loader.delivered(others)
+        result.delivered += [url for url in others if url in delivered]
+        ways = dict.fromkeys(delivered, Way.DELIVERED)
+        if settings.reload:
+            return ways
+        possible = set() if settings.dedupe_key or result.was_empty else self._loader.possibly_delivered(others)
+        if settings.assume_loaded:
+            result.files_assumed_loaded += len(earlier | possible)
+            return ways | dict.fromkeys(earlier | possible, Way.ASSUMED)
+        if earlier:
+            doubt = consequences.earlier_table(settings.table, earlier, is_empty=result.was_empty)
+            if not self._has_begun:
+                raise RefusedError([doubt])
+            self._rejected |= dict.fromkeys(earlier, str(doubt))
+        self._rejected |= dict.fromkeys(possible, consequences.POSSIBLY_DELIVERED)
+        return ways
+
+    @property
+    def _has_begun(self) -> bool:
+        """A refusal promises that nothing was loaded or moved, so from then on a file is set aside."""
+        return bool(self._result.files or self._result.moved)
+
+    def _skip(self, entries: Sequence[Entry]) -> None:
         def record(sql: Sql) -> None:  # for good, since the load logs last only days
             self._ledger.lock(sql)
-            self._ledger.add_unknown_files(sql, delivered)
+            self._ledger.add_unknown_files(sql, entries)
 
-        if delivered and not self._settings.dry_run:
+        if entries and not self._settings.dry_run:
             self._database.transact(record)
-        self._suppose([entry.url for entry in delivered])
-        self._result.delivered += [entry.url for entry in delivered]
+        self._suppose([entry.url for entry in entries])
 
     def _measured(self, files: Mapping[Place, str]) -> list[DataFile]:
         def measure(place: Place) -> DataFile | None:
@@ -215,6 +301,18 @@ class _Run:
                 return None
 
         return [file for file in self._storage.each(measure, files) if file]
+
+    def _fitting(self, files: list[DataFile]) -> list[DataFile]:
+        """If none fits, the options are wrong. If some do, the others are set aside."""
+        if self._settings.trust_options:
+            return files
+        # PostgreSQL's loader compares the names of every record anyway.
+        compared = files if self._database.redshift else spread(files, _SAMPLES)
+        findings = misfits(compared, self._loader.columns, self._settings, self._storage)
+        if findings and len(findings) == len(compared) and not self._has_begun:
+            raise RefusedError([consequences.misnamed(self._settings.table, findings)])
+        self._rejected |= {url: f"In it, {finding}. {consequences.NAMES_REMEDY}" for url, finding in findings.items()}
+        return [file for file in files if file.url not in findings]
 
     def _doubt_version(self, files: Sequence[DataFile]) -> None:
         if (stream := self._settings.stream) and not self._has_doubted_version:
@@ -255,6 +353,7 @@ class _Run:
             self._supposed.update(urls)
 
     def _move(self, finished: Sequence[Found]) -> None:
+        finished = [found for found in finished if found.url not in self._gone]
         if (prefix := self._settings.done_prefix) is not None:
             stuck = [] if self._settings.dry_run else move(self._storage, finished, prefix)
             self._result.problems += stuck

@@ -24,6 +24,7 @@ class Flags:
     dest_table: str | None = None
     schema: str | None = None
     delivery_stream: str | None = None
+    streams: str | None = None
     columns: str | None = None
     copy_options: str | None = None
     dedupe_key: str | None = None
@@ -34,6 +35,8 @@ class Flags:
     until: str | date | None = None
     all_manifests: bool = False
     trust_options: bool = False
+    reload: bool = False
+    assume_loaded: bool = False
     dry_run: bool = False
 
 
@@ -51,8 +54,12 @@ class Settings:
     until: datetime | None
     all_manifests: bool
     trust_options: bool
+    reload: bool
+    assume_loaded: bool
     dry_run: bool
     stream: DeliveryStream | None
+    streams: tuple[str, ...]
+    """The delivery streams whose manifests are loaded, if any are named."""
 
     @classmethod
     def of(cls, source: str | None, flags: Flags, spelling: Spelling, stream: DeliveryStream | None) -> "Settings":
@@ -68,6 +75,9 @@ class Settings:
         since, until = _moment(flags.since, "--since"), _moment(flags.until, "--until")
         if since and until and since >= until:
             raise UsageError("--since is not before --until, so no manifest could match. Swap them.")
+        if flags.reload and flags.assume_loaded:
+            raise UsageError("--reload and --assume-loaded contradict each other. Give one of them.")
+        streams = tuple(filter(None, map(str.strip, (flags.streams or "").split(","))))
         return cls(
             source=place,
             table=spelling.table(table, flags.schema),
@@ -81,8 +91,11 @@ class Settings:
             until=until,
             all_manifests=flags.all_manifests,
             trust_options=flags.trust_options,
+            reload=flags.reload,
+            assume_loaded=flags.assume_loaded,
             dry_run=flags.dry_run,
             stream=stream,
+            streams=streams or ((stream.name,) if stream else ()),
         )
 
     @property

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from tailrace import backfill
-from tailrace.backfill.results import NOT_FAILED, RunResult, legible
+from tailrace.backfill.results import RunResult, legible
 from tailrace.cli.parameters import Json
 from tailrace.cli.reports import Report
 from tailrace.cli.session import EXIT_INCOMPLETE, fail, session
@@ -49,12 +49,13 @@ class _Flags:
     delivery_stream: Annotated[
         str | None, Option(metavar="NAME", help="Read bucket, prefix, table, columns and COPY options from Firehose.")
     ] = None
+    streams: Annotated[str | None, Option(metavar="A,B", help="Load only these delivery streams' manifests.")] = None
     columns: Annotated[str | None, Option(metavar="A,B", help="The columns to load. [default: all]")] = None
     copy_options: Annotated[
         str | None, Option(metavar="SQL", help="How COPY reads the files. [default: JSON 'auto' GZIP]")
     ] = None
     dedupe_key: Annotated[
-        str | None, Option(metavar="A,B", help="Skip the rows whose values in these columns are there already.")
+        str | None, Option(metavar="A,B", help="Keep one row of each key: the table's, or else the first loaded.")
     ] = None
     done_prefix: Annotated[
         str | None, Option(metavar="PREFIX", help="Move each loaded manifest to PREFIX + its key + .done.")
@@ -90,6 +91,12 @@ def run(
     trust_options: Annotated[
         bool, Option("--trust-options", help="Try every file, even if the COPY options seem to fit none.")
     ] = False,
+    reload: Annotated[
+        bool, Option("--reload", help="Load again what a replaced or emptied table got, moved manifests too.")
+    ] = False,
+    assume_loaded: Annotated[
+        bool, Option("--assume-loaded", help="Count the files that are in doubt as loaded, and load the rest.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List files, bytes and SQL, and change nothing.")] = False,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop in good order after so long.")] = None,
     json: Json = False,
@@ -107,6 +114,8 @@ def run(
             until=until,
             all_manifests=all_manifests,
             trust_options=trust_options,
+            reload=reload,
+            assume_loaded=assume_loaded,
             dry_run=dry_run,
             time_limit=time_limit,
             stop=stop,
@@ -180,18 +189,20 @@ def _of_run(result: RunResult) -> Iterator[str]:
         f"{loaded} {result.files:,} file(s) of {result.bytes:,} bytes into {result.table}. "
         f"Found {result.manifests:,} manifest(s)."
     )
+    repeated = f"their key {'' if result.was_empty else 'was in the table or '}came more than once in the files"
     for count, text in (
         (result.done_before, "manifest(s) were finished by an earlier run."),
         (result.adopted, f"manifest(s) of an earlier script {'would be' if would else 'were'} adopted."),
-        (result.files_loaded_before, "file(s) were in the table already."),
-        (result.duplicate_rows, "row(s) were left out, since their key was there already."),
+        (result.files_loaded_before, "file(s) were loaded before."),
+        (result.files_assumed_loaded, "file(s) count as loaded, as --assume-loaded says."),
+        (result.duplicate_rows, f"row(s) were left out, since {repeated}. The first one loaded is kept."),
         (result.moved, f"manifest(s) {'would be' if would else 'were'} moved."),
         *((count, f"object(s) were passed over: {reason}.") for reason, count in result.passed_over.items()),
     ):
         if count:
             yield f"{count:,} {text}"
-    if not result.manifests and NOT_FAILED in result.passed_over:
-        yield "If those are manifests of failed deliveries, add --all-manifests."
+    if result.was_empty and result.done_before:
+        yield f"Table {result.table} was empty all the same. To load the files of earlier runs again, add --reload."
     yield from (
         f"Skipped {legible(url)}: the load logs prove that another COPY committed it." for url in result.delivered
     )

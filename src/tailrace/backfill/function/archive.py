@@ -18,6 +18,8 @@ _SHARED = (
     "errors.py",
     "gate.py",
     "runtime.py",
+    "model/__init__.py",
+    "model/consequences.py",
     "destinations/redshift/address.py",
     "destinations/server/connection.py",
     "destinations/server/pool.py",

@@ -20,6 +20,7 @@ _OF_FLAGS = {
     "REDSHIFT_SCHEMA": "schema",
     "REDSHIFT_COLUMNS": "columns",
     "DELIVERY_STREAM": "delivery_stream",
+    "STREAMS": "streams",
     "COPY_OPTIONS": "copy_options",
     "DEDUPE_KEY": "dedupe_key",
     "HISTORY_TABLE": "history_table",

@@ -44,11 +44,13 @@ class PostgresLoader:
         if computed := {*settings.columns, *settings.dedupe_key} - fields.keys():
             raise UsageError(f"Column {min(computed)} of {self._table} is generated, so it cannot be loaded.")
         chosen = [fields[name] for name in settings.columns or fields]
-        self._reader = Reader(chosen, Format.of(settings.options), storage, are_listed=bool(settings.columns))
-        if counted := set(settings.dedupe_key).difference(self._reader.columns):
+        form = Format.of(settings.options)
+        self._reader = Reader(chosen, form, storage, are_listed=bool(settings.columns), trusts=settings.trust_options)
+        self.columns = self._reader.columns
+        if counted := set(settings.dedupe_key).difference(self.columns):
             raise UsageError(f"--dedupe-key names {min(counted)}, which PostgreSQL numbers itself. Add --columns.")
         self._dedupe = Dedupe(self._table, settings.dedupe_key) if settings.dedupe_key else None
-        self._command = f"{self._copy(self._reader.columns)} -- read as: {settings.options}"
+        self._command = f"{self._copy(self.columns)} -- read as: {settings.options}"
 
     def tidy(self, sql: Sql) -> None:
         """Nothing is staged outside the transaction."""
@@ -56,11 +58,14 @@ class PostgresLoader:
     def delivered(self, urls: Collection[str]) -> set[str]:
         return set()  # Firehose does not write to PostgreSQL
 
+    def possibly_delivered(self, urls: Collection[str]) -> set[str]:
+        return set()
+
     def load(self, sql: Sql, files: Sequence[DataFile]) -> Load:
         load = Load(command=self._command)
         sql.query("SET CONSTRAINTS ALL IMMEDIATE")  # at the commit, one file's fault would fail them all
         if self._dedupe:
-            sql.query(self._dedupe.create(self._reader.columns))
+            sql.query(self._dedupe.create(self.columns))
         try:
             for file, content in zip(files, self._storage.each(self._fetch_if_small, files), strict=True):
                 self._load_file(sql, file, content, load)
@@ -72,7 +77,7 @@ class PostgresLoader:
         return load
 
     def statements(self) -> list[str]:
-        columns = self._reader.columns
+        columns = self.columns
         if dedupe := self._dedupe:
             return [dedupe.create(columns), self._copy(columns), self._insert(dedupe, columns), dedupe.drop()]
         return [self._copy(columns)]

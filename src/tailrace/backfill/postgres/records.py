@@ -14,6 +14,7 @@ from typing import Any, TextIO
 
 import msgspec
 
+from tailrace.backfill.attributes import BY_NAME, near_miss
 from tailrace.backfill.postgres.cells import Cell, Field
 from tailrace.backfill.postgres.format import Format
 from tailrace.backfill.postgres.paths import members, read_paths, value_at
@@ -27,13 +28,14 @@ log = logging.getLogger(__name__)
 Record = tuple[tuple[str, ...], list[str | None]]
 """Columns and their values. Those that are left out take their defaults."""
 
-_BY_NAME = ("auto", "auto ignorecase")
 _BZIP2 = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)").match
 
 
 class Reader:
-    def __init__(self, fields: Sequence[Field], form: Format, storage: Storage, *, are_listed: bool) -> None:
-        if form.json not in _BY_NAME and not are_listed:  # by position, Redshift passes over these too
+    def __init__(
+        self, fields: Sequence[Field], form: Format, storage: Storage, *, are_listed: bool, trusts: bool = False
+    ) -> None:
+        if form.json not in BY_NAME and not are_listed:  # by position, Redshift passes over these too
             fields = [field for field in fields if not field.is_identity]
         self.columns = tuple(field.name for field in fields)
         self._form = form
@@ -41,11 +43,12 @@ class Reader:
         self._defaulted = {field.name for field in fields if field.has_default}
         self._fold = str.lower if form.json == "auto ignorecase" else str
         self._names = frozenset(map(self._fold, self.columns))
-        self._has_warned = False
+        self._trusts = trusts
+        self._last_names: frozenset[str] | None = None
         self._where = ""
         if form.json == "noshred" and len(fields) != 1:
             raise UsageError("JSON 'noshred' fills one column. Name it with --columns.")
-        has_paths = form.json not in (None, "noshred", *_BY_NAME)
+        has_paths = form.json not in (None, "noshred", *BY_NAME)
         self._paths = read_paths(storage, str(form.json), len(fields)) if has_paths else [()]
 
     def records(self, stream: io.BufferedReader) -> Iterator[Record]:
@@ -66,7 +69,7 @@ class Reader:
         text, number = JsonText(file), 1
         try:
             while opening := text.peek():
-                is_list = opening == "[" and self._form.json in _BY_NAME
+                is_list = opening == "[" and self._form.json in BY_NAME
                 for _ in text.elements() if is_list else [None]:
                     yield self._record(text.value())
                     number += 1
@@ -74,7 +77,7 @@ class Reader:
             self._where = f"Line {text.line}, record {number}"  # Firehose writes all its records on one line
 
     def _record(self, text: str) -> Record:
-        if self._form.json in _BY_NAME:
+        if self._form.json in BY_NAME:
             return self._by_name(text)
         whole = msgspec.Raw(text)
         values = [cell.of_json(value_at(whole, path)) for cell, path in zip(self._cells, self._paths, strict=True)]
@@ -98,9 +101,13 @@ class Reader:
     def _note_strays(self, record: dict[str, Any]) -> None:
         if self._names.isdisjoint(record):
             raise InputError("no attribute is named like a column (JSON 'auto ignorecase' ignores their case)")
-        if not self._has_warned:
-            self._has_warned = True
+        if record.keys() == self._last_names:  # as most records are alike
+            return
+        if not self._trusts and (miss := near_miss(record, self._names)):
+            raise InputError(miss)
+        if self._last_names is None:
             log.warning("Attributes without a column are left out, such as %r.", min(record.keys() - self._names)[:64])
+        self._last_names = frozenset(record)
 
     def _of_delimited(self, file: TextIO) -> Iterator[Record]:
         form, cells = self._form, self._cells

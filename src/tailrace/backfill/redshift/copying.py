@@ -36,8 +36,8 @@ class RedshiftLoader:
         folder = f"{settings.staging.key}{sha256(identity.encode()).hexdigest()[:12]}/"
         self._folder = Place(settings.staging.bucket, folder)
         filled = [name for name, column in columns.items() if not (column.default or "").startswith(_IDENTITY)]
-        self._columns = settings.columns or tuple(filled)
-        if counted := set(settings.dedupe_key).difference(self._columns):
+        self.columns = settings.columns or tuple(filled)
+        if counted := set(settings.dedupe_key).difference(self.columns):
             raise UsageError(f"--dedupe-key names {min(counted)}, which Redshift numbers itself. Name other columns.")
         texts = [name for name, column in columns.items() if column.type.startswith("character varying")]
         self._dedupe = Dedupe(settings.table, settings.dedupe_key, texts) if settings.dedupe_key else None
@@ -47,6 +47,9 @@ class RedshiftLoader:
 
     def delivered(self, urls: Collection[str]) -> set[str]:
         return self._logs.committed(urls)
+
+    def possibly_delivered(self, urls: Collection[str]) -> set[str]:
+        return self._logs.possibly_committed(urls)
 
     def load(self, sql: Sql, files: Sequence[DataFile]) -> Load:
         # A name is never used again, or a run that has lost its lock could change what another run's COPY reads.
@@ -73,13 +76,13 @@ class RedshiftLoader:
     def statements(self) -> list[str]:
         copy = self._copy(self._manifest("ID"))
         if dedupe := self._dedupe:
-            return [dedupe.create(self._columns), copy, self._insert(dedupe), dedupe.drop()]
+            return [dedupe.create(self.columns), copy, self._insert(dedupe), dedupe.drop()]
         return [copy]
 
     def _run(self, sql: Sql, manifest: Place) -> Load:
         load = Load(command=self._copy(manifest))
         if self._dedupe:
-            sql.query(self._dedupe.create(self._columns))
+            sql.query(self._dedupe.create(self.columns))
         sql.mind_the_time()
         sql.query(load.command)
         copied = load.rows = int(sql.query("SELECT pg_last_copy_count()")[0][0])
@@ -99,7 +102,7 @@ class RedshiftLoader:
         return f"COPY {into} FROM '{manifest.url}' IAM_ROLE {self._role} MANIFEST {settings.options}".rstrip()
 
     def _insert(self, dedupe: Dedupe) -> str:
-        return f"INSERT INTO {self._settings.table.sql} ({listed(self._columns)}) {dedupe.new_rows(self._columns)}"
+        return f"INSERT INTO {self._settings.table.sql} ({listed(self.columns)}) {dedupe.new_rows(self.columns)}"
 
     def _manifest(self, name: str) -> Place:
         return Place(self._folder.bucket, f"{self._folder.key}{name}.manifest")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 
 import psycopg
 
@@ -14,6 +14,7 @@ from tailrace.backfill.settings import STAGING_FOLDER
 log = logging.getLogger(__name__)
 
 _LOADS = "sys_load_detail AS d JOIN sys_load_history AS h ON d.query_id = h.query_id"
+_COMMITS = "JOIN sys_transaction_history AS t ON h.transaction_id = t.transaction_id AND TRIM(t.status) = 'committed' "
 _NAME_BYTES = 256  # a longer name is cut, and could be another file's
 
 
@@ -29,23 +30,28 @@ class LoadLogs:
         """That a COPY read a file proves nothing: it must have completed, and its transaction have committed."""
         if not (urls and self._can_prove):
             return set()
-        short = [url for url in urls if len(url.encode()) < _NAME_BYTES and url == url.rstrip()]
-        return self._database.transact(lambda sql: self._committed(sql, short)) & set(short)
+        return self._database.transact(partial(self._read, urls, committed=True))
+
+    def possibly_committed(self, urls: Collection[str]) -> set[str]:
+        """Where nothing can be proved, the files that a completed COPY read into a table of this name."""
+        if not urls or self._can_prove or not self._answers(self._sees_loads):
+            return set()
+        return self._database.transact(partial(self._read, urls, committed=self._answers(self._sees_commits)))
 
     def rows_by_file(self, sql: Sql, manifest: str) -> dict[str, int]:
         return _rows_by_file(sql, manifest) if self._has_counts else {}
 
-    def _committed(self, sql: Sql, urls: Collection[str]) -> set[str]:
+    def _read(self, urls: Collection[str], sql: Sql, *, committed: bool) -> set[str]:
+        short = {url for url in urls if len(url.encode()) < _NAME_BYTES and url == url.rstrip()}
         [(database,)] = sql.query("SELECT current_database()")
         select = (
-            f"SELECT DISTINCT TRIM(d.file_name) FROM {_LOADS} "
-            "JOIN sys_transaction_history AS t ON h.transaction_id = t.transaction_id "
-            "WHERE TRIM(h.status) = 'completed' AND TRIM(t.status) = 'committed' AND h.loaded_rows > 0 "
+            f"SELECT DISTINCT TRIM(d.file_name) FROM {_LOADS} {_COMMITS if committed else ''}"
+            "WHERE TRIM(h.status) = 'completed' AND h.loaded_rows > 0 "
             "AND TRIM(h.database_name) = $1 AND TRIM(h.table_name) IN ($2, $3) "
             "AND POSITION($4 IN h.data_source) = 0 AND TRIM(d.file_name) IN"  # of its own loads, the ledger tells
         )
         names = self._table.name, f"{self._table.schema}.{self._table.name}"
-        return {url for (url,) in sql.among(select, urls, database, *names, f"/{STAGING_FOLDER}")}
+        return {url for (url,) in sql.among(select, short, database, *names, f"/{STAGING_FOLDER}")} & short
 
     @cached_property
     def _can_prove(self) -> bool:
@@ -63,8 +69,12 @@ class LoadLogs:
             )
         return False
 
+    def _sees_loads(self, sql: Sql) -> bool:
+        self._read([""], sql, committed=False)
+        return True
+
     def _sees_commits(self, sql: Sql) -> bool:
-        self._committed(sql, [""])
+        self._read([""], sql, committed=True)
         return bool(sql.query("SELECT transaction_id FROM sys_transaction_history LIMIT 1"))
 
     def _has_unique_name(self, sql: Sql) -> bool:

@@ -1,7 +1,5 @@
 """Telling wrong COPY options from bad files, by samples of the backlog. Options that have loaded rows are trusted."""
 
-import json
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +21,6 @@ T = TypeVar("T")
 _REFUSALS = 5
 _SAMPLES = 15
 _MANIFESTS = 100  # from which the samples are drawn
-_OPENING_BYTES = 2**16
 
 
 class Trial:
@@ -37,23 +34,7 @@ class Trial:
         self._storage = storage
         self._runtime = runtime
         self._refused: dict[str, str] = {}
-        self._has_compared = False
         self._has_tried = False
-
-    def require_matching_names(self, files: Sequence[DataFile]) -> None:
-        """Where no attribute is named like a column, COPY loads rows of NULLs, and the file counts as loaded."""
-        settings, mapping = self._settings, self._settings.options.json_mapping
-        if self._has_compared or not files or mapping not in ("auto", "auto ignorecase"):
-            return
-        self._has_compared = True
-        names = {name for names in self._storage.each(self._first_names, _spread(files, _SAMPLES)) for name in names}
-        columns = settings.columns or self._database.transact(lambda sql: tuple(sql.columns(settings.table)))
-        if names and {*map(str if mapping == "auto" else str.lower, names)}.isdisjoint(columns) and self._are_new():
-            raise TailraceError(
-                f"The rows would hold only NULLs: no attribute, such as {min(names)[:64]!r}, is named like a column of "
-                f"{settings.table}. Give --copy-options with JSON 'auto ignorecase' or a JSONPaths file, or correct "
-                "--dest-table. To load them all the same, run `tailrace backfill run` with --trust-options."
-            )
 
     def note_refusals(self, refused: Mapping[str, str], backlog: Sequence[Found]) -> None:
         """Each refusal costs a COPY, so this raises once the options seem to fit no file at all."""
@@ -77,17 +58,6 @@ class Trial:
         ending = f"MANIFEST {self._settings.options}".rstrip()
         return not self._database.transact(lambda sql: self._ledger.has_rows_by(sql, ending))
 
-    def _first_names(self, file: DataFile) -> list[str]:
-        """Of the first record. There are none if that cannot be read here, which is then for COPY to judge."""
-        with suppress(UnreadableError, zlib.error, ValueError, RecursionError):
-            opening = self._storage.read(file.place, _OPENING_BYTES)
-            if opening.startswith(b"\x1f\x8b"):
-                opening = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(opening, _OPENING_BYTES)
-            record, _ = json.JSONDecoder().raw_decode(opening.decode("utf-8-sig", errors="replace").lstrip())
-            if isinstance(record, dict):
-                return list(record)
-        return []
-
     def _samples(self, backlog: Sequence[Found]) -> list[DataFile]:
         """None if so few files are left that they may as well be tried in earnest."""
 
@@ -102,10 +72,10 @@ class Trial:
             return None
 
         named: dict[Place, str] = {}
-        for files in self._storage.each(files_of, _spread(backlog, _MANIFESTS)):
+        for files in self._storage.each(files_of, spread(backlog, _MANIFESTS)):
             named |= files
         untried = [place for place in named if place.url not in self._refused]
-        samples = _spread(untried, _SAMPLES) if len(untried) > _SAMPLES else []
+        samples = spread(untried, _SAMPLES) if len(untried) > _SAMPLES else []
         return list(filter(None, self._storage.each(measured, samples)))
 
     def _fits(self, file: DataFile, sql: Sql) -> bool:
@@ -117,7 +87,7 @@ class Trial:
         return bool(load.rows or load.duplicate_rows)  # an empty file fits any options
 
 
-def _spread(things: Sequence[T], count: int) -> Sequence[T]:
+def spread(things: Sequence[T], count: int) -> Sequence[T]:
     """Evenly, from the first to the last."""
     if len(things) <= count:
         return things

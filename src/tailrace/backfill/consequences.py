@@ -1,0 +1,116 @@
+"""What a run would load twice, load wrongly or pass over in silence, and the word that says it is meant."""
+
+from collections.abc import Collection, Mapping
+
+from tailrace.backfill.names import TableName
+from tailrace.backfill.results import legible
+from tailrace.backfill.storage import Place
+from tailrace.model.consequences import Consequence, Effect, listed
+
+NAMES_REMEDY = (
+    "Give --copy-options with JSON 'auto ignorecase' or a JSONPaths file, or leave the column out of --columns."
+)
+POSSIBLY_DELIVERED = (
+    "Another COPY has read it, and the load logs do not show whether its rows are in this table. Give --dedupe-key. "
+    "Or look for them, and run `tailrace backfill run` with --assume-loaded if they are there, and --reload if not."
+)
+
+
+def unknown_prefix(source: Place) -> Consequence:
+    return _stop(
+        Effect.NOT_FOUND,
+        source.url,
+        f"Nothing shows that Firehose writes to {legible(source.url)}: no manifest below errors/, no data file beside "
+        "it, and no earlier load.",
+        "Correct SOURCE (case matters), or give --delivery-stream NAME in its place.",
+    )
+
+
+def unknown_streams(named: Collection[str], found: Collection[str]) -> Consequence:
+    return _stop(
+        Effect.NOT_FOUND,
+        listed(named),
+        f"No manifest is of {listed(named)}. They are of {legible(listed(sorted(found)))}.",
+        "Correct --streams, or give --delivery-stream NAME.",
+    )
+
+
+def mixed_streams(table: TableName, streams: Collection[str]) -> Consequence:
+    return _stop(
+        Effect.MIXED_SOURCES,
+        str(table),
+        f"Table {table} would hold the rows of several delivery streams: {legible(listed(sorted(streams)))}.",
+        "Name those that belong in it with --streams A,B, or one with --delivery-stream.",
+    )
+
+
+def misnamed(table: TableName, findings: Mapping[str, str]) -> Consequence:
+    url, finding = next(iter(findings.items()))
+    return _stop(
+        Effect.LOST_VALUES,
+        str(table),
+        f"The files do not fit table {table}: in {legible(url)}, {finding}.",
+        f"{NAMES_REMEDY} Check --dest-table too. To load them as they are, add --trust-options.",
+    )
+
+
+def earlier_table(table: TableName, urls: Collection[str], *, is_empty: bool) -> Consequence:
+    return _stop(
+        Effect.SECOND_LOAD,
+        str(table),
+        f"Files such as {legible(min(urls))} went into a table that has since been dropped, renamed, emptied or "
+        f"restored. {f'Table {table} is empty' if is_empty else f'Table {table} may or may not hold their rows'}.",
+        "To load them into it, run `tailrace backfill run` with --reload. "
+        "If their rows are where they belong, run it with --assume-loaded.",
+    )
+
+
+def emptied(table: TableName, manifests: int) -> Consequence:
+    return _stop(
+        Effect.LOST_VALUES,
+        str(table),
+        f"{manifests:,} manifest(s) would be moved since an earlier run loaded them, but table {table} is empty.",
+        "To load them again, run `tailrace backfill run` with --reload. "
+        "If their rows are where they belong, run it with --assume-loaded.",
+    )
+
+
+def same_table(table: TableName) -> Consequence:
+    return _stop(
+        Effect.SECOND_LOAD,
+        str(table),
+        f"Table {table} itself got the files, and is not known to be empty, so --reload could double its rows.",
+        "Add --dedupe-key to load only the rows that it lacks.",
+    )
+
+
+def null_keys(table: TableName) -> Consequence:
+    return _stop(
+        Effect.SECOND_LOAD,
+        str(table),
+        f"Table {table} has rows with a NULL in --dedupe-key, which --reload could double.",
+        "Name columns that are never NULL.",
+    )
+
+
+def nothing_to_reload(source: Place) -> Consequence:
+    return _stop(
+        Effect.NOT_FOUND,
+        source.url,
+        f"No manifest of {legible(source.url)} is there to reload.",
+        "If they were moved, give the --done-prefix that moved them.",
+    )
+
+
+def unreadable_ledger(table: TableName, ledger: TableName) -> Consequence:
+    return _stop(
+        Effect.SECOND_LOAD,
+        str(table),
+        f"If table {table} was once in schema {ledger.schema}, only {ledger} knows which files it holds, and this "
+        "user may not read that.",
+        "Grant that right. If the table was never there, run once with --reload.",
+    )
+
+
+def _stop(kind: Effect, subject: str, text: str, remedy: str) -> Consequence:
+    return Consequence(kind, subject, text, remedy, stops=True)

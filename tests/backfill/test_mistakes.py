@@ -1,0 +1,333 @@
+"""No ordinary mistake loads a row twice, loses one, or passes for success."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from tailrace import backfill
+from tailrace.backfill import loading
+from tailrace.backfill.ledger import LEDGER
+from tailrace.errors import TailraceError, UsageError
+from tailrace.model.consequences import Effect, RefusedError
+from tests.backfill.scenes import COLUMNS
+
+FORMAT_1 = Path(__file__).parents[1] / "formats/backfill_ledger_1.sql"
+DEEP_COPY = "CREATE TABLE fresh AS SELECT * FROM orders; DROP TABLE orders; ALTER TABLE fresh RENAME TO orders"
+
+
+@pytest.fixture
+def command(scene, run):
+    return lambda *flags: run("backfill", "run", scene.source, scene.dest, "--dest-table=orders", *flags)
+
+
+def refusal(scene, **settings):
+    """It is the same in a dry run."""
+    found = []
+    for dry_run in (True, False):
+        with pytest.raises(RefusedError) as refused:
+            scene.run(dry_run=dry_run, **settings)
+        found.append(refused.value.consequences)
+    assert found[0] == found[1]
+    [consequence] = found[0]
+    return consequence
+
+
+def data(scene, name, *records):
+    return scene.put(f"p/2024/01/02/03/{name}", gzip.compress("".join(map(json.dumps, records)).encode()))
+
+
+def count(scene, table):
+    return scene.query(f"SELECT count(*) FROM {table}")[0][0]
+
+
+def test_a_renamed_table_is_the_same_table(scene):
+    scene.manifest(first := scene.file("a", 1))
+    scene.run()
+    scene.query("ALTER TABLE orders RENAME TO sales")
+    scene.manifest(first, scene.file("b", 2))
+    assert [scene.run(dest_table="sales", dry_run=dry_run).files for dry_run in (True, False, False)] == [1, 1, 0]
+    assert count(scene, "sales") == 2
+    scene.query("CREATE TABLE fresh AS SELECT * FROM sales")
+    scene.query("ALTER TABLE sales RENAME TO kept; ALTER TABLE fresh RENAME TO sales")
+    assert refusal(scene, dest_table="sales").kind == Effect.SECOND_LOAD
+
+
+def test_a_table_takes_its_entries_to_another_schema_and_back(postgres):
+    postgres.manifest(postgres.file("a", 1))
+    postgres.run()
+    postgres.query("CREATE SCHEMA other; ALTER TABLE orders SET SCHEMA other")
+    postgres.manifest(postgres.file("b", 2))
+    assert [postgres.run(schema="other", dry_run=dry_run).files for dry_run in (True, False)] == [1, 1]
+    postgres.query("ALTER TABLE other.orders SET SCHEMA public")
+    assert postgres.run().files == 0
+    postgres.query("DROP SCHEMA other CASCADE")
+    assert (postgres.run().files, postgres.ids()) == (0, [1, 2])
+
+
+def test_a_ledger_that_may_not_be_read_stops_only_a_table_that_it_may_know(postgres):
+    postgres.manifest(postgres.file("a", 1))
+    postgres.run()
+    postgres.query(
+        "CREATE USER mover PASSWORD 'moving'; CREATE SCHEMA other AUTHORIZATION mover; "
+        "ALTER TABLE orders SET SCHEMA other; ALTER TABLE other.orders OWNER TO mover"
+    )
+    postgres.dest = postgres.dest.replace("postgres@", "mover:moving@")
+    settings = {"schema": "other", "history_table": "other.history"}
+    assert "may not read" in refusal(postgres, **settings).text
+    postgres.query(f"CREATE USER stranger; ALTER TABLE {LEDGER} OWNER TO stranger")
+    assert postgres.run(dry_run=True, **settings).files == 1
+    postgres.query(f"GRANT USAGE ON SCHEMA public TO mover; GRANT ALL ON {LEDGER} TO mover")
+    assert (postgres.run(**settings).files, count(postgres, "other.orders")) == (0, 1)
+
+
+def test_a_recreated_table_stops_the_run_before_a_manifest_moves(scene, command):
+    key = scene.manifest(scene.file("a", 1, 2))
+    scene.run()
+    scene.table(COLUMNS)
+    refused = command("--done-prefix=done/")
+    assert (refused.exit_code, "is empty" in refused.stderr, scene.keys("p/errors/")) == (2, True, [key])
+    for _ in range(2):
+        assert (command("--done-prefix=done/", "--reload").exit_code, scene.ids()) == (0, [1, 2])
+    assert (command("--done-prefix=done/").exit_code, scene.keys("done/")) == (0, [f"done/{key}.done"])
+
+
+@pytest.mark.parametrize("name", ["orders", "fresh"])
+def test_a_copy_of_the_table_is_not_loaded_again(scene, name):
+    scene.manifest(scene.file("a", 1))
+    scene.run()
+    scene.query(DEEP_COPY if name == "orders" else DEEP_COPY.rpartition(";")[0])
+    scene.manifest(scene.file("b", 2))
+    assert "may or may not hold" in refusal(scene, dest_table=name).text
+    result = scene.run(dest_table=name, assume_loaded=True)
+    assert (result.files_assumed_loaded, result.files, scene.run(dest_table=name).files) == (1, 1, 0)
+    assert count(scene, name) == 2
+
+
+def test_a_replaced_table_is_no_alarm_when_only_new_files_wait(scene):
+    scene.manifest(scene.file("a", 1))
+    scene.run(done_prefix="done/")
+    scene.query(DEEP_COPY)
+    scene.manifest(scene.file("b", 2))
+    assert (scene.run(done_prefix="done/").is_complete, scene.ids()) == (True, [1, 2])
+
+
+def test_an_oid_from_before_a_restore_is_not_taken_for_the_tables(postgres):
+    postgres.manifest(postgres.file("a", 1))
+    postgres.run()
+    postgres.query(f"CREATE TABLE restored AS TABLE {LEDGER}; DROP TABLE {LEDGER}")
+    postgres.query(f"ALTER TABLE restored RENAME TO {LEDGER}")
+    assert refusal(postgres).kind == Effect.SECOND_LOAD
+
+
+@pytest.mark.parametrize("loss", ["TRUNCATE orders", f"DROP TABLE orders; CREATE TABLE orders ({COLUMNS})"])
+def test_moved_manifests_load_again_and_a_stopped_reload_goes_on(scene, monkeypatch, loss):
+    def crash_at_the_second(transaction, sql):
+        if scene.ids():
+            raise TailraceError("Killed.")
+        return attempt(transaction, sql)
+
+    scene.manifest(scene.file("a", 1))
+    scene.manifest(scene.file("b", 2))
+    scene.run(done_prefix="done/")
+    moved, attempt = scene.keys("done/"), loading._Transaction.run
+    scene.query(loss)
+    assert (scene.run(reload=True, dry_run=True).files, scene.run().files) == (2, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(loading, "_MOST_FILES", 1)
+        patch.setattr(loading._Transaction, "run", crash_at_the_second)
+        with pytest.raises(TailraceError, match="Killed"):
+            scene.run(reload=True)
+    assert [scene.run(reload=True, done_prefix=prefix).files for prefix in (None, "done/", None)] == [1, 0, 0]
+    assert (scene.ids(), scene.keys("done/")) == ([1, 2], moved)
+
+
+def test_moved_manifests_load_again_when_the_ledger_is_lost_too(scene):
+    scene.manifest(scene.file("a", 1))
+    scene.run(done_prefix="done/")
+    scene.query(f"DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE orders ({COLUMNS})")
+    assert "--done-prefix" in refusal(scene, reload=True).remedy
+    assert (scene.run(reload=True, done_prefix="done/").is_complete, scene.ids()) == (True, [1])
+
+
+def test_a_reload_never_doubles_the_tables_own_rows(scene):
+    scene.manifest(scene.file("a", 1, 2))
+    scene.run(done_prefix="done/")
+    scene.query("DELETE FROM orders WHERE id = 2")
+    assert "--dedupe-key" in refusal(scene, reload=True).remedy
+    assert (scene.run(reload=True, dedupe_key="id").rows, scene.ids()) == (1, [1, 2])
+
+
+def test_a_reload_does_not_double_rows_without_a_key(scene):
+    scene.manifest(data(scene, "a", {"id": 1}, {"note": "keyless"}))
+    scene.run()
+    assert "NULL in --dedupe-key" in refusal(scene, reload=True, dedupe_key="id").text
+    assert scene.ids() == [1, None]
+
+
+def test_a_doubt_that_comes_after_a_load_sets_its_file_aside(postgres, monkeypatch):
+    monkeypatch.setattr("tailrace.backfill.running._MANIFESTS_AT_ONCE", 1)
+    postgres.manifest(url := postgres.file("a", 1))
+    postgres.run()
+    postgres.query(DEEP_COPY)
+    postgres.manifest(postgres.file("b", 2), key="p/errors/manifests/2023/01/02/03/older")
+    [problem] = postgres.run().problems
+    assert (problem.file, "--assume-loaded" in problem.reason, postgres.ids()) == (url, True, [1, 2])
+
+
+def test_the_two_answers_to_a_doubt_exclude_each_other(postgres):
+    with pytest.raises(UsageError, match="contradict"):
+        postgres.run(reload=True, assume_loaded=True)
+
+
+def test_an_emptied_table_keeps_its_manifests(scene, command):
+    key = scene.manifest(scene.file("a", 1))
+    scene.run()
+    scene.query("TRUNCATE orders")
+    drained = command()  # as a staging table is
+    assert (drained.exit_code, "add --reload" in drained.stdout) == (0, True)
+    assert (command("--done-prefix=done/").exit_code, scene.keys("p/errors/")) == (2, [key])
+    assert (scene.run(done_prefix="done/", assume_loaded=True).moved, scene.ids()) == (1, [])
+
+
+def test_what_a_script_or_firehose_loaded_into_an_earlier_table_is_not_in_this_one(redshift):
+    redshift.earlier_script(("orders", redshift.url(redshift.manifest(redshift.file("a", 1)))))
+    manifest = redshift.url(redshift.manifest(url := redshift.file("b", 2)))
+    redshift.query(f"COPY orders FROM '{manifest}' IAM_ROLE default MANIFEST JSON 'auto' GZIP")
+    result = redshift.run()
+    assert (result.adopted, result.delivered) == (1, [url])
+    redshift.table(COLUMNS)
+    assert refusal(redshift).kind == Effect.SECOND_LOAD
+    assert (redshift.run(reload=True).files, redshift.ids()) == (2, [1, 2])
+
+
+def test_a_table_that_is_replaced_during_a_run_gets_nothing(scene):
+    def replace_table(*_):
+        if "kept" not in scene.tables():
+            scene.query(f"ALTER TABLE orders RENAME TO kept; CREATE TABLE orders ({COLUMNS})")
+
+    scene.manifest(scene.file("a", 1))
+    with pytest.raises(TailraceError, match="replaced during the run"):
+        scene.run(on_progress=replace_table)
+    assert (scene.ids(), scene.run().rows) == ([], 1)
+
+
+@pytest.fixture
+def format_1(scene):
+    """As the release that wrote format 1 left it, after loading file a."""
+    etag = scene.s3.head_object(Bucket=scene.bucket, Key=scene.manifest(scene.file("a", 1)))["ETag"]
+    scene.query(FORMAT_1.read_text().replace("BUCKET", scene.bucket).replace('"ETAG"', etag))
+    scene.query("INSERT INTO orders VALUES (1, 'n')")
+    scene.manifest(scene.url("p/2024/01/02/03/a"), scene.file("b", 2))
+    return scene
+
+
+def test_a_ledger_of_format_1_is_taken_over(format_1):
+    for dry_run in (True, False):
+        result = format_1.run(dry_run=dry_run)
+        assert (result.done_before, result.files_loaded_before, result.files) == (1, 1, 1)
+    assert format_1.query(f"SELECT DISTINCT format FROM {LEDGER}") == [(2,)]
+    format_1.query("ALTER TABLE orders RENAME TO sales")
+    assert (format_1.run(dest_table="sales").files, count(format_1, "sales")) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("ALTER TABLE orders RENAME TO sales", "sales"),
+        (f"ALTER TABLE orders RENAME TO sales; CREATE TABLE orders ({COLUMNS})", "sales"),
+        (DEEP_COPY, "orders"),
+    ],
+)
+def test_a_table_that_changed_under_format_1_stops_the_run(format_1, change, name):
+    format_1.query(change)
+    assert refusal(format_1, dest_table=name).kind == Effect.SECOND_LOAD
+    assert (format_1.run(dest_table=name, assume_loaded=True).files, count(format_1, name)) == (1, 2)
+
+
+@pytest.mark.parametrize("attribute", ["Total_Amount", "totalAmount"])
+def test_an_attribute_that_just_misses_its_column_stops_the_run_first(scene, command, attribute):
+    scene.table("id INTEGER, total_amount INTEGER")
+    scene.manifest(scene.put("p/earlier", gzip.compress(b'{"id":1,"total_amount":5}')))
+    scene.run()  # options that have worked are no excuse
+    key = scene.manifest(data(scene, "a", {"id": 2}, {"id": 3, attribute: 7}))
+    assert f"{attribute!r} is not spelled like 'total_amount'" in refusal(scene).text
+    assert (command("--done-prefix=done/").exit_code, key in scene.keys("p/errors/"), scene.ids()) == (2, True, [1])
+    paths = scene.put("paths", json.dumps({"jsonpaths": ["$.id", "$.total_amount"]}).encode())
+    assert refusal(scene, copy_options=f"JSON '{paths}' GZIP").kind == Effect.LOST_VALUES
+    assert scene.run(columns="id", dry_run=True).files == scene.run(trust_options=True).files == 1
+
+
+def test_the_advice_loads_the_values(scene):
+    scene.table("id INTEGER, amount INTEGER")
+    scene.manifest(data(scene, "a", {"id": 1, "Amount": 7, "padding": "x" * 100_000}))
+    assert "JSON 'auto ignorecase'" in refusal(scene).remedy
+    scene.run(copy_options="JSON 'auto ignorecase' GZIP")
+    assert scene.query("SELECT * FROM orders") == [(1, 7)]
+
+
+def test_a_misspelled_file_among_good_ones_is_set_aside(scene, monkeypatch):
+    monkeypatch.setattr("tailrace.backfill.running._SAMPLES", 2)
+    odd = data(scene, "odd", {"id": 2, "Note": "n"})
+    spare = data(scene, "spare", {"_id": "x", "note": "n", "Note": "n", "extra": 1})
+    scene.manifest(scene.file("a", 1), odd, spare)
+    [problem] = scene.run().problems
+    assert (problem.file, "'Note' is not spelled like 'note'" in problem.reason, scene.ids()) == (odd, True, [1, None])
+
+
+def test_two_streams_under_one_prefix_are_refused(scene, command):
+    scene.manifest(scene.file("a", 1))
+    scene.manifest(scene.file("b", 2), stream="refunds")
+    refused = command()
+    assert (refused.exit_code, "orders and refunds" in refused.stderr, scene.tables()) == (2, True, ["orders"])
+    assert refusal(scene, until="2024-01-02T03:01").kind == Effect.MIXED_SOURCES
+    assert refusal(scene, streams="ordrs").kind == Effect.NOT_FOUND
+    assert (command("--streams=orders", "--done-prefix=done/").exit_code, scene.ids()) == (0, [1])
+    assert refusal(scene).kind == Effect.MIXED_SOURCES  # although only the other's manifest is left
+    assert (scene.run(streams="orders, refunds").files, scene.ids()) == (1, [1, 2])
+
+
+def test_data_files_are_not_taken_for_another_streams_manifests(postgres):
+    for prefix, number in (("p/", 1), ("p/errors/", 2)):
+        url = postgres.put(f"{prefix}2024/01/02/03/orders-1-2024-01-02-03-00-00-id", b'{"id": %d}' % number)
+        postgres.manifest(url, key=f"{prefix}errors/manifests/2024/01/02/03/orders-2024-01-02-03-00-0{number}-id")
+    postgres.run(all_manifests=True)
+    assert postgres.ids() == [1, 2]
+
+
+def test_a_mistyped_prefix_is_refused_and_a_clean_one_is_not(postgres, run):
+    def status(prefix):
+        return run("backfill", "run", postgres.url(prefix), postgres.dest, "--dest-table=orders").exit_code
+
+    postgres.file("a", 1)
+    postgres.put("images/logo", b"")
+    mistyped = ["q/errors/", "P/errors/", "p/erors/", "errors/", "p/errors/manifest/", "images/", "p/2024/"]
+    assert ({status(prefix) for prefix in mistyped}, postgres.tables()) == ({2}, ["orders"])
+    assert {status(prefix) for prefix in ("", "p/", "p/errors", "p/errors/", "p/errors/manifests/2024/")} == {0}
+
+
+def test_a_prefix_is_known_by_its_earlier_loads_or_by_firehose(postgres, firehose):
+    postgres.manifest(postgres.put("elsewhere", b'{"id": 1}'))
+    assert [postgres.run(done_prefix="done/").files for _ in range(2)] == [1, 0]
+    s3 = {"BucketARN": f"arn:aws:s3:::{postgres.bucket}", "Prefix": "new/"}
+    firehose["new"] = {"CopyCommand": {"DataTableName": "orders"}, "S3DestinationDescription": s3}
+    assert backfill.run(None, postgres.dest, delivery_stream="new").is_complete
+    with pytest.raises(RefusedError):
+        backfill.run(postgres.url("nwe/errors/"), postgres.dest, delivery_stream="new")
+
+
+@pytest.mark.parametrize("source", ["", "p-", "p-errors/"])
+def test_failures_are_found_under_a_prefix_without_a_slash(postgres, source):
+    postgres.manifest(postgres.put("p-2024/01/02/03/a", b'{"id": 1}'), key="p-errors/manifests/2024/01/02/03/failed")
+    postgres.source = postgres.url(source)
+    assert (postgres.run().is_complete, postgres.ids()) == (True, [1])
+
+
+def test_a_dedupe_key_says_what_it_left_out(scene, command):
+    scene.manifest(data(scene, "a", {"id": 1, "note": "first"}, {"id": 1, "note": "second"}), scene.file("b", 1))
+    said = command("--dedupe-key=id").stdout
+    assert "2 row(s) were left out, since their key came more than once in the files. The first one loaded is" in said
+    assert scene.query("SELECT note FROM orders") == [("first",)]
+    scene.manifest(scene.file("c", 1))
+    assert "1 row(s) were left out, since their key was in the table or" in command("--dedupe-key=id").stdout
