@@ -126,7 +126,7 @@ def test_the_masks_of_format_1_count_and_cover_what_they_did(site, remains):
     deployed = rules(site.json("deploy"))
     assert (deployed["block"], deployed["types"]["v"]["pin"]) == (["card", "price"], "integer")
     assert site.records(1)[0]["new_image"] == {"pk": "a", "v": 1}
-    for name in ([], old):
+    for name in [[]] if remains == "nothing" else [[], old]:
         site.json("destroy", "--yes", *name)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import tailrace
 from tailrace import TailraceError, streaming
+from tailrace.model.consequences import RefusedError
 from tailrace.streaming import archive, intent, settings
 from tests.items import item, key
 from tests.streaming.events import record
@@ -75,6 +76,8 @@ def test_with_a_dest_the_views_are_made_checked_and_removed(site, cluster, redsh
     assert warehouse.query(f"SELECT v FROM shop.{base}_current ORDER BY pk") == [(hashed("1"),), (hashed("2"),)]
 
     assert "destroy" in site.json("deploy", "--schema", "other")["notes"][0]
+    mistyped = site.run("destroy", dest, "--schema", "shpo", "--yes")
+    assert (mistyped.exit_code, "are in schema shop, not shpo" in mistyped.stderr) == (2, True)
     assert f"shop.{base}_current" in site.run("destroy", dest, "--schema", "shop", "--yes").stdout
     assert warehouse.types(f"{base}_current", "shop") == {}
 
@@ -101,6 +104,18 @@ def test_a_repeated_deploy_changes_only_what_is_named(site, monkeypatch):
     assert site.buckets() == []
     assert site.name not in site.aws("kinesis").list_streams()["StreamNames"]
     assert not site.json("destroy", "--yes")["removed_stack"]
+
+
+def test_a_destroy_that_finds_nothing_under_a_mistyped_name_is_refused(site):
+    real, typo = f"{site.name}-2", ["--name", f"{site.name}-3"]
+    site.json("deploy", "--name", real)
+    for name in (typo, []):
+        refused = site.run("destroy", "--yes", *name)
+        assert (refused.exit_code, f"has {real}. Give that as --name" in refused.stderr) == (2, True)
+    with pytest.raises(RefusedError, match="Nor is there a table"):
+        streaming.destroy(f"dynamodb://{site.table}x")
+    assert site.json("destroy", "--yes", "--name", real)["removed_stack"]
+    assert site.run("destroy", "--yes", *typo).exit_code == 2
 
 
 def test_failures_outlive_a_destroy_and_are_sent_again_with_the_masks(site, monkeypatch):

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from tailrace.aws.functions import CODE_PREFIX
 from tailrace.errors import StoppedError, TailraceError
-from tailrace.model.consequences import listed
+from tailrace.model.consequences import Consequence, Effect, RefusedError, listed
 from tailrace.streaming import protection, warehouse
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, SCRUB_KEY, Bucket
 from tailrace.streaming.forwarder import overflow
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
 from tailrace.streaming.forwarder.masks import Masks
+from tailrace.streaming.names import chosen_name
 from tailrace.streaming.pipeline import Pipeline
 from tailrace.streaming.register import KnownViews, Register
 from tailrace.streaming.scrubbing import Scrub, deployed_masks, mask_failures, mask_overflow
@@ -35,9 +36,13 @@ def destroy(pipeline: Pipeline, dest: str | None, schema: str | None) -> Destroy
     register = Register(pipeline, deployment.table_arn if deployment else pipeline.table_arn)
     register.save(register.masks)  # the stack may be all that holds them
     register.note_possible_views(deployment)
+    had_views = False
     if dest:  # first, or the materialized view would be left reading a stream that is gone
         settings = (deployment.settings if deployment else Settings()).amended({"schema": schema})
-        result.notes += _remove_views(pipeline, register, pipeline.views(settings), dest)
+        views = pipeline.views(settings)
+        had_views = _remove_views(pipeline, register, views, dest, result.notes)
+    if not (deployment or had_views):
+        _require_repeat(pipeline, register)
     has_bucket, masks = bucket.exists(), None
     if deployed:
         if has_bucket:
@@ -58,12 +63,34 @@ def destroy(pipeline: Pipeline, dest: str | None, schema: str | None) -> Destroy
     return result
 
 
-def _remove_views(pipeline: Pipeline, register: Register, views: warehouse.Views, dest: str) -> list[str]:
-    notes = warehouse.remove(views, dest, pipeline.runtime)
+def _remove_views(pipeline: Pipeline, register: Register, views: warehouse.Views, dest: str, notes: list[str]) -> bool:
+    """Returns whether there were any, or a note of them."""
+    ours = [each for _, each in register.views() if each.pipeline == views.stream_name]
+    removed = warehouse.remove(views, dest, pipeline.runtime)
+    schemas = {each.schema for each in ours if each.warehouse == warehouse.name_of(dest)}
+    if not removed and schemas and views.schema_name not in schemas:
+        text = f"The views of {views.stream_name} are in schema {listed(sorted(schemas))}, not {views.schema_name}."
+        raise RefusedError([Consequence(Effect.NOT_FOUND, views.schema_name, text, "Correct --schema.", stops=True)])
+    notes += removed or [f"Schema {views.schema_name} has no views of this pipeline."]
     unknown = KnownViews(pipeline=views.stream_name, warehouse=None, schema=views.schema_name)
     for each in (unknown, replace(unknown, warehouse=warehouse.name_of(dest))):
         register.forget(each)
-    return notes
+    return bool(removed) or any(each.schema == views.schema_name for each in ours)
+
+
+def _require_repeat(pipeline: Pipeline, register: Register) -> None:
+    """Nothing was found to remove. That is success only where no name can have been mistyped."""
+    name, table = pipeline.names.name, pipeline.table
+    if others := [each.name for each in register.pipelines]:
+        remedy = f"Table {table.address.name} has {listed(others)}. Give that as --name."
+    elif not pipeline.runtime.persist(table.exists):
+        remedy = f"Nor is there a table {table.address.name}. Check SOURCE, the Region and the account."
+    elif name != chosen_name(table.address.name, None):
+        remedy = f"Table {table.address.name} has no other. If it was not destroyed before, check --name and SOURCE."
+    else:
+        return
+    text = f"There is no pipeline {name} in {pipeline.names.region}, so nothing was removed."
+    raise RefusedError([Consequence(Effect.NOT_FOUND, name, text, remedy, stops=True)])
 
 
 def _masks_if_known(pipeline: Pipeline, deployment: Deployment) -> Masks | None:

@@ -27,7 +27,7 @@ def test_a_first_deploy_names_what_it_lacks_and_touches_nothing_of_others(pipeli
         pipeline.query(f"CREATE {kind} {name}" + " (_tailrace_key INT)" * (kind == "TABLE"))
         with pytest.raises(TailraceError, match=r"did not make .*orders_demo.* will not touch"):
             pipeline.apply()
-        assert "no views of this pipeline" in pipeline.remove()
+        assert not pipeline.remove()
         assert relations(pipeline) == {name}
         pipeline.query(f"DROP {kind} {name}")
     pipeline.set(staging=None)
@@ -72,7 +72,7 @@ def test_status_and_destroy(pipeline, cluster):
     pipeline.set(stream_name="another")
     with pytest.raises(TailraceError, match=f"through stream {stream}"):
         pipeline.apply()
-    assert "no views of this pipeline" in pipeline.remove()
+    assert not pipeline.remove()
     pipeline.set(stream_name=stream)
     pipeline.query("CREATE VIEW report AS SELECT shard_id FROM shop.orders_demo_stream")
     with pytest.raises(TailraceError, match=r"Nothing was dropped in Redshift, since public\.report is built"):

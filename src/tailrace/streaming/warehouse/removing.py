@@ -13,11 +13,11 @@ from tailrace.streaming.warehouse.session import RefusedError, Session, connecte
 
 
 def remove(views: Views, dest: str, runtime: Runtime) -> list[str]:
-    """Returns what it did. It needs neither the table nor the stream."""
+    """Returns what it did, which is nothing if there are no views. It needs neither the table nor the stream."""
     with connected(views, dest, runtime) as session:
         entry = ledger.entry(session)
         if entry is None or not entry.is_of(views):
-            return [f"Schema {views.schema_name} has no views of this pipeline."]
+            return []
         lines = _drop_relations(session)
         if views.staging and not catalog.columns_of(session, views.names.snapshot):
             runtime.persist(partial(_remove_oversized_values, session, Staging.parse(views.staging)))
@@ -26,7 +26,7 @@ def remove(views: Views, dest: str, runtime: Runtime) -> list[str]:
             lines.append(f"Dropped schema {views.external_schema}.")
         with session.transaction():  # last, so that a removal that failed can be repeated
             ledger.forget(session)
-    return lines
+    return lines or [f"The views in schema {views.schema_name} were gone already."]
 
 
 def _drop_relations(session: Session) -> list[str]:
