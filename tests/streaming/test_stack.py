@@ -2,8 +2,13 @@
 
 import json
 import re
+import threading
+from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import boto3
 import pytest
@@ -14,7 +19,7 @@ from tailrace.model.consequences import RefusedError
 from tailrace.streaming import archive, intent, settings
 from tests.items import item, key
 from tests.streaming.events import record
-from tests.streaming.sites import SECRET, Site, hashed
+from tests.streaming.sites import SECRET, Site, hashed, names_of
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 
@@ -116,6 +121,53 @@ def test_a_destroy_that_finds_nothing_under_a_mistyped_name_is_refused(site):
         streaming.destroy(f"dynamodb://{site.table}x")
     assert site.json("destroy", "--yes", "--name", real)["removed_stack"]
     assert site.run("destroy", "--yes", *typo).exit_code == 2
+
+
+@pytest.fixture
+def forbidden(ministack_url, monkeypatch):
+    """Buckets that S3 denies. ministack enforces no policy, so this stands before it."""
+    buckets = set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, content = 403, [], b"<Error><Code>AccessDenied</Code></Error>"
+            if urlsplit(self.path).path.split("/")[1] not in buckets:
+                with closing(HTTPConnection(urlsplit(ministack_url).netloc)) as connection:
+                    connection.request(self.command, self.path, body, dict(self.headers))
+                    reply = connection.getresponse()
+                    status, headers, content = reply.status, reply.getheaders(), reply.read()
+            self.send_response_only(status)
+            for name, value in headers:
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(content)
+
+        protocol_version = "HTTP/1.1"  # which answers Expect: 100-continue
+        do_GET = do_PUT = do_POST = do_DELETE = do_HEAD = relay  # noqa: N815
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{server.server_port}")
+        yield buckets
+        server.shutdown()
+
+
+def test_a_forbidden_bucket_stops_a_deploy_only_if_it_is_the_tables(site, ministack, forbidden):
+    other = Site(ministack)
+    for each in (other, site):
+        each.deploy_format_1(each.name, with_stack=False)
+        forbidden.add(names_of(each.name).bucket)
+    name = ["--name", f"{site.name}-2"]
+    denied = site.run("deploy", *name)
+    assert (denied.exit_code, "AccessDenied" in denied.stderr) == (1, True)
+    forbidden.remove(names_of(site.name).bucket)
+    site.put(item("a", card={"S": "4111"}))
+    assert site.json("deploy")["changed"]
+    assert site.problems().keys() <= {"rules"}
+    assert site.json("destroy", "--yes")["removed_stack"]
 
 
 def test_failures_outlive_a_destroy_and_are_sent_again_with_the_masks(site, monkeypatch):

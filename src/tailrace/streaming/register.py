@@ -1,5 +1,6 @@
 """What an account remembers of a table, in a bucket that `destroy` leaves: its masks, and where its views are."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,10 +17,13 @@ from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
+from tailrace.streaming.names import chosen_name
 from tailrace.streaming.pipeline import Pipeline
 from tailrace.streaming.settings import Deployment, decoded
 from tailrace.streaming.stack import Stack
 from tailrace.streaming.template import description, stored_deployment
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -67,7 +71,8 @@ class Register:
         self._s3 = pipeline.service("s3")
         self._bucket = Bucket(self._s3, pipeline.names, pipeline.names.register)
         _, _, _, _, account, resource = table_arn.split(":")
-        self._folder = f"{account}/{resource.removeprefix('table/')}/"
+        self._table_name = resource.removeprefix("table/")
+        self._folder = f"{account}/{self._table_name}/"
         self._key = f"{self._folder}masks.json"
         self._stored = self._bucket.get(self._key)
 
@@ -164,7 +169,13 @@ class Register:
 
     def _left_behind(self, name: str) -> KnownPipeline | None:
         bucket = Bucket(self._s3, self._pipeline.names.of(name))
-        content = bucket.read(DEPLOYMENT_KEY)
+        try:
+            content = bucket.read(DEPLOYMENT_KEY)
+        except AwsError as error:
+            if not error.is_denial or name in (self._pipeline.names.name, chosen_name(self._table_name, None)):
+                raise
+            log.info("Passed over %s, which may not be read, as another table's.", bucket.url())
+            return None
         if content is None or msgspec.json.encode(self._table_arn) not in content:
             return None  # another table's settings are not ours to judge, damaged or newer as they may be
         return KnownPipeline(name, Deployment.decode(content, bucket.url(DEPLOYMENT_KEY)), bucket, has_stack=False)
