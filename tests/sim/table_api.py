@@ -43,6 +43,8 @@ def _check_creation(request, types, indexes):
 
 def _settings(request, table):
     settings = {}
+    if request.get("DeletionProtectionEnabled"):
+        settings["DeletionProtectionEnabled"] = True
     if "TableClass" in request:
         settings["TableClassSummary"] = {"TableClass": request["TableClass"]}
     if (encryption := request.get("SSESpecification", {})).get("Enabled"):

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from tailrace.aws.client import AwsError
+from tailrace.aws.limiter import Limiter
 from tailrace.aws.policy import Statement, allow
 from tailrace.copying.left_behind import Inquiry, is_on_demand, left_behind
 from tailrace.errors import TailraceError, TransientError
@@ -20,6 +21,8 @@ from tailrace.sources.table import NoSuchTableError, Table
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+IN_USE_TAG = "tailrace:in-use"
+"""On a migration's target: true from cutover on, false after a rollback. A copy of that table does not get it."""
 
 _POLL_SECONDS = 1
 
@@ -104,12 +107,14 @@ def mismatches(definition: Definition, other: Definition) -> list[str]:
     return found
 
 
-def create_like(target: Table, definition: Definition, runtime: Runtime, *, kms_key: str | None = None) -> bool:
+def create_like(
+    target: Table, definition: Definition, runtime: Runtime, *, kms_key: str | None = None, protected: bool = False
+) -> bool:
     """True if this call made the table. One that was there is not checked: that is what `mismatches` is for.
 
     TTL is left off, or it would delete items while they are copied and compared.
     """
-    request = _creation(definition, kms_key) | {"TableName": target.address.name}
+    request = _creation(definition, kms_key, protected) | {"TableName": target.address.name}
     was_asked_for = False
 
     def create() -> None:
@@ -130,7 +135,7 @@ def create_like(target: Table, definition: Definition, runtime: Runtime, *, kms_
     while not runtime.persist(partial(_is_active, target)):
         runtime.sleep(_POLL_SECONDS)
     # Also for a table that was there: an earlier run may have died between the two calls.
-    if definition.point_in_time_recovery and (was_asked_for or _lacks_recovery(target, runtime)):
+    if definition.point_in_time_recovery and (was_asked_for or lacks_recovery(target, runtime)):
         runtime.persist(partial(_enable_recovery, target, definition.recovery_days))
     return was_asked_for
 
@@ -154,13 +159,20 @@ def is_empty(table: Table, runtime: Runtime) -> bool:
     """By a Scan, since the table's own count is hours old."""
     # At a rate of 1, the first page has one item.
     scan = Scan(table, runtime.persist(table.describe), segments=1, rate=1)
+    return not count_items(scan, 1, runtime, Limiter(0, runtime.now))
+
+
+def count_items(scan: Scan, enough: int, runtime: Runtime, limiter: Limiter) -> int:
+    """Of a Scan with one segment. It ends with the page that makes `enough`."""
+    count = 0
     cursor: str | None = START
-    while cursor is not None:
-        page = runtime.persist(partial(scan.read, "0", cursor, 0))
-        if page.changes:
-            return False
-        cursor = page.cursor
-    return True
+    while cursor is not None and count < enough:
+        while delay := limiter.delay():
+            runtime.sleep(delay)
+        page = runtime.persist(partial(scan.read_raw, "0", cursor))
+        limiter.charge(page.capacity)
+        count, cursor = count + len(page.items), page.cursor
+    return count
 
 
 def reading_statements(table_arn: str) -> list[Statement]:
@@ -236,7 +248,7 @@ def _outline(index: Index, definition: Definition) -> str:
     return f"{kind} on {_spell(index.partition_key, definition)}{order} with {holding}"
 
 
-def _creation(definition: Definition, kms_key: str | None) -> dict[str, Any]:
+def _creation(definition: Definition, kms_key: str | None, protected: bool) -> dict[str, Any]:
     """DescribeTable's answer is not valid input, and neither is an empty list."""
     indexes = definition.indexes
     keyed = {*definition.key, *(name for index in indexes for name in index.partition_key + index.sort_key)}
@@ -253,7 +265,8 @@ def _creation(definition: Definition, kms_key: str | None) -> dict[str, Any]:
         ],
         "LocalSecondaryIndexes": [_index(index) for index in indexes if index.local],
         "TableClass": definition.table_class,
-        "Tags": [{"Key": name, "Value": value} for name, value in definition.tags.items()],
+        "Tags": [{"Key": name, "Value": value} for name, value in definition.tags.items() if name != IN_USE_TAG],
+        "DeletionProtectionEnabled": protected,
         "SSESpecification": encryption if kms_key or definition.kms else None,
     }
     return {name: value for name, value in request.items() if value}
@@ -299,7 +312,7 @@ def _is_active(table: Table) -> bool:
     return bool(status != "CREATING")
 
 
-def _lacks_recovery(table: Table, runtime: Runtime) -> bool:
+def lacks_recovery(table: Table, runtime: Runtime) -> bool:
     """One that has it keeps its own period. One that is reached by a resource policy cannot be asked, nor changed."""
     inquiry = Inquiry(table, runtime)
     is_on = _recovery(inquiry, table).get("PointInTimeRecoveryStatus") == "ENABLED"

@@ -8,6 +8,7 @@ from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.table import Table
 
 STREAM = "the stream's settings"
+PROTECTION = "deletion protection"
 
 _NEW_ON_DEMAND = {"ReadUnitsPerSecond": 12_000, "WriteUnitsPerSecond": 4000}
 
@@ -52,7 +53,7 @@ def left_behind(description: dict[str, Any], inquiry: Inquiry) -> list[str]:
         "auto scaling": _is_scaled(description, inquiry),
         "warm throughput": _is_warmed(description),
         "the resource policy": policy.get("Policy"),
-        "deletion protection": description.get("DeletionProtectionEnabled"),
+        PROTECTION: description.get("DeletionProtectionEnabled"),
         "vector indexes": description.get("VectorIndexes"),
         STREAM: streams,
         f"the KMS key {key}": key,
