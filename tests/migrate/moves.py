@@ -7,7 +7,8 @@ from tailrace.migrate import cleaning, planning, standing, starting, switching, 
 from tailrace.migrate.journal import Journal
 from tailrace.migrate.migration import Migration
 from tailrace.migrate.state import Side
-from tailrace.sources.table import Table, TableAddress
+from tailrace.migrate.tables import SideTable
+from tailrace.sources.table import TableAddress
 from tests.engine.virtual import VirtualRuntime, shared_access
 
 START = 1_800_000_000
@@ -62,7 +63,7 @@ class Move:
         return self.migration(runtime, Journal(str(self.folder), runtime))
 
     def migration(self, runtime, journal):
-        tables = {side: Table(TableAddress(name, name, self._access)) for side, name in self.names.items()}
+        tables = {side: SideTable(TableAddress(name, name, self._access), side) for side, name in self.names.items()}
         return Migration(tables, journal, runtime, lambda progress: None)
 
     def plan(self, **flags):
@@ -72,19 +73,38 @@ class Move:
         return starting.start(self.process(), {"workers": 2, "max_rcu": 0} | flags, follow)
 
     def status(self):
-        migration = self.process()
-        return standing.status_of(migration, migration.peek())
+        return standing.status_of(self.process())
 
-    def verify(self, repair=False):
-        return verifying.verify(self.process(), repair)
+    def verify(self, repair=False, allow_deletes=False):
+        return verifying.verify(self.process(), repair, allow_deletes)
 
     def cutover(self, version_attribute=None):
         return switching.cutover(self.process(), version_attribute)
 
-    def rollback(self):
-        return switching.rollback(self.process())
+    def rollback(self, allow_deletes=False):
+        return switching.rollback(self.process(), allow_deletes)
 
-    def cleanup(self, keep_streams=False):
+    def plan_rollback(self, allow_deletes=False):
+        return switching.plan_rollback(self.process(), allow_deletes)
+
+    def dismiss(self):
+        return standing.dismiss(self.process())
+
+    def follow(self, meanwhile=lambda: None):
+        """`start --follow`, stopped after it has been live for a while. Returns what `meanwhile` did then."""
+        migration, results = self.process(), []
+
+        def step():
+            if migration.runtime.now() > 20 and not results:
+                results.append(meanwhile())
+            if migration.runtime.now() > 30:
+                migration.runtime.stop.set()
+
+        migration.runtime.on_step = step
+        starting.start(migration, {}, True)
+        return results[0]
+
+    def cleanup(self, keep_streams=True):
         return cleaning.cleanup(self.process(), keep_streams)
 
     def versions(self):

@@ -148,3 +148,20 @@ def test_in_a_shift_a_key_that_conflicts_stays_with_the_target(verified):
     assert "b" not in move.versions()
     assert move.set_aside() == {("conflict", "source", "a")}
     assert {each.item["v"].N for each in move.findings() if each.kind is Kind.CONFLICT} >= {"3", "4"}
+
+
+def test_in_a_shift_an_item_that_only_shares_the_old_version_is_set_aside(verified):
+    move, again = verified, item("a", 1, price=5)
+
+    def create_it_again(operation, _):
+        if operation == "PutItem":
+            move.sim.before_request = lambda *_: None
+            move.target.delete(key("a"))
+            move.target.put(again)
+
+    move.cutover("v")
+    move.source.put(item("a", 2))
+    move.sim.before_request = create_it_again
+    move.start()
+    assert ("overwritten", "target", "a") in move.set_aside()
+    assert [each.item["price"].N for each in move.findings() if each.kind is Kind.OVERWRITTEN] == ["5"]

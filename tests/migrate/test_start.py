@@ -4,7 +4,7 @@ import pytest
 
 from tailrace.errors import BusyError, InputError, TailraceError, UsageError
 from tailrace.migrate.lease import LEASE_SECONDS
-from tailrace.migrate.state import Phase, Side
+from tailrace.migrate.state import FORMAT, Phase, Side
 from tests.exports import ExportTree
 from tests.migrate.moves import HOUR, contents, item, key, versions
 from tests.sim import Faults
@@ -131,7 +131,7 @@ def test_a_target_that_is_busy_or_global_is_waited_for_and_keeps_its_stream(smal
     assert move.versions() == {"a": 1, "b": 1, "c": 1}
     move.target.settings["Replicas"] = [{"RegionName": "eu-west-1"}]
     asked = move.sim.calls[""]
-    assert move.cleanup().streams_kept == [move.target.stream_arn]
+    assert move.cleanup(keep_streams=False).streams_kept == [move.target.stream_arn]
     assert move.sim.calls[""] == asked  # not for want of an answer from Lambda
 
 
@@ -168,6 +168,7 @@ def test_items_that_were_in_the_target_stay_until_a_repair(move):
     assert [(each.key, each.problem) for each in move.verify().listed] == [('{"pk":"x"}', "extra")]
     assert not move.cutover().ready
     assert move.verify(repair=True).repaired == 1
+    assert move.set_aside() == {("overwritten", "target", "x")}
     assert move.versions() == {"a": 1, "b": 1, "c": 1}
 
 
@@ -180,7 +181,7 @@ def test_later_commands_must_name_the_same_tables_and_a_known_format(small_targe
     with pytest.raises(UsageError, match="Name SOURCE and TARGET as `start` did"):
         move.start()
     file = move.folder / "state.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": FORMAT + 1}))
     with pytest.raises(InputError, match="needs a newer Tailrace"):
         move.status()
 
@@ -203,17 +204,6 @@ def test_a_lease_is_waited_out_but_never_taken_from_a_command_at_work(small_targ
         lease.keep()
 
 
-def test_cleanup_refuses_while_a_restart_could_copy_over_the_target(small_target):
-    move = small_target
-    move.start(allow_items=True)
-    lease = move.process().lease("start")
-    lease.take()
-    with pytest.raises(TailraceError, match="Stop it and whatever restarts it"):
-        move.cleanup()
-    lease.release()
-    assert move.cleanup(keep_streams=True).streams_kept == [move.target.stream_arn]
-
-
 def test_lag_does_not_jump_when_another_command_takes_over_a_quiet_table(small_target):
     move, seen = small_target, []
     move.start()
@@ -234,6 +224,60 @@ def test_cleanup_tells_a_deleted_table_from_a_misspelled_one(small_target):
     move.names[Side.SOURCE] = "orders"
     move.sim.delete_table("orders")
     # The simulator has no Lambda, so nothing says that the stream is unused.
-    assert move.cleanup().streams_kept == [move.target.stream_arn]
-    assert (move.target.streaming, move.folder.exists()) == (True, False)
+    assert move.cleanup(keep_streams=False).streams_kept == [move.target.stream_arn]
+    assert (move.target.streaming, move.state.phase) == (True, Phase.FINISHED)
     assert versions(move.target) == {"a": 1, "b": 1, "c": 1}
+
+
+@pytest.mark.parametrize("is_protected", [True, False])
+def test_a_new_target_gets_the_sources_deletion_protection(move, is_protected):
+    move.source.settings["DeletionProtectionEnabled"] = is_protected
+    assert "deletion protection" not in move.plan().left_behind + move.start().status.left_behind
+    assert move.target.settings.get("DeletionProtectionEnabled", False) == is_protected
+
+
+def test_deletion_protection_is_listed_until_an_existing_target_has_it(small_target):
+    move = small_target
+    move.source.settings["DeletionProtectionEnabled"] = True
+    assert "deletion protection" in move.plan().left_behind
+    assert "deletion protection" in move.start().status.left_behind
+    move.target.settings["DeletionProtectionEnabled"] = True
+    assert "deletion protection" not in move.verify().left_behind
+
+
+def test_start_and_its_dry_run_say_where_point_in_time_recovery_is_off(move, caplog):
+    def warnings_of_start():
+        caplog.clear()
+        move.start()
+        return [message for message in caplog.messages if "Point-in-time" in message]
+
+    (foretold,) = move.plan().consequences
+    assert "off on the source and the target." in foretold.text
+    assert warnings_of_start() == [str(foretold)]
+    move.source.recovery_days = 35
+    assert "off on the target." in warnings_of_start()[0]
+    move.target.recovery_days = 35
+    assert (warnings_of_start(), move.plan().consequences) == ([], [])
+
+
+def test_a_target_that_will_get_point_in_time_recovery_raises_no_alarm(move, caplog):
+    move.source.recovery_days = 35
+    assert move.plan().consequences == []
+    move.start()
+    assert "Point-in-time" not in caplog.text
+
+
+@pytest.mark.parametrize("side", Side)
+def test_an_error_says_which_table_it_is_about(verified, side):
+    move, name = verified, verified.names[side]
+    for operation in ("DescribeTable", "Scan", "GetRecords"):
+        move.sim.deny(operation, name)
+        with pytest.raises(TailraceError, match=f"{operation}.* the {side} table {name}"):
+            move.verify()
+        move.sim.allow(operation, name)
+    move.sim.delete_table(name)
+    with pytest.raises(TailraceError, match=f"The {side} was not found. There is no table {name}"):
+        move.status()
+    move.sim.create_table(name)
+    with pytest.raises(TailraceError, match=f"The {side}, .* was deleted and created again"):
+        move.status()

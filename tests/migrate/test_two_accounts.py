@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tailrace import UsageError, migrate
+from tailrace.errors import TailraceError
 from tests.demo.test_tour import running_demo
 
 
@@ -36,7 +37,7 @@ def test_cleanup_leaves_on_the_users_stream_and_one_that_has_gained_a_trigger(mi
     functions.create_event_source_mapping(
         FunctionName="greeter", EventSourceArn=stream, StartingPosition="LATEST", Enabled=False
     )
-    result = migrate.cleanup(*tables, journal=tmp_path)
+    result = migrate.cleanup(*tables, journal=tmp_path, keep_streams=False)
     assert (result.streams_kept, result.streams_turned_off) == ([stream], [])
 
 
@@ -53,3 +54,11 @@ def test_cleanup_leaves_on_the_users_stream_and_one_that_has_gained_a_trigger(mi
 def test_bad_arguments_are_refused_before_aws_is_asked(tmp_path, arguments, message):
     with pytest.raises(UsageError, match=message):
         migrate.start("dynamodb://orders", "dynamodb://moved", **{"journal": tmp_path} | arguments)
+
+
+@pytest.mark.parametrize("side", ["source", "target"])
+def test_a_bad_address_is_blamed_on_its_side(tmp_path, side):
+    tables = {"source": "dynamodb://orders", "target": "dynamodb://orders"}
+    tables[side] += "?profile=unheard-of"
+    with pytest.raises(TailraceError, match=f"The {side} cannot be used.*unheard-of"):
+        migrate.start(**tables, journal=tmp_path)

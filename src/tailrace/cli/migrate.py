@@ -12,6 +12,7 @@ from tailrace.cli import migrate_reports as reports
 from tailrace.cli.parameters import ExecutorFlag, Json, RayAddress, Yes
 from tailrace.cli.reports import Report
 from tailrace.cli.session import confirm, job_session, session
+from tailrace.model.consequences import require_allowed
 
 T = TypeVar("T")
 
@@ -19,6 +20,9 @@ Source = Annotated[str, Argument(metavar="SOURCE", help="The table to move: dyna
 Target = Annotated[str, Argument(metavar="TARGET", help="Where it goes, as in 'dynamodb://TABLE?role_arn=…'.")]
 Journal = Annotated[
     str, Option("--journal", metavar="URL", help="s3://BUCKET/PREFIX or a folder, for this move alone.")
+]
+AllowDeletes = Annotated[
+    bool, Option("--allow-deletes", help="Go on even if that deletes a large share of the source's items.")
 ]
 
 app = typer.Typer(
@@ -71,10 +75,18 @@ def start(
 
 @app.command()
 def status(source: Source, target: Target, journal: Journal, json: Json = False) -> None:
-    """Show phase, lag and the next step. Also stragglers, conflicts and the deadline for rolling back."""
+    """Show phase, lag and the next step. Exits with 3 if no changes are being carried, or items are set aside."""
     with session(stoppable=False):
         result = migrate.status(source, target, journal=journal)
     raise typer.Exit(reports.STATUS.show(result, json))
+
+
+@app.command()
+def dismiss(source: Source, target: Target, journal: Journal, json: Json = False) -> None:
+    """Say that the items set aside so far are dealt with. They stay in the journal until cleanup."""
+    with session() as (stop, _):
+        count = migrate.dismiss(source, target, journal=journal, stop=stop)
+    raise typer.Exit(reports.DISMISS.show({"dismissed": count}, json))
 
 
 @app.command()
@@ -83,13 +95,14 @@ def verify(
     target: Target,
     journal: Journal,
     repair: Annotated[bool, Option("--repair", help="Make the other table equal to the one in use.")] = False,
+    allow_deletes: AllowDeletes = False,
     executor: ExecutorFlag = None,
     ray_address: RayAddress = None,
     json: Json = False,
 ) -> None:
     """Compare every item while writes go on. A cutover needs this first."""
     flags = {"journal": journal, "repair": repair, "executor": executor, "ray_address": ray_address}
-    _run(migrate.verify, reports.VERIFY, json, source, target, **flags)
+    _run(migrate.verify, reports.VERIFY, json, source, target, allow_deletes=allow_deletes, **flags)
 
 
 @app.command()
@@ -107,9 +120,20 @@ def cutover(
 
 
 @app.command()
-def rollback(source: Source, target: Target, journal: Journal, json: Json = False) -> None:
-    """Switch back to the source, if it is ready. Pause the target's writes first: it drains and compares."""
-    _run(migrate.rollback, reports.SWITCH, json, source, target, journal=journal)
+def rollback(
+    source: Source,
+    target: Target,
+    journal: Journal,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count the writes and deletes that it would make.")] = False,
+    allow_deletes: AllowDeletes = False,
+    json: Json = False,
+) -> None:
+    """Switch back to the source, if it is ready. Pause writes first. It is no undo: the source takes every change."""
+    if dry_run:
+        with session() as (stop, _):
+            arrears = migrate.plan_rollback(source, target, journal=journal, allow_deletes=allow_deletes, stop=stop)
+        raise typer.Exit(reports.ROLLBACK_PLAN.show(arrears, json))
+    _run(migrate.rollback, reports.SWITCH, json, source, target, journal=journal, allow_deletes=allow_deletes)
 
 
 @app.command()
@@ -117,13 +141,21 @@ def cleanup(
     source: Source,
     target: Target,
     journal: Journal,
-    keep_streams: Annotated[bool, Option("--keep-streams", help="Leave on the streams that start turned on.")] = False,
+    keep_streams: Annotated[bool, Option(help="Leave on the streams that start turned on.")] = True,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be lost.")] = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Remove the journal, and never a table. Turns off the streams that start turned on."""
-    if not yes:
-        confirm("Remove the journal, and with it the way back and the items that were set aside?")
+    """Empty the journal, and mark the move as finished. It never deletes a table."""
+    if dry_run or not yes:
+        with session(stoppable=False):
+            consequences = migrate.plan_cleanup(source, target, journal=journal)
+            if not dry_run:
+                require_allowed(consequences)
+        if dry_run:
+            raise typer.Exit(reports.CLEANUP_PLAN.show({"consequences": consequences}, json))
+        if consequences:
+            confirm(" ".join([*map(str, consequences), "Finish the move?"]))
     with session() as (stop, _):
         result = migrate.cleanup(source, target, journal=journal, keep_streams=keep_streams, stop=stop)
     raise typer.Exit(reports.CLEANUP.show(result, json))

@@ -6,11 +6,13 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from tailrace.cli.reports import Report, lag_text
-from tailrace.cli.session import EXIT_FAILED, EXIT_INCOMPLETE
+from tailrace.cli.session import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE
 from tailrace.model.checkpoint import iso_time
+from tailrace.model.consequences import Consequence
 
 if TYPE_CHECKING:
     from tailrace.engine.verify import Difference
+    from tailrace.migrate.arrears import Arrears
     from tailrace.migrate.cleaning import CleanupResult
     from tailrace.migrate.planning import PlanResult
     from tailrace.migrate.standing import Status
@@ -35,6 +37,7 @@ def _of_plan(result: "PlanResult") -> Iterator[str]:
             f"or ${estimate.dollars:,.2f} on demand at the us-east-1 price."
         )
     yield from _left_behind(result.left_behind)
+    yield from map(str, result.consequences)
     for name, policy in result.iam_policies.items():
         yield f"\nIAM policy for the {name}:\n{json.dumps(policy, indent=2)}"
 
@@ -42,7 +45,7 @@ def _of_plan(result: "PlanResult") -> Iterator[str]:
 def _of_start(result: "StartResult") -> Iterator[str]:
     if not result.complete:
         yield "Stopped before it had caught up."
-    yield from _of_status(result.status) if result.status else ["The migration has been cleaned up."]
+    yield from _of_status(result.status)
 
 
 def _of_status(status: "Status") -> Iterator[str]:
@@ -55,11 +58,12 @@ def _of_status(status: "Status") -> Iterator[str]:
         "lag": status.lag_seconds is not None and lag_text(status.lag_seconds),
         "verified": status.verified_at and iso_time(status.verified_at),
         "roll back by": deadline and f"{iso_time(deadline)}, which moves on while `start --follow` runs",
-        "gap": status.gap,
+        "gap": not status.problems and status.gap,
         "stragglers": status.stragglers,
         "conflicts": status.conflicts,
         "overwritten": status.overwritten,
         "left behind": "; ".join(status.left_behind),
+        "needs you": " ".join(each.text for each in status.problems),
         "next": status.next_step,
     }
     yield from (f"{name:<14}{value}" for name, value in fields.items() if value)
@@ -84,10 +88,31 @@ def _of_switch(result: "SwitchResult") -> Iterator[str]:
     yield _READY[result.phase] if result.ready else f"Not ready, so nothing was switched. {result.refusal}"
 
 
+def _of_rollback_plan(arrears: "Arrears") -> Iterator[str]:
+    yield f"A rollback would write {arrears.writes:,} item(s) to the source, and delete {arrears.deletes:,} from it."
+    yield from map(str, arrears.consequences)
+
+
+def _of_cleanup_plan(plan: dict[str, list[Consequence]]) -> Iterator[str]:
+    yield from [str(each) for each in plan["consequences"]] or ["Nothing would be lost."]
+
+
+def _of_dismissal(result: dict[str, int]) -> Iterator[str]:
+    yield f"Dismissed {result['dismissed']:,} item(s). They stay in the journal until cleanup."
+
+
 def _of_cleanup(result: "CleanupResult") -> Iterator[str]:
     yield from (f"Turned off {arn}." for arn in result.streams_turned_off)
-    yield from (f"Left on {arn}. Turn it off if nothing reads it." for arn in result.streams_kept)
-    yield f"Removed the journal in {result.journal}. No table was deleted."
+    yield from (f"Left on {arn}." for arn in result.streams_kept)
+    if result.streams_kept:
+        yield "--no-keep-streams turns off a stream, unless a replica or a Lambda function may read it."
+    if result.dismissed:
+        yield f"Deleted {result.dismissed:,} item(s) that were set aside and dismissed."
+    yield f"The move is finished, and {result.journal} holds only a mark that says so. No table was deleted."
+
+
+def _refusal_status(consequences: Sequence[Consequence]) -> int:
+    return EXIT_USAGE if any(each.stops for each in consequences) else 0
 
 
 def _differences(listed: Sequence["Difference"]) -> Iterator[str]:
@@ -101,8 +126,11 @@ def _left_behind(things: Sequence[str]) -> Iterator[str]:
 
 
 PLAN = Report(_of_plan, lambda result: 0 if result.ok else EXIT_FAILED)
-START = Report(_of_start, lambda result: 0 if result.complete else EXIT_INCOMPLETE)
-STATUS = Report(_of_status)
+START = Report(_of_start, lambda result: 0 if result.complete and not result.status.listed else EXIT_INCOMPLETE)
+STATUS = Report(_of_status, lambda status: EXIT_INCOMPLETE if status.problems else 0)
+DISMISS = Report(_of_dismissal)
+ROLLBACK_PLAN = Report(_of_rollback_plan, lambda arrears: _refusal_status(arrears.consequences))
+CLEANUP_PLAN = Report(_of_cleanup_plan, lambda plan: _refusal_status(plan["consequences"]))
 VERIFY = Report(_of_verify, lambda result: EXIT_INCOMPLETE if result.differences > result.repaired else 0)
 SWITCH = Report(_of_switch, lambda result: 0 if result.ready else EXIT_INCOMPLETE)
 CLEANUP = Report(_of_cleanup)

@@ -152,8 +152,8 @@ class _Tour:
         for account in _ACCOUNTS:
             screen.say(f"The {account} account holds just the {shop.audit(account)} orders in the books.", "green")
         screen.say(f"The shop made {shop.writes} writes during the move, and none was lost.", "green")
-        screen.step("Remove the journal, and turn off the streams")
-        self._show("cleanup", "--yes")
+        screen.step("Empty the journal, and turn off the streams")
+        self._show("cleanup", "--no-keep-streams", "--yes")
 
     def _switch(self, job: str, account: str) -> None:
         began = time.monotonic()

@@ -3,9 +3,31 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tailrace.migrate.jobs import cleanup, cutover, plan, rollback, start, status, verify
+    from tailrace.migrate.jobs import (
+        cleanup,
+        cutover,
+        dismiss,
+        plan,
+        plan_cleanup,
+        plan_rollback,
+        rollback,
+        start,
+        status,
+        verify,
+    )
 
-__all__ = ["cleanup", "cutover", "plan", "rollback", "start", "status", "verify"]
+__all__ = [
+    "cleanup",
+    "cutover",
+    "dismiss",
+    "plan",
+    "plan_cleanup",
+    "plan_rollback",
+    "rollback",
+    "start",
+    "status",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -8,11 +8,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tailrace.copying.fingerprints import fingerprint, is_expired
 from tailrace.copying.writer import without_replication_attributes
 from tailrace.engine.follower import Outlet
 from tailrace.engine.following import Following
 from tailrace.engine.scheduler import Scheduler
-from tailrace.migrate.items import fingerprint, is_expired
 from tailrace.migrate.lines import Entry
 from tailrace.migrate.migration import End, Migration, require_both_images
 from tailrace.migrate.state import Capture, Phase, Side, State
@@ -59,6 +59,14 @@ class _Recorder:
         was_due = change.deleted and is_expired(old, self.ttl_attribute, change.time)
         digest = key_digest(key, self.key)
         return Record(side, digest, key, old, new, fingerprint(new), line, change.expired, change.expired or was_due)
+
+
+def lost_stream(side: Side, capture: Capture, arn: str | None, now: float) -> Gap | None:
+    """`arn` is of the stream that the table has now."""
+    if arn == capture.position.arn:
+        return None
+    cause = f"the {side}'s stream was {'replaced' if arn else 'turned off'}"
+    return Gap(cause, capture.position.complete_until or capture.position.floor, now)
 
 
 class Captures:
@@ -119,11 +127,9 @@ class Captures:
         stream = self._ends[side].stream(old_images=is_shift)
 
         def list_shards() -> StreamListing:
-            if (arn := self._migration.describe(side, self._state).stream_arn) != capture.position.arn:
-                cause = f"the {side}'s stream was {'replaced' if arn else 'turned off'}"
-                raise GapError(
-                    Gap(cause, capture.position.complete_until or capture.position.floor, self._migration.now())
-                )
+            arn = self._migration.describe(side, self._state).stream_arn
+            if gap := lost_stream(side, capture, arn, self._migration.now()):
+                raise GapError(gap)
             return stream.list_shards(capture.position.arn, self._runtime)
 
         recorder = _Recorder(

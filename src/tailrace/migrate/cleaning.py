@@ -1,18 +1,19 @@
-"""`cleanup`: remove the journal, and turn off the streams that the migration turned on."""
+"""`cleanup`: empty the journal, and mark the move as finished."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from tailrace.copying.left_behind import Inquiry
 from tailrace.engine.scheduler import Read, Scheduler
-from tailrace.errors import TailraceError
 from tailrace.migrate.items import batches
-from tailrace.migrate.lease import START, Lease
-from tailrace.migrate.migration import Migration, ReplacedTableError
-from tailrace.migrate.state import Phase, Side, State
+from tailrace.migrate.lease import Lease
+from tailrace.migrate.migration import Migration
+from tailrace.migrate.preparing import tag_target
+from tailrace.migrate.relay import holding
+from tailrace.migrate.standing import awaiting_review
+from tailrace.migrate.state import Phase, Series, Side, State
+from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
-from tailrace.sources.table import NoSuchTableError, TableInfo
 
 _FILES_AT_ONCE = 1000
 
@@ -20,23 +21,29 @@ _FILES_AT_ONCE = 1000
 @dataclass
 class CleanupResult:
     journal: str
+    dismissed: int
+    """Items that were set aside, and went with the journal."""
     streams_turned_off: list[str] = field(default_factory=list)
     streams_kept: list[str] = field(default_factory=list)
-    """Those that the migration turned on, but a replica or a Lambda function may read, or the user asked to keep."""
+    """Those that the migration turned on, but a replica or a Lambda function may read, or all of them by default."""
+
+
+def plan_cleanup(migration: Migration) -> list[Consequence]:
+    state = migration.journal.read(FIRST_CONTACT_SECONDS, even_finished=True).state
+    return _consequences(state, _tables(migration, state))
 
 
 def cleanup(migration: Migration, keep_streams: bool) -> CleanupResult:
-    journal = migration.journal
-    state = journal.read(FIRST_CONTACT_SECONDS).state
-    tables = {side: info for side in state.tables if (info := _if_still_there(migration, side, state))}
-    _require_no_shift(state, tables)
-    _require_no_restart(state, migration.now())
-    lease = migration.lease("cleanup")
-    lease.take()
-    _require_no_shift(lease.state, tables)
-    lease.save(phase=Phase.CLEANING)
-    result = CleanupResult(str(journal))
-    for side, turned_on in lease.state.streams_turned_on.items():
+    state = migration.journal.read(FIRST_CONTACT_SECONDS, even_finished=True).state
+    tables = _tables(migration, state)
+    require_allowed(_consequences(state, tables))
+    if state.phase is not Phase.FINISHED:
+        with holding(migration, "cleanup") as lease:
+            state = lease.state
+            require_allowed(_consequences(state, tables))
+            _finish(migration, lease, tables)
+    result = CleanupResult(str(migration.journal), state.dismissed)
+    for side, turned_on in state.streams_turned_on.items():
         arn = migration.describe(side, state).stream_arn if side in tables else None
         if not arn or turned_on not in (arn, ""):
             continue
@@ -45,41 +52,40 @@ def cleanup(migration: Migration, keep_streams: bool) -> CleanupResult:
         else:
             migration.tables[side].disable_stream(arn, migration.runtime)
             result.streams_turned_off.append(arn)
-    for files in (journal.pages, journal.findings):
-        for places in batches(files.listed(), _FILES_AT_ONCE):
-            _run_all(migration, lease, [place.remove for place in places])
-    journal.remove()
     return result
 
 
-def _if_still_there(migration: Migration, side: Side, state: State) -> TableInfo | None:
-    """By now the user may well have deleted the table that is no longer needed."""
-    try:
-        return migration.describe(side, state, FIRST_CONTACT_SECONDS)
-    except ReplacedTableError:
-        return None
-    except NoSuchTableError as error:
-        if not fnmatchcase(state.tables[side].arn, error.arn_pattern):  # misspelled, not deleted
-            raise
-        return None
+def _tables(migration: Migration, state: State) -> set[Side]:
+    return {side for side in state.tables if migration.find(side, state)}
 
 
-def _require_no_shift(state: State, tables: dict[Side, TableInfo]) -> None:
+def _consequences(state: State, tables: set[Side]) -> list[Consequence]:
+    if state.phase in (Phase.CLEANING, Phase.FINISHED):
+        return []
+    found = awaiting_review(state)
     if state.phase is Phase.SHIFTING and len(tables) == len(Side):
-        raise TailraceError(
-            "Both tables are taking writes, so neither is known to hold them all. "
-            "Run `tailrace migrate cutover` or `rollback` first."
-        )
+        text = "Both tables are taking writes, so neither is known to hold them all."
+        remedy = "Run `tailrace migrate cutover` or `rollback` first."
+        return [Consequence(Effect.NOT_CURRENT, state.phase, text, remedy, stops=True), *found]
+    if state.dismissed:
+        text = f"{state.dismissed:,} item(s) that were set aside and dismissed will be deleted."
+        found.append(Consequence(Effect.SET_ASIDE, "findings", text))
+    text = "This gives the move up: the target will no longer follow the source."
+    if state.phase.leader is Side.TARGET:
+        text = "The source will no longer follow the target, so there can be no rollback."
+    return [*found, Consequence(Effect.NO_WAY_BACK, state.phase, text)]
 
 
-def _require_no_restart(state: State, now: float) -> None:
-    """Without --allow-items, a new move refuses a target that has items."""
-    holder = state.holder
-    if state.settings.allow_items and holder and holder.job == START and holder.expires_at > now:
-        raise TailraceError(
-            "`tailrace migrate start` is running. Were it restarted after cleanup with --allow-items, it would copy "
-            "the source over the target again. Stop it and whatever restarts it, then run this again."
-        )
+def _finish(migration: Migration, lease: Lease, tables: set[Side]) -> None:
+    journal = migration.journal
+    if lease.state.phase is Phase.CUT_OVER and Side.TARGET in tables:
+        tag_target(migration, lease.state, Phase.CUT_OVER)
+    lease.save(phase=Phase.CLEANING, stragglers=0, conflicts=0, overwritten=0)
+    for files in (journal.pages, journal.findings):
+        for places in batches(files.listed(), _FILES_AT_ONCE):
+            _run_all(migration, lease, [place.remove for place in places])
+    journal.tidy()
+    lease.save(phase=Phase.FINISHED, loads=None, captures={}, pages=Series(), findings=Series())
 
 
 def _is_global(migration: Migration, side: Side) -> bool:

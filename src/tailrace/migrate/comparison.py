@@ -11,17 +11,20 @@ from functools import partial
 
 import msgspec
 
+from tailrace.copying.fingerprints import fingerprint, is_expired
 from tailrace.engine import progress
 from tailrace.engine.ledger import CHUNK, Ledger, SourceEntry, temporary_ledger
 from tailrace.engine.loading import Loading
 from tailrace.engine.progress import Progress
 from tailrace.engine.verify import MAX_LISTED, Difference, Problem
-from tailrace.migrate.items import batches, fingerprint, is_expired, key_text
+from tailrace.migrate.arrears import mass_deletion
+from tailrace.migrate.items import batches, key_text
 from tailrace.migrate.lines import Kind
 from tailrace.migrate.relay import Relay
-from tailrace.migrate.state import Side
+from tailrace.migrate.state import Phase, Side
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Load
+from tailrace.model.consequences import require_allowed
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
 from tailrace.sources.scan import segment_count
@@ -61,12 +64,15 @@ class Comparison:
         self._digest = relay.tools.digest
         self._is_applying = relay.state.repair_at is None
 
-    def of_tables(self) -> Compared:
+    def of_tables(self, may_delete_many: bool) -> Compared:
         self._relay.pass_ignored_time()
         with temporary_ledger() as ledger:
             self._scan(ledger)
             with ledger.calling(self._relay.lease.keep):
                 self._result.items = ledger.compare()
+                if not may_delete_many and self._relay.state.phase is Phase.CUT_OVER:
+                    gone = sum(each.stamp is None for chunk in ledger.suspects(0) for each in chunk)
+                    require_allowed(mass_deletion(gone, self._result.items))
             suspects = (suspect for chunk in ledger.suspects(0) for suspect in chunk)
             self._recheck(
                 msgspec.json.decode(each.stamp or ledger.item(each.entry or 0), type=Item) for each in suspects

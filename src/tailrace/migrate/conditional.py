@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tailrace.aws.client import AwsError
+from tailrace.copying.fingerprints import are_same
 from tailrace.copying.sizes import write_units
 from tailrace.copying.writer import CONFLICTS, Guard
 from tailrace.errors import ThrottledError, TransientError
-from tailrace.migrate.items import are_same
 from tailrace.migrate.lines import Pending
 from tailrace.migrate.migration import End
 from tailrace.model.values import Item
@@ -28,7 +28,7 @@ class Result(StrEnum):
 class Outcome(NamedTuple):
     result: Result
     held: Item | None = None
-    """What the table held when it refused."""
+    """What the table held when it refused, or what was replaced."""
 
 
 def write_if_unchanged(end: End, pending: Pending, version_attribute: str, guard: Guard, runtime: Runtime) -> Outcome:
@@ -62,7 +62,7 @@ def write_if_unchanged(end: End, pending: Pending, version_attribute: str, guard
         return Outcome(Result.REFUSED, next(iter(end.fetcher.fetch([pending.key]).values()), None))
     end.writes.charge(max(0, reply.get("ConsumedCapacity", {}).get("CapacityUnits", 0) - estimate))
     before = msgspec.convert(reply["Attributes"], Item) if reply.get("Attributes") else None
-    return Outcome(Result.REFUSED, before) if are_same(before, pending.sending) else Outcome(Result.WRITTEN)
+    return Outcome(Result.REFUSED if are_same(before, pending.sending) else Result.WRITTEN, before)
 
 
 def _condition(base: Item | None, partition_key: str, version_attribute: str) -> dict[str, Any]:

@@ -10,20 +10,22 @@ from typing import Unpack
 from tailrace.aws.client import DENIAL_ADVICE, AwsError
 from tailrace.engine.progress import Observer
 from tailrace.errors import UsageError
-from tailrace.migrate import cleaning, planning, starting, switching, verifying
+from tailrace.migrate import cleaning, planning, standing, starting, switching, verifying
+from tailrace.migrate.arrears import Arrears
 from tailrace.migrate.cleaning import CleanupResult
 from tailrace.migrate.journal import Journal
 from tailrace.migrate.migration import Migration
 from tailrace.migrate.planning import PlanResult
 from tailrace.migrate.settings import Flags, Settings
-from tailrace.migrate.standing import Status, status_of
+from tailrace.migrate.standing import Status
 from tailrace.migrate.starting import StartResult
 from tailrace.migrate.state import Side
 from tailrace.migrate.switching import SwitchResult
+from tailrace.migrate.tables import SideTable
 from tailrace.migrate.verifying import VerifyResult
+from tailrace.model.consequences import Consequence
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.sources.export.places import S3_SCHEME
-from tailrace.sources.table import Table, TableAddress
 from tailrace.workers import Execution, ExecutorName
 
 Location = str | PathLike[str]
@@ -61,7 +63,13 @@ def start(
 def status(source: str, target: str, *, journal: Location) -> Status:
     """Phase, lag, stragglers, conflicts, the deadline for rolling back, and the next step."""
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
-        return status_of(migration, migration.peek())
+        return standing.status_of(migration)
+
+
+def dismiss(source: str, target: str, *, journal: Location, stop: Stop = None) -> int:
+    """Say that the items set aside so far are dealt with. Returns how many they are."""
+    with _migration(source, target, journal, stop) as migration:
+        return standing.dismiss(migration)
 
 
 def verify(
@@ -70,6 +78,7 @@ def verify(
     *,
     journal: Location,
     repair: bool = False,
+    allow_deletes: bool = False,
     executor: ExecutorName = None,
     ray_address: str | None = None,
     stop: Stop = None,
@@ -77,7 +86,7 @@ def verify(
 ) -> VerifyResult:
     """Compare every item, while writes go on."""
     with _migration(source, target, journal, stop, on_progress, Execution.of(executor, ray_address)) as migration:
-        return verifying.verify(migration, repair)
+        return verifying.verify(migration, repair, allow_deletes)
 
 
 def cutover(
@@ -94,18 +103,38 @@ def cutover(
         return switching.cutover(migration, version_attribute)
 
 
+def plan_rollback(
+    source: str, target: str, *, journal: Location, allow_deletes: bool = False, stop: Stop = None
+) -> Arrears:
+    """What `rollback --dry-run` prints: the writes and deletes that the source has yet to take. It changes nothing."""
+    with _migration(source, target, journal, stop) as migration:
+        return switching.plan_rollback(migration, allow_deletes)
+
+
 def rollback(
-    source: str, target: str, *, journal: Location, stop: Stop = None, on_progress: Watcher = None
+    source: str,
+    target: str,
+    *,
+    journal: Location,
+    allow_deletes: bool = False,
+    stop: Stop = None,
+    on_progress: Watcher = None,
 ) -> SwitchResult:
     """Hand back to the source in a pause of writes."""
     with _migration(source, target, journal, stop, on_progress) as migration:
-        return switching.rollback(migration)
+        return switching.rollback(migration, allow_deletes)
+
+
+def plan_cleanup(source: str, target: str, *, journal: Location) -> list[Consequence]:
+    """What `cleanup --dry-run` prints. It changes nothing."""
+    with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
+        return cleaning.plan_cleanup(migration)
 
 
 def cleanup(
-    source: str, target: str, *, journal: Location, keep_streams: bool = False, stop: Stop = None
+    source: str, target: str, *, journal: Location, keep_streams: bool = True, stop: Stop = None
 ) -> CleanupResult:
-    """Remove the journal, and turn off the streams that the migration turned on. No table is deleted."""
+    """Empty the journal, and mark the move as finished. No table is deleted."""
     with _migration(source, target, journal, stop) as migration:
         return cleaning.cleanup(migration, keep_streams)
 
@@ -125,7 +154,7 @@ def _migration(
         raise UsageError(f"--journal is {location.partition('?')[0]!r}, but must be s3://BUCKET/PREFIX or a folder.")
     if location.startswith("~"):
         location = str(Path(location).expanduser())
-    tables = {Side.SOURCE: Table(TableAddress.parse(source)), Side.TARGET: Table(TableAddress.parse(target))}
+    tables = {side: SideTable.at(each, side) for side, each in zip(Side, (source, target), strict=True)}
     with closing(Runtime(stop, patience)) as runtime:
         try:
             executor = (execution or Execution()).executor(runtime)

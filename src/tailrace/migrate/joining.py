@@ -23,7 +23,8 @@ _CLOCK_SECONDS = 2  # by which AWS's time may be ahead of what is known of it
 def require_stream(source: TableInfo, settings: Settings) -> None:
     if not (source.stream_arn or settings.enable_stream):
         raise UsageError(
-            f"Table {source.arn} has no stream, which a migration needs. Add --enable-stream to `start` to turn one on."
+            f"The source, {source.arn}, has no stream, which a migration needs. "
+            "Add --enable-stream to `start` to turn one on."
         )
 
 

@@ -10,9 +10,11 @@ import msgspec
 
 from tailrace.errors import InputError, TailraceError
 from tailrace.migrate.lines import Finding, Line
-from tailrace.migrate.state import FORMAT, Series, State
+from tailrace.migrate.state import FORMAT, Phase, Series, State
+from tailrace.model.checkpoint import iso_time
+from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.runtime import Runtime
-from tailrace.sources.export.places import Listing, LocalPlace, Place, Stored, place_at
+from tailrace.sources.export.places import Listing, Place, Stored, place_at
 
 T = TypeVar("T")
 
@@ -22,6 +24,13 @@ _FILES_PER_FOLDER = 1000  # so that no listing grows with the journal
 class NoMigrationError(TailraceError):
     def __init__(self, journal: "Journal") -> None:
         super().__init__(f"There is no migration in {journal}. Check --journal, or run `tailrace migrate start`.")
+
+
+class FinishedError(RefusedError):
+    def __init__(self, journal: "Journal", state: State) -> None:
+        text = f"This move is finished: {journal} was cleaned up at {iso_time(state.saved_at)}."
+        remedy = "Stop whatever runs this command. Another move needs a --journal of its own."
+        super().__init__([Consequence(Effect.FINISHED, str(journal), text, remedy, stops=True)])
 
 
 class Saved(NamedTuple):
@@ -50,7 +59,7 @@ class Files(Generic[T]):
 
     def read_with_size(self, series: Series, number: int) -> tuple[list[T], int]:
         place = self._place(series, number)
-        remedy = "Put it back, or start again with a new journal and --allow-items."
+        remedy = "Put it back, or end this move with `tailrace migrate cleanup`."
         if not (stored := self._runtime.persist(place.read)):
             raise InputError(f"The journal's file {place} is missing. {remedy}")
         try:
@@ -102,9 +111,11 @@ class Journal:
         except msgspec.DecodeError:
             raise InputError(f"{self._state} is not the state of a migration. Name another --journal.") from None
 
-    def read(self, patience: float | None = None) -> Saved:
+    def read(self, patience: float | None = None, *, even_finished: bool = False) -> Saved:
         if not (saved := self.find(patience)):
             raise NoMigrationError(self)
+        if saved.state.phase is Phase.FINISHED and not even_finished:
+            raise FinishedError(self, saved.state)
         return saved
 
     def swap(self, before: Saved | None, state: State) -> Saved | None:
@@ -129,11 +140,8 @@ class Journal:
         stored = self._runtime.persist(self._request.read)
         return stored is not None and stored.data == b"%d" % term
 
-    def remove(self) -> None:
-        """Once its files are gone. The state goes last, so that an interrupted cleanup can be run again."""
+    def tidy(self) -> None:
+        """Once its pages and findings are gone."""
         self.pages.remove_folders()
         self.findings.remove_folders()
         self._runtime.persist(self._request.remove)
-        self._runtime.persist(self._state.remove)
-        if isinstance(self.place, LocalPlace) and self.place.listing() == Listing([], []):
-            self.place.remove()

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from tailrace.errors import BusyError, OvertakenError
 from tailrace.migrate.journal import Journal, Saved
-from tailrace.migrate.state import Holder, State
+from tailrace.migrate.state import FORMAT, Holder, State
 from tailrace.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Lease:
         with self._lock:
             began, now = self._runtime.now(), self._clock()
             self._holder = replace(self._holder, beat=self._holder.beat + 1, expires_at=now + LEASE_SECONDS)
-            state = replace(self.state, **{"holder": self._holder, "saved_at": now, **changes})
+            state = replace(self.state, **{"format": FORMAT, "holder": self._holder, "saved_at": now, **changes})
             if saved := self._journal.swap(self._saved, state):
                 self._saved, self._renewed_at = saved, began
             return saved is not None

@@ -30,6 +30,8 @@ class Pending(Struct, tag="pending", omit_defaults=True, gc=False):
     latest: Item | None = None
     contested: bool = False
     """Then the source is to take whatever the target holds."""
+    base_print: bytes | None = None
+    """Of the whole item, since another may have its version."""
 
 
 class Settled(Struct, tag="settled", gc=False):
@@ -49,7 +51,7 @@ class Kind(StrEnum):
     MERGED = "merged"
     """The tables differed during a shift and no record said why, so the version decided."""
     OVERWRITTEN = "overwritten"
-    """A repair after cutover replaced what the source held."""
+    """A write of ours replaced an item that the other table may never have had."""
     DOUBT = "doubt"
     """A write of ours got no answer, and may yet land on top of a later one."""
     UNCOMPARED = "uncompared"

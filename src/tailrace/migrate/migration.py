@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from tailrace.aws.limiter import Limiter
 from tailrace.engine.progress import Observer
@@ -10,26 +11,27 @@ from tailrace.migrate.journal import Journal
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.settings import Settings
 from tailrace.migrate.state import Identity, Phase, Side, State
+from tailrace.migrate.tables import SideTable
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.fetch import Fetcher
 from tailrace.sources.scan import Scan
 from tailrace.sources.stream import Stream
-from tailrace.sources.table import Table, TableInfo
+from tailrace.sources.table import NoSuchTableError, TableInfo
 from tailrace.workers import Executor
 
 
 class ReplacedTableError(TailraceError):
-    def __init__(self, arn: str) -> None:
+    def __init__(self, side: Side, arn: str) -> None:
         super().__init__(
-            f"Table {arn} was deleted and created again, so this migration cannot go on. "
-            "Run `tailrace migrate cleanup`, and start again."
+            f"The {side}, {arn}, was deleted and created again, so this migration cannot go on. "
+            "Run `tailrace migrate cleanup`, and start again with a new --journal."
         )
 
 
 class End:
     """One table, with its budgets."""
 
-    def __init__(self, table: Table, info: TableInfo, settings: Settings, runtime: Runtime) -> None:
+    def __init__(self, table: SideTable, info: TableInfo, settings: Settings, runtime: Runtime) -> None:
         self.table = table
         self.info = info
         self.reads = Limiter(settings.read_rate(info.read_capacity), runtime.now)
@@ -41,12 +43,12 @@ class End:
 
     def stream(self, old_images: bool = False) -> Stream:
         fetcher = None if self.info.has_new_images else self.fetcher
-        return Stream(self.table, self.info.key, fetcher, old_images=old_images)
+        return self.table.stream(self.info.key, fetcher, old_images=old_images)
 
 
 @dataclass(frozen=True)
 class Migration:
-    tables: dict[Side, Table]
+    tables: dict[Side, SideTable]
     journal: Journal
     runtime: Runtime
     observe: Observer
@@ -69,8 +71,19 @@ class Migration:
                 "Name SOURCE and TARGET as `start` did, also after cutover."
             )
         if known and known != Identity(info.arn, info.id):
-            raise ReplacedTableError(info.arn)
+            raise ReplacedTableError(side, info.arn)
         return info
+
+    def find(self, side: Side, state: State) -> TableInfo | None:
+        """Towards the end the user may well have deleted the table that is no longer needed."""
+        try:
+            return self.describe(side, state, FIRST_CONTACT_SECONDS)
+        except ReplacedTableError:
+            return None
+        except NoSuchTableError as error:
+            if not fnmatchcase(state.tables[side].arn, error.arn_pattern):  # misspelled, not deleted
+                raise
+            return None
 
     def end(self, side: Side, state: State) -> End:
         return End(self.tables[side], self.describe(side, state), state.settings, self.runtime)

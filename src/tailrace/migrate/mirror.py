@@ -8,12 +8,12 @@ from collections import deque
 from functools import partial
 from typing import Any, NamedTuple
 
+from tailrace.copying.fingerprints import fingerprint
 from tailrace.copying.writer import MAX_WRITES, Write
 from tailrace.engine.scheduler import Read
 from tailrace.migrate.captures import Record
 from tailrace.migrate.carrier import Tools
 from tailrace.migrate.draft import PAGE_BYTES
-from tailrace.migrate.items import fingerprint
 from tailrace.migrate.lines import Entry, Kind
 from tailrace.migrate.state import Phase, Series, Side
 from tailrace.model.changes import Change
@@ -90,8 +90,11 @@ class Mirror:
         # it has all that follow them too. But a record that came during the read may be newer, so it stands.
         if self._leader not in changed:
             self._tools.draft.add(Entry(self._leader, key, held[self._leader]))
-        if self._leader is Side.TARGET and held[Side.SOURCE]:
-            self._tools.draft.report(Kind.OVERWRITTEN, Side.SOURCE, key, held[Side.SOURCE])
+        follower = self._leader.other
+        # What the source holds may be a straggler, and what only the target holds may have been there before the move.
+        is_own = follower is Side.SOURCE or (self._tools.lease.state.settings.allow_items and not held[self._leader])
+        if is_own and held[follower]:
+            self._tools.draft.report(Kind.OVERWRITTEN, follower, key, held[follower])
 
     def _recall(self, pages: Series) -> None:
         """The writes of earlier runs that may still come back, up to those that were under way."""

@@ -18,11 +18,11 @@ from tailrace.migrate.migration import Migration
 from tailrace.migrate.probing import try_writes
 from tailrace.migrate.settings import Flags, Settings
 from tailrace.migrate.state import Side, State
+from tailrace.model.consequences import Consequence
 from tailrace.runtime import FIRST_CONTACT_SECONDS
 from tailrace.sources.bulk import START
 from tailrace.sources.export.places import S3_SCHEME, S3Place
 from tailrace.sources.scan import Scan
-from tailrace.sources.stream import Stream
 from tailrace.sources.table import TableInfo
 
 _DENIAL_ADVICE = "The IAM policies of this dry run allow that."
@@ -52,6 +52,7 @@ class PlanResult:
     findings: list[Finding] = field(default_factory=list)
     estimate: Estimate | None = None
     left_behind: list[str] = field(default_factory=list)
+    consequences: list[Consequence] = field(default_factory=list)
     iam_policies: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For the credentials of the source, the target, and any journal or export in S3."""
 
@@ -79,6 +80,7 @@ class _Planning:
         self._attempt("source", self._try_source)
         if source := self._infos.get(Side.SOURCE):
             definition = preparing.source_definition(self._migration)
+            self._result.left_behind = definition.left_behind
             self._attempt("stream", partial(self._try_stream, source))
             if self._settings.from_export:
                 self._attempt("export", partial(self._try_export, source))
@@ -86,7 +88,6 @@ class _Planning:
             for side in self._infos:
                 self._attempt(f"{side} writes", partial(self._try_writes, side, definition))
             self._result.estimate = _estimate(source, definition, self._settings)
-            self._result.left_behind = definition.left_behind
         self._result.iam_policies = {name: policy(statements) for name, statements in self._statements().items()}
         return self._result
 
@@ -98,7 +99,8 @@ class _Planning:
 
     def _try_journal(self) -> str:
         journal = self._migration.journal
-        if saved := journal.find(FIRST_CONTACT_SECONDS):
+        if journal.find(FIRST_CONTACT_SECONDS):
+            saved = journal.read()
             self._state, self._settings = saved.state, saved.state.settings.amended(self._flags)
             return f"{journal} holds a migration that is {saved.state.phase}, which `start` goes on with"
         preparing.require_vacant_journal(self._migration)
@@ -114,7 +116,7 @@ class _Planning:
         require_stream(source, self._settings)
         if not source.stream_arn:
             return "will be turned on"
-        Stream(self._migration.tables[Side.SOURCE], source.key, None).list_shards(source.stream_arn, self._runtime)
+        self._migration.tables[Side.SOURCE].stream(source.key).list_shards(source.stream_arn, self._runtime)
         has_both = source.has_new_images and source.has_old_images
         return "has new and old images" if has_both else "lacks new or old images, so the cutover needs a pause"
 
@@ -124,7 +126,11 @@ class _Planning:
 
     def _try_target(self, source: TableInfo, definition: Definition) -> str:
         is_known = self._state and Side.TARGET in self._state.tables
-        if not (is_known or preparing.check_target(self._migration, source, definition, self._settings)):
+        exists = is_known or preparing.check_target(self._migration, source, definition, self._settings)
+        self._result.left_behind = preparing.not_carried(self._migration, definition)
+        if is_known or not definition.point_in_time_recovery:
+            self._result.consequences = preparing.unrecoverable(self._migration)
+        if not exists:
             table = self._migration.tables[Side.TARGET]
             return f"{table.address.name} will be created in {table.client.region}"
         target = self._infos[Side.TARGET] = self._migration.describe(Side.TARGET, self._state)

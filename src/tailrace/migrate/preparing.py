@@ -1,19 +1,33 @@
 """What comes before the copy: checking both sides, beginning the journal, and making the target."""
 
+import logging
+from functools import partial
+
 from msgspec.structs import replace
 
-from tailrace.copying.definition import Definition, create_like, is_empty, mismatches, read_definition
-from tailrace.copying.left_behind import STREAM
+from tailrace.aws.client import AwsError
+from tailrace.copying.definition import (
+    IN_USE_TAG,
+    Definition,
+    create_like,
+    is_empty,
+    lacks_recovery,
+    mismatches,
+    read_definition,
+)
+from tailrace.copying.left_behind import PROTECTION, STREAM
 from tailrace.engine.origins.seed import seed_exports
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.joining import require_stream
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import Migration
 from tailrace.migrate.settings import Settings
-from tailrace.migrate.state import Identity, Side, State
+from tailrace.migrate.state import Identity, Phase, Side, State
+from tailrace.model.consequences import Consequence, Effect, RefusedError, listed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
-from tailrace.sources.stream import Stream
 from tailrace.sources.table import TableInfo
+
+log = logging.getLogger(__name__)
 
 
 def begin(migration: Migration, settings: Settings) -> None:
@@ -31,9 +45,42 @@ def begin(migration: Migration, settings: Settings) -> None:
 def make_target(migration: Migration, lease: Lease) -> None:
     state = lease.state
     check_target(migration, migration.describe(Side.SOURCE, state), state.definition, state.settings)
-    create_like(migration.tables[Side.TARGET], state.definition, migration.runtime, kms_key=state.settings.kms_key)
+    table, protected = migration.tables[Side.TARGET], PROTECTION in state.definition.left_behind
+    create_like(table, state.definition, migration.runtime, kms_key=state.settings.kms_key, protected=protected)
     target = migration.describe(Side.TARGET, None)
-    lease.save(tables=state.tables | {Side.TARGET: Identity(target.arn, target.id)})
+    definition = replace(state.definition, left_behind=not_carried(migration, state.definition))
+    lease.save(tables=state.tables | {Side.TARGET: Identity(target.arn, target.id)}, definition=definition)
+
+
+def not_carried(migration: Migration, definition: Definition) -> list[str]:
+    """Deletion protection is carried to a new target. One that exists has its own, or none."""
+    table, persist = migration.tables[Side.TARGET], migration.runtime.persist
+    is_protected = not persist(table.exists) or persist(table.description).get("DeletionProtectionEnabled")
+    return [each for each in definition.left_behind if not (each == PROTECTION and is_protected)]
+
+
+def unrecoverable(migration: Migration) -> list[Consequence]:
+    """A target that is yet to be made counts as lacking it, so ask only if it will not get the source's."""
+    runtime = migration.runtime
+    tables = migration.tables.items()
+    off = [side for side, table in tables if not runtime.persist(table.exists) or lacks_recovery(table, runtime)]
+    if not off:
+        return []
+    text = (
+        f"Point-in-time recovery is off on {listed(f'the {side}' for side in off)}. "
+        "A bad write or delete is carried to the other table like any other, and a rollback does not undo it."
+    )
+    return [Consequence(Effect.NO_WAY_BACK, listed(off), text, "Turn it on before the cutover.")]
+
+
+def tag_target(migration: Migration, state: State, phase: Phase) -> None:
+    """So that no other journal begins a copy over it. A refusal is only reported, since the application may wait."""
+    tag = {"Key": IN_USE_TAG, "Value": str(phase.leader is Side.TARGET).lower()}
+    call, arn = migration.tables[Side.TARGET].client.call, state.tables[Side.TARGET].arn
+    try:
+        migration.runtime.persist(partial(call, "tag_resource", ResourceArn=arn, Tags=[tag]))
+    except AwsError as error:
+        log.warning("The target's tag %s was not set: %s.", IN_USE_TAG, error.code)
 
 
 def source_definition(migration: Migration) -> Definition:
@@ -45,7 +92,7 @@ def refreshed_definition(migration: Migration, state: State) -> Definition:
     definition = source_definition(migration)
     found = mismatches(definition, read_definition(migration.tables[Side.TARGET], migration.runtime))
     is_our_stream = Side.SOURCE in state.streams_turned_on
-    left_behind = [each for each in definition.left_behind if not (each == STREAM and is_our_stream)]
+    left_behind = [each for each in not_carried(migration, definition) if not (each == STREAM and is_our_stream)]
     return replace(definition, left_behind=left_behind + [f"a later change ({each})" for each in found])
 
 
@@ -55,7 +102,7 @@ def check_target(migration: Migration, source: TableInfo, definition: Definition
     if not runtime.persist(table.exists, FIRST_CONTACT_SECONDS):
         if table.address.reference != table.address.name:
             raise TailraceError(
-                f"There is no table {table.address.reference}, and one that is named by its ARN cannot be created. "
+                f"There is no target {table.address.reference}, and a table named by its ARN cannot be created. "
                 f"Write dynamodb://{table.address.name}?profile=… or ?role_arn=… with credentials of its account."
             )
         return False
@@ -64,21 +111,32 @@ def check_target(migration: Migration, source: TableInfo, definition: Definition
         raise UsageError(
             f"SOURCE and TARGET are the same table, {source.arn}. Add ?profile=…, ?role_arn=… or ?region=… to one."
         )
-    if found := mismatches(definition, read_definition(table, runtime)):
+    own = read_definition(table, runtime)
+    if found := mismatches(definition, own):
         raise TailraceError(
-            f"Table {target.arn} is not like the source: {'; '.join(found)}. Change it, or name a new table."
+            f"The target, {target.arn}, is not like the source: {'; '.join(found)}. Change it, or name a new table."
         )
     require_encryption(target, settings.kms_key)
-    if not (settings.allow_items or is_empty(table, runtime)):
-        raise TailraceError(
-            f"Table {target.arn} is not empty. Name another, or add --allow-items to have its items replaced."
+    if own.tags.get(IN_USE_TAG) == "true":
+        text = (
+            f"The target, {target.arn}, has taken over from another table. "
+            "A copy would revert what was written to it since, and bring back deleted items."
         )
-    return True
+        remedy = f"Check --journal. Only if nothing uses that table any more, remove its tag {IN_USE_TAG}."
+    elif settings.allow_items or is_empty(table, runtime):
+        return True
+    else:
+        text = f"The target, {target.arn}, is not empty, and a copy replaces the items that have the source's keys."
+        remedy = (
+            "To go on with a move, name its --journal. For a new one, name a new table, "
+            "or if nothing uses this one and its items may be lost, add --allow-items."
+        )
+    raise RefusedError([Consequence(Effect.REPLACED_ITEMS, target.arn, text, remedy, stops=True)])
 
 
 def require_encryption(target: TableInfo, kms_key: str | None) -> None:
     if kms_key not in (None, target.kms_key_arn):
-        raise UsageError(f"Table {target.arn} exists, and is not encrypted with that key. Leave out --kms-key.")
+        raise UsageError(f"The target, {target.arn}, exists and is not encrypted with that key. Leave out --kms-key.")
 
 
 def require_vacant_journal(migration: Migration) -> None:
@@ -91,9 +149,9 @@ def require_joinable_export(migration: Migration, source: TableInfo, settings: S
         return
     if not source.stream_arn:
         raise UsageError(
-            f"Table {source.arn} has no stream, so changes since the export are unknown. "
+            f"The source, {source.arn}, has no stream, so changes since the export are unknown. "
             "Turn its stream on and make a new export, or leave out --from-export."
         )
-    stream = Stream(migration.tables[Side.SOURCE], source.key, None)
+    stream = migration.tables[Side.SOURCE].stream(source.key)
     created_at = stream.list_shards(source.stream_arn, migration.runtime).created_at
     seed_exports(settings.from_export, source, created_at, stream.client.now(), migration.runtime)

@@ -14,6 +14,7 @@ from tailrace.engine.ledger import temporary_database
 from tailrace.engine.progress import Progress
 from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.errors import StoppedError, TailraceError
+from tailrace.migrate.arrears import require_few_deletes
 from tailrace.migrate.captures import Captures, Record
 from tailrace.migrate.carrier import Carrier, Tools
 from tailrace.migrate.draft import Draft
@@ -38,6 +39,10 @@ _LIVE_PAGES = 20  # that may be waiting to be applied while the tables count as 
 
 class LeaseAskedForError(TailraceError):
     """`start` has committed, and is to step aside for another command."""
+
+
+class UnrepairedGapError(TailraceError):
+    """A command has met a gap, and noted it in the journal."""
 
 
 @contextmanager
@@ -76,15 +81,19 @@ def relaying(migration: Migration, lease: Lease) -> Iterator["Relay"]:
 
 
 @contextmanager
-def at_work(migration: Migration, job: str, require_fit: Callable[[State], None]) -> Iterator["Relay"]:
+def at_work(
+    migration: Migration, job: str, require_fit: Callable[[State], None], allow_deletes: bool
+) -> Iterator["Relay"]:
     """For the commands that do one thing and end. The state may have changed while they waited for the lease."""
     with holding(migration, job) as lease:
         require_fit(lease.state)
+        if not allow_deletes:
+            require_few_deletes(migration, lease)
         try:
             with relaying(migration, lease) as relay:
                 yield relay
         except GapError as error:
-            raise TailraceError(f"{error} {remedy_for_gap(lease.state)}") from None
+            raise UnrepairedGapError(f"{error} {remedy_for_gap(lease.state)}") from None
 
 
 def _note_gap(lease: Lease, gap: Gap) -> None:
@@ -143,7 +152,7 @@ class Relay:
             self.commit()
         self.migration.observe(self.progress or self._progress_of_streams())
         if self._is_asked_for_lease():
-            self.commit()
+            self.commit(has_standby=True)
             raise LeaseAskedForError
 
     def until(self, is_done: Callable[[], bool]) -> None:

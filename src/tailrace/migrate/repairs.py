@@ -10,13 +10,13 @@ from tailrace.migrate.relay import Relay
 log = logging.getLogger(__name__)
 
 
-def repair_gap(relay: Relay) -> int:
+def repair_gap(relay: Relay, allow_deletes: bool = False) -> int:
     """Returns how many keys differed. The new captures are running, and applying stops where the old ones ended."""
     if (end := relay.state.repair_at) is None:
         return 0
     log.warning("%s Comparing the tables to repair that.", relay.state.gap)
     relay.until(lambda: relay.carrier.first_unapplied() >= end)
-    compared = Comparison(relay, mends=lambda key: True).of_tables()
+    compared = Comparison(relay, mends=lambda key: True).of_tables(allow_deletes)
     relay.commit(repair_at=None)
     return compared.repaired
 

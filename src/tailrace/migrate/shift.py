@@ -10,12 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tailrace.copying.fingerprints import are_same, fingerprint, is_expired
 from tailrace.engine.scheduler import Read
 from tailrace.migrate.backlog import Backlog, Step, Task
 from tailrace.migrate.captures import Record
 from tailrace.migrate.carrier import Tools
 from tailrace.migrate.conditional import Outcome, Result, write_if_unchanged
-from tailrace.migrate.items import are_same, fingerprint, is_expired, is_newer
+from tailrace.migrate.items import is_newer
 from tailrace.migrate.lines import Kind, Pending, Settled
 from tailrace.migrate.state import Side
 from tailrace.model.changes import Change
@@ -99,7 +100,9 @@ class Shift:
                 self._contest(task, held[behind])
             else:
                 self._draft.report(Kind.MERGED, behind, key, held[behind])
-                self._save(task._replace(pending=replace(task.pending, base=base)))
+                self._save(
+                    task._replace(pending=replace(task.pending, base=base, base_print=fingerprint(held[behind])))
+                )
         elif not (changed or are_same(*held.values())):
             is_source_newer = is_newer(held[Side.SOURCE], held[Side.TARGET], self._version_attribute)
             winner = Side.SOURCE if is_source_newer else Side.TARGET
@@ -133,7 +136,9 @@ class Shift:
                     self._backlog.remove(self._tools.digest(line.key))
 
     def _begin(self, digest: bytes, side: Side, key: Item, base: Item | None, item: Item | None) -> None:
-        pending = Pending(side, key, self._draft.page, self._outline(base, key), sending=item, latest=item)
+        pending = Pending(
+            side, key, self._draft.page, self._outline(base, key), item, item, base_print=fingerprint(base)
+        )
         self._save(Task(digest, pending, Step.DUE, 0, None))
 
     def _has_arrived(self, task: Task, held: Item | None) -> bool:
@@ -183,6 +188,8 @@ class Shift:
         self._in_flight.remove(sent.digest)
         if outcome.result is Result.UNKNOWN:
             self._draft.doubt(sent.pending.side.other, [sent.pending.key])
+        elif outcome.result is Result.WRITTEN and sent.pending.base_print not in (None, fingerprint(outcome.held)):
+            self._draft.report(Kind.OVERWRITTEN, sent.pending.side.other, sent.pending.key, outcome.held)
         task = self._backlog.get(sent.digest)
         if not task or task.step is not Step.SENT:  # a record has overtaken the reply
             return

@@ -1,17 +1,23 @@
-"""`status`: where a migration stands, read from the journal alone."""
+"""`status`: where a migration stands, and whether it needs a person."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from tailrace.migrate.captures import lost_stream
 from tailrace.migrate.items import key_text
 from tailrace.migrate.lines import Kind
-from tailrace.migrate.migration import Migration, remedy_for_gap
-from tailrace.migrate.state import Phase, Side, State
+from tailrace.migrate.migration import Migration, remedy_for_gap, require_not_cleaning
+from tailrace.migrate.relay import holding
+from tailrace.migrate.state import Capture, Phase, Side, State
 from tailrace.model.checkpoint import Gap
-from tailrace.sources.lineage import SAFE_AGE
+from tailrace.model.consequences import Consequence, Effect, listed
+from tailrace.runtime import FIRST_CONTACT_SECONDS
+from tailrace.sources.lineage import RETENTION, SAFE_AGE
 
 MAX_LISTED = 100
+
+_HANDOVER_SECONDS = 15  # within which a follower that stepped aside has the lease again
 
 
 @dataclass(frozen=True)
@@ -45,32 +51,97 @@ class Status:
     listed: list[SetAside]
     """The latest hundred of those three."""
     left_behind: list[str]
+    problems: list[Consequence]
+    """What needs a person."""
     next_step: str
 
 
-def status_of(migration: Migration, state: State) -> Status:
+def status_of(migration: Migration) -> Status:
+    state = migration.journal.read(FIRST_CONTACT_SECONDS, even_finished=True).state
+    is_over = state.phase in (Phase.CLEANING, Phase.FINISHED)
+    gap = None if is_over else _gap(migration, state)
     now = migration.now()
     running = state.holder.job if state.holder and state.holder.expires_at > now else None
-    read_to = [capture.position.complete_until or capture.position.floor for capture in state.captures.values()]
-    can_go_back = state.phase in (Phase.SHIFTING, Phase.CUT_OVER) and read_to and state.repair_at is None
-    set_aside = state.stragglers + state.conflicts + state.overwritten
+    read_to = [_read_to(capture) for capture in state.captures.values()]
+    can_go_back = state.phase in (Phase.SHIFTING, Phase.CUT_OVER) and read_to and not gap
+    applied_to = None if gap or is_over else state.applied_to
+    problems = _problems(state, running, gap, now)
     return Status(
         source=state.tables[Side.SOURCE].arn,
         target=state.tables[Side.TARGET].arn if Side.TARGET in state.tables else None,
         phase=state.phase,
         running=running,
         copied=state.copied + sum(load.items for load in state.loads or ()),
-        lag_seconds=state.applied_to and max(0, (state.saved_at if running else now) - state.applied_to),
+        lag_seconds=applied_to and max(0, (state.saved_at if running else now) - applied_to),
         verified_at=state.verified.at if state.verified else None,
         rollback_deadline=min(read_to) + SAFE_AGE if can_go_back else None,
-        gap=None if state.repair_at is None else state.gap,
+        gap=gap,
         stragglers=state.stragglers,
         conflicts=state.conflicts,
         overwritten=state.overwritten,
-        listed=list(islice(_latest_set_aside(migration, state), min(set_aside, MAX_LISTED))),
+        listed=list(islice(_latest_set_aside(migration, state), min(0 if is_over else state.set_aside, MAX_LISTED))),
         left_behind=state.definition.left_behind,
-        next_step=_next_step(state, running),
+        problems=problems,
+        next_step=_next_step(state, gap, problems),
     )
+
+
+def dismiss(migration: Migration) -> int:
+    """Returns how many items were set aside. They stay in the journal, and no longer count."""
+    state = migration.journal.read(FIRST_CONTACT_SECONDS).state
+    require_not_cleaning(state)
+    for side in state.tables:
+        migration.find(side, state)
+    with holding(migration, "dismiss") as lease:
+        count = lease.state.set_aside
+        lease.save(stragglers=0, conflicts=0, overwritten=0, dismissed=lease.state.dismissed + count)
+    return count
+
+
+def awaiting_review(state: State) -> list[Consequence]:
+    if not state.set_aside or state.phase is Phase.CLEANING:
+        return []
+    counts = {"straggler(s)": state.stragglers, "conflict(s)": state.conflicts, "overwritten": state.overwritten}
+    text = (
+        f"{state.set_aside:,} item(s) are set aside, and the journal may have their only copy: "
+        f"{listed(f'{count:,} {name}' for name, count in counts.items() if count)}."
+    )
+    remedy = (
+        "`tailrace migrate status` lists their keys, and the journal's findings/ holds the items. "
+        "Repeat the writes that matter, then run `tailrace migrate dismiss`."
+    )
+    return [Consequence(Effect.SET_ASIDE, "findings", text, remedy, stops=True)]
+
+
+def _read_to(capture: Capture) -> float:
+    return capture.position.complete_until or capture.position.floor
+
+
+def _gap(migration: Migration, state: State) -> Gap | None:
+    """Also one that no command has run into yet."""
+    streams = {side: migration.describe(side, state, FIRST_CONTACT_SECONDS).stream_arn for side in state.tables}
+    if state.repair_at is not None:
+        return state.gap
+    for side, capture in state.captures.items():
+        if gap := lost_stream(side, capture, streams[side], migration.now()):
+            return gap
+        if migration.now() - capture.position.listed_at > RETENTION:
+            return Gap(f"the {side}'s stream went unread for over 24 hours", _read_to(capture), migration.now())
+    return None
+
+
+def _problems(state: State, running: str | None, gap: Gap | None, now: float) -> list[Consequence]:
+    is_idle = not running and not (state.has_standby and now - state.saved_at < _HANDOVER_SECONDS)
+    text = remedy = None
+    if state.phase is Phase.CLEANING and is_idle:
+        text, remedy = "The cleanup was interrupted.", "Run `tailrace migrate cleanup` again."
+    elif gap and (is_idle or (state.phase is Phase.CUT_OVER and state.repair_at is None)):
+        text, remedy = str(gap), remedy_for_gap(state)
+    elif is_idle and state.phase is not Phase.FINISHED:
+        text = "Nothing is copying the table." if state.phase is Phase.COPYING else "Nothing is carrying changes."
+        remedy = "Keep `tailrace migrate start --follow` running."
+    stalled = [Consequence(Effect.NOT_CURRENT, state.phase, text, remedy)] if text else []
+    return stalled + awaiting_review(state)
 
 
 def _latest_set_aside(migration: Migration, state: State) -> Iterator[SetAside]:
@@ -80,20 +151,25 @@ def _latest_set_aside(migration: Migration, state: State) -> Iterator[SetAside]:
                 yield SetAside(finding.kind, finding.side, key_text(finding.key), finding.at)
 
 
-def _next_step(state: State, running: str | None) -> str:
-    if state.phase is Phase.CLEANING:
-        return "Run `tailrace migrate cleanup` again."
-    if state.phase is Phase.COPYING:
-        return "Wait for the copy." if running else "Run `tailrace migrate start` to go on with the copy."
-    if state.repair_at is not None:
-        return "Wait for the repair of the gap." if running else remedy_for_gap(state)
-    follow = "" if running else "Keep `tailrace migrate start --follow` running. "
-    if not state.verified:
-        return f"{follow}Run `tailrace migrate verify`."
+def _next_step(state: State, gap: Gap | None, problems: list[Consequence]) -> str:
+    remedies = [each.remedy for each in problems if each.remedy]
+    # Where only a follower is lacking, the move's own next step can still be taken.
+    is_held_up = gap or state.set_aside or state.phase in (Phase.COPYING, Phase.CLEANING)
+    return " ".join(remedies if remedies and is_held_up else [*remedies, _usual_step(state, gap)])
+
+
+def _usual_step(state: State, gap: Gap | None) -> str:
+    if gap:
+        return "Wait for the repair of the gap."
+    if not state.verified and state.phase not in (Phase.COPYING, Phase.CLEANING, Phase.FINISHED):
+        return "Run `tailrace migrate verify`."
     steps = {
+        Phase.COPYING: "Wait for the copy.",
         Phase.FOLLOWING: "Pause writes and run `tailrace migrate cutover`, or give it --version-attribute instead.",
         Phase.SHIFTING: "Once all writes go to the target, run `tailrace migrate cutover`; to go back, `rollback`.",
         Phase.CUT_OVER: "Once you will not need `rollback`, run `tailrace migrate cleanup`.",
         Phase.ROLLED_BACK: "Run `tailrace migrate verify` and `cutover` to try again, or `cleanup` to give up.",
+        Phase.CLEANING: "Wait for the cleanup.",
+        Phase.FINISHED: "None. This move is finished.",
     }
-    return follow + steps[state.phase]
+    return steps[state.phase]

@@ -4,11 +4,12 @@ import logging
 from dataclasses import dataclass
 
 from tailrace.errors import BusyError, StoppedError
+from tailrace.migrate.arrears import require_few_deletes
 from tailrace.migrate.filling import fill
-from tailrace.migrate.journal import NoMigrationError
+from tailrace.migrate.journal import FinishedError
 from tailrace.migrate.lease import START, Lease
 from tailrace.migrate.migration import Migration, require_no_gap, require_not_cleaning
-from tailrace.migrate.preparing import begin, make_target, require_encryption
+from tailrace.migrate.preparing import begin, make_target, require_encryption, unrecoverable
 from tailrace.migrate.relay import LeaseAskedForError, Relay, holding, relaying
 from tailrace.migrate.repairs import adopt_stragglers, repair_gap
 from tailrace.migrate.settings import Flags, Settings
@@ -19,13 +20,14 @@ from tailrace.runtime import FIRST_CONTACT_SECONDS
 
 log = logging.getLogger(__name__)
 
+_RESTART_SECONDS = 300  # within which a follower goes on as if it had never stopped
+
 
 @dataclass(frozen=True)
 class StartResult:
     complete: bool
     """False if it was stopped before it had caught up, unless it was following."""
-    status: Status | None
-    """None if the migration was cleaned up meanwhile."""
+    status: Status
 
 
 def start(migration: Migration, flags: Flags, follow: bool) -> StartResult:
@@ -39,9 +41,9 @@ def start(migration: Migration, flags: Flags, follow: bool) -> StartResult:
         _take_turns(migration, flags, follow)
     except StoppedError:
         complete = follow
-    except NoMigrationError:
-        return StartResult(True, None)
-    return StartResult(complete, status_of(migration, migration.journal.read().state))
+    except FinishedError:
+        log.info("The move has been cleaned up meanwhile.")
+    return StartResult(complete, status_of(migration))
 
 
 def _take_turns(migration: Migration, flags: Flags, follow: bool) -> None:
@@ -50,9 +52,9 @@ def _take_turns(migration: Migration, flags: Flags, follow: bool) -> None:
         try:
             with holding(migration, START, standby) as lease:
                 require_not_cleaning(lease.state)
-                lease.save(settings=lease.state.settings.amended(flags))
+                lease.save(settings=lease.state.settings.amended(flags), has_standby=False)
                 flags = {}  # a later `start` may set others
-                _work(migration, lease, follow)
+                _work(migration, lease, follow, is_first_turn=not standby)
             return
         except LeaseAskedForError:
             log.info("Stepping aside for another command, which carries the changes meanwhile.")
@@ -63,11 +65,16 @@ def _take_turns(migration: Migration, flags: Flags, follow: bool) -> None:
         standby = True
 
 
-def _work(migration: Migration, lease: Lease, follow: bool) -> None:
+def _work(migration: Migration, lease: Lease, follow: bool, is_first_turn: bool) -> None:
     if Side.TARGET not in lease.state.tables:
         make_target(migration, lease)
         if left_behind := lease.state.definition.left_behind:
             log.warning("Not carried over to the target: %s.", "; ".join(left_behind))
+    if is_first_turn:
+        for consequence in unrecoverable(migration):
+            log.warning("%s", consequence)
+    if migration.now() - lease.state.followed_at > _RESTART_SECONDS:
+        require_few_deletes(migration, lease)
     while True:
         # The source was someone's production table, and may still be. Only the user can say that it is stale.
         if lease.state.phase is Phase.CUT_OVER:
@@ -83,6 +90,8 @@ def _work(migration: Migration, lease: Lease, follow: bool) -> None:
 
 
 def _keep_in_step(relay: Relay, follow: bool) -> None:
+    if follow:
+        relay.also_commit = lambda: {"followed_at": relay.migration.now()}
     repair_gap(relay)
     adopt_stragglers(relay)
     relay.drain()

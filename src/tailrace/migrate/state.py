@@ -12,8 +12,8 @@ from tailrace.copying.definition import Definition
 from tailrace.migrate.settings import Settings
 from tailrace.model.checkpoint import Gap, Load, StreamPosition
 
-FORMAT = 1
-"""Of the state, the pages and the findings."""
+FORMAT = 2
+"""Of the state, the pages and the findings. Format 1 lacks only what has a default, so it is read as it is."""
 
 
 class Side(StrEnum):
@@ -33,6 +33,8 @@ class Phase(StrEnum):
     CUT_OVER = "cut-over"
     ROLLED_BACK = "rolled-back"
     CLEANING = "cleaning"
+    FINISHED = "finished"
+    """Only the state is left, so that a restart of `start` cannot begin the move again."""
 
     @property
     def leader(self) -> Side:
@@ -97,6 +99,10 @@ class State(Struct, frozen=True, kw_only=True):
     was_taken_over: bool = False
     """A holder did not let go, and the keys that it may have had in flight are yet to be noted."""
     saved_at: float = 0
+    followed_at: float = 0
+    """When `start --follow` last carried changes."""
+    has_standby: bool = False
+    """It has stepped aside for another command, and is to take the lease again."""
     streams_turned_on: dict[Side, str] = {}
     """By ARN, or empty between the decision and the answer."""
     version_attribute: str | None = None
@@ -121,8 +127,14 @@ class State(Struct, frozen=True, kw_only=True):
     stragglers: int = 0
     conflicts: int = 0
     overwritten: int = 0
+    dismissed: int = 0
+    """Findings that the user has dealt with, and that those three no longer count."""
     gap: Gap | None = None
     """The latest one."""
     repair_at: int | None = None
     """After a gap, the page at which applying stops until the tables have been compared."""
     verified: Verification | None = None
+
+    @property
+    def set_aside(self) -> int:
+        return self.stragglers + self.conflicts + self.overwritten

@@ -1,7 +1,7 @@
 """`cutover` and `rollback`: changing which tables the application may write to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 
@@ -9,14 +9,17 @@ from tailrace.aws.client import AwsError
 from tailrace.copying.definition import enable_ttl
 from tailrace.engine.verify import Difference
 from tailrace.errors import TailraceError, UsageError
+from tailrace.migrate.arrears import Arrears, arrears_of
 from tailrace.migrate.comparison import Compared, Comparison
 from tailrace.migrate.keyset import KeySet
 from tailrace.migrate.lines import Kind
-from tailrace.migrate.migration import Migration, require_both_images, require_copied, require_no_gap
+from tailrace.migrate.migration import Migration, remedy_for_gap, require_both_images, require_copied, require_no_gap
+from tailrace.migrate.preparing import tag_target
 from tailrace.migrate.relay import Relay, at_work
 from tailrace.migrate.repairs import adopt_stragglers
 from tailrace.migrate.state import Phase, Side, State, Verification
 from tailrace.migrate.verifying import stragglers_to_keep
+from tailrace.model.checkpoint import GapError
 from tailrace.sources.bulk import START
 from tailrace.sources.scan import Scan
 
@@ -44,14 +47,32 @@ def cutover(migration: Migration, version_attribute: str | None) -> SwitchResult
     return result
 
 
-def rollback(migration: Migration) -> SwitchResult:
-    return _switch(migration, migration.peek(), Phase.ROLLED_BACK, None)
+def rollback(migration: Migration, allow_deletes: bool = False) -> SwitchResult:
+    return _switch(migration, migration.peek(), Phase.ROLLED_BACK, None, allow_deletes)
 
 
-def _switch(migration: Migration, state: State, to: Phase, version_attribute: str | None) -> SwitchResult:
-    require_fit = partial(_require_fit, to)
-    require_fit(state)
-    with at_work(migration, "rollback" if to is Phase.ROLLED_BACK else "cutover", require_fit) as relay:
+def plan_rollback(migration: Migration, allow_deletes: bool = False) -> Arrears:
+    _require_fit(Phase.ROLLED_BACK, state := migration.peek())
+    try:
+        arrears = arrears_of(migration, state)
+    except GapError as error:
+        raise TailraceError(f"{error} {remedy_for_gap(state)}") from None
+    allowed = [replace(each, remedy=None, stops=False) for each in arrears.consequences]
+    return replace(arrears, consequences=allowed) if allow_deletes else arrears
+
+
+def _switch(
+    migration: Migration, state: State, to: Phase, version_attribute: str | None, allow_deletes: bool = False
+) -> SwitchResult:
+    _require_fit(to, state)
+    if (result := _try_switch(migration, to, version_attribute, allow_deletes)).ready:
+        tag_target(migration, state, to)
+    return result
+
+
+def _try_switch(migration: Migration, to: Phase, version_attribute: str | None, allow_deletes: bool) -> SwitchResult:
+    job = "rollback" if to is Phase.ROLLED_BACK else "cutover"
+    with at_work(migration, job, partial(_require_fit, to), allow_deletes) as relay:
         if relay.state.phase is to:  # so that it can be run again when its answer was lost
             return SwitchResult(True, to)
         if not (verified := relay.state.verified):
@@ -155,6 +176,7 @@ def _commit_switch(relay: Relay, to: Phase, version_attribute: str | None, compa
         verified=Verification(end, relay.migration.now()) if is_all_compared else state.verified,
         open_findings=state.open_findings if to is Phase.SHIFTING else state.findings.end,
         unadopted=findings if compared.excused else None,
+        followed_at=state.followed_at if state.has_standby else 0,  # one that comes later is no restart
     )
 
 

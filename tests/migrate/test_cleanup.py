@@ -1,0 +1,110 @@
+from functools import partial
+
+import pytest
+
+from tailrace.copying.definition import IN_USE_TAG
+from tailrace.errors import StoppedError
+from tailrace.migrate import cleaning, starting
+from tailrace.migrate.state import Phase, Side
+from tailrace.model.consequences import RefusedError
+from tests.migrate.moves import item, key, versions
+
+
+@pytest.fixture
+def finished(verified):
+    """And the application has gone on with the target."""
+    move = verified
+    move.cutover()
+    move.cleanup()
+    move.target.put(item("a", 2))
+    move.target.delete(key("b"))
+    return move
+
+
+def test_a_finished_move_is_never_begun_again(finished):
+    move = finished
+    restart = partial(move.start, follow=True, allow_items=True)
+    for command in (restart, move.start, move.verify, move.cutover, move.rollback, move.dismiss):
+        with pytest.raises(RefusedError, match="This move is finished") as refusal:
+            command()
+        assert "--allow-items" not in str(refusal.value)
+    assert "This move is finished" in move.plan(allow_items=True).findings[0].detail
+    assert versions(move.target) == {"a": 2, "c": 1}
+    assert (move.status().phase, move.status().problems) == (Phase.FINISHED, [])
+    assert [path.name for path in move.folder.glob("[!.]*")] == ["state.json"]
+
+
+@pytest.mark.parametrize("allow_items", [False, True])
+def test_nor_under_another_journal(finished, allow_items):
+    move = finished
+    move.folder = move.folder.with_name("another")
+    with pytest.raises(RefusedError, match="has taken over from another table") as refusal:
+        move.start(allow_items=allow_items)
+    assert "--allow-items" not in str(refusal.value)
+    assert (versions(move.target), move.state) == ({"a": 2, "c": 1}, None)
+
+
+def test_a_target_that_was_rolled_back_may_be_copied_to_again(verified):
+    move = verified
+    move.cutover()
+    move.rollback()
+    move.cleanup()
+    move.source.put(item("a", 2))
+    move.folder = move.folder.with_name("another")
+    move.start(allow_items=True)
+    assert move.versions()["a"] == 2
+
+
+def test_a_table_that_has_taken_over_may_move_on(finished):
+    move = finished
+    move.folder, move.names = move.folder.with_name("another"), {Side.SOURCE: "moved", Side.TARGET: "third"}
+    move.start()
+    assert (move.target.tags[IN_USE_TAG], move.sim.table("third").tags) == ("true", {})
+
+
+def test_a_follower_that_stands_by_during_the_cleanup_ends_well(verified):
+    move = verified
+    move.cutover()
+    follower = move.process()
+
+    def clean_up():
+        state = move.state
+        if state.holder and follower.runtime.now() > 10:
+            follower.journal.ask_for_lease(state.term)
+        elif state.has_standby and state.phase is Phase.CUT_OVER:
+            assert move.status().problems == []
+            move.cleanup()
+
+    follower.runtime.on_step = clean_up
+    result = starting.start(follower, {}, True)
+    assert (result.complete, result.status.phase) == (True, Phase.FINISHED)
+
+
+def test_an_interrupted_cleanup_is_run_again(verified):
+    move = verified
+    cleaner = move.process()
+    cleaner.runtime.on_step = lambda: move.state.phase is Phase.CLEANING and cleaner.runtime.stop.set()
+    with pytest.raises(StoppedError):
+        cleaning.cleanup(cleaner, True)
+    assert move.status().next_step == "Run `tailrace migrate cleanup` again."
+    move.cleanup()
+    assert move.state.phase is Phase.FINISHED
+
+
+def test_items_that_are_set_aside_hold_it_up_until_they_are_dismissed(verified):
+    move = verified
+    move.cutover("v")
+    move.source.put(item("a", 3))
+    move.target.put(item("a", 2))
+    move.start()
+    assert move.cutover().ready
+    move.source.put(item("b", 5))
+    status = move.start().status
+    assert (status.stragglers, status.conflicts, "cleanup" in status.next_step) == (1, 1, False)
+    saved = move.findings()
+    with pytest.raises(RefusedError, match=r"2 item\(s\) are set aside.*1 straggler\(s\) and 1 conflict"):
+        move.cleanup()
+
+    assert move.dismiss() == 2
+    assert move.findings() == saved
+    assert move.cleanup().dismissed == 2
