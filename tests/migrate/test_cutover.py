@@ -165,3 +165,20 @@ def test_in_a_shift_an_item_that_only_shares_the_old_version_is_set_aside(verifi
     move.start()
     assert ("overwritten", "target", "a") in move.set_aside()
     assert [each.item["price"].N for each in move.findings() if each.kind is Kind.OVERWRITTEN] == ["5"]
+
+
+def test_in_a_shift_a_ttl_delete_does_not_keep_a_gap_from_being_repaired(verified):
+    move = verified
+    move.source.put(item("a", 2, expires=move.sim.now + HOUR))
+    move.cutover("v")
+    move.source.put(item("a", 3))
+    move.sim.advance(25 * HOUR)
+    reads = itertools.count()
+
+    def sweep_after_the_first_look(operation, _):
+        if operation == "BatchGetItem" and next(reads) == 2:
+            move.target.delete(key("a"), ttl=True)
+
+    move.sim.before_request = sweep_after_the_first_look
+    move.start()
+    assert move.versions()["a"] == 3

@@ -23,7 +23,7 @@ from tailrace.migrate.joining import join_streams
 from tailrace.migrate.lease import START, Lease
 from tailrace.migrate.migration import Migration, remedy_for_gap
 from tailrace.migrate.mirror import Mirror
-from tailrace.migrate.shift import Shift
+from tailrace.migrate.shift import Shift, is_passed_over
 from tailrace.migrate.state import Phase, Side, State
 from tailrace.model.checkpoint import Gap, GapError
 
@@ -210,7 +210,8 @@ class Relay:
             self._watched = {}
 
     def _take(self, record: Record) -> None:
-        if record.digest in self._watched:
+        # A repair leaves a key that has changed to the carrier, so only what that acts on may count.
+        if record.digest in self._watched and not (self.state.phase is Phase.SHIFTING and is_passed_over(record)):
             self._watched[record.digest].add(record.side)
         self.carrier.take(record)
 

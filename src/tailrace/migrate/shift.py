@@ -26,6 +26,11 @@ _REVIEWS_AT_ONCE = 1000  # so that a large backlog does not keep the lease waiti
 _RESTORES_REMEMBERED = 4  # for each contested key, so that their records are not reported as further conflicts
 
 
+def is_passed_over(record: Record) -> bool:
+    """Each table's TTL deletes for itself: the other may hold the item with a later time."""
+    return record.expired or are_same(record.old, record.new)
+
+
 class Shift:
     wants_commit = False
 
@@ -52,8 +57,7 @@ class Shift:
         return self._backlog.has_any_of(side)
 
     def take(self, record: Record) -> None:
-        # Each table's TTL deletes for itself: the other may hold the item with a later time.
-        if record.expired or are_same(record.old, record.new):
+        if is_passed_over(record):
             return
         task = self._backlog.get(record.digest)
         if self._backlog.is_contested(record.digest):
