@@ -3,11 +3,13 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from tailrace.errors import OvertakenError, StoppedError, TailraceError
 from tailrace.migrate.journal import Journal
 from tailrace.migrate.state import Phase
+from tailrace.model.consequences import RefusedError
 from tests.engine.chaos import VIEWS, Killed
 from tests.engine.virtual import VirtualRuntime
 from tests.migrate.moves import HOUR, Move, contents, item, key
@@ -186,6 +188,8 @@ class Life(Move):
                 remedy = None
             except (Killed, OvertakenError, StoppedError):
                 pass
+            except RefusedError:  # the application has emptied its small table, and meant to
+                remedy = partial(self.verify, repair=self.state.repair_at is not None, allow_deletes=True)
             except TailraceError as error:
                 if "may be missing" not in str(error):
                     raise
