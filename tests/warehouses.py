@@ -39,7 +39,7 @@ class Warehouse:
     """Where it is less than the digits."""
     values_per_row = 1000
     fixes_scale = True
-    """A decimal column's type states its scale."""
+    """A decimal column's type has exactly the scale of its values."""
 
     def query(self, sql):
         """Tuples, with numbers as int or Decimal, binary as bytes and JSON as text."""

@@ -37,6 +37,10 @@ class RewoundError(TailraceError):
     """The destination lost commits that it had confirmed, as after a failover or a restore."""
 
 
+class EmptiedError(RewoundError):
+    """Someone has removed every row of a table."""
+
+
 class LoginError(TailraceError):
     """A database refused the login. Trying again could lock the user out."""
 

@@ -44,7 +44,7 @@ def assert_holds(warehouse, replica, items):
         column_types["data"] = "json"
         expected = [row | {"data": oracle.packed_text(item, key)} for row, item in zip(expected, items, strict=True)]
 
-    assert replica.types() == warehouse.spelled(column_types)
+    assert warehouse.spelled(replica.types()) == warehouse.spelled(column_types)
     stored = warehouse.rows(replica.destination.table)  # a server spells a widened key its own way, and may move it
     assert ([row for row in expected if row not in stored], len(stored)) == ([], len(expected))
     live = {digest: found for digest, found in replica.fingerprints().items() if found}
@@ -82,7 +82,7 @@ def test_every_type(warehouse, orders):
         "blobs": (Value(BS=[b"\xff", b"\0"]), "json", '["AA==","/w=="]'),
     }
     orders.write({name: value for name, (value, _, _) in attributes.items()})
-    assert orders.types() == warehouse.spelled({name: kind for name, (_, kind, _) in attributes.items()})
+    assert warehouse.spelled(orders.types()) == warehouse.spelled({name: kind for name, (_, kind, _) in attributes.items()})
     assert orders.rows() == [{name: stored for name, (_, _, stored) in attributes.items()}]
 
 

@@ -2,9 +2,11 @@
 
 import random
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from decimal import Decimal
 
 import psycopg
 import pytest
@@ -113,11 +115,46 @@ def test_a_view_that_blocks_a_widening_is_named(warehouse, orders):
     orders.write({"id": 1, "v": 1})
     warehouse.execute("CREATE VIEW revenue AS SELECT sum(v) FROM orders")
     orders.write({"id": 2, "v": 2, "added": 1})
-    with pytest.raises(TailraceError, match=r'view revenue depends on column "v".*Drop that'):
+    with pytest.raises(
+        TailraceError, match=r"view public.revenue is built on it, and cannot be made anew.*sum.*Drop that"
+    ):
         orders.write({"id": 3, "v": "n/a"})
     warehouse.execute("DROP VIEW revenue")
     orders.write({"id": 3, "v": "n/a"})
     assert [row["v"] for row in orders.rows()] == ["1", "2", '"n/a"']
+
+
+def test_views_are_made_anew_around_a_widening_as_they_were(warehouse, orders):
+    owner, reader, other = (f"r{uuid.uuid4().hex[:8]}" for _ in range(3))
+    orders.write({"id": 1, "v": 1})
+    warehouse.execute(f"""
+        CREATE ROLE {owner}; CREATE ROLE {reader}; CREATE ROLE {other}; CREATE SCHEMA "My Marts";
+        GRANT SELECT ON orders TO {owner};
+        CREATE VIEW "My Marts".big WITH (security_barrier) AS SELECT id, v, '100%' AS note FROM orders WHERE v > 0;
+        CREATE VIEW revenue AS SELECT sum(big.v) AS total FROM "My Marts".big JOIN orders USING (v);
+        ALTER VIEW "My Marts".big OWNER TO {owner}; GRANT SELECT (id) ON "My Marts".big TO PUBLIC;
+        GRANT SELECT ON revenue TO {reader} WITH GRANT OPTION; COMMENT ON COLUMN revenue.total IS 'it''s net';
+        CREATE RULE ignore AS ON INSERT TO revenue DO INSTEAD NOTHING;
+        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {other}
+    """)
+    described = """
+        SELECT relname, relowner, reloptions, attname, attacl::TEXT, col_description(c.oid, attnum),
+            ARRAY(SELECT each::TEXT FROM unnest(coalesce(relacl, acldefault('r', relowner))) AS each ORDER BY 1),
+            ARRAY(SELECT rulename::TEXT FROM pg_rewrite WHERE ev_class = c.oid ORDER BY 1)
+        FROM pg_class AS c JOIN pg_attribute ON attrelid = c.oid WHERE relname IN ('big', 'revenue') ORDER BY 1, attnum
+    """
+    before = warehouse.query(described)
+    orders.write({"id": 2, "v": Decimal("1.5")})
+    assert warehouse.query("SELECT total FROM revenue") == [(Decimal("2.5"),)]
+    assert warehouse.query(described) == before
+
+
+def test_a_materialized_view_stops_a_widening_and_keeps_its_rows(warehouse, orders):
+    orders.write({"id": 1, "v": 1})
+    warehouse.execute("CREATE VIEW vs AS SELECT v FROM orders; CREATE MATERIALIZED VIEW last_year AS SELECT v FROM vs")
+    with pytest.raises(TailraceError, match=r"view public\.last_year is built on it, and is materialized"):
+        orders.write({"id": 2, "v": Decimal("1.5")})
+    assert warehouse.query("SELECT v FROM last_year") == [(1,)]
 
 
 def test_a_users_index_column_and_grant_survive(warehouse, orders):

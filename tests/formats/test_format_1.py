@@ -1,6 +1,6 @@
 """What format 1 stored opens whole, and keeps hiding what it hid."""
 
-import os
+import json
 from pathlib import Path
 
 import pytest
@@ -28,7 +28,7 @@ def sim(_loopback_only, monkeypatch):
 @pytest.fixture
 def table(sim, monkeypatch):
     monkeypatch.setattr(following, "EMPTY_PAGES", 2)
-    monkeypatch.setitem(os.environ, "TAILRACE_HASH_SECRET", ITS_SECRET)
+    monkeypatch.setenv("TAILRACE_HASH_SECRET", ITS_SECRET)
     table = fill(sim)
     table.delete(key("erased"))
     return table
@@ -77,3 +77,22 @@ def test_the_unkeyed_digests_go_with_their_last_table(old):
     for name in ("orders", "dropped"):
         tailrace.sync(SOURCE, old.location, dest_table=name)
     assert ("_tailrace_erasures",) not in old.query("SHOW TABLES")
+
+
+def test_a_split_keeps_the_entities_that_it_had_made_of_whole_values(old, table):
+    ((checkpoint, layouts),) = old.query(
+        "SELECT checkpoint, layouts FROM _tailrace_checkpoints WHERE table_name = 'orders'"
+    )
+    checkpoint, layouts = json.loads(checkpoint), json.loads(layouts)
+    checkpoint["rules"]["split"] = {"by": "pk", "separator": "#"}
+    layouts["tables"].append(layouts["tables"][0] | {"name": "orders_profile", "entity": "PROFILE"})
+    old.execute(f"""
+        UPDATE _tailrace_checkpoints SET checkpoint = '{json.dumps(checkpoint)}', layouts = '{json.dumps(layouts)}'
+        WHERE table_name = 'orders';
+        CREATE TABLE orders_profile AS FROM orders LIMIT 0
+    """)
+    for pk in ("PROFILE", "ann@x.com"):
+        table.put(item(pk))
+    tailrace.sync(SOURCE, old.location)
+    assert old.query("SELECT pk FROM orders_profile") == [("PROFILE",)]
+    assert old.query("SELECT pk FROM orders ORDER BY pk") == [("ann@x.com",), ("kept",)]

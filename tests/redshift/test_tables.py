@@ -1,12 +1,15 @@
 """Keys, names, and what users build on a table."""
 
 import json
+import logging
 import uuid
+from decimal import Decimal
 
 import pytest
 
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Mode
+from tailrace.model.rules import Rules
 from tests.destinations.replica import Replica
 from tests.redshift.standin.cluster import PASSWORD
 from tests.redshift.warehouse import RedshiftWarehouse
@@ -63,7 +66,7 @@ def test_widening_keeps_grants_on_the_table_and_the_column(warehouse, orders, na
         ("v", "UPDATE", "user", name),
     ]
     assert warehouse.query(f"SELECT has_table_privilege('{name}', 'orders', 'DELETE')") == [(True,)]
-    assert caplog.messages == []
+    assert "ACCESS SYSTEM TABLE" not in caplog.text
 
 
 @pytest.mark.parametrize("sees_grants", [True, False])
@@ -83,7 +86,7 @@ def test_an_ordinary_user_keeps_column_grants_or_says_that_it_cannot(warehouse, 
     orders.write({"id": 2, "v": "wider"})
     as_user.close()
     assert warehouse.query(GRANTS) == [("v", "SELECT", "group", name)] * sees_grants
-    assert ["needs ACCESS SYSTEM TABLE" in warning for warning in caplog.messages] == [True] * (not sees_grants)
+    assert caplog.text.count("needs ACCESS SYSTEM TABLE") == (not sees_grants)
 
 
 def test_a_view_that_blocks_a_widening_or_packing_is_named(warehouse, orders):
@@ -116,3 +119,38 @@ def test_a_row_that_someone_doubled_is_made_one_again(warehouse, orders):
     warehouse.execute("INSERT INTO orders SELECT * FROM orders")
     orders.write({"id": 1, "v": 2})
     assert orders.values() == [(1, 2, False)]
+
+
+def test_a_decimal_widens_in_a_few_steps(warehouse, orders, caplog):
+    caplog.set_level(logging.INFO, "tailrace")
+    numbers = [Decimal(f"1.{'1' * places}") for places in range(19)]
+    for number in numbers:
+        orders.write({"id": str(number), "v": number})
+    assert [message.split()[-1] for message in caplog.messages] == ["DECIMAL(38,6).", "DECIMAL(38,18)."]
+    assert sorted(row["v"] for row in orders.rows()) == numbers
+
+
+def test_a_step_gives_way_to_whole_digits(orders):
+    numbers = [Decimal("0.5"), Decimal("9" * 37)]
+    for number in numbers:
+        orders.write({"id": str(number), "v": number})
+    assert (orders.types()["v"], sorted(row["v"] for row in orders.rows())) == ("decimal(1)", numbers)
+
+
+@pytest.mark.parametrize("change", ["widening", "rename", "block"])
+def test_no_column_is_replaced_under_a_materialized_view(warehouse, orders, change):
+    orders.write({"id": 1, "v": 1})
+    Replica(warehouse, "orders_old").write({"id": 1})
+    warehouse.execute("CREATE MATERIALIZED VIEW ids AS SELECT id FROM orders")
+    warehouse.execute("CREATE MATERIALIZED VIEW old_ids AS SELECT id FROM orders_old")
+    orders.write({"id": 2, "v": 2, "added": 1})
+    job = {
+        "widening": lambda: orders.write({"id": 3, "v": Decimal("1.5")}),
+        "rename": lambda: orders.revise(rules=Rules(rename={"v": "value"})),
+        "block": lambda: orders.revise(rules=Rules(block=("v",))),
+    }[change]
+    with pytest.raises(TailraceError, match=r"materialized view public\.ids could never be refreshed"):
+        job()
+    assert orders.types()["v"] == "bigint"
+    warehouse.execute("DROP MATERIALIZED VIEW ids")
+    job()

@@ -24,6 +24,7 @@ class RedshiftWarehouse(ServerWarehouse):
     name_bytes = 127
     decimal_digits = 38
     decimal_scale = 37
+    fixes_scale = False
 
     def __init__(self, location, staging):
         super().__init__(location)

@@ -11,7 +11,7 @@ from tailrace.engine.erase import erase
 from tailrace.engine.options import Options
 from tailrace.engine.planning import plan
 from tailrace.engine.scrub import scrub
-from tailrace.model.rules import Amendments, Rules
+from tailrace.model.rules import SWITCHES, Amendments, Rules
 from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
 from tests.model.oracle import item_of
 from tests.rules.masks import SECRET
@@ -19,6 +19,10 @@ from tests.rules.masks import SECRET
 
 def amendments(**flags):
     return Amendments(**{name: (given,) if isinstance(given, str) else given for name, given in flags.items()})
+
+
+def _as_in_a_file(rules):
+    return {"rules": Rules(**rules), "turned_off": frozenset(key for key in SWITCHES if rules.get(key) is False)}
 
 
 class Shop:
@@ -39,7 +43,7 @@ class Shop:
     def sync(self, *, resync=False, mode=None, **rules):
         """Under the rules so far, and these."""
         self.rules |= rules
-        return run_sync(*self.ends(), rules=Rules(**self.rules), resync=resync, mode=mode)
+        return run_sync(*self.ends(), **_as_in_a_file(self.rules), resync=resync, mode=mode)
 
     def verify(self, **options):
         return run_verify(*self.ends(), **options)
@@ -57,7 +61,7 @@ class Shop:
     def plan(self, resync=False, mode=None, **rules):
         runtime, destination = self.ends()
         with closing(destination):
-            return plan(origin_of(runtime, rules=Rules(**self.rules | rules), resync=resync, mode=mode), destination)
+            return plan(origin_of(runtime, **_as_in_a_file(self.rules | rules), resync=resync, mode=mode), destination)
 
     def scrub(self, **flags):
         with closing(self.ends()[1]) as destination:

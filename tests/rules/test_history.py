@@ -1,11 +1,13 @@
 """Single cases. The seeded test judges histories by the simulator's log, under crashes."""
 
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode, timestamp
+from tailrace.model.consequences import RefusedError
 
 FOREVER = datetime.fromisoformat("9999-12-31 23:59:59.999")
 MICROSECOND, MILLISECOND = timedelta(microseconds=1), timedelta(milliseconds=1)
@@ -95,9 +97,45 @@ def test_history_begins_with_a_resync_and_ends_with_every_version_closed(duck):
     duck.sim.advance(10)
     duck.put("a", v=2)
     duck.sync(history=False)
-    assert versions(duck, "active") == [("a", 1, False)]
+    assert versions(duck, "active") == [("a", 1, False), ("a", 2, False)]
     duck.sync(history=True, resync=True)
-    assert versions(duck, "active") == [("a", 1, False), ("a", 2, True)]
+    assert versions(duck, "active") == [("a", 1, False), ("a", 2, False), ("a", 2, True)]
+
+
+@pytest.mark.parametrize("switch", ["history", "keep_expired"])
+def test_a_line_that_is_lost_from_the_file_ends_neither_history_nor_archive(duck, switch):
+    duck.put("a", v=1)
+    duck.sync(**{switch: True})
+    del duck.rules[switch]
+    for resync in (False, True):
+        with pytest.raises(RefusedError, match=f"write {switch} = false"):
+            duck.sync(resync=resync)
+    assert duck.sync(**{switch: False}).unloaded == []
+
+
+@pytest.mark.parametrize("resync", [False, True])
+def test_an_ended_history_holds_for_every_moment_that_was_synced(duck, resync):
+    duck.put("a", v=1)
+    duck.sync(history=True)
+    duck.sim.advance(3600)
+    synced = timestamp(duck.sim.now - 1)
+    duck.sync()
+    duck.sim.advance(60)
+    duck.sync(history=False, resync=resync)
+    ((*_, start, end),) = versions(duck, "start", "end")
+    assert start < synced <= end < timestamp(duck.sim.now)
+
+
+def test_a_hot_keys_versions_stay_within_their_second(duck):
+    duck.sync(history=True)
+    duck.sim.advance(5)
+    for v in range(2500):
+        duck.put("hot", v=v)
+    duck.sync()
+    rows = sorted(versions(duck, "start", "end"))
+    assert [row[1] for row in rows] == list(range(2500))
+    assert all(one[2] <= one[3] == other[2] - MICROSECOND for one, other in pairwise(rows))
+    assert rows[-1][2] < timestamp(int(duck.table.log[-1].time) + 1)
 
 
 def test_history_needs_new_images(duck):

@@ -56,6 +56,32 @@ def test_an_entitys_table_does_not_take_a_name_that_is_in_use(duck):
     }
 
 
+def test_another_split_takes_over_the_tables_of_its_entities(shop):
+    shop.put("USER#1", Type="User")
+    shop.put("ORDER#1", Type="Sale")
+    shop.sync(split=Split("pk", separator="#"), history=True)
+    shop.sync(split=Split("Type"), resync=True)
+    tables = [table.name for table in shop.warehouse.destination().peek().tables if not table.layout.history]
+    assert {table: shop.rows("pk", table=table) for table in tables} == {
+        "orders": [],
+        "orders_user": [("USER#1",)],
+        "orders_order": [],
+        "orders_sale": [("ORDER#1",)],
+    }
+    assert shop.rows("_tailrace_active", table="orders_user_history") == [(True,)]
+    assert shop.verify().differences == 0
+    shop.warehouse.execute("DROP TABLE orders_order; DROP TABLE orders_order_history")
+    assert shop.sync().gaps == []
+
+
+def test_a_value_without_the_separator_names_no_table_unless_it_is_listed(duck):
+    for pk in ("ann@x.com", "PROFILE", "ORDER#1"):
+        duck.put(pk)
+    duck.sync(split=Split("pk", separator="#", whole=("PROFILE",)))
+    tables = sorted(table.name for table in duck.warehouse.destination().peek().tables)
+    assert (tables, duck.rows("pk")) == (["orders", "orders_order", "orders_profile"], [("ann@x.com",)])
+
+
 def test_a_split_into_too_many_tables_is_refused(duck):
     for number in range(101):
         duck.put(f"user{number}")

@@ -1,11 +1,14 @@
 """Pinned types, the policy for the other columns, and which attributes get one."""
 
 import json
+import logging
+import re
 from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
 
+from tailrace.engine.status import status
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.pins import pin
 from tailrace.model.rules import TypeChange
@@ -37,6 +40,64 @@ def test_a_value_that_does_not_fit_its_pin_is_rescued(shop, from_the_start):
         ("strays", *[None] * len(CASES), "7", rescued),
     ]
     assert shop.verify().differences == 0
+
+
+def test_values_that_a_pin_leaves_null_are_reported_and_can_be_rounded(shop):
+    shop.put("a", total=Decimal("59.970000000000006"), at="2024-01-31T12:00:00.249999501Z")
+    shop.put("b", total=Decimal("-0.125"), at=Decimal("1706702400.2500004"))
+    shop.put("c", total=1, at="2024-01-31T12:00:00.25Z")
+    (unloaded,) = shop.sync(types={"total": pin("decimal(12,2)"), "at": pin("timestamp")}).unloaded
+    assert "the pin of at and total" in unloaded
+    assert shop.sync().unloaded == []
+    assert status(shop.ends()[1], 0).rescued == shop.verify().rescued == {"at": 2, "total": 2}
+
+    assert shop.sync(types={"total": pin("decimal(12,2) rounded"), "at": pin("Timestamp Rounded")}).unloaded == []
+    shop.put("d", total=Decimal("0.004"), at="2024-01-31T13:00:00.250000499+01:00")
+    assert shop.sync().unloaded == []
+    assert shop.rows("pk", "total") == list(zip("abcd", map(Decimal, ("59.97", "-0.13", "1", "0")), strict=True))
+    assert set(shop.rows("at")) == {(NOON,)}
+    assert (shop.verify().differences, shop.verify().rescued) == (0, {})
+    with pytest.raises(UsageError, match="is no longer pinned as it was"):
+        shop.sync(types={"at": pin("timestamp rounded")})
+
+
+def test_a_pin_that_is_added_later_reports_what_it_leaves_null(duck):
+    duck.put("a", total=Decimal("0.125"))
+    duck.sync()
+    assert "the pin of total" in duck.sync(types={"total": pin("decimal(12,2)")}).unloaded[0]
+
+
+@pytest.mark.parametrize("is_empty_at_first", [False, True])
+@pytest.mark.parametrize(("wrong", "number", "right"), [("(ms)", 1706702400, ""), ("", 1706702400000, "(ms)")])
+def test_a_pin_in_the_wrong_unit_stores_nothing(duck, wrong, number, right, is_empty_at_first):
+    if is_empty_at_first:
+        duck.sync(types={"at": pin(f"timestamp{wrong}")})
+    duck.put("a", at=number)
+    duck.put("never", at=0)
+    with pytest.raises(UsageError, match=re.escape(f"Pin it as timestamp{right},")):
+        duck.sync(types={"at": pin(f"timestamp{wrong}")})
+    duck.sync(types={"at": pin(f"timestamp{right}")})
+    assert duck.rows("pk", "at")[0] == ("a", NOON.replace(microsecond=0))
+
+
+def test_a_rare_early_time_is_no_wrong_unit(duck):
+    duck.put("a", born=631152000000)
+    duck.sync(types={"born": pin("timestamp(ms)")})
+    duck.put("b", born=1706702400)
+    duck.sync()
+    assert [born.year for (born,) in duck.rows("born")] == [1970, 1990]
+
+
+def test_every_widening_is_logged(duck, caplog):
+    caplog.set_level(logging.INFO, "tailrace.destinations")
+    for age in (1, Decimal("1.5"), "n/a"):
+        duck.put("a", age=age)
+        duck.sync()
+    records = [record for record in caplog.records if record.name.startswith("tailrace.destinations")]
+    assert [(record.levelname, record.getMessage().partition(". ")[0]) for record in records] == [
+        ("INFO", "Column age of table orders changes from BIGINT to DECIMAL(38,1)."),
+        ("WARNING", "Column age of table orders changes from DECIMAL(38,1) to JSON"),
+    ]
 
 
 def test_pins_are_the_types_that_they_name(duck):

@@ -57,7 +57,9 @@ def _await_workers(count):
 
     def is_worker(process):
         with suppress(psutil.Error):
-            return "TailraceWorker" in " ".join(process.cmdline())
+            # Until it has imported Tailrace, Ray would quietly start it on another node.
+            is_actor = "TailraceWorker" in " ".join(process.cmdline())
+            return is_actor and any("msgspec" in part.path for part in process.memory_maps())
 
     deadline = time.monotonic() + 60
     while len(list(filter(is_worker, psutil.Process().children(recursive=True)))) != count:

@@ -103,6 +103,7 @@ def _of_verify(result: "VerifyResult") -> Iterator[str]:
     if unlisted := result.differences - len(result.listed):
         yield f"… and {unlisted:,} more"
     yield f"Table {result.table}: {result.items:,} items compared, {result.differences:,} difference(s)."
+    yield from _of_rescued(result.rescued)
     if result.changing:
         yield f"{result.changing:,} key(s) kept changing on both sides, and could not be compared."
     if result.repaired:
@@ -163,7 +164,13 @@ def _of_statuses(statuses: Mapping[str, "Status"]) -> Iterator[str]:
 
 def _doubts(status: "Status") -> Iterator[tuple[str, str]]:
     yield from (("unmet", f"The rule for {rule} has met no value yet.") for rule in status.unmet_rules)
+    yield from (("rescued", text) for text in _of_rescued(status.rescued))
     yield from (("plain copy", text) for text in status.plain_copies)
+
+
+def _of_rescued(rescued: Mapping[str, int]) -> Iterator[str]:
+    for column, rows in rescued.items():
+        yield f"Column {column} is NULL in {rows:,} live row(s), whose value does not fit it and is rescued."
 
 
 def _phase_text(status: "Status") -> str:

@@ -122,7 +122,12 @@ CONNECTION = Level(
 
 SPLIT = Level(
     'inside a split, as in split = {{ by = "sk", separator = "#" }}',
-    {"by": TEXT, "separator": TEXT, "prefixes": _table_like('{ orders = "ORDER#" }')},
+    {
+        "by": TEXT,
+        "separator": TEXT,
+        "prefixes": _table_like('{ orders = "ORDER#" }'),
+        "whole": _list_like('["PROFILE"]'),
+    },
 )
 
 LEVELS = (FILE, TABLE, CONNECTION, SPLIT)

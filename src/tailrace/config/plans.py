@@ -14,7 +14,7 @@ from tailrace.engine.options import OnGap, key_of
 from tailrace.errors import UsageError
 from tailrace.model.paths import is_same
 from tailrace.model.pins import pin
-from tailrace.model.rules import Amendments, Rules, Split
+from tailrace.model.rules import SWITCHES, Amendments, Rules, Split
 from tailrace.workers import Execution
 
 # Keys are applied one at a time, so that a conflict is blamed on the key that brings it about.
@@ -59,6 +59,8 @@ def _with(plan: TablePlan, section: Section, key: str, folder: Path) -> TablePla
             changes = {key: value}
         case _:
             changes = {"rules": _rules_with(rules, section, key)}
+            if key in SWITCHES:
+                changes["turned_off"] = plan.options.turned_off - {key} | (set() if value else {key})
     return replace(plan, options=replace(plan.options, **changes))
 
 
@@ -112,4 +114,9 @@ def _split_in(split: Section) -> Split | None:
     split.require("by", '"sk"')
     if "by" not in split.values:
         return None
-    return Split(split.values["by"], split.values.get("separator"), split.named("prefixes", keys.TEXT).values)
+    return Split(
+        split.values["by"],
+        split.values.get("separator"),
+        split.named("prefixes", keys.TEXT).values,
+        split.values.get("whole", ()),
+    )

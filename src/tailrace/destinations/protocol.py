@@ -88,6 +88,8 @@ class Destination(Protocol):
     commit_parcels: int
     """A commit is due once it has so many."""
     witness: Witness
+    misfits: set[str]
+    """The pinned columns that this object's writes have left NULL in some row."""
 
     @property
     def schema(self) -> str: ...
@@ -149,6 +151,9 @@ class Destination(Protocol):
 
     def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
         """The current and past rows in which a key attribute has one of these values, and perhaps others."""
+
+    def rescued(self) -> dict[str, int]:
+        """By column, how many live rows have NULL there and their value among the rescued ones."""
 
     def has_table(self, name: str) -> bool:
         """Or a view, in its schema."""

@@ -81,7 +81,7 @@ class Generation:
         """Save the stream's shards before any item is read, and bring the stored rows under the rules."""
         self._destination.revise(self.position(), self._secret)
 
-    def run(self) -> bool:
+    def run(self, follow: bool) -> bool:
         """Until all is read, or a stop is asked for. Returns whether all was read. `save` commits the remainder."""
         try:
             outlet = Outlet(self._scheduler, self._executor, self._shaper, self._deliver)
@@ -91,7 +91,7 @@ class Generation:
                 await_export(order, self._origin.exporter(self._checkpoint), self._scheduler, self._save_order)
             while not self._runtime.stop.is_set():
                 self._tend_loads()
-                if self._is_done():
+                if self._is_done(follow):
                     return True
                 self._step()
             return False
@@ -116,15 +116,15 @@ class Generation:
         checkpoint = replace(self._checkpoint, saved_at=self._origin.now(), commit_interval=self._interval)
         if self._loading:
             checkpoint = replace(checkpoint, loads=(self._loading.position(), *checkpoint.loads[1:]))
-        checkpoint = replace(checkpoint.without_hashed_keys(), unmet=self._shaper.unmet)
+        checkpoint = self._shaper.with_doubts(checkpoint.without_hashed_keys())
         if self._following:
             current_to = self._following.current_to() or checkpoint.current_to
             checkpoint = replace(checkpoint, stream=self._following.position(), current_to=current_to)
         return checkpoint
 
-    def _is_done(self) -> bool:
+    def _is_done(self, follow: bool) -> bool:
         is_behind = self._following and not self._following.caught_up
-        return self._checkpoint.awaits_admission or not (self._checkpoint.loads or self._options.follow or is_behind)
+        return self._checkpoint.awaits_admission or not (self._checkpoint.loads or follow or is_behind)
 
     def _step(self) -> None:
         following, loading = self._following, self._loading

@@ -45,6 +45,8 @@ class Options:
     resync: bool = False
     rules: Rules | Amendments = field(default_factory=Amendments)
     """A configuration file states all of them. A command changes only those that it names."""
+    turned_off: frozenset[str] = frozenset()
+    """The `SWITCHES` that a configuration file sets to false, and does not merely leave out."""
 
     def __post_init__(self) -> None:
         if self.interval is not None and not 0 <= self.interval <= _LONGEST_INTERVAL:

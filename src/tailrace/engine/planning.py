@@ -24,7 +24,7 @@ from tailrace.model.secret import Secrets
 
 log = logging.getLogger(__name__)
 
-_WARNINGS = (Effect.REVEAL, Effect.PLAIN_COPY, Effect.UNMET_RULE, Effect.CLOSED_HISTORY)
+_WARNINGS = (Effect.REVEAL, Effect.PLAIN_COPY, Effect.UNMET_RULE, Effect.CLOSED_HISTORY, Effect.ENDED_ARCHIVE)
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,8 @@ def look(origin: Origin, destination: Destination, peers: Peers | None = None, e
         try:
             return sample_source(origin, previous, asked.rules, asked.watched)
         except AwsError as error:
-            # A table that comes by exports may not allow a Scan. Masks that it had before are judged as items arrive.
-            if error.is_denial and asked.watched and asked.watched == asked.accepted:
+            # A table that comes by exports may not allow a Scan. Its pins and old masks are judged as items arrive.
+            if error.is_denial and asked.watched == asked.accepted:
                 return Sample()
             raise
 
@@ -133,7 +133,9 @@ def require_same_source(table: str, checkpoint: Checkpoint, source: str) -> None
 
 
 def _request(options: Options, key: Key) -> Request:
-    return Request(options.rules, key, Secrets.of_environment(), options.mode, options.resync)
+    return Request(
+        options.rules, key, Secrets.of_environment(), options.mode, options.resync, turned_off=options.turned_off
+    )
 
 
 def _evidence(asked: Plan, take: Callable[[], Sample], destination: Destination, peers: Peers) -> Evidence:

@@ -10,6 +10,7 @@ from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.keys import Key
 from tailrace.model.layout import MAX_COLUMNS
+from tailrace.model.plan import Doubts
 from tailrace.model.revision import added_masks, former_hashes
 from tailrace.model.rules import Rules
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
@@ -32,7 +33,7 @@ def require_workable(rules: Rules, key: Key, mode: Mode | None) -> None:
         raise UsageError(f"In a packed table only the key has columns, so {columnless[0]} cannot be pinned or renamed.")
 
 
-def under_rules(checkpoint: Checkpoint, rules: Rules, unmet: tuple[str, ...]) -> Checkpoint:
+def under_rules(checkpoint: Checkpoint, rules: Rules, doubts: Doubts) -> Checkpoint:
     require_workable(rules, checkpoint.key, checkpoint.wanted_mode)
     check = check_of_secret(rules)
     if check and check != checkpoint.secret_check and len(hash_secret(rules)) < _SHORTEST_GOOD_SECRET:
@@ -45,7 +46,9 @@ def under_rules(checkpoint: Checkpoint, rules: Rules, unmet: tuple[str, ...]) ->
         checkpoint,
         rules=rules,
         secret_check=check,
-        unmet=unmet,
+        unmet=doubts.unmet,
+        unproven_pins=doubts.unproven_pins,
+        whole_entities=checkpoint.whole_entities if rules.split == checkpoint.rules.split else (),
         former_hashes=former_hashes(checkpoint, rules),
         admitted=admitted,
         baseline=baseline,

@@ -65,7 +65,7 @@ def scrub(
         if (found := allowed()) is None or (checkpoint := found.plan.inventory.checkpoint) is None:
             raise TailraceError(f"Table {destination.table} was dropped meanwhile.")
         announce(found.consequences)
-        checkpoint = under_rules(checkpoint, found.plan.rules, found.plan.unmet(found.evidence))
+        checkpoint = under_rules(checkpoint, found.plan.rules, found.plan.doubts(found.evidence))
         checkpoint = structs.replace(checkpoint.without_hashed_keys(), commit_interval=None)
         destination.revise(checkpoint, hash_secret(checkpoint.rules))
     plain = [str(each) for each in found.consequences if each.kind is Effect.PLAIN_COPY]

@@ -31,7 +31,8 @@ class Shaped:
     unseen: set[str]
     """What the rules other than masks name and none of these items has."""
     unmet: tuple[str, ...]
-    """The masks that have still met no value."""
+    unproven_pins: tuple[str, ...]
+    """These two are what is left of the checkpoint's."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,19 +47,23 @@ class Shaper:
         self._voice = voice
         self.stager: Stager | None = None
 
-    @property
-    def unmet(self) -> tuple[str, ...]:
-        return self._checkpoint.unmet or ()
+    def with_doubts(self, checkpoint: Checkpoint) -> Checkpoint:
+        """With the rules that have met no value so far."""
+        return replace(checkpoint, unmet=self._checkpoint.unmet, unproven_pins=self._checkpoint.unproven_pins)
 
     def note(self, shaped: Shaped) -> None:
-        """A mask that has met a value needs no more watching."""
-        if (unmet := tuple(rule for rule in self.unmet if rule in shaped.unmet)) != self.unmet:
-            self._checkpoint = replace(self._checkpoint, unmet=unmet)
+        """A rule that has met a value needs no more watching."""
+        old = self._checkpoint
+        if old.unmet or old.unproven_pins:
+            unmet = tuple(rule for rule in old.unmet or () if rule in shaped.unmet)
+            unproven = tuple(name for name in old.unproven_pins if name in shaped.unproven_pins)
+            self._checkpoint = replace(old, unmet=unmet, unproven_pins=unproven)
 
     def __call__(self, changes: Changes) -> Shaped:
         intake = Intake(self._checkpoint, self._secret, self._voice)
         batch = self._shape(changes, intake)
-        return Shaped(self.stager.stage(batch) if self.stager else batch, intake.withheld, intake.unseen, intake.unmet)
+        rows = self.stager.stage(batch) if self.stager else batch
+        return Shaped(rows, intake.withheld, intake.unseen, intake.unmet, intake.unproven_pins)
 
     def batch(self, changes: Changes) -> Batch:
         return self._shape(changes, Intake(self._checkpoint, self._secret, self._voice))

@@ -35,6 +35,8 @@ class Status:
     """While a sync runs, as of its last commit."""
     committed_at: float
     gaps: list[Gap]
+    rescued: dict[str, int]
+    """By column, the live rows in which it is NULL because the value did not fit."""
     block: list[str]
     hash: list[str]
     unmet_rules: list[str]
@@ -70,6 +72,7 @@ def status(destination: Destination, now: float) -> Status:
         lag_seconds=None if checkpoint.current_to is None else round(max(0, as_of - checkpoint.current_to), 1),
         committed_at=checkpoint.saved_at,
         gaps=summary.gaps,
+        rescued=destination.rescued(),
         block=list(checkpoint.rules.block),
         hash=list(checkpoint.rules.hash),
         unmet_rules=list(checkpoint.unmet or ()),

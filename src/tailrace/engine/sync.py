@@ -14,10 +14,11 @@ from tailrace.engine.planning import Look, Peers, announce, look, require_same_s
 from tailrace.engine.progress import Observer
 from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
-from tailrace.errors import ResyncNeededError, RewoundError, StoppedError, TailraceError, UsageError
+from tailrace.errors import EmptiedError, ResyncNeededError, RewoundError, StoppedError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
-from tailrace.model.consequences import Consequence, Effect, require_allowed
+from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
 from tailrace.model.intake import Intake
+from tailrace.model.plan import Doubts
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 from tailrace.sources.kinesis.sifting import UnmaskedError
 
@@ -130,13 +131,15 @@ class Sync:
                 return False
             elif checkpoint.awaits_admission:
                 checkpoint = with_attributes_admitted(checkpoint, self._destination)
-            elif not (checkpoint := self._origin.follow_up(checkpoint)).loads:
+            elif checkpoint.rules == found.plan.rules and not (checkpoint := self._origin.follow_up(checkpoint)).loads:
                 break
         if self._saved and checkpoint.gap != self._saved.gap:
             self._destination.commit([], checkpoint)
         return True
 
     def _recover_from(self, error: RewoundError | UnmaskedError) -> None:
+        if isinstance(error, EmptiedError):
+            return  # opening the table finds that too, and reports a gap
         if isinstance(error, RewoundError):
             log.warning("%s Going on from the last one that it has.", error)
         elif not self._origin.adopt(error.masks):
@@ -171,14 +174,19 @@ class Sync:
         """Returns the checkpoint that was saved last, and the gap that ended the run or whether all was read."""
         outcome: bool | Gap = False
         plan = found.plan
-        unmet = self._saved.unmet or () if self._saved else plan.unmet(found.evidence)
-        checkpoint = under_rules(checkpoint, plan.rules, unmet)
+        saved, rules = self._saved, plan.rules
+        doubts = Doubts(saved.unmet or (), saved.unproven_pins) if saved else plan.doubts(found.evidence)
+        # A history that ends first takes in the changes that are unread, so that it holds up to this run.
+        is_last_history = checkpoint.rules.history and not (rules.history or saved or checkpoint.loads)
+        if is_last_history:
+            rules = replace(rules, history=True, history_table=checkpoint.rules.history_table)
+        checkpoint = under_rules(checkpoint, rules, doubts)
         generation = Generation(checkpoint, self._origin, self._destination, self._observe, self._turn, plan.voice)
         try:
             generation.begin()
             try:
                 with suppress(StoppedError):
-                    outcome = generation.run()
+                    outcome = generation.run(follow=self._options.follow and not is_last_history)
             except GapError as error:
                 outcome = error.gap
             checkpoint = replace(generation.position(), commit_interval=None)
@@ -223,6 +231,12 @@ class Sync:
             unloaded.append(
                 f"{saved.shadowed_items:,} item(s) share their key ({','.join(saved.key)}) with another, and only one "
                 "row is kept for each key. If the table has a sort key, run again with --key PK,SK."
+            )
+        if misfits := self._destination.misfits:
+            unloaded.append(
+                f"Some values do not fit the pin of {listed(sorted(misfits))}, which is NULL in their rows. They are "
+                "rescued, and `tailrace status` counts them. Change the pin, or have it round, as in "
+                '"decimal(12,2) rounded".'
             )
         if saved and saved.is_partial:
             unloaded.append("The input holds only part of its table, so no row was flagged as deleted.")

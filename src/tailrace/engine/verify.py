@@ -57,6 +57,8 @@ class VerifyResult:
     repaired: int = 0
     changing: int = 0
     """Keys that kept changing on both sides, and so could not be compared."""
+    rescued: dict[str, int] = field(default_factory=dict)
+    """By column, the live rows in which it is NULL because the value did not fit. These are no differences."""
 
 
 class _Row(NamedTuple):
@@ -128,6 +130,7 @@ class _Comparison:
             log.info("Some keys differ, and a sync seems to be running. Giving it %.0f seconds to catch up.", pause)
             self._runtime.sleep(pause)
         self._result.repaired = self._mender.mended if self._mender else 0
+        self._result.rescued = self._destination.rescued()
         return self._result
 
     def _read_source(self, observe: Observer) -> None:

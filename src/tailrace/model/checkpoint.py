@@ -3,7 +3,7 @@
 Times are epoch seconds, on AWS's clock where there is one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from enum import StrEnum
 
@@ -148,6 +148,10 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     """The masks that have met no value yet. None until they have been judged."""
     former_hashes: dict[str, int] = {}
     """For each hash that was lifted, the first generation without it. Rows that it missed still hold hashes."""
+    unproven_pins: tuple[str, ...] = ()
+    """The attributes that are pinned as times, and have had no value yet that could show a wrong unit."""
+    whole_entities: tuple[str, ...] = ()
+    """Those that format 1 had made, in which a value without the split's separator was an entity too."""
     admitted: frozenset[str] | None = None
     """The attributes that are synced, once no new ones are."""
     baseline: Baseline | None = None
@@ -213,12 +217,12 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     def without_hashed_keys(self) -> "Checkpoint":
         return self.without_cursors(bool) if self.rules.hashed_part(self.key) else self
 
-    def widened(self) -> "Checkpoint":
+    def widened(self, entities: Iterable[str]) -> "Checkpoint":
         """For one that format 1 stored."""
         stream = self.stream
         if stream and stream.feed:
             stream = replace(stream, feed=replace(stream.feed, hashed=tuple(map(widened, stream.feed.hashed))))
-        return replace(self, rules=self.rules.widened(), stream=stream)
+        return replace(self, rules=self.rules.widened(), stream=stream, whole_entities=tuple(sorted(set(entities))))
 
     def gap_until(self, now: float, cause: str) -> GapError:
         return GapError(Gap(cause, self.current_to or self.started_at, now))

@@ -45,6 +45,9 @@ class Effect(StrEnum):
     FINISHED = "finished"
     OTHER_TABLE = "other_table"
     """A backup, or the place for one, belongs to another table."""
+    ROUNDING = "rounding"
+    WRONG_UNIT = "wrong_unit"
+    ENDED_ARCHIVE = "ended_archive"
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _widened(
     attribute: str, column: Column, seen: Shape, is_in_use: bool, checkpoint: Checkpoint, limits: Limits
 ) -> Column:
     shape, policy = column.shape, checkpoint.rules.on_type_change
-    wider = limits.fit(shape.merge(seen))
+    wider = limits.widened(shape, seen)
     if wider == shape:
         return column
     # Until a column is there to be relied on, its numbers are still showing their range.
@@ -55,7 +55,7 @@ def _widened(
     if attribute in checkpoint.key:
         return Column(column.name, wider)
     if shape.kind is seen.kind:  # the numbers that the column's type has room for still go into it
-        room = BIGINT_DIGITS if shape.is_bigint else limits.decimal_digits - shape.scale
+        room = BIGINT_DIGITS if shape.is_bigint else limits.decimal_digits - shape.declared_scale
         return Column(column.name, replace(shape, digits=max(shape.digits, min(seen.digits, room))))
     return column
 

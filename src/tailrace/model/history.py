@@ -11,6 +11,7 @@ FOREVER = datetime(9999, 12, 31, 23, 59, 59, 999_000)  # noqa: DTZ001 (stored ti
 INSTANT = timedelta(microseconds=1)
 
 _STEP = timedelta(milliseconds=1)  # Streams gives whole seconds, so the versions within one are set this far apart
+_CROWDED = timedelta(milliseconds=900)  # from here on they are an instant apart, so that they stay within it
 
 
 @dataclass(slots=True)
@@ -55,7 +56,8 @@ class Timeline:
         while self.spans and self.spans[-1].from_snapshot and self.spans[-1].start >= time:
             self.removed.append(self.spans.pop())
         if self.spans:
-            time = max(time, self.spans[-1].start + _STEP)
+            last = self.spans[-1].start
+            time = max(time, last + (_STEP if last - time < _CROWDED else INSTANT))
             self._close(self.spans[-1], time, arrival, in_doubt)
         if not header.deleted:
             self.spans.append(Span(arrival.entity, time, FOREVER, from_snapshot, header.content, place=arrival.place))

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.consequences import Voice, require_allowed
-from tailrace.model.judging import judged
+from tailrace.model.judging import judged, wrong_units
 from tailrace.model.keys import identities
 from tailrace.model.masking import Mask
+from tailrace.model.pins import rounded
 from tailrace.model.rules import REST, Rules
 from tailrace.model.sample import sample_of
 
@@ -22,6 +23,8 @@ class Intake:
         """The first new attributes that were not let in."""
         self.unmet = checkpoint.unmet or ()
         """The masks that have met no value yet."""
+        self.unproven_pins = checkpoint.unproven_pins
+        self._whole_entities = checkpoint.whole_entities
         self._rules = rules = checkpoint.rules
         self._key = checkpoint.key
         self._voice = voice
@@ -35,15 +38,17 @@ class Intake:
         """What the other rules name and no item has had, which suggests a typing mistake."""
 
     def all(self, changes: Iterable[Change]) -> Iterable[Change]:
-        if self.unmet:
+        if self.unmet or self.unproven_pins:
             changes = list(changes)
             self._judge(changes)
         return changes if self._is_idle else map(self._one, changes)
 
     def _judge(self, changes: list[Change]) -> None:
-        """Until a mask has met a value, every item that arrives is its sample."""
+        """Until a rule has met a value, every item that arrives is its sample."""
         sample = sample_of([change.item for change in changes], self._rules, self._key, self.unmet)
         require_allowed(judged(self.unmet, self._rules, self._key, sample, self._voice, accepted=self.unmet))
+        require_allowed(wrong_units(self.unproven_pins, self._rules, sample))
+        self.unproven_pins = tuple(name for name in self.unproven_pins if name not in sample.units)
         self.unmet = tuple(rule for rule in self.unmet if rule not in sample.met)
 
     def _one(self, change: Change) -> Change:
@@ -58,9 +63,9 @@ class Intake:
             item = {name: value for name, value in item.items() if name in self._admitted}
         return replace(
             change,
-            item=item,
+            item=rounded(item, rules.types) if rules.types else item,
             deleted=change.deleted and not (change.expired and rules.keep_expired),
-            entity=rules.split.entity_of(change.item) if rules.split else REST,
+            entity=rules.split.entity_of(change.item, self._whole_entities) if rules.split else REST,
             plain_digests=b"".join(identities(change.item, self._hashed_key)) if self._hashed_key else None,
         )
 

@@ -1,4 +1,4 @@
-"""Whether masks do what they were meant to, as far as a sample shows. Every job that takes a mask judges it here."""
+"""Whether masks and pins do what they were meant to, as far as a sample shows. Every job judges them here."""
 
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
@@ -37,14 +37,28 @@ def judged(
         elif rule in met_elsewhere:
             continue
         elif sample.items and rule not in accepted and not named_by_any(rule, rules.optional):
-            found.append(unmet(rule, rules, sample, voice))
+            found.append(_unmet(rule, rules, sample, voice))
         else:
             text = f"The rule for {rule} has met no value yet. An attribute that resembles it will stop the sync."
             found.append(Consequence(Effect.UNMET_RULE, rule, text))
     return found
 
 
-def unmet(rule: str, rules: Rules, sample: Sample, voice: Voice) -> Consequence:
+def wrong_units(pinned: Collection[str], rules: Rules, sample: Sample) -> list[Consequence]:
+    return [
+        Consequence(
+            Effect.WRONG_UNIT,
+            name,
+            f"As {rules.types[name].pin}, the numbers in {name} are no likely times: they seem to be in another unit.",
+            f"Pin it as {better}, or leave it a number.",
+            stops=True,
+        )
+        for name in pinned
+        if (better := sample.units.get(name))
+    ]
+
+
+def _unmet(rule: str, rules: Rules, sample: Sample, voice: Voice) -> Consequence:
     hints = f" Did you mean {' or '.join(hinted)}?" if (hinted := _hints(rule, rules, sample)) else ""
     return Consequence(
         Effect.UNMET_RULE,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tailrace.model.names import DEFAULT_PREFIX, SystemNames
 from tailrace.model.rules import REST
@@ -22,14 +23,27 @@ class Limits:
     reserved_columns: frozenset[str] = frozenset()
     fixes_scale: bool = True
     """A decimal column's type states its scale."""
+    scale_steps: tuple[int, ...] = ()
+    """The scales that a column widens to, where each widening costs much."""
 
     def fit(self, shape: Shape) -> Shape:
         """JSON, for numbers that no decimal holds."""
         too_large = shape.digits + shape.scale > self.decimal_digits or shape.scale > self.decimal_scale
         return JSON if too_large else shape
 
+    def widened(self, shape: Shape, seen: Shape) -> Shape:
+        """A column's type stays for as long as it has room."""
+        wider = self.fit(shape.merge(seen))
+        if not self.scale_steps or wider.kind is not Kind.NUMBER or wider.pin:
+            return wider
+        most = min(self.decimal_scale, self.decimal_digits - wider.digits)
+        if wider.scale <= shape.declared_scale <= most:
+            return replace(wider, room=shape.declared_scale if wider.scale else 0)
+        step = next((step for step in self.scale_steps if step >= wider.scale), most)
+        return replace(wider, room=min(step, most))
+
     def is_one_type(self, first: Shape, second: Shape) -> bool:
-        same_scale = first.scale == second.scale or not self.fixes_scale
+        same_scale = first.declared_scale == second.declared_scale or not self.fixes_scale
         return first.kind is second.kind and first.is_bigint == second.is_bigint and same_scale
 
 
@@ -94,6 +108,10 @@ class Table(Struct, frozen=True):
     name: str
     layout: Layout
     entity: str = REST
+    has_rows: bool = False
+    """As Tailrace last left it, which tells when someone has emptied it."""
+    is_vacant: bool = False
+    """Its entity is of an earlier split."""
 
 
 _TEXT = Shape(Kind.TEXT)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.consequences import Consequence, Effect, Voice, listed
 from tailrace.model.erasures import locked_out
 from tailrace.model.inventory import Inventory, MaskRecord, may_hold
-from tailrace.model.judging import judged
+from tailrace.model.judging import judged, wrong_units
 from tailrace.model.keys import Key
 from tailrace.model.lookalikes import are_alike, folded
 from tailrace.model.paths import covers, is_same, is_within, named_by_any, within_any
@@ -18,6 +19,7 @@ from tailrace.model.revision import added_masks, reason_to_resync
 from tailrace.model.rules import REST, Amendments, Rules
 from tailrace.model.sample import Sample
 from tailrace.model.secret import SECRET_VARIABLE, Secrets, how_to_replace
+from tailrace.model.types import Kind
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Request:
     """The masks that a forwarder applies before the changes get here."""
     objection: str | None = None
     """Why the source cannot go on without a resync."""
+    turned_off: frozenset[str] = frozenset()
+    """The switches that a configuration file sets to false, and does not merely leave out."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,13 @@ class Evidence:
     """Why it would be read in full whatever is asked."""
     cost: str = ""
     """Of reading it in full."""
+
+
+class Doubts(NamedTuple):
+    """The rules that no sample has borne out, so that they are judged as items arrive."""
+
+    unmet: tuple[str, ...]
+    unproven_pins: tuple[str, ...]
 
 
 class Plan:
@@ -82,7 +93,7 @@ class Plan:
 
     @cached_property
     def needs_sample(self) -> bool:
-        return bool(self.watched or self._unexplained_reveals)
+        return bool(self.watched or self._unexplained_reveals or self._new_timestamps)
 
     @cached_property
     def objection(self) -> str | None:
@@ -93,10 +104,12 @@ class Plan:
             return f"it is {checkpoint.wanted_mode}, not {mode}"
         return self.request.objection or reason_to_resync(checkpoint, self.rules, self._secret_check)
 
-    def unmet(self, evidence: Evidence) -> tuple[str, ...]:
-        """For the checkpoint."""
+    def doubts(self, evidence: Evidence) -> Doubts:
         met = evidence.sample.met | evidence.met_elsewhere | {*self.request.forwarded.masked}
-        return tuple(rule for rule in self.rules.masked if rule not in met and rule in self.waiting + self.watched)
+        unmet = tuple(rule for rule in self.rules.masked if rule not in met and rule in self.waiting + self.watched)
+        earlier = self.inventory.checkpoint.unproven_pins if self.inventory.checkpoint else ()
+        pinned = (name for name in self._timestamps if name in earlier or name in self._new_timestamps)
+        return Doubts(unmet, tuple(name for name in pinned if name not in evidence.sample.units))
 
     def consequences(self, evidence: Evidence) -> list[Consequence]:
         judgement = judged(
@@ -112,6 +125,9 @@ class Plan:
             *self._lost_masks(),
             *self._idle_words(evidence.sample),
             *judgement,
+            *wrong_units(self._new_timestamps, self.rules, evidence.sample),
+            *self._switches(),
+            *self._rounding(),
             *self._secrets(),
             *self._seals(),
             *self._reveals(evidence.sample),
@@ -147,6 +163,15 @@ class Plan:
             masks = self.rules.masked
             return [word for word in idle if any(_corrects(mask, word) and not is_same(mask, word) for mask in masks)]
         return [] if self.waiting else idle
+
+    @property
+    def _timestamps(self) -> list[str]:
+        return [name for name, shape in self.rules.types.items() if shape.kind is Kind.TIMESTAMP]
+
+    @property
+    def _new_timestamps(self) -> list[str]:
+        old = {name: shape.pin for name, shape in self._before.types.items()}
+        return [name for name in self._timestamps if old.get(name) != self.rules.types[name].pin]
 
     @property
     def _secret_check(self) -> str | None:
@@ -290,6 +315,29 @@ class Plan:
         record = next((record for record in self._records if rule in record.rules.masked), None)
         return f", as it was in table {record.table}" if record else ""
 
+    def _switches(self) -> Iterator[Consequence]:
+        old, new = self._stored.rules if self._stored else self.rules, self.rules
+        for table in self.inventory.tables if old.history and not new.history else ():
+            if table.layout.history:
+                text = f"The history in table {table.name} ends, and its active versions are closed."
+                yield self._turning_off("history", Consequence(Effect.CLOSED_HISTORY, table.name, text))
+        if old.keep_expired and not new.keep_expired:
+            text = f"The rows that table {self._table} has kept of expired items are flagged as deleted."
+            yield self._turning_off("keep_expired", Consequence(Effect.ENDED_ARCHIVE, self._table, text))
+
+    def _turning_off(self, switch: str, consequence: Consequence) -> Consequence:
+        if self.voice is Voice.FLAGS or switch in self.request.turned_off:
+            return consequence
+        text = f"{switch} is no longer in the file, which would have this effect: {consequence.text}"
+        remedy = f"Put {switch} = true back, or if that is meant, write {switch} = false."
+        return Consequence(consequence.kind, consequence.subject, text, remedy, stops=True)
+
+    def _rounding(self) -> Iterator[Consequence]:
+        for name, shape in self.rules.types.items():
+            if shape.rounds and shape != self._before.types.get(name):
+                stored = ", for good in the stored rows too" if self._stored else ""
+                yield Consequence(Effect.ROUNDING, name, f"{name} is rounded to {shape.pin}{stored}.")
+
     def _dropped_columns(self) -> Iterator[Consequence]:
         mode = self.request.mode
         for table in self.inventory.tables:
@@ -314,10 +362,7 @@ class Plan:
             return
         old, new = self._stored.rules, self.rules
         for table in self.inventory.tables:
-            if table.layout.history and old.history and not new.history:
-                text = f"The history in table {table.name} ends, and its active versions are closed."
-                yield Consequence(Effect.CLOSED_HISTORY, table.name, text)
-            elif old.split != new.split and table.entity not in (REST, *(new.split.prefixes if new.split else ())):
+            if old.split != new.split and table.entity not in (REST, *(new.split.prefixes if new.split else ())):
                 text = f"Table {table.name} is of the old split. It stays behind unless the new one fills it."
                 yield Consequence(Effect.LEFT_BEHIND, table.name, text)
 

@@ -13,7 +13,7 @@ from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Layout
 from tailrace.model.masking import Mask, looks_hashed
 from tailrace.model.paths import named_by_any, within_any
-from tailrace.model.pins import TIME_KINDS
+from tailrace.model.pins import TIME_KINDS, rounded
 from tailrace.model.rules import Rules, TypeChange
 from tailrace.model.sample import texts_under
 from tailrace.model.secret import SECRET_VARIABLE
@@ -30,7 +30,8 @@ def reason_to_resync(checkpoint: Checkpoint, rules: Rules, secret_check: str | N
         [path for path in paths if path not in (checkpoint.unmet or ())] for paths in (old.block, old.hash)
     )
     still_hashed = _outside(hashed, rules.block)
-    times = {attribute for attribute, shape in old.types.items() if shape.kind in TIME_KINDS}
+    times = {attribute for attribute, shape in old.types.items() if shape.kind in TIME_KINDS or shape.rounds}
+    times -= set(checkpoint.unproven_pins)
     withheld = set(rules.attributes) - checkpoint.admitted if checkpoint.admitted is not None else set()
     key = checkpoint.key
     rekeys = set(rules.hashed_part(key)) - set(old.hashed_part(key))
@@ -38,7 +39,11 @@ def reason_to_resync(checkpoint: Checkpoint, rules: Rules, secret_check: str | N
     reasons = [
         *(f"{path} is no longer blocked" for path in _outside(blocked, rules.block)),
         *(f"{path} is no longer hashed by itself" for path in still_hashed if not named_by_any(path, rules.hash)),
-        *(f"{name} is no longer pinned as it was" for name in times if rules.types.get(name) != old.types[name]),
+        *(
+            f"{name} is no longer pinned as it was"
+            for name in times
+            if not _keeps_pin(old.types[name], rules.types.get(name))
+        ),
         *(f"{name} has not been synced so far" for name in sorted(withheld)),
     ]
     conditions = {
@@ -78,6 +83,10 @@ class Revision:
     @property
     def scrubs(self) -> bool:
         return bool(self._mask)
+
+    @property
+    def repins(self) -> bool:
+        return bool(self._repinned)
 
     @property
     def may_meet_hashes(self) -> bool:
@@ -129,6 +138,7 @@ class Revision:
             if row.stamp.version < version(generation) or (_may_be_flagged(row) and path not in self._hashlike)
         )
         item = self._mask_after(still_hashed).apply(row.item() | self._misfits(row))
+        item = rounded(item, self.new.rules.types)
         return Change(item, row.stamp.version, row.deleted, expired=row.expired, entity=row.table.entity)
 
     def _mask_after(self, hashed: tuple[str, ...]) -> Mask:
@@ -148,6 +158,11 @@ class Revision:
             if has_misfits and isinstance(cell, Raw) and bytes(cell).startswith(b'"'):
                 misfits[attribute] = _of_other_kind(json.decode(cell), kind)
         return misfits
+
+
+def _keeps_pin(old: Shape, new: Shape | None) -> bool:
+    """Rounding can begin without the source, since what did not fit was rescued."""
+    return new in (old, replace(old, rounds=True))
 
 
 def _may_be_flagged(row: StoredRow) -> bool:

@@ -1,7 +1,7 @@
 """What a user decides about a table's content. The checkpoint keeps it, so every later command follows it too."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -25,6 +25,8 @@ from tailrace.model.paths import (
 from tailrace.model.types import Shape
 from tailrace.model.values import Item, encode_json, plain
 
+SWITCHES = ("history", "keep_expired")
+"""Turning one off loses something, so leaving it out is not enough."""
 MAX_ENTITIES = 100
 REST = ""
 """The entity of items that belong to none. They stay in the source's own table."""
@@ -45,16 +47,20 @@ class Split(Struct, frozen=True, omit_defaults=True):
     separator: str | None = None
     prefixes: dict[str, str] = {}
     """What the value begins with, by entity. The longest that matches wins."""
+    whole: tuple[str, ...] = ()
+    """Values without the separator that are an entity as they are. Any other may be data, and names no table."""
 
     def __post_init__(self) -> None:
         if not self.by or self.separator == "" or not all(self.prefixes) or not all(self.prefixes.values()):
             raise UsageError("A split's attribute, separator, entities and prefixes cannot be empty.")
         if self.separator and self.prefixes:
             raise UsageError("A split takes a separator or prefixes, not both.")
+        if self.whole and not self.separator:
+            raise UsageError("A split's whole lists values that lack its separator, so it needs one.")
         if len(set(self.prefixes.values())) < len(self.prefixes):
             raise UsageError("Two entities of a split have the same prefix. Give each its own.")
 
-    def entity_of(self, item: Item) -> str:
+    def entity_of(self, item: Item, known: Collection[str] = ()) -> str:
         value = item.get(self.by)
         if value is None or (value.S is None and value.N is None and value.BOOL is None):
             return REST
@@ -62,7 +68,9 @@ class Split(Struct, frozen=True, omit_defaults=True):
         if self.prefixes:
             matches = [(len(prefix), entity) for entity, prefix in self.prefixes.items() if text.startswith(prefix)]
             return max(matches)[1] if matches else REST
-        return text.partition(self.separator)[0] if self.separator else text
+        if self.separator and self.separator in text:
+            return text.partition(self.separator)[0]
+        return REST if self.separator and text not in self.whole and text not in known else text
 
 
 class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -137,6 +145,8 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
         for name in key:
             if _covers(self.block, name):
                 raise UsageError(f"{name} is part of the key, which cannot be blocked. Hash it instead.")
+            if name in self.types and self.types[name].rounds:
+                raise UsageError(f"{name} is part of the key, and rounding it could merge items. Leave out `rounded`.")
 
     def _check_masks(self) -> None:
         if not all(map(str.strip, self.masked + self.reveal + self.optional)):

@@ -9,7 +9,9 @@ from functools import cache
 
 from tailrace.model.keys import Key
 from tailrace.model.paths import Names, covers
+from tailrace.model.pins import likelier_pin
 from tailrace.model.rules import Rules
+from tailrace.model.types import Kind
 from tailrace.model.values import Item, Value
 
 _SHORTEST = 7
@@ -35,6 +37,8 @@ class Sample:
     """The rules that have met a value."""
     copies: dict[str, list[Names]] = field(default_factory=dict)
     """By rule, where its values are repeated in plain form."""
+    units: dict[str, str | None] = field(default_factory=dict)
+    """For each attribute that is pinned as a timestamp and has a value, any pin that suits its numbers better."""
 
 
 def sample_of(items: Sequence[Item], rules: Rules, key: Key, watched: Collection[str]) -> Sample:
@@ -43,8 +47,9 @@ def sample_of(items: Sequence[Item], rules: Rules, key: Key, watched: Collection
     hiding = {path: [rule for rule in watched if covers(rule, path)] for path in paths}
     met = frozenset(rule for found in hiding.values() for rule in found)
     shown = {path for path in paths if not rules.hides(path[:-1])}
+    units = _units(items, rules)
     if not met:
-        return Sample(len(items), frozenset(shown))
+        return Sample(len(items), frozenset(shown), units=units)
     search = _Search()
     for place, item in enumerate(items):
         partition = repr(item.get(key[0])) if key else str(place)
@@ -61,7 +66,7 @@ def sample_of(items: Sequence[Item], rules: Rules, key: Key, watched: Collection
     for path in filter(is_plain, telling):
         search.look(path[-1], path[:-1], place=None)
     copies = {rule: _outermost(_before(path, telling) for path in found) for rule, found in search.copies().items()}
-    return Sample(len(items), frozenset(path for path in shown if _before(path, telling) == path), met, copies)
+    return Sample(len(items), frozenset(path for path in shown if _before(path, telling) == path), met, copies, units)
 
 
 def paths_in(items: Iterable[Item]) -> set[Names]:
@@ -123,6 +128,16 @@ class _Search:
                 end = start + length
                 if end <= len(text) and text[start:end] in self._places and not text[end : end + 1].isalnum():
                     yield text[start:end]
+
+
+def _units(items: Sequence[Item], rules: Rules) -> dict[str, str | None]:
+    units = {}
+    for name, shape in rules.types.items():
+        values = [item[name] for item in items if name in item] if shape.kind is Kind.TIMESTAMP else []
+        numbers = [value.N for value in values if value.N and value.N != "0"]  # which stands for never
+        if numbers or any(value.S for value in values):
+            units[name] = likelier_pin(shape, numbers)
+    return units
 
 
 def _is_identifying(value: str) -> bool:

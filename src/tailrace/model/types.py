@@ -30,6 +30,10 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     """The most digits after one."""
     pin: str = ""
     """The type that the user has set, if any."""
+    rounds: bool = False
+    """The user has asked for values to be rounded to the pin."""
+    room: int = 0
+    """The scale of the column's type, where that is more than its values need."""
 
     def merge(self, other: "Shape") -> "Shape":
         if self.pin or other.kind is Kind.NULL:
@@ -38,11 +42,15 @@ class Shape(Struct, frozen=True, omit_defaults=True):
             return other
         if self.kind is not other.kind:
             return JSON
-        return Shape(self.kind, max(self.digits, other.digits), max(self.scale, other.scale))
+        return Shape(self.kind, max(self.digits, other.digits), max(self.scale, other.scale), room=self.room)
 
     @property
     def is_bigint(self) -> bool:
         return self.kind is Kind.NUMBER and self.scale == 0 and self.digits <= BIGINT_DIGITS
+
+    @property
+    def declared_scale(self) -> int:
+        return max(self.scale, self.room)
 
     def covers(self, other: "Shape") -> bool:
         """Whether a column of this shape takes every value of the other as it is."""
@@ -53,7 +61,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     def number_type(self, decimal_digits: int) -> str:
         if self.pin:
             return self.pin.upper()
-        return "BIGINT" if self.is_bigint else f"DECIMAL({decimal_digits},{self.scale})"
+        return "BIGINT" if self.is_bigint else f"DECIMAL({decimal_digits},{self.declared_scale})"
 
 
 JSON = Shape(Kind.JSON)

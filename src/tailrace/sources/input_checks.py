@@ -1,6 +1,7 @@
 """What exports and item files must both satisfy. DynamoDB itself vouches for neither."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,16 @@ TOO_LARGE = f"a single value is over {MAX_ITEM_TEXT >> 20} MB long, far more tha
 TOO_DEEP = f"values are nested deeper than DynamoDB's {MAX_NESTING} levels"
 
 
+HALF_A_CHARACTER = "a string has half of a surrogate pair, such as \\ud83d alone, which is no character: correct it"
+
+_ESCAPES = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
+
+
+def has_lone_surrogate(json: str) -> bool:
+    """The decoder takes one for the end of its input."""
+    return any(_ESCAPES.findall(json))
+
+
 def check_item(item: Item, key: tuple[str, ...]) -> None:
     validate(item)
     for name in key:
@@ -23,6 +34,17 @@ def check_item(item: Item, key: tuple[str, ...]) -> None:
             raise InputError(f"the key attribute {name!r} is missing: check --key against {attribute_names(item)}")
         if value.S is None and value.N is None and value.B is None:
             raise InputError(f"the key attribute {name!r} is not of type S, N or B: check --key")
+
+
+def check_key_types(item: Item, key: tuple[str, ...], types: dict[str, str]) -> None:
+    """`types` are those of the first item, which fills them in."""
+    for name in key:
+        found = "S" if item[name].S is not None else "N" if item[name].N is not None else "B"
+        if found != (first := types.setdefault(name, found)):
+            raise InputError(
+                f"the key attribute {name!r} is of type {found}, but {first} in the first item, and a table's key has "
+                "one type: check --key, or keep each table in its own file"
+            )
 
 
 def check_stated_key(stated: Item, key: tuple[str, ...]) -> None:

@@ -90,6 +90,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         pins = given.pop("types", {})
         types = {name: shape for name, shape in self.rules.types.items() if name not in pins}
         types |= {name: pin(text) for name, text in pins.items() if text != INFERRED}
+        if any(shape.rounds for shape in types.values()):
+            raise UsageError("The views do not round. Leave out `rounded`, and round in your query.")
         rules = amendments(flags).applied_to(replace(self.rules, types={}))
         # Sorted, so that the order of flags is no change to deploy.
         masks = {name: _names(getattr(rules, name)) for name in _MASK_FLAGS}

@@ -16,6 +16,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 DELETE FROM "shop"."orders" USING _tailrace__staged WHERE "shop"."orders"._tailrace_key = _tailrace__staged._tailrace_key AND "shop"."orders"._tailrace_version < _tailrace__staged._tailrace_version;
 INSERT INTO "shop"."orders" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "id", "price", "photo", "tags", "paid", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."id", CAST(_tailrace__staged."price" AS BIGINT), _tailrace__staged."photo", JSON_PARSE(_tailrace__staged."tags"), _tailrace__staged."paid", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE NOT EXISTS (SELECT 1 FROM "shop"."orders" AS stored WHERE stored._tailrace_key = _tailrace__staged._tailrace_key);
 DROP TABLE _tailrace__staged;
+SELECT 0 FROM (SELECT 1 AS one FROM "shop"."orders" LIMIT 1) AS probe;
 DELETE FROM "shop"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
 UPDATE "shop"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
 INSERT INTO "shop"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);

@@ -2,6 +2,7 @@ BEGIN;
 LOCK "shop"."_tailrace_checkpoints";
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT 0 FROM (SELECT 1 AS one FROM "shop"."orders" LIMIT 1) AS probe;
 CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "id" VARCHAR(1)) DISTKEY (_tailrace_key);
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 UPDATE "shop"."orders" SET _tailrace_deleted = _tailrace__staged._tailrace_deleted, _tailrace_expired = _tailrace__staged._tailrace_expired, _tailrace_version = _tailrace__staged._tailrace_version, _tailrace_synced = CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE "shop"."orders"._tailrace_key = _tailrace__staged._tailrace_key AND "shop"."orders"._tailrace_version < _tailrace__staged._tailrace_version;

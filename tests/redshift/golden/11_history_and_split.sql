@@ -18,6 +18,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 DELETE FROM "shop"."_tailrace_derived_tables" WHERE table_name = $1;
 INSERT INTO "shop"."_tailrace_derived_tables" VALUES ($1, $2);
 CREATE TABLE "shop"."users_member_history" ("id" VARCHAR(65535), "kind" VARCHAR(65535), _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR(64) NOT NULL, _tailrace_key VARCHAR(32) NOT NULL, "_tailrace_rescued" SUPER, "_tailrace_start" TIMESTAMP WITHOUT TIME ZONE, "_tailrace_end" TIMESTAMP WITHOUT TIME ZONE, "_tailrace_active" BOOLEAN, "_tailrace_content" VARCHAR(65535)) DISTKEY (_tailrace_key) SORTKEY (_tailrace_synced);
+SELECT 0 FROM (SELECT 1 AS one FROM "shop"."users_guest" LIMIT 1) AS probe UNION ALL SELECT 1 FROM (SELECT 1 AS one FROM "shop"."users_guest_history" LIMIT 1) AS probe;
 CREATE TEMP TABLE _tailrace__staged ("digest" VARCHAR(32)) DISTKEY (digest);
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 SELECT CAST(_tailrace_key AS VARCHAR(36)), _tailrace_version FROM "shop"."users" WHERE _tailrace_key IN (SELECT digest FROM _tailrace__staged);
@@ -45,6 +46,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 DELETE FROM "shop"."users_member" USING _tailrace__staged WHERE "shop"."users_member"._tailrace_key = _tailrace__staged._tailrace_key AND "shop"."users_member"._tailrace_version < _tailrace__staged._tailrace_version;
 INSERT INTO "shop"."users_member" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "id", "kind", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."id", _tailrace__staged."kind", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE NOT EXISTS (SELECT 1 FROM "shop"."users_member" AS stored WHERE stored._tailrace_key = _tailrace__staged._tailrace_key);
 DROP TABLE _tailrace__staged;
+SELECT 0 FROM (SELECT 1 AS one FROM "shop"."users" LIMIT 1) AS probe UNION ALL SELECT 1 FROM (SELECT 1 AS one FROM "shop"."users_guest" LIMIT 1) AS probe UNION ALL SELECT 2 FROM (SELECT 1 AS one FROM "shop"."users_member" LIMIT 1) AS probe UNION ALL SELECT 3 FROM (SELECT 1 AS one FROM "shop"."users_history" LIMIT 1) AS probe UNION ALL SELECT 4 FROM (SELECT 1 AS one FROM "shop"."users_guest_history" LIMIT 1) AS probe UNION ALL SELECT 5 FROM (SELECT 1 AS one FROM "shop"."users_member_history" LIMIT 1) AS probe;
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
 INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;

@@ -20,6 +20,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT 0 FROM (SELECT 1 AS one FROM "shop"."users_member" LIMIT 1) AS probe UNION ALL SELECT 1 FROM (SELECT 1 AS one FROM "shop"."users_guest_history" LIMIT 1) AS probe UNION ALL SELECT 2 FROM (SELECT 1 AS one FROM "shop"."users_member_history" LIMIT 1) AS probe;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT table_name, source, record FROM "shop"."_tailrace_masks" WHERE source = $1 OR table_name = $2 ORDER BY table_name, source, part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
@@ -52,6 +53,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT 0 FROM (SELECT 1 AS one FROM "shop"."users_member" LIMIT 1) AS probe UNION ALL SELECT 1 FROM (SELECT 1 AS one FROM "shop"."users_guest_history" LIMIT 1) AS probe UNION ALL SELECT 2 FROM (SELECT 1 AS one FROM "shop"."users_member_history" LIMIT 1) AS probe;
 SELECT _fivetran_key, count(*) FROM "shop"."users" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83') AND TRUE GROUP BY _fivetran_key;
 SELECT _fivetran_key, count(*) FROM "shop"."users_guest" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83') AND TRUE GROUP BY _fivetran_key;
 SELECT _fivetran_key, count(*) FROM "shop"."users_member" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83') AND TRUE GROUP BY _fivetran_key;
@@ -64,6 +66,7 @@ DELETE FROM "shop"."users_member" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27
 DELETE FROM "shop"."users_history" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83') AND TRUE;
 DELETE FROM "shop"."users_guest_history" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83') AND TRUE;
 DELETE FROM "shop"."users_member_history" WHERE _fivetran_key IN ('7fa21ab79c17265b99e27a70ed6e7b83') AND TRUE;
+SELECT 0 FROM (SELECT 1 AS one FROM "shop"."users" LIMIT 1) AS probe UNION ALL SELECT 1 FROM (SELECT 1 AS one FROM "shop"."users_guest" LIMIT 1) AS probe UNION ALL SELECT 2 FROM (SELECT 1 AS one FROM "shop"."users_member" LIMIT 1) AS probe UNION ALL SELECT 3 FROM (SELECT 1 AS one FROM "shop"."users_history" LIMIT 1) AS probe UNION ALL SELECT 4 FROM (SELECT 1 AS one FROM "shop"."users_guest_history" LIMIT 1) AS probe UNION ALL SELECT 5 FROM (SELECT 1 AS one FROM "shop"."users_member_history" LIMIT 1) AS probe;
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
 INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
 COMMIT;

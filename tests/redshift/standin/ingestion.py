@@ -33,6 +33,7 @@ class Ingestion:
             rf"create materialized view ({TABLE}) (auto refresh yes )?as (select .*) from ({NAME})\.({NAME})(.*)": (
                 self._create_view
             ),
+            rf"create materialized view ({TABLE}) as (select .*)": self._create_view_on_tables,
             rf"alter materialized view ({TABLE}) auto refresh (yes|no)": self._alter,
             rf"refresh materialized view ({TABLE})": self._refresh,
             rf"drop materialized view ({TABLE})": self._drop_view,
@@ -66,6 +67,12 @@ class Ingestion:
                 *(name, schema, stream, query, "enable_case_sensitive_super_attribute" in self._settings),
                 bool(automatic),
             )
+
+    def _create_view_on_tables(self, statement, name, select):
+        name, select = statement.spelled(name), statement.respelled(select)
+        self._execute(f"CREATE TABLE {name} AS {select}")
+        definition = f"create materialized view {name} as {select};"
+        self._execute("INSERT INTO redshift.table_views VALUES (%s::regclass, %s)", name, definition)
 
     def _alter(self, statement, name, automatic):
         update = "UPDATE redshift.streaming_views SET autorefresh = %s WHERE relation = %s::regclass"
@@ -145,7 +152,10 @@ class Ingestion:
     def _drop_view(self, statement, name):
         name = statement.spelled(name)
         with self._connection.transaction():
-            if not self._execute("DELETE FROM redshift.streaming_views WHERE relation = %s::regclass", name).rowcount:
+            deletes = (
+                f"DELETE FROM redshift.{kind}_views WHERE relation = %s::regclass" for kind in ("streaming", "table")
+            )
+            if not any(self._execute(delete, name).rowcount for delete in deletes):
                 raise RefusalError(f"{name} is not a materialized view", "42809")
             self._execute(f"DROP TABLE {name}")
 

@@ -90,6 +90,14 @@ SELECT current_database() AS database_name, nspname AS schema_name, relname AS n
     CASE WHEN autorefresh THEN 't' ELSE 'f' END AS autorefresh
 FROM streaming_views JOIN pg_class ON relation = pg_class.oid JOIN pg_namespace ON relnamespace = pg_namespace.oid;
 
+-- So is one on tables. It does not hold on to their columns, and pg_views shows its text.
+CREATE TABLE table_views (relation oid, definition text);
+CREATE VIEW pg_views AS
+SELECT schemaname, viewname, definition FROM pg_catalog.pg_views
+UNION ALL
+SELECT nspname, relname, definition
+FROM table_views JOIN pg_class ON relation = pg_class.oid JOIN pg_namespace ON relnamespace = pg_namespace.oid;
+
 CREATE TABLE sys_mv_refresh_history (
     database_name char(128), schema_name char(128), mv_name char(128), status text, start_time timestamp
 );
@@ -107,4 +115,4 @@ CROSS JOIN aclexplode(relacl) LEFT JOIN pg_roles ON grantee = pg_roles.oid
 WHERE grantee <> relowner AND (pg_has_role('pg_monitor', 'MEMBER') OR pg_has_role(rolname, 'MEMBER'));
 
 GRANT SELECT ON ALL TABLES IN SCHEMA redshift TO PUBLIC;
-GRANT ALL ON external_schemas, streaming_views, sys_mv_refresh_history, sys_stream_scan_errors TO PUBLIC;
+GRANT ALL ON table_views, external_schemas, streaming_views, sys_mv_refresh_history, sys_stream_scan_errors TO PUBLIC;

@@ -97,6 +97,16 @@ class Statements:
         # Left in the write-ahead log, the conversion would be done again each time that the file is opened.
         self.query("PRAGMA enable_checkpoint_on_shutdown")
 
+    def prepare_to_replace(self, table: str) -> None:
+        """A view is bound anew by each query, and then says what it lacks."""
+
+    def rescued_counts(self, table: Table) -> dict[str, int]:
+        system = table.layout.system
+        names = (
+            f"SELECT unnest(json_keys({system.rescued})) FROM {self.qualified(table.name)} WHERE NOT {system.deleted}"
+        )
+        return dict(self.query(f"SELECT name, count(*) FROM ({names}) AS rescued (name) GROUP BY name"))
+
     def clear_rescued(self, table: Table) -> None:
         rescued = table.layout.system.rescued
         self.query(f"UPDATE {self.qualified(table.name)} SET {rescued} = NULL WHERE {rescued} IS NOT NULL")

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.postgres.rows import as_csv, narrowed
+from tailrace.destinations.postgres.views import views_set_aside
 from tailrace.destinations.server import nul
 from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
 from tailrace.destinations.sql.parcels import ParcelsLostError
@@ -74,7 +75,13 @@ class Statements(ServerStatements):
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         name = quoted(new.name)
         value = _widened(name, old.shape, new.shape) if keep_values else "NULL"
-        self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {self.column_type(new.shape)} USING {value}")
+        with views_set_aside(self, table, new.name, kind := self.column_type(new.shape)):
+            self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {kind} USING {value}")
+
+    def rescued_counts(self, table: Table) -> dict[str, int]:
+        system = table.layout.system
+        names = f"{self.qualified(table.name)}, jsonb_object_keys({system.rescued}) AS _tailrace__name"
+        return dict(self.query(f"SELECT _tailrace__name, count(*) FROM {names} WHERE NOT {system.deleted} GROUP BY 1"))
 
     def clear_rescued(self, table: Table) -> None:
         rescued = table.layout.system.rescued

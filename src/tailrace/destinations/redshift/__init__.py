@@ -37,7 +37,7 @@ _SYSTEM_COLUMNS = ("oid", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", "i
 
 
 class Redshift(SqlDestination[Statements]):
-    limits = Limits(127, DECIMAL_DIGITS, DECIMAL_SCALE, frozenset(_SYSTEM_COLUMNS))
+    limits = Limits(127, DECIMAL_DIGITS, DECIMAL_SCALE, frozenset(_SYSTEM_COLUMNS), scale_steps=(6, 18, 28))
     # A commit costs seconds and waits in the warehouse's one commit queue, so each should carry much.
     default_interval = 60.0
     commit_bytes = 64 * 2**20

@@ -1,5 +1,6 @@
 """Redshift's SQL. It has no TRUNCATE, which would commit, and no key, which would be trusted but not enforced."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -88,6 +89,7 @@ class Statements(ServerStatements):
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         """ALTER TYPE only resizes a VARCHAR. The table itself stays, and its grants with it."""
         target, name = self.qualified(table), quoted(new.name)
+        self.prepare_to_replace(table)
         grants = self._column_grants(table, new.name)
         self.add_column(table, Column(_WIDER, new.shape))
         if keep_values and old.shape.kind is not Kind.NULL:
@@ -97,6 +99,29 @@ class Statements(ServerStatements):
         self.query(f"ALTER TABLE {target} RENAME COLUMN {_WIDER} TO {name}")
         for privilege, kind, grantee in grants:
             self.query(f"GRANT {privilege} ({name}) ON {target} TO {_GRANTEES[kind].format(quoted(grantee))}")
+
+    def prepare_to_replace(self, table: str) -> None:
+        """A materialized view does not block that, but can never be refreshed again. Only its text names its tables."""
+        name = rf'(?:"?{re.escape(self._schema)}"?\.)?"?{re.escape(table)}"?'
+        mention = re.compile(rf'(?:\bfrom|\bjoin|[,(]|\bfrom\s+\w+\.(?=\w+\.))\s*{name}(?![\w."])', re.IGNORECASE)
+        select = "SELECT schemaname, viewname, definition FROM pg_views WHERE definition ILIKE $1"
+        views = self.query(select, "%create materialized view%")
+        if names := sorted(f"{schema}.{view}" for schema, view, definition in views if mention.search(definition)):
+            raise TailraceError(
+                f"A column of table {table} must be replaced, after which the materialized view {', '.join(names)} "
+                "could never be refreshed again. Drop that, run again, and then create it anew. Nothing is lost."
+            )
+
+    def rescued_counts(self, table: Table) -> dict[str, int]:
+        system = table.layout.system
+        return dict(
+            self.query(
+                f"SELECT _tailrace__name, count(*) FROM {self.qualified(table.name)} AS stored, "
+                f"UNPIVOT stored.{system.rescued} AS _tailrace__value AT _tailrace__name "
+                f"WHERE NOT {system.deleted} AND JSON_TYPEOF(stored.{system.rescued}) = 'object' "
+                "GROUP BY _tailrace__name"
+            )
+        )
 
     def clear_rescued(self, table: Table) -> None:
         # A string is the URL of values that the packed column cannot hold either.

@@ -78,6 +78,9 @@ class ServerStatements(ABC):
         if not self.has_schema():
             self.query(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._schema)}")
 
+    def prepare_to_replace(self, table: str) -> None:  # noqa: B027 (PostgreSQL refuses by itself)
+        pass
+
     def add_column(self, table: str, column: Column) -> None:
         self.query(f"ALTER TABLE {self.qualified(table)} ADD COLUMN {self._definition(column)}")
 

@@ -4,6 +4,7 @@ import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -21,7 +22,7 @@ from tailrace.destinations.sql.records import Records
 from tailrace.destinations.sql.state import CHECKPOINTS, State, StateTables
 from tailrace.destinations.sql.tables import Tables, require_intact
 from tailrace.destinations.sql.transaction import Transaction
-from tailrace.errors import OvertakenError, RewoundError, StoppedError, TailraceError, UsageError
+from tailrace.errors import EmptiedError, OvertakenError, RewoundError, StoppedError, TailraceError, UsageError
 from tailrace.model.batch import Batch
 from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
@@ -69,6 +70,8 @@ class SqlDestination(ABC, Generic[TransactionT]):
         self._warned_of_rescue = False
         self._rescued_rows = 0
         self._erased_rows = 0
+        self.misfits: set[str] = set()
+        self._new_misfits: set[str] = set()
 
     @abstractmethod
     def _write(self, work: Callable[[TransactionT], T], *, wait: bool = True) -> T:
@@ -210,6 +213,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
             stamps = reading.stamps(sql, tables.current.values(), keys)
             unchanged = {key for key in keys if stamps.get(key) == seen.get(key)}
             self._apply(tables, state, checkpoint, [batch], repairing=unchanged)
+            tables.note_rows()
             StateTables(sql).save(self.table, replace(state, catalog=replace(state.catalog, tables=tables.all)))
             return len(unchanged)
 
@@ -274,6 +278,17 @@ class SqlDestination(ABC, Generic[TransactionT]):
     def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
         return self._read(lambda sql, table: erasing.narrowed(sql, table, attribute, values))
 
+    def rescued(self) -> dict[str, int]:
+        def work(sql: TransactionT) -> dict[str, int]:
+            counts: Counter[str] = Counter()
+            for table in _current(self._stored(self._find(sql))):
+                columns = table.layout.columns
+                found = sql.rescued_counts(table).items()
+                counts.update({columns[attribute].name: rows for attribute, rows in found if attribute in columns})
+            return dict(sorted(counts.items()))
+
+        return self._query(work) or {}
+
     def has_table(self, name: str) -> bool:
         return bool(self._query(lambda sql: sql.columns(name)))
 
@@ -312,7 +327,9 @@ class SqlDestination(ABC, Generic[TransactionT]):
             state, checkpoint, tables = self._borrowed(sql)
             rows = erasing.count_rows(sql, tables.all, keys, condition)
             erasing.remove_rows(sql, tables.all, rows, condition)
-            catalog = replace(state.catalog.with_erased_rows(checkpoint.generation, len(rows)), has_remnants=True)
+            tables.note_rows()
+            catalog = state.catalog.with_erased_rows(checkpoint.generation, len(rows))
+            catalog = replace(catalog, tables=tables.all, has_remnants=True)
             StateTables(sql).save(self.table, replace(state, catalog=catalog))
             return rows
 
@@ -383,6 +400,8 @@ class SqlDestination(ABC, Generic[TransactionT]):
             record = MaskRecord.of(self.table, checkpoint)
             tables = Tables(sql, self.table, state.catalog.tables, self.limits)
             has_remnants = work(tables, state) or state.catalog.has_remnants
+            tables.note_rows(only_added=len(tables.all) == 1 and not has_remnants)
+            self._new_misfits = tables.misfits
             if not state.checkpoint or record != MaskRecord.of(self.table, state.checkpoint):
                 sql.lock(CHECKPOINTS)  # an erasure either finds the record, or is found below
                 Records(sql).save(record)
@@ -398,6 +417,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
         state, erasures = self._write(transaction, wait=wait)
         self._commits += 1
+        self.misfits |= self._new_misfits
         self._planner.update(state, erasures.latest, self.smallest_parcel_bytes)
         stored = Stored(self.table, checkpoint, state.catalog.tables, state.owner)
         self.witness.committed(stored, rows, self._rescued_rows)
@@ -412,6 +432,14 @@ class SqlDestination(ABC, Generic[TransactionT]):
             raise RewoundError(f"Table {self.table} has lost its last commits, as after a failover or a restore.")
         if state.checkpoint and checkpoint.generation < state.checkpoint.generation:
             raise self._outdated(checkpoint.generation, state.checkpoint)
+        stored = state.checkpoint
+        if (
+            stored
+            and stored.needs_resync
+            and not checkpoint.needs_resync
+            and checkpoint.generation == stored.generation
+        ):
+            raise EmptiedError(str(stored.gap))  # as a repair or an erasure has found
         return state
 
     def _outdated(self, generation: int, current: Checkpoint) -> TailraceError:
@@ -444,6 +472,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
             raise ParcelsLostError(self.table, "no longer fit it")
         require_valid(parcels, table, state, checkpoint, self.limits)
         require_intact(tables.sql, table, tables.sql.columns(table.name))
+        tables.require_rows()
         self._unload(cast(TransactionT, tables.sql), table, parcels, _now())
 
     def _known_erasures(self, sql: Transaction, state: State, checkpoint: Checkpoint) -> Erasures:

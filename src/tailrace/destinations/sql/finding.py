@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from tailrace.destinations.protocol import Target
 from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, State, StateTables
-from tailrace.destinations.sql.tables import require_intact
+from tailrace.destinations.sql.tables import require_intact, with_rows
 from tailrace.destinations.sql.transaction import Transaction
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.checkpoint import Gap
+from tailrace.model.checkpoint import Checkpoint, Gap
 from tailrace.model.layout import Limits, Table
 from tailrace.model.names import candidates
 
@@ -48,7 +48,18 @@ def find(sql: Transaction, base: str) -> State | None:
             require_intact(sql, table, columns)
         elif table:
             dropped.append(table)
-    return _without(state, dropped) if state and dropped else state
+    return _noting_emptied(sql, _without(state, dropped) if state and dropped else state)
+
+
+def _noting_emptied(sql: Transaction, state: State | None) -> State | None:
+    """A table that someone has emptied, as by TRUNCATE, is filled again by a new snapshot."""
+    if not (state and (checkpoint := state.checkpoint)):
+        return state
+    had_rows = [table for table in state.catalog.tables if table.has_rows]
+    emptied = {table.name for table in had_rows} - with_rows(sql, had_rows)
+    tables = tuple(replace(table, has_rows=False) if table.name in emptied else table for table in state.catalog.tables)
+    checkpoint = _after_loss(checkpoint, [table for table in had_rows if table.name in emptied], "emptied")
+    return replace(state, checkpoint=checkpoint, catalog=replace(state.catalog, tables=tables))
 
 
 def surviving(sql: Transaction, state: State | None) -> State | None:
@@ -60,8 +71,15 @@ def surviving(sql: Transaction, state: State | None) -> State | None:
 def _without(state: State, dropped: list[Table]) -> State:
     """Dropping every table is how users start afresh. If some remain, a new snapshot fills the others again."""
     remaining = tuple(table for table in state.catalog.tables if table not in dropped)
-    checkpoint = state.checkpoint if remaining else None
-    if checkpoint and (needed := [table for table in dropped if checkpoint.rules.history or not table.layout.history]):
-        gap = Gap(f"table {needed[0].name} was dropped", checkpoint.started_at, checkpoint.saved_at)
-        checkpoint = replace(checkpoint, gap=gap, needs_resync=True)
+    checkpoint = _after_loss(state.checkpoint, dropped, "dropped") if remaining and state.checkpoint else None
     return replace(state, checkpoint=checkpoint, catalog=replace(state.catalog, tables=remaining))
+
+
+def _after_loss(checkpoint: Checkpoint, tables: list[Table], fate: str) -> Checkpoint:
+    needed = [
+        table for table in tables if not table.is_vacant and (checkpoint.rules.history or not table.layout.history)
+    ]
+    if not needed:
+        return checkpoint
+    gap = Gap(f"table {needed[0].name} was {fate}", checkpoint.started_at, checkpoint.saved_at)
+    return replace(checkpoint, gap=gap, needs_resync=True)

@@ -71,6 +71,8 @@ class SqlStager(ABC):
         terms, layout = self.plan.terms, self.plan.table.layout
         rows = stage([group], layout)
         rescued = pc.count(rows[layout.system.rescued]).as_py() if layout.system.rescued in rows.column_names else 0
+        if rescued and terms.rules.types:  # the commit reports the values that do not fit their pins
+            return batch
         place = _places_of(terms.owner) + secrets.token_hex(8)
         return self._store(rows, Parcel(place, len(rows), rescued, terms, layout))
 

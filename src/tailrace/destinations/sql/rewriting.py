@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from tailrace.destinations.sql import history
 from tailrace.destinations.sql.reading import pieces, scratch_folder
 from tailrace.destinations.sql.tables import Tables
-from tailrace.destinations.sql.transaction import Transaction
 from tailrace.destinations.sql.user_columns import keeping_user_values
 from tailrace.model.batch import Group, shape
 from tailrace.model.checkpoint import Checkpoint
@@ -34,12 +33,15 @@ def revise(tables: Tables, revision: Revision, synced: datetime) -> None:
             # The snapshot wrote every row that it found in both modes.
             missed_any = table.layout.history or new.is_partial or new.rules.types
             _rewrite(tables, table, "TRUE" if missed_any else f"{system.deleted} OR {system.expired}", revision, synced)
+    if old.rules.split != new.rules.split:
+        tables.vacate()
     tables.evolve(new, {})
     if old.rules.keep_expired and not new.rules.keep_expired:
         _end_archive(tables, synced)
         history.close_active(tables, new.saved_at, synced, of_live_rows_too=False)
-    # Under another digest an item gets a new row, so nothing else would end its old one.
-    if old.rules.history and (not new.rules.history or revision.orphans_keys):
+    if old.rules.history and not new.rules.history:
+        history.close_active(tables, max(old.complete_until, old.current_to or 0), synced, of_live_rows_too=True)
+    elif old.rules.history and revision.orphans_keys:  # each item gets a new row, so nothing else would end its old one
         history.close_active(tables, old.complete_until, synced, of_live_rows_too=True)
 
 
@@ -73,7 +75,7 @@ def _rewrite(tables: Tables, table: Table, condition: str, revision: Revision, s
         with keeping_user_values(sql, revised, condition, "_tailrace__rewritten") as user_values:
             sql.query(f"DELETE FROM {sql.qualified(table.name)} WHERE {condition}")
             for piece in _revised(copy, table, revision):
-                _store(sql, revised, piece, revision, synced)
+                _store(tables, revised, piece, revision, synced)
                 if revision.changes_keys:
                     user_values.move(dict(zip(piece.old_keys, piece.group.headers["key"].to_pylist(), strict=True)))
 
@@ -87,8 +89,11 @@ class _Piece(NamedTuple):
     old_keys: list[bytes]
 
 
-def _store(sql: Transaction, table: Table, piece: _Piece, revision: Revision, synced: datetime) -> None:
+def _store(tables: Tables, table: Table, piece: _Piece, revision: Revision, synced: datetime) -> None:
     rows, system, headers = stage([piece.group], table.layout), table.layout.system, piece.group.headers
+    sql = tables.sql
+    if revision.repins:
+        tables.note_misfits(table, rows)
     if table.layout.history:
         columns = dict(zip((system.start, system.end, system.active), piece.spans.columns, strict=True))
         sql.append(table, with_columns(rows, columns | {system.content: headers["content"]}), synced)

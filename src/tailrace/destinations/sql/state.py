@@ -111,9 +111,10 @@ class StateTables:
             )
         try:
             decoded = msgspec.json.decode(checkpoint, type=Checkpoint) if checkpoint else None
+            known = msgspec.json.decode(catalog, type=Catalog)
             if decoded and stored_format == 1:
-                decoded = decoded.widened()
-            return State(source_name, owner, commits, decoded, msgspec.json.decode(catalog, type=Catalog))
+                decoded = decoded.widened(table.entity for table in known.tables if table.entity)
+            return State(source_name, owner, commits, decoded, known)
         except msgspec.DecodeError as error:
             raise TailraceError(
                 f"The row of table {table} in {CHECKPOINTS} is damaged: {error}. "

@@ -4,18 +4,20 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace as copy_with
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
 from tailrace.destinations.sql.transaction import Transaction, quoted
 from tailrace.destinations.sql.user_columns import added_by_users
-from tailrace.errors import TailraceError, TypeChangeError, UsageError
+from tailrace.errors import EmptiedError, TailraceError, TypeChangeError, UsageError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.evolution import evolved
-from tailrace.model.layout import Layout, Limits, Table
+from tailrace.model.layout import Column, Layout, Limits, Table
 from tailrace.model.names import candidates, snake_case
 from tailrace.model.rules import MAX_ENTITIES, REST
-from tailrace.model.types import Shape
+from tailrace.model.staging import members_of
+from tailrace.model.types import Kind, Shape
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ class Tables:
         self.history = {table.entity: table for table in tables if table.layout.history}
         self._base = base
         self._limits = limits
+        self.misfits: set[str] = set()
+        """The pinned columns that this transaction has left NULL in some row."""
 
     @property
     def all(self) -> tuple[Table, ...]:
@@ -39,14 +43,45 @@ class Tables:
 
     def evolve(self, checkpoint: Checkpoint, seen: Mapping[str, Seen]) -> None:
         """Bring every table in line with the checkpoint, and make room for what each entity was `seen` to hold."""
+        self._fill_vacancies(seen)
         entities = dict.fromkeys([REST, *self.current, *self.history, *seen])
-        if len(entities) > MAX_ENTITIES + 1 and (split := checkpoint.rules.split):
+        if len(entities) - sum(table.is_vacant for table in self.current.values()) > MAX_ENTITIES + 1 and (
+            split := checkpoint.rules.split
+        ):
             raise TailraceError(
                 f"Splitting table {self._base} by {split.by} gives more than {MAX_ENTITIES} tables. Add a separator, "
                 "or name the entities with prefixes, and run `tailrace resync`."
             )
         for entity in entities:
             self._evolve_entity(entity, checkpoint, seen.get(entity, ()))
+        self.require_rows()
+
+    def vacate(self) -> None:
+        """The split has changed, so an entity of the new one may take the table that has its name."""
+        for table in self.all:
+            self._keep(replace(table, is_vacant=table.entity != REST))
+
+    def note_misfits(self, table: Table, rows: pa.Table) -> None:
+        layout = table.layout
+        pinned = {attribute: column.name for attribute, column in layout.columns.items() if column.shape.pin}
+        if pinned and layout.system.rescued in rows.column_names:
+            rescued = {
+                name for text in rows[layout.system.rescued].drop_null().to_pylist() for name in members_of(text)
+            }
+            self.misfits.update(pinned[attribute] for attribute in rescued & pinned.keys())
+
+    def require_rows(self) -> None:
+        """Before a write, which would hide that someone has emptied a table."""
+        had_rows = [table for table in self.all if table.has_rows]
+        if emptied := {table.name for table in had_rows} - with_rows(self.sql, had_rows):
+            raise EmptiedError(f"Table {min(emptied)} has been emptied.")
+
+    def note_rows(self, only_added: bool = False) -> None:
+        """After a write. Where one has `only_added` or replaced rows, a table that had some still does."""
+        doubtful = [table for table in self.all if not (only_added and table.has_rows)]
+        found = with_rows(self.sql, doubtful)
+        for table in doubtful:
+            self._keep(replace(table, has_rows=table.name in found))
 
     def reshape(self, table: Table, start: Layout, checkpoint: Checkpoint, seen: Seen) -> Table:
         """Go on from `start` instead of the table's own layout. Where the two differ, values are not kept."""
@@ -56,6 +91,17 @@ class Tables:
         if layout != table.layout:
             self._alter(table, start, layout)
         return self._keep(replace(table, layout=layout))
+
+    def _fill_vacancies(self, entities: Collection[str]) -> None:
+        vacant = {table.entity for table in self.current.values() if table.is_vacant}
+        for entity in sorted(entities, key=lambda entity: entity not in vacant) if vacant else ():
+            namesakes = [old for old in sorted(vacant) if snake_case(old) == snake_case(entity)]
+            old = entity if entity in self.current else next(iter(namesakes), entity)
+            if old in vacant:
+                vacant.remove(old)
+                for tables in (self.current, self.history):
+                    if table := tables.pop(old, None):
+                        self._keep(replace(table, entity=entity, is_vacant=False))
 
     def _evolve_entity(self, entity: str, checkpoint: Checkpoint, seen: Seen) -> None:
         if current := self.current.get(entity):
@@ -116,10 +162,12 @@ class Tables:
 
         def rename(before: str, after: str) -> None:
             if before != after:
+                sql.prepare_to_replace(table.name)
                 sql.query(f"{alter} RENAME COLUMN {quoted(before)} TO {quoted(after)}")
 
         for content, column in old.item_columns.items():
             if content not in new.item_columns:
+                sql.prepare_to_replace(table.name)
                 sql.query(f"{alter} DROP COLUMN {quoted(column.name)}")
         for names in zip(old.system_columns, new.system_columns, strict=True):
             rename(*names)
@@ -130,8 +178,17 @@ class Tables:
             rename(before.name, column.name)
             if sql.column_type(before.shape) != sql.column_type(column.shape):
                 sql.retype(table.name, before, column, keep_values=start.item_columns.get(content) == before)
+                _log_retyping(table.name, column, *map(sql.column_type, (before.shape, column.shape)))
         if old.unpacked and not new.unpacked:
             sql.clear_rescued(replace(table, layout=new))
+
+
+def _log_retyping(table: str, column: Column, before: str, after: str) -> None:
+    message, extra = f"Column %s of table %s changes from {before} to {after}.", {"topic": "schema_change"}
+    if column.shape.kind is Kind.JSON and not column.shape.pin:
+        log.warning(f"{message} Queries on it may fail. To keep a type, pin it.", column.name, table, extra=extra)
+    else:
+        log.info(message, column.name, table, extra=extra)
 
 
 def require_intact(sql: Transaction, table: Table, types: Mapping[str, str]) -> None:
@@ -150,3 +207,13 @@ def require_intact(sql: Transaction, table: Table, types: Mapping[str, str]) -> 
                 f"Column {column.name} of table {table.name} was changed by hand from {expected} to {found}. "
                 "Change it back and run `tailrace verify --repair`, or drop the table to start afresh."
             )
+
+
+def with_rows(sql: Transaction, tables: Collection[Table]) -> set[str]:
+    """It reads one row of each at most, so every commit can afford it."""
+    probes = [
+        f"SELECT {place} FROM (SELECT 1 AS one FROM {sql.qualified(table.name)} LIMIT 1) AS probe"
+        for place, table in enumerate(tables)
+    ]
+    found = {place for (place,) in sql.query(" UNION ALL ".join(probes))} if probes else set()
+    return {table.name for place, table in enumerate(tables) if place in found}

@@ -43,6 +43,12 @@ class Transaction(Queries, Protocol):
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         """The two shapes need different types. Values that are kept are converted exactly."""
 
+    def prepare_to_replace(self, table: str) -> None:
+        """Before a column is dropped or renamed. Raises if that would harm something unseen."""
+
+    def rescued_counts(self, table: Table) -> dict[str, int]:
+        """By attribute, in how many live rows its value is rescued."""
+
     def clear_rescued(self, table: Table) -> None:
         """The table has become packed, so its packed column holds them."""
 

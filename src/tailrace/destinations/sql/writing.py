@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.destinations.sql import history
 from tailrace.destinations.sql.tables import Tables
-from tailrace.destinations.sql.transaction import Transaction, digest_from
+from tailrace.destinations.sql.transaction import digest_from
 from tailrace.model.batch import Batch, Group
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.erasures import Erasures
@@ -61,7 +61,7 @@ def write(
     rescuing = []
     for entity, placement in place(arrived, homes, on_tie=repairing is not None).items():
         table = tables.current[entity]
-        if rescued := _carry_out(tables.sql, table, placement, groups[entity], synced, on_tie=repairing is not None):
+        if rescued := _carry_out(tables, table, placement, groups[entity], synced, on_tie=repairing is not None):
             rescuing.append((table, rescued))
     return Written(rescuing, erased)
 
@@ -89,10 +89,10 @@ def _homes(tables: Tables, keys: str) -> pa.Table:
 
 
 def _carry_out(
-    sql: Transaction, table: Table, placement: Placement, groups: Sequence[Group], synced: datetime, on_tie: bool
+    tables: Tables, table: Table, placement: Placement, groups: Sequence[Group], synced: datetime, on_tie: bool
 ) -> int:
     """Returns the number of rows with rescued values."""
-    layout = table.layout
+    sql, layout = tables.sql, table.layout
     if placement.departures:
         with sql.listed(pa.table({"digest": placement.departures})) as keys:
             target = sql.qualified(table.name)
@@ -104,5 +104,6 @@ def _carry_out(
         sql.flag(table, only(rows, placement.flags), synced, on_tie=on_tie)
     if placement.bare_flags:
         sql.flag(table, bare_rows(placement.bare_flags, layout), synced, on_tie=on_tie)
+    tables.note_misfits(table, rows)
     rescued = layout.system.rescued
     return len(rows) - rows[rescued].null_count if rescued in rows.column_names else 0

@@ -23,7 +23,14 @@ from tailrace.sources.export.manifests import (
     warn_of_edited_summary,
 )
 from tailrace.sources.export.plan import of_newest_table
-from tailrace.sources.input_checks import MAX_ITEM_TEXT, TOO_DEEP, TOO_LARGE, file_errors
+from tailrace.sources.input_checks import (
+    HALF_A_CHARACTER,
+    MAX_ITEM_TEXT,
+    TOO_DEEP,
+    TOO_LARGE,
+    file_errors,
+    has_lone_surrogate,
+)
 from tailrace.sources.paging import Pager, SizedChanges
 
 T = TypeVar("T")
@@ -109,7 +116,7 @@ def _decoded_lines(
             try:
                 yield decode(line), len(line)
             except (InputError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                raise InputError(f"{file.place}, line {number}: {_finding(error)}.") from None
+                raise InputError(f"{file.place}, line {number}: {_finding(error, line)}.") from None
     if count != file.item_count:
         raise InputError(f"{file.place} holds {count:,} items, but its manifest says {file.item_count:,}. {COPY_AGAIN}")
 
@@ -133,7 +140,7 @@ def _from_ion(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
     return lambda line: decode(as_dynamodb_json(line))
 
 
-def _finding(error: Exception) -> str:
+def _finding(error: Exception, line: bytes) -> str:
     match error:
         case InputError():
             return str(error)
@@ -141,4 +148,6 @@ def _finding(error: Exception) -> str:
             return TOO_DEEP
         case UnicodeError():
             return "the text is not UTF-8: make a new export"
+    if has_lone_surrogate(line.decode(errors="replace")):
+        return HALF_A_CHARACTER
     return f"this is not a record as DynamoDB exports it ({error}): make a new export"

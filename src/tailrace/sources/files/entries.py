@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from tailrace.errors import InputError
 from tailrace.model.values import Item, Value
+from tailrace.sources.input_checks import HALF_A_CHARACTER, has_lone_surrogate
 
 
 class _Put(Struct, rename="pascal", forbid_unknown_fields=True):
@@ -51,7 +52,7 @@ def decode_entry(text: str) -> tuple[Item, bool]:
     try:
         decoded = _decode(text)
     except msgspec.DecodeError:
-        raise InputError(_what_is(text)) from None
+        raise InputError(HALF_A_CHARACTER if has_lone_surrogate(text) else _what_is(text)) from None
     # The decoder keeps only the last of a repeated name, and then some quotes are missing from what it kept.
     if msgspec.json.encode(decoded).count(b'"') != text.count('"') + text.count("\\u0022"):
         json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)

@@ -17,6 +17,7 @@ _LONGEST_TOKEN = 32  # other than a string: whatever ends this close to the end 
 
 # Joining files with `cat` leaves their byte order marks between the values.
 _find_token = re.compile(r"[^ \t\r\n\ufeff]").search
+_find_stray_byte = re.compile("[\udc80-\udcff]").search
 # Only the end of a value is wanted, so `len` stands in for building its parts.
 _scan = json.JSONDecoder(object_pairs_hook=len, parse_int=len).raw_decode
 
@@ -111,6 +112,9 @@ class JsonText:
         # Doubling keeps the repeated scans of a long value linear.
         held = len(self._buffer) - self._position
         more = self._file.read(max(_CHUNK, min(held, MAX_ITEM_TEXT - held)))
+        if not more.isascii() and (stray := _find_stray_byte(more)):
+            self.line += self._buffer.count("\n", self._position) + more.count("\n", 0, stray.start())
+            raise InputError("this is not UTF-8 text: if it is JSON in another encoding, save it as UTF-8")
         if more:
             self._buffer = self._buffer[self._position :] + more
             self._position = 0

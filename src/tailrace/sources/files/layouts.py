@@ -55,6 +55,8 @@ class ItemFile:
         self.tables: list[Table] = []
         self.has_more: bool | None = None
         """Whether the last page of a scan says that the table goes on. None if there was no page."""
+        self.is_filtered = False
+        """A page of a scan counts more items than it holds."""
         self._folder_table = folder_table
         self._number = 0
         self._line: int | None = None
@@ -110,7 +112,7 @@ class ItemFile:
 
     def _object(self, text: JsonText) -> Iterator[Entry]:
         """Only an object's fields show whether it holds items or is one."""
-        line = text.line
+        line, first = text.line, self._number
         holders: list[str] = []
         fields: list[tuple[str, str]] = []
         size = 0
@@ -131,6 +133,8 @@ class ItemFile:
             raise InputError(f"the field {min(unknown)!r} beside {holders[0]!r} would not be loaded: remove it")
         if "Items" in holders:
             self.has_more = bool(filled & _CONTINUATIONS)
+            counts = (int(value) for name, value in fields if name in ("Count", "ScannedCount") and value.isdecimal())
+            self.is_filtered |= max(counts, default=0) > self._number - first
 
     def _held_entries(self, text: JsonText, name: str) -> Iterator[Entry] | None:
         if text.opens_with(_REQUESTS):
@@ -177,7 +181,8 @@ def read_schema(path: Path) -> Table:
 def _opened(path: Path) -> Iterator[JsonText]:
     with file_errors(path), path.open("rb") as file:
         content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
-        with io.TextIOWrapper(content, encoding=json.detect_encoding(content.peek(4)[:4])) as characters:
+        # Bytes that are no text come through as such marks, so that the error can name their line.
+        with io.TextIOWrapper(content, json.detect_encoding(content.peek(4)[:4]), "surrogateescape") as characters:
             text = JsonText(characters)
             try:
                 yield text

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Generator
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 
 from tailrace.errors import InputError, UsageError
@@ -12,7 +11,7 @@ from tailrace.sources.bulk import Page
 from tailrace.sources.files.definitions import SCHEMA_FILE, Table
 from tailrace.sources.files.folder import fingerprint, input_files
 from tailrace.sources.files.layouts import Entry, ItemFile, read_schema
-from tailrace.sources.input_checks import attribute_names, check_item, check_stated_key
+from tailrace.sources.input_checks import attribute_names, check_item, check_key_types, check_stated_key
 from tailrace.sources.paging import Pager, SizedChanges
 
 log = logging.getLogger(__name__)
@@ -48,15 +47,20 @@ class ItemFiles:
 
     def _changes(self, _part: str, skip: int, generation: int) -> SizedChanges:
         with closing(self._entries()) as entries:
-            for position, (file, entry) in enumerate(islice(entries, skip, None), start=skip + 1):
+            types: dict[str, str] = {}
+            for position, (file, entry) in enumerate(entries, start=1):
+                if 1 < position <= skip:
+                    continue
                 try:
                     if entry.deleted:
                         check_stated_key(entry.item, self.key)
                     check_item(entry.item, self.key)
+                    check_key_types(entry.item, self.key, types)
                 except InputError as error:
                     raise file.error(error) from None
                 at = version(generation, SNAPSHOT_RANK, position)
-                yield (deletion(entry.item, None, at) if entry.deleted else Change(entry.item, at)), entry.size
+                if position > skip:
+                    yield (deletion(entry.item, None, at) if entry.deleted else Change(entry.item, at)), entry.size
 
     def _entries(self) -> Generator[tuple[ItemFile, Entry], None, None]:
         last_scan = None
@@ -72,6 +76,11 @@ class ItemFiles:
                         raise file.error(f"table {entry.table.name} starts after other items: give it its own file")
             if file.has_more is not None:
                 last_scan = file
+            if file.is_filtered and not self.is_partial:
+                self.is_partial = True
+                log.warning(
+                    "%s counts more items than it holds, as after a filter, so it is not the whole table.", path
+                )
         if last_scan and last_scan.has_more:
             self.is_partial = True
             log.warning(
