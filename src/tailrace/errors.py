@@ -37,8 +37,8 @@ class RewoundError(TailraceError):
     """The destination lost commits that it had confirmed, as after a failover or a restore."""
 
 
-class EmptiedError(RewoundError):
-    """Someone has removed every row of a table."""
+class ReopenError(RewoundError):
+    """Someone else has changed what a run must know, which opening the table again will find."""
 
 
 class LoginError(TailraceError):

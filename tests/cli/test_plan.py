@@ -103,6 +103,7 @@ def test_status_shows_a_rule_that_is_unmet(run, write):
 
 def test_a_pattern_that_matches_nothing_is_named_and_its_near_miss_held_back(run, write, sim):
     sim.create_table("prod-secrets", stream=None).put(item("PLAIN"))
+    sim.create_table("dev-secret", stream=None)
     write('exclude = ["*-secret"]', include='"prod-*", "stage-*"')
     result = run("sync", *FILE)
     assert (result.exit_code, "prod-secrets: It is held back" in result.stderr) == (1, True)
@@ -125,3 +126,18 @@ def test_plan_names_a_table_that_is_no_longer_selected(run, write):
     run("sync", *FILE)
     write('exclude = ["prod-orders"]')
     assert "Table prod_orders is no longer selected" in run("plan", *FILE).stdout
+
+
+def test_a_rule_that_another_table_has_met_still_finds_copies_here(run, write, sim):
+    write('hash = ["ssn"]')
+    assert run("sync", *FILE).exit_code == 0
+    sim.table("prod-orders").put(item("b", ssn={"S": "123-45-6789"}, GSI1PK={"S": "SSN#123-45-6789"}))
+    result = run("sync", *FILE)
+    assert (result.exit_code, "prod-orders: GSI1PK repeats" in result.stderr) == (2, True)
+
+
+def test_a_lost_history_line_stops_until_the_file_says_false(run, write, sim):
+    sim.table("prod-users").enable_stream()
+    for text, status in [("history = true", 0), ("", 2), ("history = false", 0), ("", 0)]:
+        write(text, include='"prod-users"')
+        assert run("sync", *FILE).exit_code == status

@@ -82,7 +82,9 @@ def test_every_type(warehouse, orders):
         "blobs": (Value(BS=[b"\xff", b"\0"]), "json", '["AA==","/w=="]'),
     }
     orders.write({name: value for name, (value, _, _) in attributes.items()})
-    assert warehouse.spelled(orders.types()) == warehouse.spelled({name: kind for name, (_, kind, _) in attributes.items()})
+    assert warehouse.spelled(orders.types()) == warehouse.spelled(
+        {name: kind for name, (_, kind, _) in attributes.items()}
+    )
     assert orders.rows() == [{name: stored for name, (_, _, stored) in attributes.items()}]
 
 

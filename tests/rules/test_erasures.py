@@ -8,6 +8,7 @@ from tailrace.model.keys import key_digest
 from tailrace.model.pins import pin
 from tailrace.model.secret import secret_check
 from tests.destinations.replica import Replica
+from tests.engine.virtual import run_sync
 from tests.model.oracle import item_of
 from tests.rules.masks import SECRET
 
@@ -138,3 +139,23 @@ def test_a_partition_is_erased_with_its_deleted_and_unread_items(shop, kind, rul
     shop.sync()
     assert shop.rows("street") == [("kept",), ("new customer",)]
     assert shop.verify().differences == 0
+
+
+def test_a_partition_spares_an_item_whose_sort_key_has_the_same_value(duck):
+    duck.sim.delete_table("orders")
+    duck.table = duck.sim.create_table("orders", {"pk": "S", "sk": "S"})
+    duck.sync()
+    duck.put("group#1", sk="user#42")
+    duck.erase(partitions=["user#42"])
+    duck.sync()
+    assert duck.rows("pk", "sk") == [("group#1", "user#42")]
+
+
+def test_an_erasure_does_not_pass_to_another_source_under_the_same_name(duck):
+    come_and_go(duck, "a")
+    duck.sync()
+    duck.erase("a")
+    duck.warehouse.execute("DROP TABLE orders")
+    duck.sim.create_table("other").put({"pk": {"S": "a"}})
+    run_sync(*duck.ends(), name="other")
+    assert duck.rows("pk") == [("a",)]

@@ -4,7 +4,9 @@ import pytest
 
 from tailrace.errors import UsageError
 from tailrace.model.consequences import RefusedError
+from tailrace.model.rules import TypeChange
 from tailrace.model.secret import secret_check
+from tests.engine.virtual import run_sync
 from tests.rules.masks import SECRET, hashed
 
 OTHER_SECRET = "another secret of good length"
@@ -154,3 +156,29 @@ def test_one_of_two_spellings_is_revealed_and_the_other_not_hashed_again(duck):
     duck.sync(hash=("email",), reveal=())
     (row,) = duck.warehouse.destination().read()
     assert row.attributes == {"pk": "a", "email": hashed("lower"), "Email": hashed("upper")}
+
+
+def test_a_sync_that_is_running_takes_over_another_tables_new_mask(duck):
+    duck.put("a")
+    duck.run()
+    runtime, destination = duck.ends()
+
+    def observe(progress):
+        if progress.phase == "live" and duck.name == "orders":
+            duck.name = "second"
+            duck.run(block="ssn", optional="ssn")
+            duck.put("b", ssn="PLAIN")
+        elif len(duck.rows("pk")) == 2 or runtime.now() > 300:
+            runtime.stop.set()
+
+    run_sync(runtime, destination, observe, follow=True)
+    assert (duck.rows("pk"), "PLAIN" in duck.everything()) == ([("a",), ("b",)], False)
+
+
+def test_a_rescued_map_counts_as_a_plain_copy(duck):
+    duck.put("a", address="text")
+    duck.sync(on_type_change=TypeChange.RESCUE)
+    duck.put("b", address={"street": "PLAIN"})
+    duck.sync()
+    duck.name = "second"
+    assert "still plain in orders" in duck.run(block="address.street").plain_copies[0]

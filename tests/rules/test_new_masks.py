@@ -4,6 +4,8 @@ import pytest
 
 from tailrace.engine import sampling
 from tailrace.model.consequences import Effect, RefusedError
+from tailrace.model.rules import Rules
+from tests.engine.virtual import run_sync
 from tests.rules.masks import hashed
 
 ANN = "ann@example.com"
@@ -166,3 +168,53 @@ def test_the_plan_lists_what_a_change_would_do_and_changes_nothing(duck):
     assert duck.everything() == before
     duck.sim.advance(25 * 3600)
     assert "no longer keeps the changes" in duck.plan().consequences[0].text
+
+
+def test_the_stored_rows_stand_in_for_a_source_that_is_empty_now(duck):
+    duck.put("a", ssn="1", email=ANN, login=ANN)
+    duck.run()
+    duck.delete("a")
+    assert "ssn resembles it" in refusal(duck.run, block="sssn")
+    assert "login repeats" in refusal(duck.run, hash="email")
+
+
+def test_a_file_can_keep_a_near_miss_that_no_sample_shows(duck):
+    duck.put("a")
+    duck.sync(block=("ssn",), optional=("ssn",))
+    duck.put("b", ssl="on")
+    duck.delete("b")
+    assert 'reveal = ["ssl"]' in refusal(duck.sync)
+    duck.sync(reveal=("ssl",))
+    assert duck.rows("pk", "ssl") == [("a", None), ("b", "on")]
+
+
+def test_the_command_for_production_works_on_an_empty_table(duck):
+    duck.run(hash="email", reveal="GSI1PK")
+    duck.put("a", email=ANN, GSI1PK=ANN)
+    duck.run()
+    assert duck.rows("email", "gsi1_pk") == [(hashed(ANN), ANN)]
+
+
+def test_a_copy_that_one_table_keeps_is_asked_about_for_the_next(duck):
+    duck.put("a", email=ANN, GSI1PK=ANN)
+    duck.run(hash="email", reveal="GSI1PK")
+    duck.warehouse.execute("DROP TABLE orders")
+    duck.run()
+    duck.name = "second"
+    assert "GSI1PK repeats" in refusal(duck.run)
+
+
+@pytest.mark.parametrize("rule", ["email", "phone"])
+def test_no_refusal_shows_a_name_that_is_data(duck, rule):
+    duck.put("a", contactEmails={ANN: {"phone": "1"}})
+    message = refusal(duck.run, hash=rule)
+    assert ("contactEmails" in message, "ann" in message) == (True, False)
+
+
+def test_the_sample_of_a_slow_table_ends_within_a_minute(duck):
+    for number in range(300):
+        duck.put(str(number), text="x" * 4000)
+    runtime, destination = duck.ends()
+    with pytest.raises(RefusedError):
+        run_sync(runtime, destination, rules=Rules(block=("passport",)), max_rcu=1)
+    assert 60 < runtime.now() < 70

@@ -25,6 +25,7 @@ class User:
     def __init__(self, shop, seed):
         self.shop, self.random = shop, Random(seed)
         self.file = {"block": (), "hash": (), "reveal": ()}
+        self.has_copies = seed % 3 == 0
         self.hidden = set()
         self.masked_in = {}
         self.allowed = {name: set() for name in NAMES}
@@ -39,7 +40,9 @@ class User:
         pk = f"k{self.random.randrange(4)}"
         values = {path: f"<{path} {pk} {self.written:04}>" for path in TYPOS}
         if pk not in self.erased:
-            self.shop.put(pk, ssn=values["ssn"], email=values["email"], card={"number": values["card.number"]})
+            card = {"number": values["card.number"]}
+            copy = {"login": f"LOGIN#{values['email']}"} if self.has_copies else {}
+            self.shop.put(pk, ssn=values["ssn"], email=values["email"], card=card, **copy)
             self.live.add(pk)
 
     def delete(self):
@@ -63,6 +66,8 @@ class User:
         path, word = self.random.choice(list(TYPOS)), self.random.choice(["block", "hash", "reveal", "typo", "none"])
         flags = {"typo": {"block": TYPOS[path]}, "none": {}}.get(word, {word: path})
         options = {"history": self.random.random() < 0.3, "resync": self.random.random() < 0.6}
+        if self.has_copies and path == "email" and word in flags and self.random.random() < 0.7:
+            flags[word] = ("email", "login")
         masks, reveals = [path] * (word in ("block", "hash")), [path] * (word == "reveal")
         ran = self.attempt(lambda: self.shop.run(**flags, **options), masks, reveals)
         assert not (ran and word == "typo")

@@ -128,7 +128,7 @@ def test_spellings_under_one_rule_part_and_join_again(serve, users, section):
     assert site.written("users") == ({"hash": ["email"]} if section else {})
 
 
-@pytest.mark.parametrize("section", [""])
+@pytest.mark.parametrize("section", ["", USERS])
 def test_blocking_one_spelling_lifts_no_hash(serve, users, section):
     users.put(item("bob", Email={"S": "bob@example.com"}))
     site = serve(PAUSED + section + 'hash = ["email"]\n')

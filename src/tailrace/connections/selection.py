@@ -75,9 +75,12 @@ class Selection:
             lifted = {entry[1:] for entry in before.patterns - patterns if entry.startswith(_EXCLUSION)}
             asked_for = lifted | (self.patterns - before.patterns)
             found = {table for table in found if _matches(table, asked_for)}
-        idle = {
-            entry for entry in patterns if not any(fnmatchcase(name, entry.removeprefix(_EXCLUSION)) for name in listed)
-        }
+        # An exclusion that only matches tables which nothing includes keeps none out.
+        included = [table for table in listed if _matches(table, (*self._connection.include, *self._connection.tables))]
+        idle = {entry for entry in self.patterns if not any(fnmatchcase(table, entry) for table in listed)}
+        for entry in self._connection.exclude:
+            if not any(fnmatchcase(table, entry) for table in (included if _is_pattern(entry) else listed)):
+                idle.add(_EXCLUSION + entry)
         return Roster(patterns, self.named | found | (before.tables if before else frozenset()), frozenset(idle))
 
     def idle_in(self, roster: Roster) -> list[str]:

@@ -149,6 +149,9 @@ class Destination(Protocol):
     def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
         """Current rows as of one moment, in bounded memory. The destination is not held while they are consumed."""
 
+    def read_some(self, count: int) -> Generator[StoredRow, None, None]:
+        """Any current rows, up to so many of each table."""
+
     def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
         """The current and past rows in which a key attribute has one of these values, and perhaps others."""
 

@@ -19,7 +19,7 @@ from tailrace.engine.planning import require_same_source
 from tailrace.engine.sync import NOT_SYNCED, intake_for
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.keys import DIGEST_BYTES, Key, key_digest
+from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, part_digest
 from tailrace.model.masking import hashed
 from tailrace.model.numbers import canonical
 from tailrace.model.paths import covers
@@ -63,12 +63,22 @@ class _Subject:
 
     @property
     def digest(self) -> bytes:
-        return key_digest(self.key, tuple(self.key))
+        return self._named(key_digest(self.key, tuple(self.key)))
+
+    @property
+    def lasting_digests(self) -> set[bytes]:
+        """Those under which its changes can arrive: plain, or as a forwarder hashes them."""
+        secret = Secrets.of_environment().current
+        forms = {name: [value, *([hashed(value, secret)] if secret else [])] for name, value in self.key.items()}
+        return set(map(self._named, _digests(forms)))
 
     @property
     def proof(self) -> bytes:
         """Remembered if it had a row, which tells a repeated request from a mistyped one."""
         return sha256(b"found" + self.digest).digest()[:DIGEST_BYTES]
+
+    def _named(self, digest: bytes) -> bytes:
+        return part_digest(next(iter(self.key)), digest) if self.is_partition else digest
 
 
 def erase(
@@ -96,7 +106,7 @@ def erase(
         known = first.destination.erasures()
         if not dry_run:
             had_rows = [each for each in subjects if any(rows[each.label] for rows in found)]
-            digests = {digest for each in subjects for digest in _lasting_forms(each.key)}
+            digests = {digest for each in subjects for digest in each.lasting_digests}
             # First, so that no sync stores such a row once its table has been searched.
             first.destination.remember_erasures(digests | {each.proof for each in had_rows}, time)
             found = [copy.erase(subjects) for copy in copies]
@@ -218,12 +228,6 @@ def _by_label(keys: Mapping[str, Collection[bytes]], rows: Mapping[bytes, int]) 
 
 def _was_hashed(checkpoint: Checkpoint) -> bool:
     return any(covers(rule, [name]) for rule in checkpoint.former_hashes for name in checkpoint.key)
-
-
-def _lasting_forms(key: Item) -> set[bytes]:
-    """Those under which its changes can arrive: plain, or as a forwarder hashes them."""
-    secret = Secrets.of_environment().current
-    return _digests({name: [value, *([hashed(value, secret)] if secret else [])] for name, value in key.items()})
 
 
 def _digests(choices: Mapping[str, list[Value]]) -> set[bytes]:

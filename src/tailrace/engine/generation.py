@@ -116,7 +116,7 @@ class Generation:
         checkpoint = replace(self._checkpoint, saved_at=self._origin.now(), commit_interval=self._interval)
         if self._loading:
             checkpoint = replace(checkpoint, loads=(self._loading.position(), *checkpoint.loads[1:]))
-        checkpoint = self._shaper.with_doubts(checkpoint.without_hashed_keys())
+        checkpoint = replace(checkpoint.without_hashed_keys(), doubts=self._shaper.doubts)
         if self._following:
             current_to = self._following.current_to() or checkpoint.current_to
             checkpoint = replace(checkpoint, stream=self._following.position(), current_to=current_to)

@@ -3,19 +3,19 @@
 import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from tailrace.aws.client import AwsError
 from tailrace.destinations.protocol import Destination
 from tailrace.engine.options import Options
 from tailrace.engine.origins import Origin
-from tailrace.engine.origins.files import FILE_PREFIX
 from tailrace.engine.ruling import require_workable
 from tailrace.engine.sampling import sample_rows, sample_source
 from tailrace.errors import TailraceError
-from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.checkpoint import Checkpoint, is_same_source
 from tailrace.model.consequences import Consequence, Effect
-from tailrace.model.inventory import Inventory, may_hold
+from tailrace.model.forecast import forecast
+from tailrace.model.inventory import Inventory
 from tailrace.model.keys import Key
 from tailrace.model.paths import covers, within_any
 from tailrace.model.plan import Evidence, Plan, Request
@@ -57,9 +57,9 @@ class Look:
     plan: Plan
     evidence: Evidence
 
-    @property
+    @cached_property
     def consequences(self) -> list[Consequence]:
-        return self.plan.consequences(self.evidence)
+        return forecast(self.plan, self.evidence)
 
     def result(self) -> PlanResult:
         found = self.consequences
@@ -126,7 +126,7 @@ def announce(consequences: Iterable[Consequence]) -> None:
 
 def require_same_source(table: str, checkpoint: Checkpoint, source: str) -> None:
     stored = checkpoint.source
-    if stored != source and not (stored.startswith(FILE_PREFIX) and source.startswith(FILE_PREFIX)):
+    if not is_same_source(stored, source):
         raise TailraceError(
             f"Table {table} was filled from {stored}, not from {source}. Choose another --dest-table or --schema."
         )
@@ -140,16 +140,18 @@ def _request(options: Options, key: Key) -> Request:
 
 def _evidence(asked: Plan, take: Callable[[], Sample], destination: Destination, peers: Peers) -> Evidence:
     """Each further place is asked only about the rules that are still unmet."""
+    inventory, in_rows = asked.inventory, partial(sample_rows, destination, asked.request.key, asked.rules)
     sample = peers.sample(take) if asked.needs_sample else Sample()
-    met = peers.met([rule for rule in asked.watched + asked.waiting if rule not in sample.met])
+    if asked.needs_sample and inventory.tables and not sample.items:  # as when every item has expired
+        sample = in_rows(asked.watched)
+    met = peers.met(asked.doubts(Evidence(sample)).unmet) | asked.met_before
 
     def unmet() -> list[str]:
         return [rule for rule in asked.watched if rule not in sample.met and rule not in met]
 
-    tables = asked.inventory.tables
-    attributes = {attribute for table in tables for attribute in table.layout.columns}
+    attributes = {attribute for table in inventory.tables for attribute in table.layout.columns}
     met |= {rule for rule in unmet() if any(covers(rule, [attribute]) for attribute in attributes)}
-    if nested := [rule for rule in unmet() if any(may_hold(table, rule) for table in tables)]:
-        met |= sample_rows(destination, asked.request.key, asked.rules, nested).met  # as in rows that are deleted
+    if nested := list(filter(inventory.may_hold, unmet())):
+        met |= in_rows(nested).met  # as in rows that are deleted
     others = peers.search(unmet())
     return Evidence(replace(sample, items=sample.items + others.items), met | others.met)

@@ -7,10 +7,9 @@ from msgspec.structs import replace
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.options import Options
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.checkpoint import Checkpoint, Mode
+from tailrace.model.checkpoint import Checkpoint, Doubts, Mode
 from tailrace.model.keys import Key
 from tailrace.model.layout import MAX_COLUMNS
-from tailrace.model.plan import Doubts
 from tailrace.model.revision import added_masks, former_hashes
 from tailrace.model.rules import Rules
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
@@ -46,8 +45,7 @@ def under_rules(checkpoint: Checkpoint, rules: Rules, doubts: Doubts) -> Checkpo
         checkpoint,
         rules=rules,
         secret_check=check,
-        unmet=doubts.unmet,
-        unproven_pins=doubts.unproven_pins,
+        doubts=doubts,
         whole_entities=checkpoint.whole_entities if rules.split == checkpoint.rules.split else (),
         former_hashes=former_hashes(checkpoint, rules),
         admitted=admitted,

@@ -11,7 +11,7 @@ from tailrace.destinations.protocol import Stager
 from tailrace.gate import Gate
 from tailrace.model.batch import Batch, shape
 from tailrace.model.changes import Changes
-from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.checkpoint import Checkpoint, Doubts
 from tailrace.model.consequences import Voice
 from tailrace.model.intake import MAX_WITHHELD, Intake
 
@@ -30,9 +30,8 @@ class Shaped:
     """New attributes that were not let in."""
     unseen: set[str]
     """What the rules other than masks name and none of these items has."""
-    unmet: tuple[str, ...]
-    unproven_pins: tuple[str, ...]
-    """These two are what is left of the checkpoint's."""
+    doubts: Doubts
+    """What these items have left of the checkpoint's."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,23 +46,20 @@ class Shaper:
         self._voice = voice
         self.stager: Stager | None = None
 
-    def with_doubts(self, checkpoint: Checkpoint) -> Checkpoint:
-        """With the rules that have met no value so far."""
-        return replace(checkpoint, unmet=self._checkpoint.unmet, unproven_pins=self._checkpoint.unproven_pins)
+    @property
+    def doubts(self) -> Doubts:
+        return self._checkpoint.doubts or Doubts()
 
     def note(self, shaped: Shaped) -> None:
         """A rule that has met a value needs no more watching."""
-        old = self._checkpoint
-        if old.unmet or old.unproven_pins:
-            unmet = tuple(rule for rule in old.unmet or () if rule in shaped.unmet)
-            unproven = tuple(name for name in old.unproven_pins if name in shaped.unproven_pins)
-            self._checkpoint = replace(old, unmet=unmet, unproven_pins=unproven)
+        if shaped.doubts != self.doubts:
+            self._checkpoint = replace(self._checkpoint, doubts=self.doubts.shared_with(shaped.doubts))
 
     def __call__(self, changes: Changes) -> Shaped:
         intake = Intake(self._checkpoint, self._secret, self._voice)
         batch = self._shape(changes, intake)
         rows = self.stager.stage(batch) if self.stager else batch
-        return Shaped(rows, intake.withheld, intake.unseen, intake.unmet, intake.unproven_pins)
+        return Shaped(rows, intake.withheld, intake.unseen, intake.doubts)
 
     def batch(self, changes: Changes) -> Batch:
         return self._shape(changes, Intake(self._checkpoint, self._secret, self._voice))

@@ -7,7 +7,7 @@ from tailrace.engine.progress import Phase, phase_of
 from tailrace.engine.sync import NOT_SYNCED
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Gap, Mode
-from tailrace.model.plan import plain_copies
+from tailrace.model.forecast import plain_copies
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ from tailrace.engine.planning import Look, Peers, announce, look, require_same_s
 from tailrace.engine.progress import Observer
 from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
-from tailrace.errors import EmptiedError, ResyncNeededError, RewoundError, StoppedError, TailraceError, UsageError
+from tailrace.errors import ReopenError, ResyncNeededError, RewoundError, StoppedError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
 from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
 from tailrace.model.intake import Intake
-from tailrace.model.plan import Doubts
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 from tailrace.sources.kinesis.sifting import UnmaskedError
 
@@ -138,8 +137,8 @@ class Sync:
         return True
 
     def _recover_from(self, error: RewoundError | UnmaskedError) -> None:
-        if isinstance(error, EmptiedError):
-            return  # opening the table finds that too, and reports a gap
+        if isinstance(error, ReopenError):
+            return  # the next look says what has changed
         if isinstance(error, RewoundError):
             log.warning("%s Going on from the last one that it has.", error)
         elif not self._origin.adopt(error.masks):
@@ -175,7 +174,7 @@ class Sync:
         outcome: bool | Gap = False
         plan = found.plan
         saved, rules = self._saved, plan.rules
-        doubts = Doubts(saved.unmet or (), saved.unproven_pins) if saved else plan.doubts(found.evidence)
+        doubts = (saved and saved.doubts) or plan.doubts(found.evidence)
         # A history that ends first takes in the changes that are unread, so that it holds up to this run.
         is_last_history = checkpoint.rules.history and not (rules.history or saved or checkpoint.loads)
         if is_last_history:

@@ -15,7 +15,7 @@ from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.columns import by_kind, canonical_numbers
 from tailrace.model.fingerprints import content_of
 from tailrace.model.headers import Header, header_table
-from tailrace.model.keys import Key, key_digest, key_digests, key_of
+from tailrace.model.keys import Key, key_digest, key_digests, key_of, part_digest
 from tailrace.model.numbers import canonical
 from tailrace.model.rules import REST, Rules
 from tailrace.model.transposing import Transposer
@@ -68,7 +68,7 @@ class Group:
                 for row, digest in zip(
                     rows, key_digests({name: (cells.shape.kind, cells.values.to_pylist())}), strict=True
                 ):
-                    digests[row].append(digest)
+                    digests[row].append(part_digest(name, digest))
         return digests
 
     @property

@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from tailrace.errors import TailraceError
 from tailrace.model.keys import Key
 from tailrace.model.paths import widened
 from tailrace.model.rules import Rules
 
+FILE_PREFIX = "file:"
 HEARTBEAT_SECONDS = 60
 """A running sync saves its checkpoint at least this often, even if no row changed."""
 
@@ -130,6 +131,21 @@ class Baseline(Struct, frozen=True):
     """After a gap, what the history holds is certain only up to this time."""
 
 
+class Doubts(Struct, frozen=True, omit_defaults=True):
+    """The rules that no sample has borne out, so that items are judged as they arrive."""
+
+    unchecked: tuple[str, ...] = ()
+    """The masks that have met no value in this table, which may yet bring copies."""
+    unmet: tuple[str, ...] = ()
+    """Those of them that have met none anywhere, and so may be mistyped."""
+    pins: tuple[str, ...] = ()
+    """The timestamps that have had no value that could show a wrong unit."""
+
+    def shared_with(self, other: "Doubts") -> "Doubts":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Doubts(*(tuple(rule for rule in ours if rule in theirs) for ours, theirs in pairs))
+
+
 class Checkpoint(Struct, frozen=True, kw_only=True):
     source: str
     """The table's ARN, or `file:PATH`."""
@@ -144,12 +160,10 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     rules: Rules = Rules()
     secret_check: str | None = None
     """Tells whether the secret for hashing is still the same."""
-    unmet: tuple[str, ...] | None = None
-    """The masks that have met no value yet. None until they have been judged."""
+    doubts: Doubts | None = None
+    """None until the rules have been judged."""
     former_hashes: dict[str, int] = {}
     """For each hash that was lifted, the first generation without it. Rows that it missed still hold hashes."""
-    unproven_pins: tuple[str, ...] = ()
-    """The attributes that are pinned as times, and have had no value yet that could show a wrong unit."""
     whole_entities: tuple[str, ...] = ()
     """Those that format 1 had made, in which a value without the split's separator was an entity too."""
     admitted: frozenset[str] | None = None
@@ -172,6 +186,10 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     saved_at: float = 0
     commit_interval: float | None = None
     """Set while a sync runs, and cleared when it ends in good order."""
+
+    @property
+    def unmet(self) -> tuple[str, ...] | None:
+        return self.doubts.unmet if self.doubts else None
 
     @property
     def wanted_mode(self) -> Mode:
@@ -229,6 +247,11 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
 
     def is_running(self, now: float) -> bool:
         return self.commit_interval is not None and now - self.saved_at < 2 * (HEARTBEAT_SECONDS + self.commit_interval)
+
+
+def is_same_source(one: str, other: str) -> bool:
+    """A file does not say what table it is of, so any may follow another."""
+    return one == other or (one.startswith(FILE_PREFIX) and other.startswith(FILE_PREFIX))
 
 
 def iso_time(seconds: float) -> str:

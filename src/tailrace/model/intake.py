@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tailrace.model.changes import Change
-from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.checkpoint import Checkpoint, Doubts
 from tailrace.model.consequences import Voice, require_allowed
 from tailrace.model.judging import judged, wrong_units
 from tailrace.model.keys import identities
 from tailrace.model.masking import Mask
 from tailrace.model.pins import rounded
 from tailrace.model.rules import REST, Rules
-from tailrace.model.sample import sample_of
+from tailrace.model.sample import met_by, sample_of
+from tailrace.model.values import Item
 
 MAX_WITHHELD = 100
 
@@ -21,9 +22,7 @@ class Intake:
     def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice = Voice.FLAGS) -> None:
         self.withheld: set[str] = set()
         """The first new attributes that were not let in."""
-        self.unmet = checkpoint.unmet or ()
-        """The masks that have met no value yet."""
-        self.unproven_pins = checkpoint.unproven_pins
+        self.doubts = checkpoint.doubts or Doubts()
         self._whole_entities = checkpoint.whole_entities
         self._rules = rules = checkpoint.rules
         self._key = checkpoint.key
@@ -38,18 +37,23 @@ class Intake:
         """What the other rules name and no item has had, which suggests a typing mistake."""
 
     def all(self, changes: Iterable[Change]) -> Iterable[Change]:
-        if self.unmet or self.unproven_pins:
+        if self.doubts != Doubts():
             changes = list(changes)
-            self._judge(changes)
+            self._judge([change.item for change in changes])
         return changes if self._is_idle else map(self._one, changes)
 
-    def _judge(self, changes: list[Change]) -> None:
-        """Until a rule has met a value, every item that arrives is its sample."""
-        sample = sample_of([change.item for change in changes], self._rules, self._key, self.unmet)
-        require_allowed(judged(self.unmet, self._rules, self._key, sample, self._voice, accepted=self.unmet))
-        require_allowed(wrong_units(self.unproven_pins, self._rules, sample))
-        self.unproven_pins = tuple(name for name in self.unproven_pins if name not in sample.units)
-        self.unmet = tuple(rule for rule in self.unmet if rule not in sample.met)
+    def _judge(self, items: list[Item]) -> None:
+        """Until a rule has met a value, the items that arrive are its sample."""
+        doubts, rules = self.doubts, self._rules
+        if not (doubts.unmet or doubts.pins or met_by(items, doubts.unchecked)):
+            return
+        sample = sample_of(items, rules, self._key, doubts.unchecked)
+        elsewhere = {*doubts.unchecked} - {*doubts.unmet}
+        require_allowed(judged(doubts.unchecked, rules, self._key, sample, self._voice, doubts.unmet, elsewhere))
+        require_allowed(wrong_units(doubts.pins, rules, sample))
+        unchecked = tuple(rule for rule in doubts.unchecked if rule not in sample.met)
+        pins = tuple(name for name in doubts.pins if name not in sample.units)
+        self.doubts = doubts.shared_with(Doubts(unchecked, unchecked, pins))
 
     def _one(self, change: Change) -> Change:
         item, rules = change.item, self._rules

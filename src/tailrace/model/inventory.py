@@ -8,7 +8,6 @@ from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import MAX_COLUMNS, Table
 from tailrace.model.paths import path_of, remainder
 from tailrace.model.rules import Rules
-from tailrace.model.types import Kind
 
 
 class MaskRecord(Struct, frozen=True):
@@ -50,6 +49,9 @@ class Inventory:
     erasure_checks: frozenset[str] = frozenset()
     """Of the secrets that the source's erasures are sealed with."""
 
+    def may_hold(self, rule: str) -> bool:
+        return any(may_hold(table, rule) for table in self.tables)
+
     @property
     def own_records(self) -> list[MaskRecord]:
         if self.checkpoint:
@@ -66,8 +68,5 @@ def may_hold(table: Table, rule: str) -> bool:
     layout = table.layout
     if layout.packed or len(layout.columns) >= MAX_COLUMNS:
         return True
-    return any(
-        rest == () or (rest and (column.shape.kind is Kind.JSON or column.shape.pin))
-        for attribute, column in layout.columns.items()
-        for rest in [remainder(path_of(rule), attribute)]
-    )
+    # Whatever the column's type is, since a map that did not fit it has been rescued.
+    return any(remainder(path_of(rule), attribute) is not None for attribute in layout.columns)

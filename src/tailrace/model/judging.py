@@ -8,7 +8,7 @@ from tailrace.model.keys import Key
 from tailrace.model.lookalikes import are_alike, folded
 from tailrace.model.paths import Names, covers, named_by_any, path_of, spelled
 from tailrace.model.rules import Rules
-from tailrace.model.sample import Sample
+from tailrace.model.sample import Sample, nameable
 
 _SHORTEST_SLIP = 3  # of two letters, every other name is one slip away
 _MOST_HINTS = 5
@@ -20,7 +20,6 @@ def judged(
     key: Key,
     sample: Sample,
     voice: Voice,
-    *,
     accepted: Collection[str] = (),
     met_elsewhere: Collection[str] = (),
 ) -> list[Consequence]:
@@ -72,7 +71,7 @@ def _unmet(rule: str, rules: Rules, sample: Sample, voice: Voice) -> Consequence
 def _copies(rule: str, rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
     for path in sample.copies.get(rule, ()):
         copy = spelled(path)
-        way = "hash" if rule in rules.hash or path[0] in key else "block"
+        way = "hash" if path[0] in key else rules.way_of(rule)
         yield Consequence(
             Effect.COPY,
             copy,
@@ -89,7 +88,7 @@ def _near_miss(rule: str, misses: list[Names], rules: Rules, voice: Voice) -> Co
         Effect.UNMET_RULE,
         rule,
         f"The rule for {rule} has met no value, but {listed(meant)} resembles it and would be stored plain.{renamed}",
-        f"If that is meant, write {voice.say('hash' if rule in rules.hash else 'block', *meant[:_MOST_HINTS])} "
+        f"If that is meant, write {voice.say(rules.way_of(rule), *meant[:_MOST_HINTS])} "
         f"instead. If not, keep it with {voice.say('reveal', *meant[:_MOST_HINTS])}.",
         stops=True,
     )
@@ -106,7 +105,7 @@ def _near_misses(rule: str, rules: Rules, sample: Sample, only_certain: bool) ->
         is_slip = max(len(whole), len(joined)) >= _SHORTEST_SLIP and are_alike(whole, joined)
         return is_slip or names[-len(steps) :] == steps  # or the same name, deeper in the item
 
-    misses = {*filter(is_near, sample.paths), *_renamed(rule, rules)}
+    misses = {*map(nameable, filter(is_near, sample.paths)), *_renamed(rule, rules)}
     return sorted(path for path in misses if not (rules.hides(path) or rules.reveals(path)))
 
 
@@ -118,7 +117,7 @@ def _renamed(rule: str, rules: Rules) -> list[Names]:
 
 def _hints(rule: str, rules: Rules, sample: Sample) -> list[str]:
     """More loosely than near misses, since these stop nothing by themselves."""
-    plain = {folded("".join(path)): path for path in sorted(sample.paths) if not rules.hides(path)}
+    plain = {folded("".join(path)): path for path in sorted(sample.named_paths) if not rules.hides(path)}
     steps = _folded_steps(rule)
     close = get_close_matches("".join(steps), plain, _MOST_HINTS, cutoff=0.7)
     close += [name for name in plain if steps[-1] in name]

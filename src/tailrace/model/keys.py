@@ -40,7 +40,12 @@ def identities(item: Item, key: Key) -> list[bytes]:
 
 
 def part_digests(item: Item, key: Iterable[str]) -> list[bytes]:
-    return [key_digest(item, (name,)) for name in key if name in item]
+    return [part_digest(name, key_digest(item, (name,))) for name in key if name in item]
+
+
+def part_digest(attribute: str, digest: bytes) -> bytes:
+    """With the attribute's name, or a sort key would pass for a partition key of the same value."""
+    return sha256(digest + attribute.encode()).digest()[:DIGEST_BYTES]
 
 
 def key_digests(columns: Mapping[str, tuple[Kind, list[Any]]]) -> list[bytes]:

@@ -31,7 +31,7 @@ def reason_to_resync(checkpoint: Checkpoint, rules: Rules, secret_check: str | N
     )
     still_hashed = _outside(hashed, rules.block)
     times = {attribute for attribute, shape in old.types.items() if shape.kind in TIME_KINDS or shape.rounds}
-    times -= set(checkpoint.unproven_pins)
+    times -= set(checkpoint.doubts.pins if checkpoint.doubts else ())
     withheld = set(rules.attributes) - checkpoint.admitted if checkpoint.admitted is not None else set()
     key = checkpoint.key
     rekeys = set(rules.hashed_part(key)) - set(old.hashed_part(key))

@@ -117,6 +117,9 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether the whole attribute is blocked or hashed."""
         return _covers(self.masked, attribute)
 
+    def way_of(self, mask: str) -> str:
+        return "hash" if mask in self.hash else "block"
+
     def hides(self, names: Sequence[str]) -> bool:
         return any(covers(rule, names) for rule in self.masked)
 
@@ -205,7 +208,10 @@ class Amendments:
 
     def applied_to(self, rules: Rules) -> Rules:
         named = self.block + self.hash + self.reveal
-        block, hashed = ([path for path in old if not named_by_any(path, named)] for old in (rules.block, rules.hash))
+        hashed = [path for path in rules.hash if not named_by_any(path, named)]
+        # A hash takes the place of the very same block, and of no narrower one.
+        block = [path for path in rules.block if not any(is_same(path, other) for other in self.hash)]
+        block = [path for path in block if not named_by_any(path, self.block + self.reveal)]
         still_revealed = [path for path in rules.reveal if not within_any(path, self.block + self.hash)]
         history = rules.history if self.history is None else self.history
         return replace(

@@ -3,12 +3,12 @@
 import base64
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
 from tailrace.model.keys import Key
-from tailrace.model.paths import Names, covers
+from tailrace.model.paths import Names, Path, covers, path_of, remainder
 from tailrace.model.pins import likelier_pin
 from tailrace.model.rules import Rules
 from tailrace.model.types import Kind
@@ -22,6 +22,8 @@ _MOST_MEMBERS = 10  # a map with copies in more members than this is keyed by da
 _START = re.compile(r"(?<![^\W_])\S")
 _IDENTIFYING = re.compile(r"\S@\S|^(?:\D*\d){9}|^(?=.*\d)(?=.*[^\W\d_]).{10}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d|1\d{9}(?:\d{3})?\Z")
+_DATA = re.compile(r"\S@\S|^(?:\D*\d){5}")
+_ANY = "\0"  # stands for a member's name that is data, such as an address or an id
 
 Leaf = tuple[Names, str]
 
@@ -32,7 +34,7 @@ class Sample:
 
     items: int = 0
     paths: frozenset[Names] = frozenset()
-    """Of every attribute and member, except those inside what is masked."""
+    """Of every attribute and member, except those inside what is masked. See `named_paths`."""
     met: frozenset[str] = frozenset()
     """The rules that have met a value."""
     copies: dict[str, list[Names]] = field(default_factory=dict)
@@ -40,44 +42,44 @@ class Sample:
     units: dict[str, str | None] = field(default_factory=dict)
     """For each attribute that is pinned as a timestamp and has a value, any pin that suits its numbers better."""
 
+    @property
+    def named_paths(self) -> set[Names]:
+        """Without those that lead through a name that is data."""
+        return set(map(nameable, self.paths))
+
 
 def sample_of(items: Sequence[Item], rules: Rules, key: Key, watched: Collection[str]) -> Sample:
     """`met` and `copies` are for the `watched` rules."""
-    paths = paths_in(items)
-    hiding = {path: [rule for rule in watched if covers(rule, path)] for path in paths}
-    met = frozenset(rule for found in hiding.values() for rule in found)
-    shown = {path for path in paths if not rules.hides(path[:-1])}
-    units = _units(items, rules)
-    if not met:
-        return Sample(len(items), frozenset(shown), units=units)
-    search = _Search()
-    for place, item in enumerate(items):
-        partition = repr(item.get(key[0])) if key else str(place)
-        for path, text in _leaves(item):
-            for rule in hiding[path]:
-                search.hide(text, rule, place, partition)
-    is_plain = cache(lambda path: not (rules.hides(path) or rules.reveals(path)))
-    for place, item in enumerate(items):
-        for path, text in _leaves(item):
-            if is_plain(path):
-                search.look(text, path, place)
-    # A member's name can be a value too, and then must not be shown.
-    telling = {path for path in shown if len(path) > 1 and search.is_in(path[-1])}
-    for path in filter(is_plain, telling):
-        search.look(path[-1], path[:-1], place=None)
-    copies = {rule: _outermost(_before(path, telling) for path in found) for rule, found in search.copies().items()}
-    return Sample(len(items), frozenset(path for path in shown if _before(path, telling) == path), met, copies, units)
+    met = met_by(items, watched)
+    search = _searched(items, rules, key, met) if met else _Search()
+
+    def is_data(name: str) -> bool:
+        return bool(_DATA.search(name)) or (bool(met) and search.is_in(name))
+
+    def without_data(path: Names) -> Names:
+        return (path[0], *(_ANY if is_data(name) else name for name in path[1:]))
+
+    copies = {
+        rule: _outermost(nameable(without_data(path)) for path in found) for rule, found in search.copies().items()
+    }
+    paths = frozenset(path for path in _paths(items, is_data) if not rules.hides(path[:-1]))
+    return Sample(len(items), paths, met, copies, _units(items, rules))
 
 
-def paths_in(items: Iterable[Item]) -> set[Names]:
-    paths: set[Names] = set()
-    tops: set[str] = set()
-    for item in items:
-        tops.update(item)
-        for name, value in item.items():
-            if value.M or value.L:
-                _add_paths(value, (name,), paths)
-    return paths | {(name,) for name in tops}
+def met_by(items: Sequence[Item], rules: Iterable[str]) -> frozenset[str]:
+    """It goes only where the rules lead, so it costs little."""
+    names = {name for item in items for name in item}
+
+    def is_met(path: Path) -> bool:
+        inner = {name: rest for name in names if (rest := remainder(path, name)) is not None}
+        return any(name in item and _has(item[name], rest) for name, rest in inner.items() for item in items)
+
+    return frozenset(rule for rule in rules if is_met(path_of(rule)))
+
+
+def nameable(path: Names) -> Names:
+    """As far as it can be shown, and given in a rule."""
+    return path[: path.index(_ANY)] if _ANY in path else path
 
 
 def texts_under(rule: str, item: Item) -> Iterator[str]:
@@ -130,6 +132,25 @@ class _Search:
                     yield text[start:end]
 
 
+def _searched(items: Sequence[Item], rules: Rules, key: Key, met: Collection[str]) -> _Search:
+    search = _Search()
+    hiding = cache(lambda path: [rule for rule in met if covers(rule, path)])
+    for place, item in enumerate(items):
+        partition = repr(item.get(key[0]))
+        for path, text in _leaves(item):
+            for rule in hiding(path):
+                search.hide(text, rule, place, partition)
+    is_plain = cache(lambda path: not (rules.hides(path) or rules.reveals(path)))
+    for place, item in enumerate(items):
+        for path, text in _leaves(item):
+            if is_plain(path):
+                search.look(text, path, place)
+    for path in _paths(items, lambda _: False):
+        if len(path) > 1 and is_plain(path):  # a member's name can be a value too
+            search.look(path[-1], path[:-1], place=None)
+    return search
+
+
 def _units(items: Sequence[Item], rules: Rules) -> dict[str, str | None]:
     units = {}
     for name, shape in rules.types.items():
@@ -144,13 +165,33 @@ def _is_identifying(value: str) -> bool:
     return bool(_IDENTIFYING.search(value)) and not _TIME.match(value)
 
 
-def _add_paths(value: Value, path: Names, paths: set[Names]) -> None:
-    for name, member in (value.M or {}).items():
-        paths.add(inner := (*path, name))
-        if member.M or member.L:
-            _add_paths(member, inner, paths)
-    for element in value.L or ():
-        _add_paths(element, path, paths)
+def _has(value: Value, path: Path) -> bool:
+    if not path:
+        return True
+    inner = ((member, remainder(path, name)) for name, member in (value.M or {}).items())
+    in_members = any(rest is not None and _has(member, rest) for member, rest in inner)
+    return in_members or any(_has(element, path) for element in value.L or ())
+
+
+def _paths(items: Iterable[Item], is_data: Callable[[str], bool]) -> set[Names]:
+    paths: set[Names] = set()
+    attributes: set[str] = set()
+
+    def add(value: Value, path: Names) -> None:
+        for name, member in (value.M or {}).items():
+            if (inner := (*path, name)) not in paths:
+                paths.add(inner := (*path, _ANY) if is_data(name) else inner)
+            if member.M or member.L:
+                add(member, inner)
+        for element in value.L or ():
+            add(element, path)
+
+    for item in items:
+        attributes.update(item)
+        for name, value in item.items():
+            if value.M or value.L:
+                add(value, (name,))
+    return paths | {(name,) for name in attributes}
 
 
 def _leaves(members: Item, path: Names = ()) -> Iterator[Leaf]:
@@ -170,10 +211,6 @@ def _leaves_of(value: Value, path: Names) -> Iterator[Leaf]:
         binaries = value.BS or ([value.B] if value.B else [])
         texts = value.SS or value.NS or [base64.b64encode(binary).decode() for binary in binaries]
         yield from ((path, text) for text in texts)
-
-
-def _before(path: Names, unwanted: Collection[Names]) -> Names:
-    return next((path[:length] for length in range(1, len(path)) if path[: length + 1] in unwanted), path)
 
 
 def _outermost(paths: Iterable[Names]) -> list[Names]:

@@ -9,6 +9,11 @@ from tailrace.model.rules import Rules
 
 SECRET_VARIABLE = "TAILRACE_HASH_SECRET"
 FORMER_SECRET_VARIABLE = "TAILRACE_FORMER_HASH_SECRET"
+STRAY_SPACE = (
+    f"{SECRET_VARIABLE} begins or ends with a space or a line break, so its hashes would match no others.",
+    "Remove that. A file saved on Windows leaves a carriage return.",
+)
+"""The finding and the remedy."""
 
 _CHECKED = b"\xff tailrace secret check"  # not UTF-8, so no value has this hash
 _LOST = "lost:"

@@ -12,7 +12,7 @@ from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.progress import Phase, Progress, phase_of
 from tailrace.errors import InputError, LoginError, OvertakenError, ResyncNeededError, TailraceError, UsageError
 from tailrace.model.checkpoint import Gap, Mode
-from tailrace.model.plan import plain_copies
+from tailrace.model.forecast import plain_copies
 from tailrace.model.rules import Rules
 from tailrace.model.types import Kind, Shape
 from tailrace.server.overlaps import overlap

@@ -61,7 +61,9 @@ async def dry_run(proposal: Proposal) -> DryRun:
 
 
 async def sampled_paths(connection: Connection, table: str) -> frozenset[Names]:
-    return await _in_background(lambda: offered(jobs.sample(with_table(connection, table), table).paths), wait=True)
+    return await _in_background(
+        lambda: offered(jobs.sample(with_table(connection, table), table).named_paths), wait=True
+    )
 
 
 def _look(link: Link, order: Order) -> list[Message]:

@@ -7,11 +7,12 @@ from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.sampling import sample_source
 from tailrace.model.consequences import Consequence, Effect
+from tailrace.model.forecast import forecast
 from tailrace.model.inventory import Inventory, MaskRecord
 from tailrace.model.plan import Evidence, Plan, Request
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.sample import Sample
-from tailrace.model.secret import SECRET_VARIABLE, Secrets, how_to_replace
+from tailrace.model.secret import SECRET_VARIABLE, STRAY_SPACE, Secrets, how_to_replace
 from tailrace.streaming.pipeline import Pipeline
 
 _OF_RULES = (Effect.REVEAL, Effect.UNMET_RULE, Effect.COPY)
@@ -29,14 +30,10 @@ def judge_masks(pipeline: Pipeline, before: Rules, met: Collection[str], asked: 
         return Judgement([], frozenset())
     name = pipeline.table.address.name
     origin = LiveOrigin(pipeline.table.address, Options(), pipeline.runtime)
-    block, hashed = (tuple(rule for rule in rules if rule in met) for rules in (before.block, before.hash))
-    records = (
-        MaskRecord(name, origin.source, before.only_masks, None, None),
-        MaskRecord(name, origin.source, Rules(block=block, hash=hashed), (), None),
-    )
-    plan = Plan(Inventory(name, records=records), Request(asked, origin.info.key))
+    inventory = Inventory(name, records=(MaskRecord(name, origin.source, before.only_masks, None, None),))
+    plan = Plan(inventory, Request(asked, origin.info.key, judged=tuple(rule for rule in before.masked if rule in met)))
     sample = sample_source(origin, None, plan.rules, plan.watched) if plan.needs_sample else Sample()
-    found = [_reworded(each) for each in plan.consequences(Evidence(sample)) if each.kind in _OF_RULES]
+    found = [_reworded(each) for each in forecast(plan, Evidence(sample)) if each.kind in _OF_RULES]
     return Judgement(found, sample.met.union(rule for rule in plan.rules.masked if rule not in plan.watched))
 
 
@@ -44,9 +41,7 @@ def judge_secret(secrets: Secrets, in_use: Collection[str]) -> Iterator[Conseque
     """`in_use` has the checks of the secrets that the table's hashes were made with."""
     rivals = [check for check in in_use if check != secrets.check]
     if secrets.has_stray_space and secrets.check not in in_use:
-        text = f"{SECRET_VARIABLE} begins or ends with a space or a line break, so its hashes would match no others."
-        remedy = "Remove that. A file saved on Windows leaves a carriage return."
-        yield Consequence(Effect.SECRET, SECRET_VARIABLE, text, remedy, stops=True)
+        yield Consequence(Effect.SECRET, SECRET_VARIABLE, *STRAY_SPACE, stops=True)
     elif kept := [check for check in rivals if not secrets.replaces(check)]:
         text = f"{SECRET_VARIABLE} is not the deployed secret, so new hashes would not match those already sent."
         remedy = f"Set it as before. {how_to_replace(kept[0])}"

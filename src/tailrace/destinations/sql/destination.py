@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar, cast
 
@@ -22,7 +23,7 @@ from tailrace.destinations.sql.records import Records
 from tailrace.destinations.sql.state import CHECKPOINTS, State, StateTables
 from tailrace.destinations.sql.tables import Tables, require_intact
 from tailrace.destinations.sql.transaction import Transaction
-from tailrace.errors import EmptiedError, OvertakenError, RewoundError, StoppedError, TailraceError, UsageError
+from tailrace.errors import OvertakenError, ReopenError, RewoundError, StoppedError, TailraceError, UsageError
 from tailrace.model.batch import Batch
 from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
@@ -123,6 +124,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
             sql.lock(settle_name(sql, self._target, self.limits))
             Records(sql).complete()  # before the checkpoint of a dropped table is forgotten
             state = replace(self._find(sql) or State(self._target.name), owner=secrets.randbits(63), commits=0)
+            state = replace(state, catalog=replace(state.catalog, must_reopen=False))
             StateTables(sql).save(self.table, state)
             return state
 
@@ -162,27 +164,21 @@ class SqlDestination(ABC, Generic[TransactionT]):
             self._planner.note_delivery()
 
     def revise(self, checkpoint: Checkpoint, secret: bytes) -> None:
-        leaves_remnants = False
+        scrubs = False
 
         def work(tables: Tables, state: State) -> bool:
-            nonlocal leaves_remnants  # a transaction that is run again may find its work done
-            records = Records(tables.sql)
-            found = records.of(checkpoint.source, self.table)
-            erasures = erasing.ErasureTable(tables.sql, self.table, checkpoint.source, found)
-            others = [record for record in found if record.table != self.table or not state.checkpoint]
-            leaves_remnants |= records.note_drops(others, checkpoint.rules)
+            nonlocal scrubs  # a transaction that is run again may find its work done
             if state.checkpoint and tables.all:
                 revision = Revision(state.checkpoint, checkpoint, secret)
                 if revision.scrubs:
                     log.info("Scrubbing the stored rows of table %s.", self.table)
                 rewriting.revise(tables, revision, _now())
-                leaves_remnants |= revision.scrubs
-            leaves_remnants |= erasures.migrate(state.checkpoint or checkpoint, tables.current.values())
-            leaves_remnants |= erasures.reseal()
-            return leaves_remnants
+                scrubs |= revision.scrubs
+            return scrubs
 
+        leaves_remnants = self._write(partial(self._settle_with_source, checkpoint))
         self._as_owner(checkpoint, work)
-        if leaves_remnants:
+        if scrubs or leaves_remnants:
             self._purge()
 
     def sweep(self, checkpoint: Checkpoint, key_shapes: Mapping[str, Shape]) -> None:
@@ -275,6 +271,14 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
         return self._read(conditions)
 
+    def read_some(self, count: int) -> Generator[StoredRow, None, None]:
+        def conditions(sql: TransactionT, table: Table) -> Iterator[str]:
+            if not table.layout.history:
+                key = table.layout.system.key
+                yield f"{key} IN (SELECT {key} FROM {sql.qualified(table.name)} LIMIT {count})"
+
+        return self._read(conditions)
+
     def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
         return self._read(lambda sql, table: erasing.narrowed(sql, table, attribute, values))
 
@@ -321,6 +325,28 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
         self._write(_create_state_tables)
         self._write(work)
+
+    def _settle_with_source(self, checkpoint: Checkpoint, sql: TransactionT) -> bool:
+        """What concerns the source's other tables, apart from a scrub, which would hold their lock for long.
+
+        Returns whether it left remnants.
+        """
+        sql.lock(CHECKPOINTS)  # an erasure either finds the record, or is found by the first commit
+        sql.lock(self.table)
+        states, records = StateTables(sql), Records(sql)
+        state = self._owned(states.load(self.table), checkpoint)
+        found = records.of(checkpoint.source, self.table)
+        erasures = erasing.ErasureTable(sql, self.table, checkpoint.source, found)
+        others = [record for record in found if record.table != self.table or not state.checkpoint]
+        leaves_remnants = records.note_drops(others, checkpoint.rules)
+        leaves_remnants |= erasures.migrate(state.checkpoint or checkpoint, _current(self._stored(state)))
+        leaves_remnants |= erasures.reseal()
+        if (record := MaskRecord.of(self.table, checkpoint)) not in found:
+            records.save(record)
+            records.alert_siblings(record, found)
+        if leaves_remnants:
+            states.save(self.table, replace(state, catalog=replace(state.catalog, has_remnants=True)))
+        return leaves_remnants
 
     def _erase(self, keys: Collection[bytes], condition: erasing.Condition) -> dict[bytes, int]:
         def work(sql: TransactionT) -> dict[bytes, int]:
@@ -403,7 +429,6 @@ class SqlDestination(ABC, Generic[TransactionT]):
             tables.note_rows(only_added=len(tables.all) == 1 and not has_remnants)
             self._new_misfits = tables.misfits
             if not state.checkpoint or record != MaskRecord.of(self.table, state.checkpoint):
-                sql.lock(CHECKPOINTS)  # an erasure either finds the record, or is found below
                 Records(sql).save(record)
             if checkpoint.gap and checkpoint.gap != state.catalog.recorded_gap:
                 states.record(self.table, checkpoint.gap)
@@ -432,6 +457,8 @@ class SqlDestination(ABC, Generic[TransactionT]):
             raise RewoundError(f"Table {self.table} has lost its last commits, as after a failover or a restore.")
         if state.checkpoint and checkpoint.generation < state.checkpoint.generation:
             raise self._outdated(checkpoint.generation, state.checkpoint)
+        if state.catalog.must_reopen:
+            raise ReopenError(f"The source of table {self.table} has a new mask.")
         stored = state.checkpoint
         if (
             stored
@@ -439,7 +466,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
             and not checkpoint.needs_resync
             and checkpoint.generation == stored.generation
         ):
-            raise EmptiedError(str(stored.gap))  # as a repair or an erasure has found
+            raise ReopenError(str(stored.gap))  # as a repair or an erasure has found
         return state
 
     def _outdated(self, generation: int, current: Checkpoint) -> TailraceError:
@@ -461,6 +488,8 @@ class SqlDestination(ABC, Generic[TransactionT]):
                 raise self._outdated(batch.generation, checkpoint)
         erasures = self._known_erasures(tables.sql, state, checkpoint)
         rescued, self._erased_rows = writing.write(tables, batches, checkpoint, erasures, _now(), repairing)
+        if self._erased_rows:
+            log.info("Left out %s change(s) of erased items.", f"{self._erased_rows:,}")
         for table, rows in rescued:
             self._note_rescued(table, rows)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tailrace.destinations.sql.state import CHECKPOINTS, ERASED, UNKEYED_ERASURES, seconds_of
 from tailrace.destinations.sql.transaction import Transaction, digest_from, quoted
-from tailrace.model.checkpoint import Checkpoint, timestamp
+from tailrace.model.checkpoint import Checkpoint, is_same_source, timestamp
 from tailrace.model.erasures import Erasures, check_of_seal, keyed, new_key, sealed, unsealed
 from tailrace.model.inventory import MaskRecord
 from tailrace.model.layout import Table
@@ -24,14 +24,15 @@ _AT_ONCE = 2000
 
 
 class ErasureTable:
-    """The erasures that hold for one table: those of its source, and of whatever else has filled its name."""
+    """The erasures that hold for one table: those of its source, or of any file that has filled its name."""
 
     def __init__(self, sql: Transaction, table: str, source: str, records: Sequence[MaskRecord]) -> None:
+        kin = [record for record in records if is_same_source(record.source, source)]
         self._sql = sql
         self._table = table
         self._source = source
-        self._sources = sorted({source, *(record.source for record in records)})
-        self._tables = sorted({table, *(record.table for record in records)})
+        self._sources = sorted({source, *(record.source for record in kin)})
+        self._tables = sorted({table, *(record.table for record in kin)})
         self._erased = sql.qualified(ERASED)
         self._secrets = Secrets.of_environment()
 
@@ -83,14 +84,13 @@ class ErasureTable:
         """Format 1 kept unkeyed digests, here and in a row without values. Returns whether there were any."""
         if not self._sql.columns(UNKEYED_ERASURES):
             return False
-        self._sql.lock(CHECKPOINTS)
         times, unkeyed = self._unkeyed([self._table]), self._sql.qualified(UNKEYED_ERASURES)
         if times:
             self.add(times, checkpoint)
             self._sql.query(f"DELETE FROM {unkeyed} WHERE table_name = $1", self._table)
         # Only the last table drops it: SQL that still consults it must fail, and not find it empty.
         older = f"SELECT 1 FROM {self._sql.qualified(CHECKPOINTS)} WHERE format = 1 UNION ALL SELECT 1 FROM {unkeyed}"
-        if self._sql.columns(UNKEYED_ERASURES) and not self._sql.query(f"{older} LIMIT 1"):
+        if not self._sql.query(f"{older} LIMIT 1"):
             self._sql.query(f"DROP TABLE {unkeyed}")
         if not times:
             return False

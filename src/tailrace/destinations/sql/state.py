@@ -51,6 +51,8 @@ class Catalog(msgspec.Struct, frozen=True):
     recorded_gap: Gap | None = None
     receipt: str = ""
     """For the parcels that were committed last, which may be gone by the time that their commit is repeated."""
+    must_reopen: bool = False
+    """Another table of the source has got a mask, which a sync that is running does not know of."""
     erased_rows: dict[int, int] = {}
     """By the latest generation, how many of its items have no row because they were erased."""
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
 from tailrace.destinations.sql.transaction import Transaction, quoted
 from tailrace.destinations.sql.user_columns import added_by_users
-from tailrace.errors import EmptiedError, TailraceError, TypeChangeError, UsageError
+from tailrace.errors import ReopenError, TailraceError, TypeChangeError, UsageError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.evolution import evolved
 from tailrace.model.layout import Column, Layout, Limits, Table
@@ -74,7 +74,7 @@ class Tables:
         """Before a write, which would hide that someone has emptied a table."""
         had_rows = [table for table in self.all if table.has_rows]
         if emptied := {table.name for table in had_rows} - with_rows(self.sql, had_rows):
-            raise EmptiedError(f"Table {min(emptied)} has been emptied.")
+            raise ReopenError(f"Table {min(emptied)} has been emptied.")
 
     def note_rows(self, only_added: bool = False) -> None:
         """After a write. Where one has `only_added` or replaced rows, a table that had some still does."""

@@ -150,8 +150,7 @@ class Origin(ABC):
         mode = previous.mode if previous else self.options.mode or Mode.UNPACKED
         wanted = self.options.mode or (previous and previous.next_mode) or mode
         if previous:
-            lasting: tuple[str, ...] = ("gap", "rules", "secret_check", "unmet", "former_hashes", "admitted")
-            lasting += ("unproven_pins", "whole_entities")
+            lasting = ("gap", "rules", "secret_check", "doubts", "former_hashes", "admitted", "whole_entities")
             fields |= {name: getattr(previous, name) for name in lasting}
         return Checkpoint(
             source=self.source,

@@ -6,15 +6,13 @@ from pathlib import Path
 from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin, key_objection
 from tailrace.errors import UsageError
-from tailrace.model.checkpoint import Checkpoint, Load
+from tailrace.model.checkpoint import FILE_PREFIX, Checkpoint, Load
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.files import ItemFiles
 from tailrace.workers import Executor, ExecutorKind
-
-FILE_PREFIX = "file:"
 
 
 class FileOrigin(Origin):

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { icon } from "./parts.js";
 
 const QUIET_MILLISECONDS = 500;
-const HARMFUL = ["reveal", "plain_copy", "scrub", "dropped_column", "closed_history"];
+const HARMFUL = ["reveal", "plain_copy", "scrub", "dropped_column", "closed_history", "ended_archive", "rounding"];
 
 const rank = ({ stops, kind }) => (stops ? -1 : HARMFUL.includes(kind) ? HARMFUL.indexOf(kind) : HARMFUL.length);
 

@@ -14,6 +14,7 @@ from tailrace.engine.sync import Sync
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Mode, timestamp
 from tailrace.model.consequences import Consequence, Effect, RefusedError, require_allowed
+from tailrace.model.forecast import forecast
 from tailrace.model.paths import named_by_any
 from tailrace.model.plan import Evidence, Plan, Request
 from tailrace.model.rules import Rules
@@ -122,7 +123,7 @@ def require_agreement(views: Views, dest: str, runtime: Runtime) -> list[Consequ
         inventory = destination.inventory(origin.source)
     needs_secret = inventory.checkpoint is None or _has_other_masks(inventory.checkpoint, views)
     kinds = {Effect.REVEAL, Effect.SECRET} if secrets.current or needs_secret else {Effect.REVEAL}
-    found = Plan(inventory, Request(_rules(views), origin.info.key, secrets)).consequences(Evidence())
+    found = forecast(Plan(inventory, Request(_rules(views), origin.info.key, secrets)), Evidence())
     require_allowed(_in_flags(consequence for consequence in found if consequence.kind in kinds))
     return [consequence for consequence in found if consequence.kind is Effect.PLAIN_COPY]
 
