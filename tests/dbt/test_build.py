@@ -59,7 +59,7 @@ def orders(sim, duckdb_warehouse, monkeypatch):
     put(events, id="no date", page={"path": "/"})
     Path("tailrace.toml").write_text(CONFIG, encoding="utf-8")
     assert not any(outcome.error for outcome in tailrace.Config("tailrace.toml").sync())
-    Path("tailrace.toml").write_text(CONFIG.removesuffix("history = true\n"), encoding="utf-8")
+    Path("tailrace.toml").write_text(CONFIG.removesuffix("true\n") + "false\n", encoding="utf-8")
     sim.advance(10)
     put(orders, select="changed", Group=2)
     for name in ("deleted", "erased"):

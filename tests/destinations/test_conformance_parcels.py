@@ -71,7 +71,7 @@ def test_staged_values_are_stored_like_any_others_even_if_columns_widen_meanwhil
     wide = {"id": 9, "n": Decimal("0.25"), "d": "text", "s": 1, "b": 1, "f": 1, "none": 1, "new": 1}
     rules = Rules(types={"day": pin("date")})
     direct, staged = (Replica(warehouse, name, mode=mode, rules=rules) for name in ("direct", "staged"))
-    changes = [put({"id": 2} | narrow, 5), put({"id": 3} | narrow | {"day": "no date"}, 5), put({"id": 4, "n": 1}, 5)]
+    changes = [put({"id": 2} | narrow, 5), put({"id": 3} | narrow | {"day": None}, 5), put({"id": 4, "n": 1}, 5)]
     direct.commit(put({"id": 1} | narrow, 1), *changes)
     direct.write(wide)
     staged.write({"id": 1} | narrow)
@@ -125,12 +125,14 @@ def test_a_commit_can_be_sent_again_after_its_parcels_are_gone(warehouse, orders
     counts = []
     orders.revise(rules=Rules(types={"n": pin("bigint")}))
     orders.write({"id": 1, "n": 1})
+    misfit = orders.batch(put({"id": 2, "n": "no number"}, 5))
+    assert orders.destination.stager().stage(misfit) is misfit  # the commit must name its column
     orders.destination.witness = Counting()
-    parcel = orders.parcel(put({"id": 2, "n": "no number"}, 5), put({"id": 3}, 5))
+    parcel = orders.parcel(put({"id": 2, "n": 2}, 5), put({"id": 3}, 5))
     for _ in range(2):
         orders.deliver(parcel)
         assert (len(orders.rows()), warehouse.staged()) == (3, [])
-    assert counts == [(2, 1), (2, 1)]
+    assert counts == [(2, 0), (2, 0)]
 
 
 def test_lost_parcels_fail_their_commit_but_not_for_ever(warehouse, orders, caplog):

@@ -51,9 +51,11 @@ def test_changes_through_the_api_reach_the_destination(serve, tmp_path, sim, ord
     assert [len(row["email"] or "") for row in duckdb_warehouse.rows("orders")].count(64) == 1
     assert [row["pk"] for row in duckdb_warehouse.rows("users_history")] == ["ada"]
 
-    site.config.write_text(SHOP + "paused = true\n")  # by hand, and without the hash
+    site.config.write_text(SHOP + "paused = true\n")  # by hand, and without the hash and the history
     restarted = serve()
     assert eventually(lambda: restarted.table("orders").get("retention_left_seconds")) > 23 * 3600
+    assert restarted.refusal("POST", "shop/tables/users/resync")[0] == 409
+    restarted.call("PATCH", "shop/tables/users", {"sync_mode": "SOFT_DELETE"})
     restarted.call("POST", "shop/tables/users/resync")
     restarted.call("PATCH", "shop", {"paused": False, "sync_frequency": 60})
     restarted.await_phase("failed", "orders")

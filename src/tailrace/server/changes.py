@@ -75,8 +75,9 @@ class TableChange:
     def set(self, key: str, value: Any) -> None:
         self._new[key] = value
 
-    def set_history(self, is_kept: bool) -> None:
-        if is_kept != rules_of(self._connection, self._table).history:
+    def set_history(self, is_kept: bool, is_stored: bool) -> None:
+        """A history that is stored ends only by its own word, also if the file has lost the line."""
+        if is_kept != rules_of(self._connection, self._table).history or (is_stored and not is_kept):
             self.set("history", is_kept)
             self.set("history_table", None)  # which is refused without history
 

@@ -98,6 +98,7 @@ class Holding(Struct, frozen=True):
     """Those that its rows follow."""
     unmet: tuple[str, ...] = ()
     has_rows: bool = True
+    has_history: bool = False
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
@@ -119,6 +120,7 @@ class Holding(Struct, frozen=True):
             masks=checkpoint.rules.only_masks,
             unmet=checkpoint.unmet or (),
             has_rows=bool(stored.tables),
+            has_history=checkpoint.rules.history,
         )
 
 

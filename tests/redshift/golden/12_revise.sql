@@ -5,7 +5,17 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT table_name, source, record FROM "shop"."_tailrace_masks" WHERE source = $1 OR table_name = $2 ORDER BY table_name, source, part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
-SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
+SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND (table_name = $1 OR POSITION($2 IN checkpoint) > 0) AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
+SELECT DISTINCT seal FROM "shop"."_tailrace_erased" WHERE source IN ($1);
+DELETE FROM "shop"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
+UPDATE "shop"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
+INSERT INTO "shop"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);
+COMMIT;
+BEGIN;
+LOCK "shop"."_tailrace_checkpoints";
+SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
 SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "id", "_tailrace_rescued" FROM "shop"."users" WHERE TRUE;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
@@ -153,9 +163,6 @@ INSERT INTO "shop"."users_member_history" ("_fivetran_key", "_fivetran_version",
 DROP TABLE _tailrace__staged;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT 0 FROM (SELECT 1 AS one FROM "shop"."users_member" LIMIT 1) AS probe UNION ALL SELECT 1 FROM (SELECT 1 AS one FROM "shop"."users_guest_history" LIMIT 1) AS probe UNION ALL SELECT 2 FROM (SELECT 1 AS one FROM "shop"."users_member_history" LIMIT 1) AS probe;
-SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
-SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
-SELECT DISTINCT seal FROM "shop"."_tailrace_erased" WHERE source IN ($1);
 SELECT 0 FROM (SELECT 1 AS one FROM "shop"."users" LIMIT 1) AS probe UNION ALL SELECT 1 FROM (SELECT 1 AS one FROM "shop"."users_guest" LIMIT 1) AS probe UNION ALL SELECT 2 FROM (SELECT 1 AS one FROM "shop"."users_member" LIMIT 1) AS probe UNION ALL SELECT 3 FROM (SELECT 1 AS one FROM "shop"."users_history" LIMIT 1) AS probe UNION ALL SELECT 4 FROM (SELECT 1 AS one FROM "shop"."users_guest_history" LIMIT 1) AS probe UNION ALL SELECT 5 FROM (SELECT 1 AS one FROM "shop"."users_member_history" LIMIT 1) AS probe;
 DELETE FROM "shop"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
 UPDATE "shop"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;

@@ -11,7 +11,7 @@ BEGIN;
 LOCK "shop"."_tailrace_checkpoints";
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
-SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
+SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND TRUE AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
@@ -25,7 +25,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT table_name, source, record FROM "shop"."_tailrace_masks" WHERE source = $1 OR table_name = $2 ORDER BY table_name, source, part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
-SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
+SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND (table_name = $1 OR POSITION($2 IN checkpoint) > 0) AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT DISTINCT seal FROM "shop"."_tailrace_erased" WHERE source IN ($1);
 INSERT INTO "shop"."_tailrace_erased" VALUES ($1, $2, 'KEYED DIGEST', CAST('1970-01-01 00:00:01' AS TIMESTAMP));
@@ -38,7 +38,7 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT table_name, source, record FROM "shop"."_tailrace_masks" WHERE source = $1 OR table_name = $2 ORDER BY table_name, source, part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
-SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
+SELECT table_name FROM "shop"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND (table_name = $1 OR POSITION($2 IN checkpoint) > 0) AND table_name NOT IN (SELECT table_name FROM "shop"."_tailrace_masks");
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
 DELETE FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1;
 INSERT INTO "shop"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);

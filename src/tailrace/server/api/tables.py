@@ -155,10 +155,10 @@ def _edits(service: Service, runner: Runner, updates: dict[str, TableUpdate], *,
         table = selection.table(name)
         for key, value in update.given("enabled", "sync_mode", "columns").items():
             table.set(key, value)
+        holding = runner.state(name).holding
         if update.sync_mode:
-            table.set_history(update.sync_mode == "HISTORY")
+            table.set_history(update.sync_mode == "HISTORY", is_stored=bool(holding and holding.has_history))
         if wishes := {each: Wish(**column.given()) for each, column in update.columns.items()}:
-            holding = runner.state(name).holding
             table.treat(
                 wishes, attributes_of(runner, name), holding.masks if holding else Rules(), keeps_plain=keeps_plain
             )
