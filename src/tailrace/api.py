@@ -223,7 +223,7 @@ class Config:
 def _sync(source: Location, dest: Location, settings: SyncSettings, resync: bool) -> SyncResult:
     _refuse_unknown(settings, SyncSettings)
     with _both_ends(source, dest, settings, _options(settings, resync)) as (origin, destination):
-        return Sync(origin, destination, settings.get("on_progress") or _ignore).run()
+        return Sync(origin, destination, settings.get("on_progress") or _ignore).run_with_restarts()
 
 
 @contextmanager

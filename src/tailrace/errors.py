@@ -1,8 +1,20 @@
 """Every failure that Tailrace reports. A message names the thing, what was found and what to do."""
 
+from enum import StrEnum
+
+
+class End(StrEnum):
+    SOURCE = "source"
+    DESTINATION = "destination"
+
 
 class TailraceError(Exception):
     """The job failed. Whatever was committed before stays valid."""
+
+    end: End | None = None
+    """Where it failed, if that is known."""
+    is_lasting = False
+    """Trying again is useless or does harm. Any other fault can be mended while a follower waits, as by a grant."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # Errors come back from workers. Pickle would call a subclass's constructor with the finished message.
@@ -16,9 +28,13 @@ def _rebuilt(kind: type[TailraceError], args: tuple[object, ...]) -> TailraceErr
 class UsageError(TailraceError):
     """The arguments cannot work as given."""
 
+    is_lasting = True
+
 
 class InputError(TailraceError):
     """A file, export or item is not what it should be."""
+
+    is_lasting = True
 
 
 class TypeChangeError(TailraceError):
@@ -28,9 +44,13 @@ class TypeChangeError(TailraceError):
 class ResyncNeededError(TailraceError):
     """Changes may have been missed, and only a new snapshot can mend that."""
 
+    is_lasting = True
+
 
 class OvertakenError(TailraceError):
     """Another process now owns the destination table."""
+
+    is_lasting = True
 
 
 class RewoundError(TailraceError):
@@ -44,9 +64,13 @@ class ReopenError(RewoundError):
 class LoginError(TailraceError):
     """A database refused the login. Trying again could lock the user out."""
 
+    is_lasting = True
+
 
 class BusyError(TailraceError):
-    """Someone else holds the destination."""
+    """Someone else has held the destination for longer than the user allows."""
+
+    is_lasting = True
 
 
 class TransientError(TailraceError):
@@ -57,5 +81,15 @@ class ThrottledError(TransientError):
     """AWS asked for a lower rate."""
 
 
+class HeldError(TransientError):
+    """Someone else holds a file or a lock that is needed."""
+
+
+class SilenceError(TransientError):
+    """A deadline has passed."""
+
+
 class StoppedError(TailraceError):
     """The job was asked to stop before it was done."""
+
+    is_lasting = True

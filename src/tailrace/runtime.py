@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Hashable
@@ -11,7 +12,8 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
-from tailrace.errors import StoppedError, TailraceError, ThrottledError, TransientError
+from tailrace.errors import End, StoppedError, TailraceError, ThrottledError, TransientError, UsageError
+from tailrace.health import Effort
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +23,24 @@ OUTAGE_SECONDS = 15 * 60
 FIRST_CONTACT_SECONDS = 3  # what has never answered is more likely misspelled than down
 
 _FIRST_DELAY = 0.05
-_LONGEST_DELAY = 10
+_LONGEST_DELAY = 5
+_FIRST_RESTART = 5
+_LONGEST_RESTART = 40  # so that the end of an outage is known within a minute
+_SOUND_RUN_SECONDS = 300
 _SILENT_ATTEMPTS = 3
 _WARNING_SECONDS = 30
 _MAX_THREADS = 1024  # they start only as needed, and callers bound what is in flight
 
 
+def require_supported_system() -> None:
+    """Files are locked, linked and replaced as only these do it."""
+    if sys.platform not in ("linux", "darwin"):
+        raise UsageError(f"Tailrace runs on Linux, macOS and WSL, and this is {sys.platform}. On Windows, use WSL.")
+
+
 class Runtime:
     def __init__(self, stop: threading.Event | None = None, patience: float = OUTAGE_SECONDS) -> None:
+        require_supported_system()
         self.stop = stop or threading.Event()
         self.patience = patience
         """How long an outage is outlasted. Throttling is outlasted for ever."""
@@ -72,14 +84,16 @@ class Runtime:
         while busy := [future for future in futures if not future.done()]:
             self.wait(busy, 1)
 
-    def persist(self, work: Callable[[], T], patience: float | None = None) -> T:
+    def persist(self, work: Callable[[], T], patience: float | None = None, end: End = End.SOURCE) -> T:
         """Repeat `work` until it no longer fails in a way that may pass."""
         backoff = Backoff(self, patience)
-        while True:
-            try:
-                return work()
-            except TransientError as error:
-                self.sleep(backoff.delay_after(error))
+        with Effort(end) as effort:
+            while True:
+                try:
+                    return work()
+                except TransientError as error:
+                    effort.note(error)
+                    self.sleep(backoff.delay_after(error))
 
     def warn_of_retries(self, error: TransientError) -> None:
         if self.now() - self._warned_at >= _WARNING_SECONDS:
@@ -111,14 +125,29 @@ class Backoff:
         elif self._down_since is None:
             self._down_since = now
         elif now - self._down_since > self._patience:
-            raise TailraceError(
-                f"{_sentence(error)} Gave up after {now - self._down_since:.0f} seconds. Run again once it answers."
+            failure = TailraceError(
+                f"{_sentence(error)} Gave up after {self._patience:.0f} seconds. Run again once it answers."
             )
+            failure.end = error.end
+            raise failure
         self._attempts += 1
         if self._attempts > _SILENT_ATTEMPTS:
             self._runtime.warn_of_retries(error)
         longest = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(self._attempts, 10))
         return self._runtime.random.uniform(longest / 2, longest)
+
+
+class Restarts:
+    """The waits between runs of a follower that fail, though not in a lasting way."""
+
+    def __init__(self) -> None:
+        self._delay = 0
+
+    def delay_after(self, run_seconds: float) -> float:
+        if run_seconds > _SOUND_RUN_SECONDS:
+            self._delay = 0
+        self._delay = min(max(_FIRST_RESTART, 2 * self._delay), _LONGEST_RESTART)
+        return self._delay
 
 
 def _sentence(error: Exception) -> str:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tailrace.connections import jobs, supervisor, table_sync
+from tailrace.connections import jobs, supervisor
 from tailrace.connections.definition import Connection, TablePlan
 from tailrace.engine import following, generation, scheduler
 from tailrace.engine.options import Options
@@ -85,7 +85,7 @@ def _short_waits(monkeypatch):
     monkeypatch.setattr(generation, "BULK_INTERVAL", 0.1)
     monkeypatch.setattr(scheduler, "_LONGEST_WAIT", 0.03)
     monkeypatch.setattr(supervisor, "_DISCOVERY_SECONDS", 0.1)
-    monkeypatch.setattr(table_sync, "_FIRST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr("tailrace.runtime._FIRST_RESTART", 0.05)
     monkeypatch.setattr("tailrace.destinations.duckdb.file._READERS_TURN_SECONDS", 0.005)
 
 

@@ -44,7 +44,7 @@ def test_an_overtaken_table_is_left_to_its_new_owner(sim, shop, caplog):
         eventually(lambda: shop.is_in(Phase.LIVE, "orders", "users"))
         shop.warehouse.destination("orders").open()
         put(sim.table("orders"), later=1)
-        eventually(lambda: "taken over" in caplog.text and shop.is_in(Phase.IDLE, "orders"))
+        eventually(lambda: "taken over" in caplog.text and shop.is_in(Phase.FAILED, "orders"))
         put(sim.table("users"), later=1)
         eventually(lambda: shop.rows("users") == 2)
     assert {table: type(error) for table, error in failures(outcomes).items()} == {"orders": OvertakenError}

@@ -1,6 +1,7 @@
 """What many tables must not each have for themselves."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
@@ -14,10 +15,13 @@ from tailrace.engine import committer
 from tailrace.engine.committer import Committer
 from tailrace.errors import LoginError
 from tailrace.gate import Gate
+from tailrace.health import Health
+from tailrace.model.checkpoint import Checkpoint
 from tailrace.runtime import Runtime
 from tests.connections.conftest import Shop, eventually, failures
 
 NAMES = [f"table_{number}" for number in range(6)]
+NO_STREAM = Checkpoint(source="", source_id="", key=("pk",), generation=1, started_at=0)
 
 
 def counted(monkeypatch, owner, name):
@@ -118,13 +122,15 @@ def test_parcels_hold_no_memory_but_fill_a_commit(duckdb_warehouse, monkeypatch)
     destination, commits = duckdb_warehouse.destination(), []
     monkeypatch.setattr(destination, "commit", lambda batches, _: commits.append(batches))
     batch, added = Rows(0.01), Rows(0.01)
-    gathering = Committer(destination, Runtime(), lambda: None, lambda batches: batches * 2 + [added])
+    gathering = Committer(
+        destination, Runtime(), Health(time.monotonic), lambda: None, lambda batches: batches * 2 + [added]
+    )
     parcels = [Parcel(str(place), 10**6, 0, None, None) for place in range(destination.commit_parcels)]
     for each in [batch, *parcels]:
         assert not gathering.full
         gathering.add(each)
     assert gathering.full
-    gathering.flush()
+    gathering.flush(NO_STREAM)
     assert (commits, gathering.full) == ([[batch, batch, added, *parcels]], False)
 
 
@@ -132,11 +138,11 @@ def test_backlogs_together_pause_reading_but_not_of_a_table_with_few_changes(duc
     monkeypatch.setattr(committer, "_JOB_BYTES", 10 * 2**20)
     runtime, destination = Runtime(), duckdb_warehouse.destination()
     monkeypatch.setattr(destination, "commit", lambda *_: None)
-    fresh, first, second = (Committer(destination, runtime, lambda: None) for _ in range(3))
+    fresh, first, second = (Committer(destination, runtime, Health(time.monotonic), lambda: None) for _ in range(3))
     fresh.add(Rows(0.01))
     first.add(Rows(6))
     assert not first.full
     second.add(Rows(6))
     assert [fresh.full, first.full, second.full] == [False, True, True]
-    second.flush()
+    second.flush(NO_STREAM)
     assert not first.full

@@ -7,7 +7,7 @@ from tailrace.engine import following
 from tailrace.engine.committer import Committer
 from tailrace.engine.progress import Phase
 from tailrace.errors import OvertakenError, UsageError
-from tailrace.model.checkpoint import Mode
+from tailrace.model.checkpoint import HEARTBEAT_SECONDS, Mode
 from tests.engine.conftest import Replica
 from tests.items import item, key, put
 from tests.sim import Faults
@@ -206,11 +206,11 @@ def test_an_idle_follower_leaves_the_destination_alone(sim, replica):
     writes = set()
 
     def note_writes():
-        if replica.runtime.now() > 10:
+        if replica.runtime.now() > 22:
             writes.add(replica.path.stat().st_mtime_ns)
 
-    replica.sync(follow=True, on_step=note_writes, until=lambda: replica.runtime.now() > 55)
-    assert len(writes) == 1
+    replica.sync(follow=True, on_step=note_writes, until=lambda: replica.runtime.now() > 82)
+    assert len(writes) == 1 + 60 // HEARTBEAT_SECONDS
 
 
 def test_an_idle_table_is_seldom_polled_until_a_change_wakes_all_its_shards(sim, replica):

@@ -122,7 +122,7 @@ def test_the_default_rate_is_half_the_capacity_and_is_announced(sim, replica, ca
 )
 def test_throttling_is_outlasted_for_longer_than_any_outage(sim, replica, code):
     put(sim.create_table("orders", stream=None), a=1)
-    sim.fail_next("Scan", code, times=200)
+    sim.fail_next("Scan", code, times=400)
     replica.sync(workers=1)
     assert replica.runtime.now() > replica.runtime.patience
     assert replica.live() == {"a": 1}

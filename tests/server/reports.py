@@ -23,7 +23,8 @@ def columns(table, *attributes):
 def live(table, *attributes, lag=0.5, **fields):
     fields = {"current_to": time.time() - lag, **fields}
     commit = messages.Committed(table, holding(table, **fields), columns(table, *attributes), rows=1, rescued=0)
-    return [messages.Opened(table, 1), commit, messages.Moved(table, Progress(Phase.LIVE, lag_seconds=lag)), commit]
+    moved = messages.Moved(table, Progress(Phase.LIVE, lag_seconds=lag))
+    return [messages.Opened(table, 1), commit, moved, commit, messages.Judged(table, ())]
 
 
 def listed(*tables):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -89,7 +90,8 @@ def test_the_command_outlives_a_worker_and_spares_anothers_table(orders, tmp_pat
             site.await_phase("taken-over", "users")
             site.await_phase("live", "orders")
             assert ["stream was replaced" in gap["message"] for gap in site.events("gap")] == [True]
-            assert site.health() == (503, {"status": "failing", "stalled": 1, "stale": 0})
+            outage = {"end": None, "code": "taken_over", "since": ANY}
+            assert site.health() == (503, {"status": "failing", "stalled": 1, "stale": 0, "outages": [outage]})
         finally:
             service.terminate()
         log = service.stderr.read()

@@ -1,6 +1,7 @@
 """Masks reach the stored rows at once, with real workers."""
 
 from contextlib import closing
+from unittest.mock import ANY
 
 import pytest
 
@@ -73,7 +74,8 @@ def test_a_scrub_that_fails_is_shown_until_it_is_mended(serve_synced, stored):
     site = serve_synced(PAUSED, served=PAUSED + USERS + 'block = ["sssn"]\n')
     (task,) = eventually(lambda: site.status()["tasks"])
     assert (task["code"], task["table"], "ssn resembles it" in task["message"]) == ("scrub_failed", "users", True)
-    assert site.health() == (503, {"status": "failing", "stalled": 1, "stale": 0})
+    outage = {"end": None, "code": "scrub_failed", "since": ANY}
+    assert site.health() == (503, {"status": "failing", "stalled": 1, "stale": 0, "outages": [outage]})
     site.config.write_text(PAUSED + USERS + 'block = ["ssn"]\n')
     await_scrub(site, "ssn")
     assert (SSN in stored(), site.status()["tasks"], site.health()[0]) == (False, [], 200)

@@ -12,9 +12,10 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tailrace import runtime
 from tailrace.engine.progress import Phase, Progress
 from tailrace.model.checkpoint import Gap
-from tailrace.server import messages, pacing, service, table_state, webhook
+from tailrace.server import messages, service, table_state, webhook
 from tailrace.server.events import Journal
 from tailrace.server.messages import Cause
 from tailrace.server.pacing import Pacing
@@ -25,8 +26,8 @@ from tests.server.conftest import PAUSED, SHOP, eventually
 
 def test_failures_back_off_until_a_run_succeeds():
     pace = Pacing()
-    assert [pace.next_run(0, 0, None, {Cause.FAILED}) for _ in range(8)] == [5, 10, 20, 40, 80, 160, 300, 300]
-    assert pace.next_run(0, 10, 60, {Cause.CREDENTIALS}) == 60
+    assert [pace.next_run(0, 0, None, {Cause.FAILED}) for _ in range(5)] == [5, 10, 20, 40, 40]
+    assert pace.next_run(0, 30, 60, {Cause.CREDENTIALS}) == 60
     assert pace.next_run(0, 90, 60, set()) == 90
     assert pace.next_run(0, 0, None, {Cause.FAILED, Cause.TAKEN_OVER}) == 5
 
@@ -48,21 +49,17 @@ def commit(now, **fields):
     return now, messages.Committed("orders", reports.holding(now=now, **fields), None, 0, 0)
 
 
-def test_a_table_that_stops_committing_or_scanning_is_stalled():
+def test_a_table_that_stops_committing_is_stalled():
     assert [table_after(commit(0)).health(now, 900, None) for now in (299, 301)] == ["ok", "stalled"]
-    stuck, moving = ([commit(60 * n, loaded_items=n * step) for n in range(7)] for step in (0, 1))
-    waiting = (0, messages.Moved("orders", Progress(Phase.WAITING)))
-    healths = [table_after(*each).health(361, 900, None) for each in (stuck, moving, [waiting, *stuck])]
-    assert healths == ["stalled", "ok", "ok"]
 
 
 def test_a_stall_is_reported_as_a_failure_until_the_next_commit(serve, puppets, monkeypatch):
     monkeypatch.setattr(service, "STEP_SECONDS", 0.02)
-    monkeypatch.setattr(table_state, "_STALL_SECONDS", 0)
+    monkeypatch.setattr(table_state, "SILENT_SECONDS", 0)
     puppets.script = lambda _: reports.listed("orders") + reports.live("orders")
     site = serve(SHOP.replace(', "users"', ""))
-    assert "has not advanced" in eventually(lambda: site.status()["tasks"])[0]["message"]
-    monkeypatch.setattr(table_state, "_STALL_SECONDS", 300)
+    assert "has made no commit" in eventually(lambda: site.status()["tasks"])[0]["message"]
+    monkeypatch.setattr(table_state, "SILENT_SECONDS", 300)
     site.call("POST", "shop/sync")
     eventually(lambda: site.events("recovery"))
     assert (len(site.events("failure")), site.status()["tasks"]) == (1, [])
@@ -106,7 +103,7 @@ def test_a_schedule_waits_and_sync_now_does_not(serve, puppets):
 
 
 def test_restarts_spare_a_table_that_was_taken_over(serve, puppets, sim, monkeypatch):
-    monkeypatch.setattr(pacing, "_FIRST_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(runtime, "_FIRST_RESTART", 0.02)
     puppets.status = -9
     puppets.script = lambda _: reports.listed("orders", "users") + reports.failed("orders", Cause.TAKEN_OVER)
     site = serve(SHOP)
@@ -130,7 +127,7 @@ def test_health_and_metrics_tell_of_a_stale_table(serve, puppets):
     ]
     site = serve(SHOP)
     site.await_phase("live", "orders")
-    assert site.health() == (503, {"status": "failing", "stalled": 0, "stale": 1})
+    assert site.health() == (503, {"status": "failing", "stalled": 0, "stale": 1, "outages": []})
     assert site.request("GET", "/livez").ok
     samples = [
         s for family in text_string_to_metric_families(site.request("GET", "/metrics").text) for s in family.samples

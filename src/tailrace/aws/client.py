@@ -56,6 +56,8 @@ class AwsError(TailraceError):
 class CredentialsError(AwsError):
     """A session keeps the credentials that it began with, so only a new run can get past this."""
 
+    is_lasting = True
+
 
 @contextmanager
 def aws_errors(subject: str) -> Iterator[None]:

@@ -13,6 +13,8 @@ from tailrace.cli import backfill, backup, migrate, reports, serve, streaming
 from tailrace.cli import parameters as p
 from tailrace.cli.request import Request, for_tables
 from tailrace.cli.session import confirm, fail, session
+from tailrace.errors import UsageError
+from tailrace.runtime import require_supported_system
 
 _USUAL_FILE = Path("tailrace.toml")
 _USUAL_PACKAGE = Path("tailrace_dbt")
@@ -41,6 +43,10 @@ def _main(
 
     Exit status: 0 done, 1 failed, 2 wrong usage or refused, 3 done but something needs you.
     """
+    try:
+        require_supported_system()
+    except UsageError as error:
+        fail(str(error))
 
 
 @app.command()

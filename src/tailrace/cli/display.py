@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from datetime import timedelta
 
 from rich.console import Console, Group, RenderableType
@@ -18,9 +18,13 @@ from tailrace.engine.progress import Phase, Progress
 from tailrace.model.checkpoint import iso_time
 
 _LINE_SECONDS = 10
+_RATE_SECONDS = 10
 _BAR_WIDTH = 20
 _MOST_BARS = 10
+_CALM = (Phase.LIVE, Phase.WAITING, Phase.EXPORTING, Phase.STALLED)
+_STILL = (Phase.WAITING, Phase.IDLE, Phase.STALLED, Phase.FAILED)
 _URGENCY = {Phase.SNAPSHOTTING: 3, Phase.VERIFYING: 3, Phase.EXPORTING: 2, Phase.CATCHING_UP: 2, Phase.LIVE: 1}
+_URGENCY |= {Phase.STALLED: 4, Phase.FAILED: 4}
 
 
 class _Narrator:
@@ -28,16 +32,15 @@ class _Narrator:
 
     def __init__(self) -> None:
         self._phase: Phase | None = None
-        self._since = (0.0, 0)
+        self._marks: deque[tuple[float, int]] = deque()
+        """A count for each of the last seconds, since an average over all would hide that nothing moves."""
 
     def describe(self, progress: Progress) -> str:
-        now = time.monotonic()
+        if progress.outages:
+            return " ".join(map(str, progress.outages))
         loading = progress.items > 0 or progress.phase in (Phase.SNAPSHOTTING, Phase.VERIFYING, Phase.BACKFILLING)
         count = progress.items if loading else progress.changes
-        if progress.phase is not self._phase or count < self._since[1]:
-            self._phase, self._since = progress.phase, (now, count)
-        elapsed = now - self._since[0]
-        rate = (count - self._since[1]) / elapsed if elapsed > 0.2 else 0
+        rate = self._rate(progress.phase, count)
         parts = [f"{count:,} {'items' if loading else 'changes'}"]
         if (total := _total(progress)) is not None:
             parts[0] = f"{count:,} of about {total:,} items"
@@ -52,6 +55,18 @@ class _Narrator:
         if not loading and progress.lag_seconds is not None:
             parts.append(f"lag {lag_text(progress.lag_seconds)}")
         return ", ".join(parts)
+
+    def _rate(self, phase: Phase, count: int) -> float:
+        now, marks = time.monotonic(), self._marks
+        if phase is not self._phase or count < marks[-1][1]:
+            self._phase = phase
+            marks.clear()
+        if not marks or now - marks[-1][0] >= 1:
+            marks.append((now, count))
+        while len(marks) > 1 and now - marks[1][0] >= _RATE_SECONDS:
+            marks.popleft()
+        then, count_then = marks[0]
+        return (count - count_then) / (now - then) if now - then > 0.2 else 0
 
 
 class Display(logging.Handler, ABC):
@@ -79,7 +94,7 @@ class Lines(Display):
 
     def _show(self, table: str, progress: Progress) -> None:
         phase, shown_at = self._last.get(table, (None, 0))
-        period = 6 * _LINE_SECONDS if phase in (Phase.LIVE, Phase.WAITING, Phase.EXPORTING) else _LINE_SECONDS
+        period = 6 * _LINE_SECONDS if phase in _CALM else _LINE_SECONDS
         if progress.phase is not phase or time.monotonic() - shown_at > period:
             self._last[table] = (progress.phase, time.monotonic())
             self._write("INFO", f"{_heading(table, progress)}: {self._narrators[table].describe(progress)}")
@@ -125,7 +140,7 @@ def _heading(table: str, progress: Progress) -> str:
 
 
 def _bar(progress: Progress) -> ProgressBar:
-    if progress.phase in (Phase.WAITING, Phase.IDLE):  # a bar with no total pulses, as if work were under way
+    if progress.phase in _STILL:  # a bar with no total pulses, as if work were under way
         return ProgressBar(1, progress.phase is Phase.IDLE, _BAR_WIDTH)
     return ProgressBar(_total(progress), progress.items, _BAR_WIDTH)
 

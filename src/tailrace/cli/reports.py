@@ -163,6 +163,7 @@ def _of_statuses(statuses: Mapping[str, "Status"]) -> Iterator[str]:
 
 
 def _doubts(status: "Status") -> Iterator[tuple[str, str]]:
+    yield from (("outage", str(outage)) for outage in status.outages)
     yield from (("unmet", f"The rule for {rule} has met no value yet.") for rule in status.unmet_rules)
     yield from (("rescued", text) for text in _of_rescued(status.rescued))
     yield from (("plain copy", text) for text in status.plain_copies)
@@ -220,7 +221,9 @@ SCRUB = Report(_of_scrub, lambda result: EXIT_INCOMPLETE if result.plain_copies 
 VERIFY = Report(_of_verify, lambda result: EXIT_INCOMPLETE if result.differences > result.repaired else 0)
 ERASE = Report(_of_erase, lambda result: EXIT_INCOMPLETE if result.unfinished else 0)
 DBT = Report(_of_dbt)
-STATUS = Report(_of_status, describe_many=_of_statuses, names_idle_patterns=True)
+STATUS = Report(
+    _of_status, lambda status: 0 if status.ok else EXIT_INCOMPLETE, describe_many=_of_statuses, names_idle_patterns=True
+)
 CHECK = Report(
     _of_check,
     lambda result: 0 if result.ok else EXIT_FAILED,

@@ -1,9 +1,12 @@
 """What surrounds every command: logs, progress, signals, and errors without a traceback."""
 
 import logging
+import os
 import signal
+import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
 EXIT_FAILED = 1
 EXIT_USAGE = 2
 EXIT_INCOMPLETE = 3
+
+GRACE_SECONDS = 25
+"""From a signal to the exit. A service gives its workers less, and supervisors usually allow 30."""
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -47,6 +53,27 @@ def job_session(stoppable: bool = True) -> Iterator[tuple[threading.Event, "Disp
     """For a job that may use Ray, which prints its news to stdout. That is for the result alone."""
     with session(stoppable) as controls, redirect_stdout(sys.stderr):
         yield controls
+
+
+def bound_stopping() -> None:
+    """Whatever hangs, the process ends within its grace time. Every job can be killed at any point.
+
+    Not in a signal handler, which runs only once the main thread comes back to Python.
+    """
+    signals, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.detach())
+
+    def watch() -> None:
+        while signals.recv(1)[0] not in _STOP_SIGNALS:
+            pass
+        time.sleep(GRACE_SECONDS)
+        try:
+            os.write(2, b"Error: Stopping took too long. What was committed stays valid, and a rerun goes on.\n")
+        finally:
+            os._exit(EXIT_FAILED)
+
+    threading.Thread(target=watch, name="tailrace", daemon=True).start()
 
 
 def fail(message: str, status: int = EXIT_USAGE) -> NoReturn:

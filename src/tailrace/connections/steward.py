@@ -5,6 +5,7 @@ from tailrace.connections.outcome import Outcome
 from tailrace.destinations.protocol import Destination
 from tailrace.engine.options import Options
 from tailrace.engine.sync import SyncResult
+from tailrace.health import Outages
 
 
 class Steward:
@@ -16,6 +17,9 @@ class Steward:
     def prepare(self, table: str, destination: Destination, options: Options) -> Options:
         """Before each attempt at a table. What it raises is the attempt's failure."""
         return options
+
+    def judged(self, table: str, outages: Outages) -> None:
+        """An outage has begun or is over, or an attempt has proved to work."""
 
     def ended(self, outcome: Outcome[SyncResult]) -> None:
         """After each attempt."""

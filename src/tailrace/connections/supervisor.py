@@ -15,7 +15,7 @@ from tailrace.engine.progress import Progress
 from tailrace.engine.sync import SyncResult
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.names import snake_case
-from tailrace.runtime import Runtime
+from tailrace.runtime import Restarts, Runtime
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,11 @@ class Supervisor:
                 sync.join()
 
     def _watch(self, link: Link) -> None:
-        while self._may_gain_tables(link) and not self._runtime.stop.wait(_DISCOVERY_SECONDS):
+        restarts = Restarts()
+        while self._may_gain_tables(link):
+            restarts = restarts if self._errors[link] else Restarts()
+            if self._runtime.stop.wait(restarts.delay_after(0) if self._errors[link] else _DISCOVERY_SECONDS):
+                return
             choice = choose(link, self._only, find_and_remember)
             if self._runtime.stop.is_set():
                 return

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
-from tailrace.aws.client import CredentialsError
 from tailrace.connections.labels import about
 from tailrace.connections.link import Link
 from tailrace.connections.outcome import Outcome, attempt
@@ -17,28 +17,17 @@ from tailrace.destinations.protocol import Destination
 from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.sync import Sync, SyncResult
 from tailrace.engine.turn import Turn
-from tailrace.errors import (
-    InputError,
-    LoginError,
-    OvertakenError,
-    ResyncNeededError,
-    StoppedError,
-    TailraceError,
-    UsageError,
-)
+from tailrace.errors import TailraceError
+from tailrace.health import Health
+from tailrace.runtime import Restarts
 
 log = logging.getLogger(__name__)
 
 TableObserver = Callable[[str, Progress], None]
 
-_FIRST_RETRY_SECONDS = 5
-_LONGEST_RETRY_SECONDS = 300
-_LASTING = (CredentialsError, InputError, LoginError, OvertakenError, ResyncNeededError, StoppedError, UsageError)
-
 
 def may_pass(error: TailraceError | None) -> bool:
-    """Whether it can be mended without a restart, as by granting a permission or freeing a disk."""
-    return error is not None and not isinstance(error, _LASTING)
+    return error is not None and not error.is_lasting
 
 
 class TableSync(threading.Thread):
@@ -68,25 +57,27 @@ class TableSync(threading.Thread):
         self._resync = resync
         self._generation_before: int | None = None
         self._is_shown_at_work = False
+        self._health = Health(link.runtime.now, partial(steward.judged, table))
+        self._owner: int | None = None
         self._after = after
         self._opened = threading.Event()
 
     def run(self) -> None:
         for earlier in self._after:
             earlier._opened.wait()
-        runtime, delay = self.link.runtime, _FIRST_RETRY_SECONDS
+        runtime, restarts = self.link.runtime, Restarts()
         while True:
             started = runtime.now()
-            self.outcome = attempt(self.link, self.table, self._sync)
+            with self._health.watching():
+                self.outcome = attempt(self.link, self.table, self._sync)
+            if self.outcome.error:
+                self._health.fail(self.outcome.error)
             self._note_end()
             self._steward.ended(self.outcome)
             if not (self._follow and may_pass(self.outcome.error)):
                 return
-            if runtime.now() - started > _LONGEST_RETRY_SECONDS:
-                delay = _FIRST_RETRY_SECONDS
-            if not self._await_retry(delay):
+            if not self._await_retry(restarts.delay_after(runtime.now() - started)):
                 return
-            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
 
     def _sync(self) -> SyncResult:
         try:
@@ -94,7 +85,11 @@ class TableSync(threading.Thread):
                 options = self.link.options(self.table, follow=self._follow, resync=self._owes_resync(destination))
                 options = self._steward.prepare(self.table, destination, options)
                 origin, peers = self.link.origin(self.table, options), ConnectionPeers(self.link, self.table)
-                result = Sync(origin, destination, self._note, self._turn, peers).run()
+                destination.owner = self._owner  # so that a retry takes the table from no process that came since
+                try:
+                    result = Sync(origin, destination, self._note, self._turn, peers, self._health).run()
+                finally:
+                    self._owner = destination.owner
             return replace(result, unloaded=list(map(with_keys, result.unloaded)))
         finally:
             self._turn.leave()
@@ -120,7 +115,7 @@ class TableSync(threading.Thread):
         if result := self.outcome.result:
             self._note(Progress(Phase.IDLE, result.items, changes=result.changes))
         elif self._is_shown_at_work:
-            self._note(Progress(Phase.IDLE))
+            self._note(Progress(Phase.FAILED, outages=self._health.outages))
 
     def _await_retry(self, seconds: float) -> bool:
         """False if the job was stopped meanwhile."""

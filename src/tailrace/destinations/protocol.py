@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tailrace.aws.policy import Statement
 from tailrace.destinations.parcel import Parcel
+from tailrace.health import Outages
 from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Gap
 from tailrace.model.erasures import Erasures
@@ -88,6 +89,8 @@ class Destination(Protocol):
     commit_parcels: int
     """A commit is due once it has so many."""
     witness: Witness
+    owner: int | None
+    """The number under which this job has opened the table."""
     misfits: set[str]
     """The pinned columns that this object's writes have left NULL in some row."""
 
@@ -107,7 +110,10 @@ class Destination(Protocol):
         """Like `peek`, with what else the schema holds and remembers of the source."""
 
     def open(self) -> Stored | None:
-        """Become the table's owner. The previous owner's next write raises OvertakenError."""
+        """Become the table's owner. The previous owner's next write raises OvertakenError, and so does its `open`."""
+
+    def note_failure(self, outages: Outages) -> None:
+        """Say in the stored checkpoint why the run has ended, if it still owns the table. It tries once."""
 
     def stager(self) -> Stager | None:
         """For the table as of the last commit. None where workers cannot stage now. Cheap, and safe in any thread."""
@@ -115,8 +121,8 @@ class Destination(Protocol):
     def commit(self, batches: Sequence[Batch | Parcel], checkpoint: Checkpoint, *, wait: bool = True) -> None:
         """Add and widen columns, keep each change whose version is above the stored one, and save the checkpoint.
 
-        Batches may repeat and come in any order, but not from another generation. Unless `wait`, a destination that
-        someone else holds raises BusyError at once, and one that has lost earlier commits raises RewoundError.
+        Batches may repeat and come in any order, but not from another generation. Unless `wait`, it tries once, and
+        may raise BusyError or TransientError. A destination that has lost earlier commits raises RewoundError.
         So does one whose parcels are gone or no longer fit. After three such in a row, it gives out no more stagers.
         """
 

@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.protocol import Destination
-from tailrace.errors import BusyError
+from tailrace.errors import BusyError, End, TailraceError, TransientError
+from tailrace.health import Effort, Health
 from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import HEARTBEAT_SECONDS, Checkpoint
 from tailrace.model.layout import MAX_COLUMNS
@@ -19,6 +20,7 @@ from tailrace.runtime import Runtime
 _CELL_BYTES = 8  # a staged row has a cell in every column, even where its item has no attribute
 _JOB_BYTES = 160 * 2**20  # more than one table ever holds
 _SMALL_SHARE_BYTES = 2**20
+_MISSED_HEARTBEAT_SECONDS = 5
 
 
 class _Holdings:
@@ -83,6 +85,7 @@ class Committer:
         self,
         destination: Destination,
         runtime: Runtime,
+        health: Health,
         position: Callable[[], Checkpoint],
         complete: Callable[[list[Batch]], list[Batch]] = list,
     ) -> None:
@@ -90,6 +93,8 @@ class Committer:
         self._complete = complete
         self._destination = destination
         self._runtime = runtime
+        self._health = health
+        self._missed_heartbeat: Effort | None = None
         self._position = position
         self._started_at = runtime.now()
         self._hurried = False
@@ -158,6 +163,12 @@ class Committer:
         self._note_holdings()
         future.result()
 
+    def close(self) -> None:
+        """Let the commit under way end, so that none outlives the job."""
+        with suppress(TailraceError):
+            self.settle()
+        self._end_missed_heartbeat(has_succeeded=False)
+
     def _held_bytes(self) -> int:
         return self._gathered.bytes + (self._flight.bytes if self._flight else 0)
 
@@ -166,15 +177,33 @@ class Committer:
 
     def _next_heartbeat(self, interval: float) -> float:
         """On a beat that all tables share, so that theirs take one opening of a DuckDB file and not one each."""
-        period = HEARTBEAT_SECONDS + interval
+        period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS + interval
         return (self._started_at // period + 1) * period
 
     def _commit(self, cargo: _Cargo, checkpoint: Checkpoint) -> None:
         self._destination.commit([*self._complete(cargo.batches), *cargo.parcels], checkpoint)
+        self._note_commit(checkpoint, has_rows=bool(cargo))
 
     def _heartbeat(self, checkpoint: Checkpoint) -> None:
-        with suppress(BusyError):  # no row is waiting, so a reader may keep the destination
-            self._destination.commit([], checkpoint, wait=False)
+        """No row is waiting, so it does not wait either, and a reader may keep the destination."""
+        self._missed_heartbeat = effort = self._missed_heartbeat or Effort(End.DESTINATION)
+        try:
+            with Effort(End.DESTINATION):
+                self._destination.commit([], checkpoint, wait=False)
+        except (BusyError, TransientError) as error:
+            effort.note(error)
+        else:
+            self._note_commit(checkpoint, has_rows=False)
+
+    def _note_commit(self, checkpoint: Checkpoint, has_rows: bool) -> None:
+        self._end_missed_heartbeat(has_succeeded=True)
+        if has_rows or (checkpoint.stream and checkpoint.stream.caught_up):
+            self._health.prove()
+
+    def _end_missed_heartbeat(self, has_succeeded: bool) -> None:
+        effort, self._missed_heartbeat = self._missed_heartbeat, None
+        if effort:
+            effort.finish(has_succeeded=has_succeeded)
 
     def _take(self) -> _Cargo:
         cargo, self._gathered = self._gathered, _Cargo()

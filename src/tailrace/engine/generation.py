@@ -1,7 +1,6 @@
 """One generation at work: its loads one after another, and its stream alongside."""
 
 import logging
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -16,7 +15,7 @@ from tailrace.engine.scheduler import Scheduler
 from tailrace.engine.shaping import Remarks, Shaped, Shaper
 from tailrace.engine.ties import Ties
 from tailrace.engine.turn import Turn
-from tailrace.errors import TailraceError
+from tailrace.health import Health, Outages
 from tailrace.model.checkpoint import Checkpoint, ExportOrder
 from tailrace.model.consequences import Voice
 from tailrace.model.secret import hash_secret
@@ -39,6 +38,7 @@ class Generation:
         observe: Observer,
         turn: Turn,
         voice: Voice,
+        health: Health,
     ) -> None:
         self.items = 0
         """Read from loads in this run."""
@@ -50,6 +50,7 @@ class Generation:
         self._destination = destination
         self._observe = observe
         self._turn = turn
+        self._health = health
         self._scheduler = Scheduler(self._runtime)
         self._load_reads = self._scheduler.queue(self._options.reads_at_once, origin.limiter)
         self._secret = hash_secret(checkpoint.rules)
@@ -60,10 +61,10 @@ class Generation:
         self._stages = self._executor.is_cluster and not (checkpoint.stream and checkpoint.stream.feed)
         fetcher = origin.fetcher() if isinstance(origin, LiveOrigin) else None
         self._ties = Ties(destination, checkpoint.key, fetcher, self._shaper.batch)
-        self._committer = Committer(destination, self._runtime, self.position, self._ties.settled)
+        self._committer = Committer(destination, self._runtime, health, self.position, self._ties.settled)
         self._loading: Loading[Shaped] | None = None
         self._following: Follower | None = None
-        self._phase: Phase | None = None
+        self._shown: tuple[Phase, Outages] | None = None
 
     @property
     def changes(self) -> int:
@@ -105,9 +106,8 @@ class Generation:
         self._committer.flush(checkpoint)
 
     def close(self) -> None:
-        """Let the commit under way end, so that none outlives the job."""
-        with suppress(TailraceError):
-            self._committer.settle()
+        self._scheduler.abandon()
+        self._committer.close()
         if self._stages:  # or rows could be staged after the destination has cleared its staging
             self._runtime.wait_for_all(self._scheduler.running)
 
@@ -116,10 +116,12 @@ class Generation:
         checkpoint = replace(self._checkpoint, saved_at=self._origin.now(), commit_interval=self._interval)
         if self._loading:
             checkpoint = replace(checkpoint, loads=(self._loading.position(), *checkpoint.loads[1:]))
-        checkpoint = replace(checkpoint.without_hashed_keys(), doubts=self._shaper.doubts)
+        checkpoint = replace(checkpoint.without_hashed_keys(), doubts=self._shaper.doubts, outages=self._health.outages)
         if self._following:
             current_to = self._following.current_to() or checkpoint.current_to
             checkpoint = replace(checkpoint, stream=self._following.position(), current_to=current_to)
+        elif checkpoint.stream:  # that an earlier run had caught up says nothing of this one
+            checkpoint = replace(checkpoint, stream=replace(checkpoint.stream, caught_up=False))
         return checkpoint
 
     def _is_done(self, follow: bool) -> bool:
@@ -135,9 +137,11 @@ class Generation:
         if self._checkpoint.loads:
             is_busy = loading or self._checkpoint.awaited_export
             phase = phase_of(self._checkpoint, running=True) if is_busy else Phase.WAITING
-        if self._phase and phase is not self._phase:
+        self._health.review()
+        outages = self._health.outages
+        if self._shown and self._shown != (phase, outages):
             self._committer.hurry()  # so that `status` shows it
-        self._phase = phase
+        self._shown = phase, outages
         if self._stages:
             self._shaper.stager = self._destination.stager()
         until_commit = self._committer.tend(max(self._interval, 0 if phase is Phase.LIVE else BULK_INTERVAL))
@@ -146,12 +150,13 @@ class Generation:
         lag = following.lag() if following else None
         self._observe(
             Progress(
-                phase,
+                Phase.STALLED if outages else phase,
                 items=loading.items if loading else 0,
                 expected_items=loading.expected_items if loading else None,
                 changes=self.changes,
                 # Reading goes on while the destination is down or locked.
                 lag_seconds=None if lag is None else max(lag, self._committer.waited()),
+                outages=outages,
             )
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from tailrace.health import Outages
 from tailrace.model.checkpoint import Checkpoint
 
 
@@ -15,6 +16,10 @@ class Phase(StrEnum):
     SNAPSHOTTING = "snapshotting"
     CATCHING_UP = "catching-up"
     LIVE = "live"
+    STALLED = "stalled"
+    """The sync is waiting out an outage."""
+    FAILED = "failed"
+    """The last run failed, or was killed."""
     IDLE = "idle"
     NEEDS_RESYNC = "needs-resync"
     VERIFYING = "verifying"
@@ -31,16 +36,20 @@ class Progress:
     changes: int = 0
     """Read from the stream in this run."""
     lag_seconds: float | None = None
+    outages: Outages = ()
 
 
 Observer = Callable[[Progress], None]
 
 
-def phase_of(checkpoint: Checkpoint, running: bool) -> Phase:
-    if checkpoint.needs_resync:
+def phase_of(checkpoint: Checkpoint, running: bool, outages: Outages = ()) -> Phase:
+    order = checkpoint.awaited_export
+    if checkpoint.needs_resync or (order and order.failure):
         return Phase.NEEDS_RESYNC
-    if order := checkpoint.awaited_export:
-        return Phase.NEEDS_RESYNC if order.failure else Phase.EXPORTING
+    if outages:
+        return Phase.STALLED if running else Phase.FAILED
+    if order:
+        return Phase.EXPORTING
     if checkpoint.loads or checkpoint.next_mode:
         return Phase.SNAPSHOTTING if checkpoint.next_mode or checkpoint.loads[0].full else Phase.CATCHING_UP
     if checkpoint.stream and not checkpoint.stream.caught_up:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from tailrace.aws.limiter import Limiter
-from tailrace.errors import TransientError
+from tailrace.errors import End, TransientError
+from tailrace.health import Effort
 from tailrace.runtime import Backoff, Runtime
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ class Read(Generic[T]):
     capacity: float = 0
     """An estimate, charged when it starts."""
     backoff: Backoff | None = None
+    effort: Effort | None = None
+    """From its first start."""
 
 
 @dataclass
@@ -56,19 +59,27 @@ class Queue:
             heapq.heappop(self._waiting)
             if self.limiter:
                 self.limiter.charge(read.capacity)
+            read.effort = read.effort or Effort(End.SOURCE)
             self.running[self.runtime.start(read.run)] = read
         return math.inf
 
     def take_results(self) -> None:
         for future in [future for future in self.running if future.done()]:
             read = self.running.pop(future)
-            try:
-                result = future.result()
-            except TransientError as error:
+            assert read.effort
+            if isinstance(error := future.exception(), TransientError):
+                read.effort.note(error)
                 read.backoff = read.backoff or Backoff(self.runtime)
                 self.add(read, read.backoff.delay_after(error))
-            else:
-                read.then(result)
+                continue
+            with read.effort:
+                result = future.result()
+            read.then(result)
+
+    def abandon(self) -> None:
+        for read in [*self.running.values(), *(read for _, _, read in self._waiting)]:
+            if read.effort:
+                read.effort.finish(has_succeeded=False)
 
 
 class Scheduler:
@@ -84,6 +95,11 @@ class Scheduler:
     @property
     def running(self) -> list[Future[Any]]:
         return [future for queue in self._queues for future in queue.running]
+
+    def abandon(self) -> None:
+        """The reads that are left no longer say anything of the table's health."""
+        for queue in self._queues:
+            queue.abandon()
 
     def step(self, *, paused: bool = False, seconds: float = math.inf, also: Collection[Future[Any]] = ()) -> None:
         """Start what is due unless `paused`, wait for a read or one of `also`, and take in what has finished."""

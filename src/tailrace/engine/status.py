@@ -6,6 +6,7 @@ from tailrace.destinations.protocol import Destination
 from tailrace.engine.progress import Phase, phase_of
 from tailrace.engine.sync import NOT_SYNCED
 from tailrace.errors import TailraceError
+from tailrace.health import Outage
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.forecast import plain_copies
 
@@ -19,6 +20,8 @@ class Status:
     phase: Phase
     running: bool
     """A sync has committed lately and has not ended. One that was killed still shows for two minutes."""
+    outages: list[Outage]
+    """Which end is failing, why and since when."""
     mode: Mode
     generation: int
     live_rows: int
@@ -32,7 +35,7 @@ class Status:
     """Once that has been requested."""
     export_failure: str | None
     lag_seconds: float | None
-    """While a sync runs, as of its last commit."""
+    """While a sync runs well, as of its last commit."""
     committed_at: float
     gaps: list[Gap]
     rescued: dict[str, int]
@@ -44,6 +47,10 @@ class Status:
     plain_copies: list[str]
     """The source's other tables that still hold what is masked in this one."""
 
+    @property
+    def ok(self) -> bool:
+        return not self.outages and self.phase is not Phase.NEEDS_RESYNC
+
 
 def status(destination: Destination, now: float) -> Status:
     stored = destination.peek()
@@ -51,15 +58,16 @@ def status(destination: Destination, now: float) -> Status:
         raise TailraceError(NOT_SYNCED)
     checkpoint = stored.checkpoint
     summary = destination.summary()
-    running = checkpoint.is_running(now)
+    running, outages = checkpoint.is_running(now), checkpoint.outages_at(now)
     order = checkpoint.awaited_export
     load = checkpoint.loads[0] if checkpoint.loads and not order else None
-    as_of = checkpoint.saved_at if running else now
+    as_of = checkpoint.saved_at if running and not outages else now
     return Status(
         table=stored.table,
         source=checkpoint.source,
-        phase=phase_of(checkpoint, running),
+        phase=phase_of(checkpoint, running, outages),
         running=running,
+        outages=list(outages),
         mode=checkpoint.mode,
         generation=checkpoint.generation,
         live_rows=summary.live_rows,

@@ -11,14 +11,16 @@ from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.generation import Generation
 from tailrace.engine.origins import Origin
 from tailrace.engine.planning import Look, Peers, announce, look, require_same_source
-from tailrace.engine.progress import Observer
+from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
 from tailrace.errors import ReopenError, ResyncNeededError, RewoundError, StoppedError, TailraceError, UsageError
+from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
 from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
 from tailrace.model.intake import Intake
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
+from tailrace.runtime import Restarts
 from tailrace.sources.kinesis.sifting import UnmaskedError
 
 log = logging.getLogger(__name__)
@@ -85,6 +87,7 @@ class Sync:
         observe: Observer,
         turn: Turn | None = None,
         peers: Peers | None = None,
+        health: Health | None = None,
     ) -> None:
         self._origin = origin
         self._options = origin.options
@@ -92,6 +95,8 @@ class Sync:
         self._observe = observe
         self._turn = turn or Turn()
         self._peers = peers
+        self._health = health or Health(origin.runtime.now)
+        self._has_begun = False
         self._consequences: list[Consequence] = []
         self._saved: Checkpoint | None = None
         self._items = 0
@@ -103,9 +108,34 @@ class Sync:
 
     def run(self) -> SyncResult:
         done = False
-        with suppress(StoppedError):
-            done = self._replicate()
+        with self._health.watching():
+            try:
+                with suppress(StoppedError):
+                    done = self._replicate()
+            except (TailraceError, OSError) as error:
+                self._health.fail(error)
+                with suppress(TailraceError, OSError):  # `status` then goes by the silence
+                    self._destination.note_failure(self._health.outages)
+                raise
         return self._result(done)
+
+    def run_with_restarts(self) -> SyncResult:
+        """A follower that has begun outlives any fault that is not lasting. Before that, a setting may be wrong."""
+        runtime, restarts = self._origin.runtime, Restarts()
+        while True:
+            started = runtime.now()
+            try:
+                return self.run()
+            except (TailraceError, OSError) as error:
+                if not (self._options.follow and self._has_begun) or getattr(error, "is_lasting", False):
+                    raise
+                delay = restarts.delay_after(runtime.now() - started)
+                log.error("%s Trying again in %g seconds.", error, delay)
+                self._observe(Progress(Phase.STALLED, changes=self._changes, outages=self._health.outages))
+                runtime.wait((), delay)
+                if runtime.stop.is_set():
+                    raise
+            self._options = copy_with(self._options, resync=False)  # its snapshot has begun, and goes on
 
     def _replicate(self) -> bool:
         """Returns whether all was read."""
@@ -180,15 +210,18 @@ class Sync:
         if is_last_history:
             rules = replace(rules, history=True, history_table=checkpoint.rules.history_table)
         checkpoint = under_rules(checkpoint, rules, doubts)
-        generation = Generation(checkpoint, self._origin, self._destination, self._observe, self._turn, plan.voice)
+        generation = Generation(
+            checkpoint, self._origin, self._destination, self._observe, self._turn, plan.voice, self._health
+        )
         try:
             generation.begin()
+            self._has_begun = True
             try:
                 with suppress(StoppedError):
                     outcome = generation.run(follow=self._options.follow and not is_last_history)
             except GapError as error:
                 outcome = error.gap
-            checkpoint = replace(generation.position(), commit_interval=None)
+            checkpoint = replace(generation.position(), commit_interval=None, outages=())
             generation.save(checkpoint)
         finally:  # the run goes on after a rewind, so these count then too
             generation.close()

@@ -10,14 +10,17 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from tailrace.errors import TailraceError
+from tailrace.errors import End, TailraceError
+from tailrace.health import Fault, Outage, Outages
 from tailrace.model.keys import Key
 from tailrace.model.paths import widened
 from tailrace.model.rules import Rules
 
 FILE_PREFIX = "file:"
-HEARTBEAT_SECONDS = 60
+HEARTBEAT_SECONDS = 20
 """A running sync saves its checkpoint at least this often, even if no row changed."""
+_LATE_SECONDS = 50
+_GONE_SECONDS = 120
 
 
 class Mode(StrEnum):
@@ -186,6 +189,8 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     saved_at: float = 0
     commit_interval: float | None = None
     """Set while a sync runs, and cleared when it ends in good order."""
+    outages: Outages = ()
+    """Those that the sync is waiting out, or that it has ended in."""
 
     @property
     def unmet(self) -> tuple[str, ...] | None:
@@ -246,7 +251,15 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
         return GapError(Gap(cause, self.current_to or self.started_at, now))
 
     def is_running(self, now: float) -> bool:
-        return self.commit_interval is not None and now - self.saved_at < 2 * (HEARTBEAT_SECONDS + self.commit_interval)
+        return self.commit_interval is not None and now - self.saved_at < _GONE_SECONDS + 2 * self.commit_interval
+
+    def outages_at(self, now: float) -> Outages:
+        """A sync that cannot commit cannot say so either, so its silence counts."""
+        if self.commit_interval is None or now - self.saved_at < _LATE_SECONDS + 2 * self.commit_interval:
+            return self.outages
+        cause = "No commit has arrived: the sync is locked out of it, is in one long transaction, or was killed."
+        others = (outage for outage in self.outages if outage.end is not End.DESTINATION)
+        return (*others, Outage(End.DESTINATION, Fault.SILENT, cause, self.saved_at))
 
 
 def is_same_source(one: str, other: str) -> bool:

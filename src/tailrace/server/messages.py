@@ -10,7 +10,8 @@ from tailrace.aws.client import CredentialsError
 from tailrace.connections.definition import Connection
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.progress import Phase, Progress, phase_of
-from tailrace.errors import InputError, LoginError, OvertakenError, ResyncNeededError, TailraceError, UsageError
+from tailrace.errors import End, InputError, LoginError, OvertakenError, ResyncNeededError, TailraceError, UsageError
+from tailrace.health import Outages
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.forecast import plain_copies
 from tailrace.model.rules import Rules
@@ -47,6 +48,11 @@ class Cause(StrEnum):
     CREDENTIALS = "credentials"
     SETTINGS = "settings"
     FAILED = "failed"
+    # The outages that a run waits out.
+    UNAVAILABLE = "unavailable"
+    THROTTLED = "throttled"
+    HELD = "held"
+    SILENT = "silent"
 
 
 _CAUSES = {
@@ -62,12 +68,12 @@ _CAUSES = {
 class Failure(Struct, frozen=True):
     cause: Cause
     message: str
+    end: End | None = None
 
     @classmethod
     def of(cls, error: TailraceError) -> Self:
-        return cls(
-            next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), Cause.FAILED), str(error)
-        )
+        cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), Cause.FAILED)
+        return cls(cause, str(error), error.end)
 
 
 class StoredColumn(Struct, frozen=True):
@@ -189,6 +195,12 @@ class Committed(Struct, tag=True):
     rescued: int
 
 
+class Judged(Struct, tag=True):
+    table: str
+    outages: Outages
+    """Empty only once the attempt has proved to work."""
+
+
 class Ended(Struct, tag=True):
     table: str
     failure: Failure | None
@@ -204,4 +216,4 @@ class Logged(Struct, tag=True):
     trace: str | None = None
 
 
-Message = Listed | Found | Scrubbed | Opened | Moved | Committed | Ended | Logged
+Message = Listed | Found | Scrubbed | Opened | Moved | Committed | Judged | Ended | Logged

@@ -37,7 +37,7 @@ _OF_TABLES: dict[str, tuple[str, Callable[[TableState, float], float | None]]] =
     "rescued_rows_total": ("Rows with a value that fits no column.", lambda table, _: table.rescued_rows),
     "schema_changes_total": ("Columns added, retyped, renamed or dropped.", lambda table, _: table.schema_changes),
     "gaps_total": ("Windows in which changes may have been missed.", lambda table, _: table.gaps),
-    "failures_total": ("Failed attempts.", lambda table, _: table.trouble.count),
+    "failures_total": ("Failed attempts and outages.", lambda table, _: table.trouble.count),
 }
 
 
@@ -75,12 +75,16 @@ class _Collector(Collector):
             yield family
         phases = _family("table_phase", "1 for the phase that it is in.", "connection", "table", "phase")
         healths = _family("table_health", "1 for the state that it is in.", "connection", "table", "health")
+        meaning = "Since when a failure stands, with its end and its code."
+        outages = _family("table_outage_start_timestamp_seconds", meaning, "connection", "table", "end", "code")
         for labels, runner, table in tables:
+            for end, standing in (runner.trouble.standing | table.trouble.standing).items():
+                outages.add_metric([*labels, end or "", standing.failure.cause], standing.since)
             for phase in _PHASES:
                 phases.add_metric([*labels, phase.value], table.phase is phase)
             for health in Health:
                 healths.add_metric([*labels, health.value], runner.health_of(table, now) is health)
-        yield from (phases, healths)
+        yield from (phases, healths, outages)
 
 
 def _family(name: str, meaning: str, *labels: str) -> CounterMetricFamily | GaugeMetricFamily:

@@ -20,7 +20,7 @@ class PendingScrubs:
         return {name: rules for name, state in sorted(self._states.items()) if (rules := _due(state, order))}
 
     def failed(self) -> list[TableState]:
-        return [state for _, state in sorted(self._states.items()) if state.scrub_trouble.failure]
+        return [state for _, state in sorted(self._states.items()) if state.scrub_trouble]
 
     def note_failure(self, state: TableState, failure: Failure, now: float) -> None:
         if self._may_be_due(state):
@@ -28,7 +28,7 @@ class PendingScrubs:
 
     def settle(self, state: TableState) -> None:
         """Its failure ends with the need, be it through a scrub, a sync or another rule."""
-        if state.scrub_trouble.failure and not self._may_be_due(state):
+        if state.scrub_trouble and not self._may_be_due(state):
             state.scrub_trouble.clear()
 
     def _may_be_due(self, state: TableState) -> bool:

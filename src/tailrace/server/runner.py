@@ -19,7 +19,8 @@ from tailrace.server.pending_scrubs import PendingScrubs
 from tailrace.server.refusals import ConflictError
 from tailrace.server.selection import content_of, ends_of, masks_of
 from tailrace.server.series import Series
-from tailrace.server.table_state import Health, TableState, Trouble
+from tailrace.server.table_state import Health, TableState
+from tailrace.server.trouble import Trouble
 from tailrace.sources.table import TableAddress
 
 log = logging.getLogger(__name__)
@@ -103,11 +104,11 @@ class Runner:
         return {table for table, debt in self._debts.of(self.connection.name).items() if debt.is_forced}
 
     def health_of(self, table: TableState, now: float) -> Health:
-        if table.scrub_trouble.failure:
+        if table.scrub_trouble:
             return Health.STALLED
         if self.connection.paused:
             return Health.PAUSED
-        if self.trouble.failure and not table.is_running:
+        if self.trouble and not table.is_running:
             return Health.STALLED
         return table.health(now, self._max_lag, self.period)
 
@@ -117,7 +118,7 @@ class Runner:
         if self.connection.paused:
             return Health.PAUSED
         found = {self.health_of(table, now) for table in self.tables}
-        if self.trouble.failure or Health.STALLED in found:
+        if self.trouble or Health.STALLED in found:
             return Health.STALLED
         return Health.STALE if Health.STALE in found else Health.OK
 
@@ -267,7 +268,7 @@ class Runner:
     def _causes(self) -> set[Cause]:
         troubles = [self.trouble, *(state.scrub_trouble for state in self.scrubs.failed())]
         troubles += [] if self.connection.paused else [table.trouble for table in self.tables]
-        return {trouble.cause for trouble in troubles if trouble.cause}
+        return {cause for trouble in troubles for cause in trouble.causes}
 
     def _filled(self) -> dict[str, Holding]:
         return {name: state.holding for name, state in self._states.items() if state.holding}
@@ -305,7 +306,7 @@ class Runner:
             if self.is_running:
                 self.trouble.clear()
         for name in message.tables if self.is_running else ():
-            if (is_first or name in new) and not self.state(name).trouble.failure:
+            if (is_first or name in new) and not self.state(name).trouble:
                 self.state(name).begin_attempt(now)
 
     def _hear_log(self, message: messages.Logged) -> None:

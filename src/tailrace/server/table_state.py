@@ -5,23 +5,13 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from tailrace.engine.progress import Phase, Progress
-from tailrace.model.checkpoint import HEARTBEAT_SECONDS
+from tailrace.health import SILENT_SECONDS, Fault, Outage
 from tailrace.model.paths import Names
 from tailrace.server import messages
 from tailrace.server.events import Journal, Topic
-from tailrace.server.messages import Cause, Failure, Holding, StoredColumn
+from tailrace.server.messages import Cause, Holding, StoredColumn
 from tailrace.server.series import Series
-
-REMEDIES = {
-    Cause.TAKEN_OVER: "The service leaves it alone. Once the other process has stopped, take the table back.",
-    Cause.RESYNC_NEEDED: "Re-sync the table. It stays readable meanwhile.",
-    Cause.LOGIN_REFUSED: "It is not tried again, lest the user be locked out. Mend the login, then sync now.",
-    Cause.CREDENTIALS: "Renew the AWS credentials. The service keeps trying.",
-    Cause.SETTINGS: "Change the settings, or mend the source and sync now.",
-    Cause.FAILED: "The service keeps trying, and goes on from the last commit.",
-}
-
-_STALL_SECONDS = 5 * HEARTBEAT_SECONDS
+from tailrace.server.trouble import Trouble
 
 
 class Health(StrEnum):
@@ -29,36 +19,6 @@ class Health(StrEnum):
     PAUSED = "paused"
     STALE = "stale"
     STALLED = "stalled"
-
-
-class Trouble:
-    """The failure that stands, of a table or a connection. One that merely repeats is not announced again."""
-
-    def __init__(self, journal: Journal, table: str | None) -> None:
-        self.failure: Failure | None = None
-        self.since = 0.0
-        self.count = 0
-        self._journal = journal
-        self._table = table
-
-    @property
-    def cause(self) -> Cause | None:
-        return self.failure.cause if self.failure else None
-
-    def note(self, failure: Failure, now: float) -> None:
-        failure = Failure(failure.cause, self._journal.redact(failure.message))
-        self.count += 1
-        if self.cause is failure.cause is Cause.TAKEN_OVER:
-            return
-        if failure != self.failure:
-            self._journal.add(Topic.FAILURE, self._table, failure.message, REMEDIES[failure.cause])
-            self.since = self.since if self.failure else now
-        self.failure = failure
-
-    def clear(self) -> None:
-        if self.failure:
-            self.failure = None
-            self._journal.add(Topic.RECOVERY, self._table, "It works again.")
 
 
 class TableState:
@@ -83,7 +43,6 @@ class TableState:
         self.succeeded_at: float | None = None
         self.rows = self.rescued_rows = self.gaps = self.schema_changes = 0
         self._journal = journal
-        self._is_fresh_attempt = False
         self._progress_at = self._advanced_at = self._known_since = now
 
     def begin_attempt(self, now: float) -> None:
@@ -104,20 +63,24 @@ class TableState:
                 self._note_columns(message.found.columns)
                 self.hear(message.found, now)
             case messages.Opened():
-                self.owner, self._is_fresh_attempt = message.owner, True
+                self.owner = message.owner
                 self.begin_attempt(now)
             case messages.Moved():
                 self.progress, self._progress_at = message.progress, now
             case messages.Committed():
                 self._committed(message, now)
+            case messages.Judged():
+                self.trouble.judge(message.outages)
             case messages.Ended():
                 self._ended(message, now)
 
     @property
     def phase(self) -> Phase | None:
         """None while a run is opening it."""
-        if self.trouble.cause is Cause.RESYNC_NEEDED and not self.progress:
+        if Cause.RESYNC_NEEDED in self.trouble.causes and not self.progress:
             return Phase.NEEDS_RESYNC
+        if self.is_running and any(each.outage for each in self.trouble.standing.values()):
+            return Phase.STALLED
         if self.is_running:
             return self.progress.phase if self.progress else None
         return Phase.NEEDS_RESYNC if self.holding and self.holding.phase is Phase.NEEDS_RESYNC else Phase.IDLE
@@ -145,7 +108,7 @@ class TableState:
         """`period` is the time between scheduled runs."""
         holding = self.holding
         interval = holding.interval if holding else 0
-        if self.trouble.failure or self._is_stuck(now):
+        if self.trouble or self._is_stuck(now):
             return Health.STALLED
         if holding and holding.retention_seconds:
             age = self.lag(now) or 0
@@ -154,29 +117,22 @@ class TableState:
         return Health.STALE if age > max_lag + interval + (period or 0) else Health.OK
 
     def report_if_stuck(self, now: float) -> None:
-        """A worker waits out an outage for ever, so it would never call one a failure."""
-        if self._is_stuck(now) and not self.trouble.failure:
-            minutes = (now - self._advanced_at) // 60
-            message = f"It has not advanced for {minutes:.0f} minutes. The connection's warnings may say why."
-            self.trouble.note(Failure(Cause.FAILED, message), now)
+        """A worker that is frozen, or is in one endless transaction, reports nothing itself."""
+        if self._is_stuck(now) and not self.trouble:
+            self.trouble.begin(Outage(None, Fault.SILENT, "Its process has made no commit.", self._advanced_at))
 
     def _is_stuck(self, now: float) -> bool:
         interval = self.holding.interval if self.holding else 0
-        return self.is_running and now - self._advanced_at > _STALL_SECONDS + 2 * interval
+        return self.is_running and now - self._advanced_at > SILENT_SECONDS + 2 * interval
 
     def _committed(self, message: messages.Committed, now: float) -> None:
         before, holding = self.holding, message.holding
-        self.holding = holding
+        self.holding, self._advanced_at = holding, now
         self.rows += message.rows
         self.rescued_rows += message.rescued
-        # Heartbeats go on while a Scan is stuck.
-        is_stuck = before and holding.loaded_items is not None and holding.loaded_items == before.loaded_items
-        if not is_stuck or self.phase in (Phase.WAITING, Phase.EXPORTING):
-            self._advanced_at = now
-        if not (is_stuck or self._is_fresh_attempt or holding.phase is Phase.NEEDS_RESYNC):
-            self.trouble.clear()  # an attempt's first commit proves little
-            self.succeeded_at = now if self.phase is Phase.LIVE else self.succeeded_at
-        self._is_fresh_attempt = False
+        self.trouble.end(None)
+        if self.phase is Phase.LIVE:
+            self.succeeded_at = now
         if holding.gap and holding.gap != (before and before.gap):
             self.gaps += 1
             self._journal.add(Topic.GAP, self.name, str(holding.gap), "A new snapshot makes the table exact again.")

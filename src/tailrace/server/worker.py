@@ -28,6 +28,7 @@ from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.ruling import wanted_rules
 from tailrace.engine.sync import SyncResult
 from tailrace.errors import OvertakenError, ResyncNeededError, StoppedError, UsageError
+from tailrace.health import Outages
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Table
 from tailrace.model.revision import reason_to_resync
@@ -133,6 +134,9 @@ class _Steward(Steward):
         if objection and owed is None and stored.tables:  # a change by hand must not start a full read
             raise ResyncNeededError(f"Table {stored.table} needs a new snapshot to follow the file: {objection}.")
         return replace(options, resync=bool(owed or objection))
+
+    def judged(self, table: str, outages: Outages) -> None:
+        _send(messages.Judged(table, outages))
 
     def ended(self, outcome: Outcome[SyncResult]) -> None:
         assert outcome.table is not None

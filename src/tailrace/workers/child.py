@@ -4,20 +4,21 @@ import os
 import pickle
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tailrace.tuning import tune_process
-from tailrace.workers.serving import THREADS, Server
+from tailrace.workers.serving import PULSE, THREADS, Server
 
 _NICENESS = 5  # all workers wait for the one committer, so it comes first
+_PULSE_SECONDS = 1
 _PIPE_BYTES = 2**20  # the most that Linux allows. A page then crosses in two turns, and not in twenty
 
 
 def main() -> None:
     tune_process()
-    if hasattr(os, "nice"):
-        os.nice(_NICENESS)
+    os.nice(_NICENESS)
     # Private copies, since a library or a credential helper may use the standard streams.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     _widen(replies.fileno())
@@ -26,15 +27,23 @@ def main() -> None:
     os.dup2(nothing, 1)
     server, replying = Server(), threading.Lock()
 
+    def send(number: int, reply: bytes) -> None:
+        with replying:
+            pickle.dump((number, reply), replies)
+            replies.flush()
+
     def answer(number: int, request: bytes) -> None:
         try:
-            reply = server.serve(request)
-            with replying:
-                pickle.dump((number, reply), replies)
-                replies.flush()
+            send(number, server.serve(request))
         except BaseException:  # the job would wait for this reply for ever
             os._exit(1)
 
+    def beat() -> None:
+        while True:
+            send(PULSE, b"")
+            time.sleep(_PULSE_SECONDS)
+
+    threading.Thread(target=beat, daemon=True).start()
     threads = ThreadPoolExecutor(THREADS)
     try:
         while True:

@@ -3,6 +3,7 @@
 import logging
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import distributions, version
 from typing import Any, TypeVar
@@ -10,12 +11,13 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError
 
-from tailrace.errors import TailraceError
+from tailrace.deadline import Deadline
+from tailrace.errors import SilenceError, TailraceError
 from tailrace.runtime import Runtime
 from tailrace.workers.executor import Executor, Seat, Task
 from tailrace.workers.pool import Pool, WorkerLostError
 from tailrace.workers.ray_session import join
-from tailrace.workers.serving import THREADS
+from tailrace.workers.serving import THREADS, WORKER_SILENCE_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +58,14 @@ def _server_class() -> Any:
         def serve(self, request: bytes) -> bytes:
             return self._server.serve(request)
 
+        @ray.method(concurrency_group="pulse")  # type: ignore[untyped-decorator]
+        def pulse(self) -> None:
+            """In a thread of its own, since all the others may be busy."""
+
     # Spread, so that the loss of a node takes few of them.
-    return ray.remote(num_cpus=1, max_concurrency=THREADS, scheduling_strategy="SPREAD")(TailraceWorker)
+    return ray.remote(
+        num_cpus=1, max_concurrency=THREADS, concurrency_groups={"pulse": 1}, scheduling_strategy="SPREAD"
+    )(TailraceWorker)
 
 
 class _Actor:
@@ -94,20 +102,32 @@ class _Actor:
             )
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        with self._using_ray:
-            if self._closed.done():
-                raise self._loss("it was stopped")
-            reply: Future[Any] = getattr(self._handle, method).remote(*arguments).future()
+        reply = self._send(method, *arguments)
+        deadline = Deadline(self.name, WORKER_SILENCE_SECONDS, self._is_alive)
         is_last_wait = False
-        while not (reply.done() or self._closed.done() or is_last_wait):
-            is_last_wait = self._runtime.stop.is_set()
-            self._runtime.wait([reply, self._closed], _STOP_SECONDS)
+        with suppress(SilenceError):
+            while not (reply.done() or self._closed.done() or is_last_wait):
+                is_last_wait = self._runtime.stop.is_set()
+                self._runtime.wait([reply, self._closed], min(_STOP_SECONDS, deadline.remaining()))
         if not reply.done():
             raise self._loss("no answer")
         try:
             return reply.result()
         except RayError as error:
             raise self._loss(type(error).__name__) from None
+
+    def _send(self, method: str, *arguments: Any) -> Future[Any]:
+        with self._using_ray:
+            if self._closed.done():
+                raise self._loss("it was stopped")
+            reply: Future[Any] = getattr(self._handle, method).remote(*arguments).future()
+            return reply
+
+    def _is_alive(self) -> bool:
+        if not self._is_open:  # it may be waiting for a new node
+            return True
+        self._runtime.wait([pulse := self._send("pulse"), self._closed], WORKER_SILENCE_SECONDS)
+        return pulse.done()
 
     def _loss(self, cause: str) -> WorkerLostError:
         loss = WorkerLostError(f"A worker on {self.name} was lost ({cause}).")

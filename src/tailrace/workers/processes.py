@@ -15,10 +15,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tailrace.errors import StoppedError, TailraceError, TransientError
+from tailrace.deadline import Deadline
+from tailrace.errors import SilenceError, StoppedError, TailraceError, TransientError
 from tailrace.runtime import Runtime
 from tailrace.workers.executor import Executor, Seat, Task
 from tailrace.workers.pool import Pool, WorkerLostError
+from tailrace.workers.serving import PULSE, WORKER_SILENCE_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +110,9 @@ class _Process:
         self._awaited: dict[int, Future[bytes]] = {}
         self._sending = threading.Lock()
         self._has_ended = False
-        threading.Thread(target=self._receive, name="tailrace", daemon=True).start()
+        self._deadline = Deadline("A worker process", WORKER_SILENCE_SECONDS)
+        for task in (self._receive, self._watch):
+            threading.Thread(target=task, name="tailrace", daemon=True).start()
 
     def exchange(self, request: bytes) -> bytes:
         assert self._child.stdin
@@ -126,13 +130,23 @@ class _Process:
         self._child.kill()
         self._child.wait()
 
+    def _watch(self) -> None:
+        try:
+            while not self._has_ended:
+                time.sleep(min(1, self._deadline.remaining()))
+        except SilenceError as error:
+            log.warning("%s Others take over its work.", error)
+            self.close()
+
     def _receive(self) -> None:
         assert self._child.stdin
         assert self._child.stdout
         with self._child.stdout as replies, suppress(Exception):  # a cut reply can raise nearly anything
             while True:
                 number, reply = pickle.load(replies)
-                self._awaited.pop(number).set_result(reply)
+                self._deadline.renew()
+                if number != PULSE:
+                    self._awaited.pop(number).set_result(reply)
         self.close()
         with self._sending, suppress(OSError), self._child.stdin:
             self._has_ended = True

@@ -12,6 +12,10 @@ from tailrace.errors import TailraceError
 THREADS = 8
 """Calls that a worker has under way at once. Most of them wait for AWS."""
 
+PULSE = -1
+"""In place of a request's number, it only says that the worker lives."""
+WORKER_SILENCE_SECONDS = 10
+
 _KEPT_TASKS = 256
 
 

@@ -15,7 +15,7 @@ from tailrace.destinations.protocol import Stager, Stored, Target
 from tailrace.destinations.server.connection import Server
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.sql import SqlDestination
-from tailrace.errors import TailraceError
+from tailrace.errors import End, TailraceError
 from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Limits, Table
@@ -91,7 +91,7 @@ class Postgres(SqlDestination[Statements]):
     def _drop_leftovers(self, beginning: str = "") -> None:
         drop = partial(Statements.drop_some_parcels, table=self.table, beginning=beginning)
         with _tidying():
-            while self._runtime.persist(partial(self._attempt_tidily, drop), FIRST_CONTACT_SECONDS):
+            while self._runtime.persist(partial(self._attempt_tidily, drop), FIRST_CONTACT_SECONDS, End.DESTINATION):
                 pass
 
     def _attempt_tidily(self, work: Callable[[Statements], T]) -> T:
@@ -107,7 +107,8 @@ class Postgres(SqlDestination[Statements]):
         self._write(resample)
 
     def _write(self, work: Callable[[Statements], T], *, wait: bool = True) -> T:
-        return self._server.transact(_BEGIN_WRITE, lambda connection: work(Statements(connection, self._schema)))
+        run = self._server.transact if wait else self._server.attempt
+        return run(_BEGIN_WRITE, lambda connection: work(Statements(connection, self._schema)))
 
     def _query(self, work: Callable[[Statements], T]) -> T:
         return self._server.transact(_BEGIN_READ, lambda connection: work(Statements(connection, self._schema)))

@@ -19,7 +19,7 @@ from tailrace.destinations.redshift.statements import Statements
 from tailrace.destinations.server.connection import Connection, Server
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.sql import SqlDestination
-from tailrace.errors import TailraceError, UsageError
+from tailrace.errors import End, TailraceError, UsageError
 from tailrace.model.layout import Limits, Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
@@ -77,7 +77,7 @@ class Redshift(SqlDestination[Statements]):
             self._folder().remove_all_staged_files()
 
         # Before a running sync is overtaken.
-        self._runtime.persist(partial(self._required_staging().check, self._s3), FIRST_CONTACT_SECONDS)
+        self._runtime.persist(partial(self._required_staging().check, self._s3), FIRST_CONTACT_SECONDS, End.DESTINATION)
         stored = super().open()
         self._write(remove_leftovers)
         return stored
@@ -123,27 +123,27 @@ class Redshift(SqlDestination[Statements]):
 
     def _statements(self, connection: Connection) -> Statements:
         def read(url: str) -> bytes | None:
-            return self._runtime.persist(partial(read_kept, self._s3, url))
+            return self._runtime.persist(partial(read_kept, self._s3, url), end=End.DESTINATION)
 
         return Statements(connection, self._schema, self._address.iam_role, self._folder, read)
 
     def _write(self, work: Callable[[Statements], T], *, wait: bool = True) -> T:
         try:
-            return self._query(work)
+            return self._query(work, wait)
         finally:
             if self._folder_in_use:
                 self._tidy(self._folder_in_use.remove_own_files)
 
-    def _query(self, work: Callable[[Statements], T]) -> T:
+    def _query(self, work: Callable[[Statements], T], wait: bool = True) -> T:
         def explained(connection: Connection) -> T:
             sql = self._statements(connection)
             with sql.explaining_failures(self.table):
                 return work(sql)
 
-        return self._server.transact("BEGIN", explained)
+        return (self._server.transact if wait else self._server.attempt)("BEGIN", explained)
 
     def _tidy(self, remove: Callable[[], None]) -> None:
         try:
-            self._runtime.persist(remove, FIRST_CONTACT_SECONDS)
+            self._runtime.persist(remove, FIRST_CONTACT_SECONDS, End.DESTINATION)
         except TailraceError as error:
             log.warning("Staged files stay until the next commit or run. %s", error)

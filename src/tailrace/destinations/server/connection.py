@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import psycopg
 
 from tailrace.destinations.server.pool import Pool
-from tailrace.errors import LoginError, TailraceError, TransientError
+from tailrace.errors import End, HeldError, LoginError, TailraceError, TransientError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 T = TypeVar("T")
@@ -95,8 +95,8 @@ class Server:
     def transact(self, begin: str, work: Callable[[Connection], T]) -> T:
         """After a lost reply to COMMIT, `work` runs again although it took effect, so it must be safe to repeat."""
         if not self._pool.has_answered:
-            self._runtime.persist(self._make_contact, FIRST_CONTACT_SECONDS)
-        return self._runtime.persist(partial(self.attempt, begin, work))
+            self._runtime.persist(self._make_contact, FIRST_CONTACT_SECONDS, End.DESTINATION)
+        return self._runtime.persist(partial(self.attempt, begin, work), end=End.DESTINATION)
 
     def attempt(self, begin: str, work: Callable[[Connection], T]) -> T:
         with self._pool.lend(self, self._connect) as connection, self._explaining(connection):
@@ -133,7 +133,7 @@ class Server:
         finding = error.diag.message_primary or str(error).partition("\n")[0]
         detail = " ".join((error.diag.message_detail or "").split())
         if state == "55P03":
-            return TransientError(f"Another session holds a lock that Tailrace needs in {self._name}.")
+            return HeldError(f"Another session holds a lock that Tailrace needs in {self._name}.")
         if broken or may_pass(error):
             return TransientError(f"A transaction in {self._name} did not go through: {finding}")
         if state.startswith(_DATA_STATES):

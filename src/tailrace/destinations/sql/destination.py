@@ -24,6 +24,7 @@ from tailrace.destinations.sql.state import CHECKPOINTS, State, StateTables
 from tailrace.destinations.sql.tables import Tables, require_intact
 from tailrace.destinations.sql.transaction import Transaction
 from tailrace.errors import OvertakenError, ReopenError, RewoundError, StoppedError, TailraceError, UsageError
+from tailrace.health import Outages
 from tailrace.model.batch import Batch
 from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
@@ -64,7 +65,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
         self._target = target
         self.table = ""
         self.witness = Witness()
-        self._owner: int | None = None
+        self.owner: int | None = None
         self._commits = 0
         self._erasures: tuple[int, Erasures] | None = None
         self._planner = Planner()
@@ -119,18 +120,23 @@ class SqlDestination(ABC, Generic[TransactionT]):
         return self._query(work) or Inventory(next(candidates(self._target.name, self.limits.name_bytes)))
 
     def open(self) -> Stored | None:
+        owner = secrets.randbits(63)
+
         def take_over(sql: TransactionT) -> State:
             sql.lock(CHECKPOINTS)  # or two sources could settle on one name
             sql.lock(settle_name(sql, self._target, self.limits))
             Records(sql).complete()  # before the checkpoint of a dropped table is forgotten
-            state = replace(self._find(sql) or State(self._target.name), owner=secrets.randbits(63), commits=0)
+            found = self._find(sql)
+            if found and self.owner is not None and found.owner not in (self.owner, owner):
+                raise self._overtaken()
+            state = replace(found or State(self._target.name), owner=owner, commits=0)
             state = replace(state, catalog=replace(state.catalog, must_reopen=False))
             StateTables(sql).save(self.table, state)
             return state
 
         self._write(_create_state_tables)
         state = self._write(take_over)
-        self._owner, self._commits, self._erasures = state.owner, 0, None
+        self.owner, self._commits, self._erasures = state.owner, 0, None
         self.witness.opened(state.owner)
         self._planner.plan = None
         if state.catalog.has_remnants or self._planner.may_have_erased_items:
@@ -140,6 +146,17 @@ class SqlDestination(ABC, Generic[TransactionT]):
             except _RemnantsError as error:  # it has failed one run, and must not hold up fresh changes for good
                 log.warning("%s", error)
         return self._stored(state)
+
+    def note_failure(self, outages: Outages) -> None:
+        def work(sql: TransactionT) -> None:
+            sql.lock(self.table)
+            states = StateTables(sql)
+            if (state := states.load(self.table)) and state.checkpoint and state.owner == self.owner:
+                checkpoint = replace(state.checkpoint, outages=outages, commit_interval=None)
+                states.save(self.table, replace(state, checkpoint=checkpoint))
+
+        if self.owner is not None:
+            self._write(work, wait=False)
 
     def stager(self) -> Stager | None:
         return None
@@ -448,11 +465,10 @@ class SqlDestination(ABC, Generic[TransactionT]):
         self.witness.committed(stored, rows, self._rescued_rows)
 
     def _owned(self, state: State | None, checkpoint: Checkpoint) -> State:
-        if state is None or state.owner != self._owner:
-            raise OvertakenError(
-                f"Another Tailrace process has taken over table {self.table}, so this one stops. "
-                "Nothing is lost: the other goes on from the last commit."
-            )
+        if state is None:
+            raise OvertakenError(f"Someone has removed table {self.table} from {CHECKPOINTS}, so this sync stops.")
+        if state.owner != self.owner:
+            raise self._overtaken()
         if state.commits < self._commits:  # the new checkpoint would lie past rows that are no longer there
             raise RewoundError(f"Table {self.table} has lost its last commits, as after a failover or a restore.")
         if state.checkpoint and checkpoint.generation < state.checkpoint.generation:
@@ -468,6 +484,12 @@ class SqlDestination(ABC, Generic[TransactionT]):
         ):
             raise ReopenError(str(stored.gap))  # as a repair or an erasure has found
         return state
+
+    def _overtaken(self) -> OvertakenError:
+        return OvertakenError(
+            f"Another Tailrace process has taken over table {self.table}, so this one stops. "
+            "Nothing is lost: the other goes on from the last commit."
+        )
 
     def _outdated(self, generation: int, current: Checkpoint) -> TailraceError:
         return TailraceError(

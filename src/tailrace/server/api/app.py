@@ -102,13 +102,15 @@ async def is_healthy(service: TheService, response: Response) -> replies.Wellbei
     """It needs no token, so it names nothing."""
     now, runners = time.time(), service.runners.values()
     found = [runner.health_of(table, now) for runner in runners for table in runner.tables]
-    found += [runner.health(now) for runner in runners if runner.trouble.failure]
+    found += [runner.health(now) for runner in runners if runner.trouble]
     found += [
         Health.STALLED for runner in runners for table in runner.scrubs.failed() if not runner.is_enabled(table.name)
     ]
     stalled, stale = found.count(Health.STALLED), found.count(Health.STALE)
     response.status_code = 503 if stalled or stale else 200
-    return replies.Wellbeing(status="failing" if stalled or stale else "ok", stalled=stalled, stale=stale)
+    return replies.Wellbeing(
+        status="failing" if stalled or stale else "ok", stalled=stalled, stale=stale, outages=views.outages(runners)
+    )
 
 
 @_own.get("/", include_in_schema=False)

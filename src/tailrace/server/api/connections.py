@@ -74,7 +74,7 @@ async def delete_connection(service: TheService, connection: Name, dry_run: IsDr
     def plan() -> list[Edit]:
         runner = service.runner(connection)
         for state in map(runner.state, runner.scrubs.by_table()):
-            if not (state.scrub_trouble.failure or state.trouble.failure or runner.trouble.failure):
+            if not (state.scrub_trouble or state.trouble or runner.trouble):
                 raise ConflictError(f"Table {state.name} is being scrubbed. Delete the connection once that has ended.")
         return [Edit(("connections", connection), None)]
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from tailrace.engine.progress import Phase
+from tailrace.errors import End
 from tailrace.model.checkpoint import Mode
 from tailrace.model.consequences import Effect
 from tailrace.server.api.requests import SyncMode
@@ -72,6 +73,8 @@ class Task(Model):
 
     code: Cause | Literal["scrub_failed"]
     table: str | None
+    end: End | None
+    """None if neither is to blame."""
     message: str
     remedy: str
     since: datetime
@@ -92,7 +95,7 @@ class Gap(Model):
 class TableStatus(Model):
     name: str
     name_in_destination: str | None
-    phase: Phase | Literal["starting", "paused", "failed", "taken-over"]
+    phase: Phase | Literal["starting", "paused", "taken-over"]
     health: Health
     snapshot: Snapshot | None
     is_resync_pending: bool
@@ -225,8 +228,16 @@ class About(Model):
     can_hash: bool
 
 
+class Outage(Model):
+    end: End | None
+    code: str
+    """As of a connection's task, which also has the message."""
+    since: datetime
+
+
 class Wellbeing(Model):
     status: Literal["ok", "failing"]
     stalled: int
     """Tables, and connections that have failed as a whole."""
     stale: int
+    outages: list[Outage]

@@ -1,13 +1,14 @@
 """From the service's state to replies."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from tailrace.connections.outcome import Outcome
 from tailrace.engine.check import CheckResult, Finding
 from tailrace.engine.progress import Phase
+from tailrace.errors import End
 from tailrace.model.checkpoint import Mode
 from tailrace.model.paths import named_by_any
 from tailrace.server.api import replies
@@ -18,7 +19,7 @@ from tailrace.server.messages import Cause
 from tailrace.server.runner import Runner
 from tailrace.server.samples import attributes_of
 from tailrace.server.selection import rules_of
-from tailrace.server.table_state import REMEDIES, Health, TableState
+from tailrace.server.table_state import Health, TableState
 
 _SHOWN_ELSEWHERE = ("paused", "sync_frequency", "tables")
 
@@ -69,16 +70,28 @@ def _sync_state(
 
 
 def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.Task]:
-    for name, trouble in [(None, runner.trouble), *((table.name, table.trouble) for table in tables)]:
-        if failure := trouble.failure:
-            cause, since = failure.cause, _moment(trouble.since)
-            yield replies.Task(code=cause, table=name, message=failure.message, remedy=REMEDIES[cause], since=since)
-    for table in runner.scrubs.failed():
-        if failure := table.scrub_trouble.failure:
-            remedy, since = REMEDIES[failure.cause], _moment(table.scrub_trouble.since)
+    troubles = [(None, runner.trouble, False), *((table.name, table.trouble, False) for table in tables)]
+    troubles += [(table.name, table.scrub_trouble, True) for table in runner.scrubs.failed()]
+    for name, trouble, is_scrub in troubles:
+        for each in trouble.standing.values():
             yield replies.Task(
-                code="scrub_failed", table=table.name, message=failure.message, remedy=remedy, since=since
+                code="scrub_failed" if is_scrub else each.failure.cause,
+                table=name,
+                end=each.failure.end,
+                message=each.failure.message,
+                remedy=each.remedy,
+                since=_moment(each.since),
             )
+
+
+def outages(runners: Iterable[Runner]) -> list[replies.Outage]:
+    """Of all tables together, with no name."""
+    since: dict[tuple[End | None, str], datetime] = {}
+    for runner in runners:
+        for task in _tasks(runner, runner.tables):
+            if task.code == "scrub_failed" or not runner.connection.paused:
+                since[task.end, task.code] = min(task.since, since.get((task.end, task.code), task.since))
+    return [replies.Outage(end=end, code=code, since=moment) for (end, code), moment in since.items()]
 
 
 def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, now: float) -> replies.TableStatus:
@@ -116,15 +129,15 @@ def _unmet_rules(runner: Runner, table: TableState) -> list[str]:
     return [rule for rule in table.holding.unmet if rule not in shared]
 
 
-def _phase(runner: Runner, table: TableState) -> Phase | Literal["starting", "paused", "failed", "taken-over"]:
+def _phase(runner: Runner, table: TableState) -> Phase | Literal["starting", "paused", "taken-over"]:
     if table.is_lost:
         return "taken-over"
-    if table.phase is not Phase.IDLE:
+    if table.phase not in (Phase.IDLE, Phase.FAILED):
         return table.phase or "starting"
     if runner.connection.paused:
         return "paused"
-    if table.trouble.failure or runner.trouble.failure:
-        return "failed"
+    if table.trouble or runner.trouble:
+        return Phase.FAILED
     return "starting" if runner.is_starting else Phase.IDLE
 
 

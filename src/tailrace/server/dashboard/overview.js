@@ -21,6 +21,7 @@ const PHASES = {
   idle: ["Idle", "plain"],
   paused: ["Paused", "plain"],
   "needs-resync": ["Needs re-sync", "bad"],
+  stalled: ["Stalled", "bad"],
   failed: ["Failed", "bad"],
   "taken-over": ["Taken over", "warn"],
 };
@@ -44,6 +45,10 @@ const TASKS = {
   settings: "cannot run as it is set up",
   scrub_failed: "still holds values that are masked",
   failed: "has failed",
+  unavailable: "has stalled",
+  throttled: "is throttled",
+  held: "is locked out",
+  silent: "gets no answer",
 };
 
 export function standing({ paused, status }) {
@@ -115,7 +120,7 @@ function syncNow(connection) {
   return act(path`connections/${connection.id}/sync`, isLive ? "It is syncing already." : "A sync has been asked for.");
 }
 
-function task(connection, { code, table, message, remedy }) {
+function task(connection, { code, table, end, since, message, remedy }) {
   const fix = {
     taken_over: ["Take back", reclaim],
     resync_needed: ["Re-sync", resync],
@@ -123,8 +128,9 @@ function task(connection, { code, table, message, remedy }) {
   }[code];
   const [text, run] = (table && fix) || ["Try now", syncNow];
   const action = button(text, () => run(connection, table));
-  const title = `${table ?? "The connection"} ${TASKS[code]}`;
-  return notice(code === "taken_over" ? "warn" : "bad", "alert", title, [message, remedy], action);
+  const title = `${table ?? "The connection"} ${TASKS[code]}${end ? ` at the ${end}` : ""}`;
+  const began = `Since ${new Date(since).toLocaleString([], { hourCycle: "h23" })}.`;
+  return notice(code === "taken_over" ? "warn" : "bad", "alert", title, [message, `${began} ${remedy}`], action);
 }
 
 function pendingScrub({ table, rules }) {

@@ -1,0 +1,169 @@
+"""The one definition of health: a table is well while the work at both its ends succeeds.
+
+Every piece of work is an `Effort`. An end has an outage once one is overdue, and until work succeeds there again.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from tailrace.errors import (
+    BusyError,
+    End,
+    HeldError,
+    OvertakenError,
+    SilenceError,
+    TailraceError,
+    ThrottledError,
+    UsageError,
+)
+
+log = logging.getLogger(__name__)
+
+FAILING_SECONDS = 25
+"""With the 20 between an idle table's commits, an outage is known within a minute."""
+SILENT_SECONDS = 300
+"""For work that does not fail. Whatever hangs meets its deadline long before."""
+_THROTTLED_SECONDS = 45  # a busy table throttles many calls in a row
+
+_watching: ContextVar["Health | None"] = ContextVar("health", default=None)
+
+
+class Fault(StrEnum):
+    """A cause in one word, for where no name may show."""
+
+    UNAVAILABLE = "unavailable"
+    THROTTLED = "throttled"
+    HELD = "held"
+    SILENT = "silent"
+    FAILED = "failed"
+    """It ended the run."""
+
+
+_FAULTS = {ThrottledError: Fault.THROTTLED, HeldError: Fault.HELD, BusyError: Fault.HELD, SilenceError: Fault.SILENT}
+
+
+@dataclass(frozen=True)
+class Outage:
+    end: End | None
+    """None if neither is to blame, as for a wrong setting."""
+    code: Fault
+    cause: str
+    since: float
+    """In epoch seconds."""
+
+    def __str__(self) -> str:
+        since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.since))
+        return f"The {self.end or 'sync'} has been failing since {since}. {self.cause}"
+
+
+Outages = tuple[Outage, ...]
+
+
+class Health:
+    """Of one table, over all runs of its sync."""
+
+    def __init__(self, clock: Callable[[], float], on_change: Callable[[Outages], None] = lambda _: None) -> None:
+        """`on_change` also hears that all is well, once a run has proved that."""
+        self.clock = clock
+        self.outages: Outages = ()
+        self._on_change = on_change
+        self._lock = threading.RLock()
+        self._efforts: set[Effort] = set()
+        self._is_proven = False
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Efforts count for this table, also those that are handed to `Runtime.start`."""
+        token = _watching.set(self)
+        try:
+            yield
+        finally:
+            _watching.reset(token)
+
+    def review(self) -> None:
+        with self._lock:
+            for effort in self._overdue():
+                if all(outage.end is not effort.end for outage in self.outages):
+                    outage = Outage(effort.end, effort.fault, effort.cause, time.time() - (self.clock() - effort.began))
+                    log.error("%s", outage)
+                    self.outages += (outage,)
+                    self._on_change(self.outages)
+
+    def fail(self, error: Exception) -> None:
+        """The run has ended. Opening the table again proves little, so this stands until `prove`."""
+        end = error.end if isinstance(error, TailraceError) else None
+        with self._lock:
+            since = next((outage.since for outage in self.outages if outage.end is end), time.time())
+            others = (outage for outage in self.outages if outage.end not in (end, None))
+            self.outages, self._is_proven = (*others, Outage(end, Fault.FAILED, str(error), since)), False
+
+    def prove(self) -> None:
+        """Rows have gone from one end to the other, or none were left to go."""
+        with self._lock:
+            if not self._is_proven:
+                self._is_proven = True
+                self._lift({None, *End})
+                self._on_change(self.outages)
+
+    def begin(self, effort: "Effort") -> None:
+        with self._lock:
+            self._efforts.add(effort)
+
+    def finish(self, effort: "Effort", has_succeeded: bool) -> None:
+        with self._lock:
+            self._efforts.discard(effort)
+            if has_succeeded and self.outages and self._is_proven and self._lift({effort.end}):
+                self._on_change(self.outages)
+
+    def _lift(self, ends: set[End | None]) -> bool:
+        ends -= {effort.end for effort in self._overdue()}
+        over = [outage for outage in self.outages if outage.end in ends]
+        for outage in over:
+            log.info("The %s works again.", outage.end or "sync")
+        self.outages = tuple(outage for outage in self.outages if outage not in over)
+        return bool(over)
+
+    def _overdue(self) -> list["Effort"]:
+        now = self.clock()
+        return sorted((each for each in self._efforts if now - each.began >= each.grace), key=lambda each: each.began)
+
+
+class Effort:
+    """One piece of work at one end, over all its attempts. Outside a sync, it only says which end an error is of."""
+
+    def __init__(self, end: End) -> None:
+        self.end = end
+        self.fault, self.cause = Fault.SILENT, "Work there has neither ended nor failed."
+        self.grace = SILENT_SECONDS
+        self._health = _watching.get()
+        self.began = self._health.clock() if self._health else 0
+        if self._health:
+            self._health.begin(self)
+
+    def note(self, error: TailraceError) -> None:
+        """An attempt has failed, and another may follow."""
+        error.end = self.end
+        self.cause = f"{str(error).rstrip('.')}."
+        self.fault = _FAULTS.get(type(error), Fault.UNAVAILABLE)
+        self.grace = _THROTTLED_SECONDS if self.fault is Fault.THROTTLED else FAILING_SECONDS
+        if self._health:
+            self._health.review()
+
+    def finish(self, *, has_succeeded: bool) -> None:
+        if self._health:
+            self._health.finish(self, has_succeeded)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, TailraceError) and not isinstance(error, UsageError | OvertakenError):
+            error.end = error.end or self.end
+        self.finish(has_succeeded=error is None)
