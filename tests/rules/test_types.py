@@ -80,6 +80,16 @@ def test_a_pin_in_the_wrong_unit_stores_nothing(duck, wrong, number, right, is_e
     assert duck.rows("pk", "at")[0] == ("a", NOON.replace(microsecond=0))
 
 
+def test_times_in_text_do_not_vouch_for_the_unit(duck):
+    duck.put("a", at="2024-01-01")
+    duck.sync(types={"at": pin("timestamp(ms)")})
+    duck.put("b", at=1706702400)
+    with pytest.raises(UsageError, match="Pin it as timestamp,"):
+        duck.sync()
+    duck.sync(types={"at": pin("timestamp")}, resync=True)
+    assert [at.year for (at,) in duck.rows("at")] == [2024, 2024]
+
+
 def test_a_rare_early_time_is_no_wrong_unit(duck):
     duck.put("a", born=631152000000)
     duck.sync(types={"born": pin("timestamp(ms)")})

@@ -142,7 +142,9 @@ class Doubts(Struct, frozen=True, omit_defaults=True):
     unmet: tuple[str, ...] = ()
     """Those of them that have met none anywhere, and so may be mistyped."""
     pins: tuple[str, ...] = ()
-    """The timestamps that have had no value that could show a wrong unit."""
+    """The timestamps that have had no value, so that their pin can change freely."""
+    units: tuple[str, ...] = ()
+    """Those that have had no number, which could show a wrong unit."""
 
     def shared_with(self, other: "Doubts") -> "Doubts":
         pairs = zip(astuple(self), astuple(other), strict=True)

@@ -12,7 +12,7 @@ from tailrace.model.keys import identities
 from tailrace.model.masking import Mask
 from tailrace.model.pins import rounded
 from tailrace.model.rules import REST, Rules
-from tailrace.model.sample import met_by, sample_of
+from tailrace.model.sample import met_by, numbers_in, sample_of
 from tailrace.model.values import Item
 
 MAX_WITHHELD = 100
@@ -45,15 +45,18 @@ class Intake:
     def _judge(self, items: list[Item]) -> None:
         """Until a rule has met a value, the items that arrive are its sample."""
         doubts, rules = self.doubts, self._rules
-        if not (doubts.unmet or doubts.pins or met_by(items, doubts.unchecked)):
+        pins = tuple(name for name in doubts.pins if not any(name in item and item[name].S for item in items))
+        self.doubts = replace(doubts, pins=pins)
+        has_numbers = any(numbers_in(items, name) for name in doubts.units)
+        if not (doubts.unmet or has_numbers or met_by(items, doubts.unchecked)):
             return
         sample = sample_of(items, rules, self._key, doubts.unchecked)
         elsewhere = {*doubts.unchecked} - {*doubts.unmet}
         require_allowed(judged(doubts.unchecked, rules, self._key, sample, self._voice, doubts.unmet, elsewhere))
-        require_allowed(wrong_units(doubts.pins, rules, sample))
+        require_allowed(wrong_units(doubts.units, rules, sample))
         unchecked = tuple(rule for rule in doubts.unchecked if rule not in sample.met)
-        pins = tuple(name for name in doubts.pins if name not in sample.units)
-        self.doubts = doubts.shared_with(Doubts(unchecked, unchecked, pins))
+        units = tuple(name for name in doubts.units if name not in sample.units)
+        self.doubts = self.doubts.shared_with(Doubts(unchecked, unchecked, units, units))
 
     def _one(self, change: Change) -> Change:
         item, rules = change.item, self._rules

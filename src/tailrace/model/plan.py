@@ -143,8 +143,10 @@ class Plan:
             and rule not in self.request.forwarded.masked
         )
         unmet = tuple(rule for rule in unchecked if rule not in evidence.met_elsewhere | self.met_before)
-        pinned = [name for name in self.rules.types if name in (*earlier.pins, *self.new_timestamps)]
-        return Doubts(unchecked, unmet, tuple(name for name in pinned if name not in sample.units))
+        unproven = [name for name in self.rules.types if name not in sample.units]
+        units = tuple(name for name in unproven if name in (*earlier.units, *self.new_timestamps))
+        fresh = [name for name in self.new_timestamps if (name,) not in sample.paths]
+        return Doubts(unchecked, unmet, tuple(name for name in units if name in (*earlier.pins, *fresh)), units)
 
     @property
     def _earlier_doubts(self) -> Doubts:

@@ -40,7 +40,7 @@ class Sample:
     copies: dict[str, list[Names]] = field(default_factory=dict)
     """By rule, where its values are repeated in plain form."""
     units: dict[str, str | None] = field(default_factory=dict)
-    """For each attribute that is pinned as a timestamp and has a value, any pin that suits its numbers better."""
+    """For each attribute that is pinned as a timestamp and has numbers, any pin that suits them better."""
 
     @property
     def named_paths(self) -> set[Names]:
@@ -151,14 +151,14 @@ def _searched(items: Sequence[Item], rules: Rules, key: Key, met: Collection[str
     return search
 
 
+def numbers_in(items: Sequence[Item], name: str) -> list[str]:
+    """Of an attribute that holds times, where 0 stands for never."""
+    return [number for item in items if name in item and (number := item[name].N) and number != "0"]
+
+
 def _units(items: Sequence[Item], rules: Rules) -> dict[str, str | None]:
-    units = {}
-    for name, shape in rules.types.items():
-        values = [item[name] for item in items if name in item] if shape.kind is Kind.TIMESTAMP else []
-        numbers = [value.N for value in values if value.N and value.N != "0"]  # which stands for never
-        if numbers or any(value.S for value in values):
-            units[name] = likelier_pin(shape, numbers)
-    return units
+    times = {name: shape for name, shape in rules.types.items() if shape.kind is Kind.TIMESTAMP}
+    return {name: likelier_pin(shape, numbers) for name, shape in times.items() if (numbers := numbers_in(items, name))}
 
 
 def _is_identifying(value: str) -> bool:
