@@ -219,7 +219,9 @@ def test_the_stored_format_and_a_newer_one(postgres):
     key = postgres.manifest(url := postgres.file("a", 1))
     postgres.run()
     stored = postgres.query(f"SELECT format, table_name, kind, url, way, row_count FROM {LEDGER} ORDER BY kind")
+    assert stored.pop()[:3] == (2, "orders", "storage")
     assert stored == [
+        (2, "orders", "empty", "", None, None),
         (2, "orders", "file", url, "loaded", 1),
         (2, "orders", "manifest", postgres.url(key), None, None),
         (2, "orders", "name", "orders", None, None),

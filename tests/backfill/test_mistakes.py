@@ -159,6 +159,104 @@ def test_a_reload_never_doubles_the_tables_own_rows(scene):
     assert (scene.run(reload=True, dedupe_key="id").rows, scene.ids()) == (1, [1, 2])
 
 
+def test_a_reload_with_a_key_leaves_the_other_files_as_they_were(scene):
+    scene.manifest(scene.file("a", 1))
+    scene.manifest(scene.file("b", 2, 3))
+    scene.run()
+    scene.query("DELETE FROM orders WHERE id = 3")
+    reload = {"reload": True, "dedupe_key": "id", "since": "2024-01-02T03:01"}
+    assert [scene.run(dry_run=dry_run, **reload).files for dry_run in (True, False, False)] == [1, 1, 1]
+    assert (scene.run().done_before, scene.ids()) == (2, [1, 2, 3])
+    assert "--dedupe-key" in refusal(scene, reload=True).remedy
+
+
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_a_reload_into_a_copy_leaves_moved_manifests_alone(scene, is_answered):
+    scene.manifest(first := scene.file("a", 1))
+    scene.run(done_prefix="done/")
+    scene.query(DEEP_COPY)
+    if is_answered:
+        assert [scene.run(assume_loaded=True, dry_run=dry).files_assumed_loaded for dry in (True, False)] == [1, 1]
+    assert "--dedupe-key" in refusal(scene, reload=True).remedy
+    scene.manifest(scene.file("b", 2), *([first] if is_answered else []))
+    assert (scene.run(reload=True, done_prefix="done/").files, scene.ids()) == (1, [1, 2])
+
+
+@pytest.mark.parametrize("then", ["DROP TABLE scratch", "SELECT 1"])
+def test_a_table_that_began_empty_inherits_nothing_from_a_rehearsal(scene, then):
+    scene.manifest(scene.file("a", 1))
+    scene.manifest(scene.file("b", 2))
+    scene.query(f"CREATE TABLE scratch ({COLUMNS})")
+    scene.run(dest_table="scratch")
+    scene.query(then)
+    scene.run(until="2024-01-02T03:01")
+    assert (scene.run(dry_run=True).files, scene.run(assume_loaded=True).files, scene.ids()) == (1, 1, [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("answer", "rows"), [({"dedupe_key": "id"}, 2), ({"assume_loaded": True}, 1), ({"reload": True}, 3)]
+)
+def test_a_copy_beside_its_original_waits_for_an_answer(scene, answer, rows):
+    scene.query(f"CREATE TABLE fresh ({COLUMNS})")
+    scene.manifest(scene.file("a", 1, 2))
+    assert scene.run(dest_table="fresh", until="2000-01-01").was_empty
+    scene.run()
+    scene.query("INSERT INTO fresh SELECT * FROM orders WHERE id = 1")  # so that it was empty counts no more
+    assert "went into another table" in refusal(scene, dest_table="fresh").text
+    scene.run(dest_table="fresh", **answer)
+    assert (scene.run(dest_table="fresh").done_before, count(scene, "fresh")) == (1, rows)
+
+
+@pytest.mark.parametrize("began_empty", [True, False])
+def test_delivered_manifests_are_not_loaded_into_firehoses_own_table(scene, began_empty):
+    scene.manifest(scene.file("a", 1))
+    if began_empty:
+        scene.run()
+    scene.manifest(scene.file("b", 2), key="p/manifests/2024/01/02/03/fine")
+    scene.query("INSERT INTO orders VALUES (2, 'n'), (NULL, 'n')")
+    assert "Firehose has delivered" in refusal(scene, all_manifests=True).text
+    assert "NULL" in refusal(scene, all_manifests=True, dedupe_key="id").remedy
+    scene.query("DELETE FROM orders WHERE id IS NULL")
+    assert (scene.run(all_manifests=True, dedupe_key="id").is_complete, scene.ids()) == (True, [1, 2])
+
+
+def test_delivered_manifests_fill_an_empty_table_in_several_runs(scene):
+    for number in (1, 2):
+        scene.manifest(scene.file(f"f{number}", number), key=f"p/manifests/2024/01/02/03/{number}")
+        assert scene.run(all_manifests=True).rows == 1
+
+
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_a_truncated_table_is_noticed_although_it_has_a_row_again(postgres, is_partitioned):
+    if is_partitioned:
+        postgres.query(f"DROP TABLE orders; CREATE TABLE orders ({COLUMNS}) PARTITION BY RANGE (id)")
+        postgres.query("CREATE TABLE rest PARTITION OF orders DEFAULT")
+    postgres.manifest(postgres.file("a", 1, 2))
+    postgres.run()
+    postgres.query("TRUNCATE orders")
+    assert postgres.run().was_empty
+    postgres.query("INSERT INTO orders VALUES (9, 'n')")
+    for settings in ({}, {"done_prefix": "done/"}, {"dedupe_key": "id"}):
+        assert "emptied" in refusal(postgres, **settings).text
+    assert (postgres.run(reload=True).rows, postgres.run().done_before, postgres.ids()) == (2, 1, [1, 2, 9])
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        ["VACUUM FULL orders"],
+        ["DELETE FROM orders WHERE id < 3", "VACUUM (FULL, FREEZE) orders"],
+        ["ALTER TABLE orders ALTER id TYPE BIGINT"],
+    ],
+)
+def test_a_rewritten_table_is_not_taken_for_a_truncated_one(postgres, rewrite):
+    postgres.manifest(postgres.file("a", 1, 2, 3))
+    postgres.run()
+    for statement in rewrite:
+        postgres.query(statement)
+    assert postgres.run(done_prefix="done/").moved == 1
+
+
 def test_a_reload_does_not_double_rows_without_a_key(scene):
     scene.manifest(data(scene, "a", {"id": 1}, {"note": "keyless"}))
     scene.run()
@@ -257,6 +355,32 @@ def test_an_attribute_that_just_misses_its_column_stops_the_run_first(scene, com
     paths = scene.put("paths", json.dumps({"jsonpaths": ["$.id", "$.total_amount"]}).encode())
     assert refusal(scene, copy_options=f"JSON '{paths}' GZIP").kind == Effect.LOST_VALUES
     assert scene.run(columns="id", dry_run=True).files == scene.run(trust_options=True).files == 1
+
+
+def test_an_unfilled_column_beside_an_attribute_without_one_stops_the_first_load(scene, firehose):
+    scene.table("id INTEGER, amount INTEGER")
+    scene.manifest(data(scene, "a", {"id": 1, "total": 7}))
+    text = refusal(scene).text
+    assert ("'amount'" in text, "'total'" in text, scene.ids()) == (True, True, [])
+    s3 = {"BucketARN": f"arn:aws:s3:::{scene.bucket}", "Prefix": "p/"}
+    copy = {"DataTableName": "orders", "CopyOptions": "JSON 'auto' GZIP"}
+    firehose["orders"] = {"CopyCommand": copy, "S3DestinationDescription": s3}
+    assert scene.run(delivery_stream="orders", dry_run=True).files == 1
+    assert refusal(scene, delivery_stream="orders", copy_options="JSON 'auto ignorecase' GZIP").text == text
+    assert scene.run(columns="id,amount").rows == 1
+    scene.manifest(data(scene, "b", {"id": 2, "total": 7}))
+    assert scene.run().rows == 1  # since these options have loaded rows
+
+
+@pytest.mark.parametrize(
+    ("amount", "other"),
+    [("INTEGER DEFAULT 0", {"id": 2}), ("INTEGER", {"id": 2, "amount": 1})],
+    ids=["default", "filled"],
+)
+def test_a_spare_attribute_alone_is_no_alarm(scene, amount, other):
+    scene.table(f"id INTEGER, amount {amount}")
+    scene.manifest(data(scene, "a", {"id": 1, "total": 7}), data(scene, "b", other))
+    assert scene.run().rows == 2
 
 
 def test_the_advice_loads_the_values(scene):

@@ -10,6 +10,7 @@ from sqlfluff.core import FluffConfig, Linter
 from tailrace import backfill
 from tailrace.destinations.redshift.address import Address
 from tailrace.errors import TailraceError, UsageError
+from tests.backfill.scenes import COLUMNS
 from tests.redshift.standin.cluster import PASSWORD, ROLE
 
 
@@ -172,3 +173,14 @@ def test_every_statement_parses_as_redshifts_and_each_write_begins_with_the_lock
     shapes = {re.sub(r"\$\d+", "'1'", sql).replace("'s3://'", "'s3://b/k'") for sql in shapes}
     assert len(shapes) > 20
     assert linter.parse_string("".join(f"{sql};\n" for sql in shapes)).violations == []
+
+
+def test_what_firehose_delivered_before_the_table_was_empty_is_not_in_it(redshift):
+    for number in (1, 2):
+        copy_as_firehose(redshift, url := redshift.file(f"f{number}", number))
+        redshift.manifest(url)
+    redshift.table(COLUMNS)
+    assert redshift.run(until="2024-01-02T03:01", done_prefix="done/").files == 1
+    copy_as_firehose(redshift, since := redshift.file("since", 3))
+    redshift.manifest(since)
+    assert (redshift.run(done_prefix="done/").delivered, redshift.ids()) == ([since], [1, 2, 3])

@@ -9,7 +9,7 @@ from functools import partial
 from tailrace.backfill.database import Database, Sql, in_groups
 from tailrace.backfill.finding import DONE_SUFFIX, Listing
 from tailrace.backfill.history import History
-from tailrace.backfill.ledger import Entry, Kind, Ledger, Way
+from tailrace.backfill.ledger import EARLIER, Entry, Kind, Ledger, Way
 from tailrace.backfill.manifests import read_manifest
 from tailrace.backfill.results import legible
 from tailrace.backfill.settings import Settings
@@ -78,7 +78,7 @@ class Adoption:
 
     def _recorded(self, sql: Sql) -> list[Entry]:
         """The history knows tables by name, so what it said of an earlier one must not count for this one."""
-        return self.ledger.find(sql, Kind.ADOPTION) + self.ledger.find_earlier(sql, Kind.ADOPTION)
+        return self.ledger.find(sql, Kind.ADOPTION) + self.ledger.find_of(sql, EARLIER, Kind.ADOPTION)
 
     def _place(self, file: str) -> Place:
         """Only the key counts, since copies of one script all record its author's bucket."""

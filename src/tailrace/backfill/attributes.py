@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -27,14 +27,33 @@ def near_miss(attributes: Collection[str], wanted: Collection[str]) -> str | Non
     return None
 
 
-def misfits(files: Sequence[DataFile], columns: Sequence[str], settings: Settings, storage: Storage) -> dict[str, str]:
+def first_names(files: Sequence[DataFile], settings: Settings, storage: Storage) -> dict[str, list[frozenset[str]]]:
+    """By URL, the attributes of a file's first records, as COPY compares them. None if it goes by position."""
+    if settings.options.json_mapping in (None, "noshred"):
+        return {}
+    fold, found = _fold(settings), storage.each(lambda file: _first_names(file.place, storage), files)
+    return {
+        file.url: [frozenset(map(fold, names)) for names in records] for file, records in zip(files, found, strict=True)
+    }
+
+
+def unmatched(
+    records: Sequence[frozenset[str]], columns: Collection[str], needy: Sequence[str], settings: Settings
+) -> tuple[str, str] | None:
+    """One of the `needy` columns that no record fills, and an attribute that may be meant for it."""
+    fold, names = _fold(settings), frozenset().union(*records)
+    unfilled, strays = [name for name in needy if fold(name) not in names], names.difference(map(fold, columns))
+    return (unfilled[0], min(strays)) if unfilled and strays and settings.options.json_mapping in BY_NAME else None
+
+
+def misfits(
+    first: Mapping[str, Sequence[frozenset[str]]], columns: Sequence[str], settings: Settings, storage: Storage
+) -> dict[str, str]:
     """By URL, what is wrong with the names in a file's first records."""
     mapping = settings.options.json_mapping
-    fold = str.lower if mapping == "auto ignorecase" else str
-    wanted = set(map(fold, columns)) if mapping in BY_NAME else _named_by_paths(mapping, storage)
+    wanted = set(map(_fold(settings), columns)) if mapping in BY_NAME else _named_by_paths(mapping, storage)
 
-    def finding(file: DataFile) -> str | None:
-        records = [frozenset(map(fold, names)) for names in _first_names(file.place, storage)]
+    def finding(records: Sequence[frozenset[str]]) -> str | None:
         for record in records:
             if miss := near_miss(record, wanted):
                 return miss
@@ -43,8 +62,11 @@ def misfits(files: Sequence[DataFile], columns: Sequence[str], settings: Setting
             return f"no attribute, such as {min(names)[:64]!r}, is named like a column, so rows would hold only NULLs"
         return None
 
-    findings = zip(files, storage.each(finding, files), strict=True) if wanted else ()
-    return {file.url: found for file, found in findings if found}
+    return {url: found for url, records in first.items() if wanted and (found := finding(records))}
+
+
+def _fold(settings: Settings) -> Callable[[str], str]:
+    return str.lower if settings.options.json_mapping == "auto ignorecase" else str
 
 
 def _letters(name: str) -> str:

@@ -14,6 +14,10 @@ POSSIBLY_DELIVERED = (
     "Another COPY has read it, and the load logs do not show whether its rows are in this table. Give --dedupe-key. "
     "Or look for them, and run `tailrace backfill run` with --assume-loaded if they are there, and --reload if not."
 )
+_ANSWERS = (
+    "Give a --dedupe-key that is NULL in none of its rows. Or run `tailrace backfill run` with --reload if it lacks "
+    "their rows, and with --assume-loaded if it has them."
+)
 
 
 def unknown_prefix(source: Place) -> Consequence:
@@ -54,14 +58,45 @@ def misnamed(table: TableName, findings: Mapping[str, str]) -> Consequence:
     )
 
 
-def earlier_table(table: TableName, urls: Collection[str], *, is_empty: bool) -> Consequence:
+def unfilled(table: TableName, column: str, attribute: str) -> Consequence:
+    return _stop(
+        Effect.LOST_VALUES,
+        str(table),
+        f"Column {column!r} of table {table} would be NULL in every row sampled, while attribute "
+        f"{attribute[:127]!r} has no column.",
+        "Map them with a JSONPaths file in --copy-options. If that is meant, name the columns to load with --columns.",
+    )
+
+
+def earlier_table(table: TableName, urls: Collection[str], is_empty: bool, *, began_empty: bool) -> Consequence:
+    state = "is empty" if is_empty else "began without them" if began_empty else "may or may not hold their rows"
     return _stop(
         Effect.SECOND_LOAD,
         str(table),
         f"Files such as {legible(min(urls))} went into a table that has since been dropped, renamed, emptied or "
-        f"restored. {f'Table {table} is empty' if is_empty else f'Table {table} may or may not hold their rows'}.",
+        f"restored. Table {table} {state}.",
         "To load them into it, run `tailrace backfill run` with --reload. "
         "If their rows are where they belong, run it with --assume-loaded.",
+    )
+
+
+def other_table(table: TableName, urls: Collection[str]) -> Consequence:
+    return _stop(
+        Effect.SECOND_LOAD,
+        str(table),
+        f"Files such as {legible(min(urls))} went into another table. Table {table} had rows before its first "
+        "backfill, so it may be a copy that holds theirs.",
+        _ANSWERS,
+    )
+
+
+def not_failed(table: TableName, urls: Collection[str]) -> Consequence:
+    return _stop(
+        Effect.SECOND_LOAD,
+        str(table),
+        f"Firehose has delivered files such as {legible(min(urls))}, and table {table} may hold their rows, since it "
+        "has some that no backfill loaded.",
+        _ANSWERS,
     )
 
 
@@ -93,12 +128,14 @@ def null_keys(table: TableName) -> Consequence:
     )
 
 
-def nothing_to_reload(source: Place) -> Consequence:
+def nothing_to_reload(source: Place, *, takes_moved: bool) -> Consequence:
     return _stop(
         Effect.NOT_FOUND,
         source.url,
         f"No manifest of {legible(source.url)} is there to reload.",
-        "If they were moved, give the --done-prefix that moved them.",
+        "If they were moved, give the --done-prefix that moved them."
+        if takes_moved
+        else "Moved manifests load again only into an empty table, or with --dedupe-key.",
     )
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
-from enum import StrEnum
+from datetime import UTC, datetime, timedelta
+from enum import Enum, StrEnum, auto
 from functools import partial
 from typing import NamedTuple
 
-from tailrace.backfill.database import Database, Sql
+from tailrace.backfill import truncation
+from tailrace.backfill.database import Database, Row, Sql
 from tailrace.backfill.names import TableName, listed
 from tailrace.errors import TailraceError
 
@@ -23,6 +24,27 @@ class Kind(StrEnum):
     """A manifest that an earlier script lists in the history table."""
     NAME = "name"
     """A name that the table has had."""
+    EMPTY = "empty"
+    """When the table was last seen to have no rows, so that it began with no other table's."""
+    RELOAD = "reload"
+    """A reload began while the table was empty."""
+    STORAGE = "storage"
+    """Where PostgreSQL kept the table's rows."""
+
+
+class Relation(Enum):
+    """Of a table in a ledger to the one that is being loaded."""
+
+    OWN = auto()
+    FORMER = auto()
+    """The same table, before it was emptied."""
+    NAMESAKE = auto()
+    GONE = auto()
+    OTHER = auto()
+
+
+PREDECESSORS = (Relation.FORMER, Relation.NAMESAKE)
+EARLIER = (*PREDECESSORS, Relation.GONE)
 
 
 class Way(StrEnum):
@@ -51,7 +73,7 @@ class Entry(NamedTuple):
 
 _URL = "VARCHAR(2048)"
 _ID = "VARCHAR(64)"
-_FORMER = ".former"  # after the id, in the rows from before a reload
+_FORMER = ".former"  # after the id, in the rows from before the table was emptied
 _TYPES = {
     "format": "INTEGER",
     "table_name": "VARCHAR(127)",
@@ -89,9 +111,23 @@ class _Share(NamedTuple):
         column = _id_column(self.has_ids)
         return f"({column} = $1 OR ({column} IS NULL AND table_name = $2))"
 
-    def select(self, sql: Sql, kind: Kind, urls: Iterable[str] | None) -> Iterator[Entry]:
-        select = f"SELECT {listed(Entry._fields)} FROM {self.ledger.sql} WHERE {self.rows} AND kind = $3"
-        given = self.table_id, self.name, kind
+    @property
+    def source(self) -> str:
+        return f"FROM {self.ledger.sql} WHERE {self.rows}"
+
+    @property
+    def rows_loaded(self) -> str:
+        loads = f"SELECT MAX(load_rows) AS n {self.source} GROUP BY load_id"
+        return f"(SELECT COALESCE(SUM(n), 0) FROM ({loads}) AS loads)"
+
+    def query(self, sql: Sql, statement: str, *more: object) -> list[Row]:
+        return sql.query(statement, self.table_id, self.name, *more)
+
+    def select(self, sql: Sql, kind: Kind, urls: Iterable[str] | None, after: datetime | None) -> Iterator[Entry]:
+        select = f"SELECT {listed(Entry._fields)} {self.source} AND kind = $3"
+        given: tuple[object, ...] = self.table_id, self.name, kind
+        if after:
+            select, given = f"{select} AND recorded_at > CAST($4 AS TIMESTAMP)", (*given, after)
         if urls is None:
             return map(Entry._make, sql.query(select, *given))
         wanted = dict.fromkeys(urls)
@@ -100,9 +136,10 @@ class _Share(NamedTuple):
 
 
 class Ledger:
-    """It follows a table through renames by its OID.
+    """What is known of a table, which it follows through renames by its OID.
 
-    An earlier table is one whose rows may or may not have been copied into this one: it had this name, or is gone.
+    That is the files it has got, whether it began empty, and how the ledgers' other tables relate to it. Once a
+    table is known to have lost its rows it begins anew, and what it had got counts as a former table's.
     """
 
     def __init__(self, target: TableName, database: Database) -> None:
@@ -111,35 +148,51 @@ class Ledger:
         self._table = TableName(target.schema, LEDGER)
         self._target = target
         self._database = database
-        self._own: list[_Share] = []
-        self._earlier: list[_Share] = []
+        self._shares: dict[_Share, Relation] = {}
         self._id = ""
+        self._ignored_to: datetime | None = None
         self.unreadable: list[TableName] = []
         """Other schemas' ledgers whose owners may load the table."""
+        self.empty_at: datetime | None = None
+        """When the table was last seen empty. None if it had rows before its first file."""
+        began = utc_now()
         self.was_empty = self.is_empty()
         self._oid = database.transact(lambda sql: _oid(sql, target))
         select = f"SELECT n.nspname, c.oid {_TABLES} AND c.relname = $1"
         for schema, oid in database.transact(lambda sql: sql.query(select, LEDGER)):
             self._survey(TableName(schema, LEDGER), oid)
+        self._surveyed_own = self._of(Relation.OWN)
+        self._was_truncated = not (self.was_empty or database.redshift) and database.if_allowed(self._is_truncated)
+        if self._was_truncated:
+            self._suppose_disowned()
+        self.empty_at = began if self.was_empty else database.transact(self._empty_at)
+        self.is_reloading = bool(database.transact(lambda sql: self.find(sql, Kind.RELOAD)))
+        """A reload began while the table was empty, so the files that it lacks an entry for are not in it."""
 
-    @property
-    def knows_table(self) -> bool:
-        return bool(self._own)
-
-    @property
-    def knows_earlier_table(self) -> bool:
-        return bool(self._earlier)
+    def knows(self, *relations: Relation) -> bool:
+        return bool(self._of(*relations))
 
     def is_empty(self) -> bool:
         """False too if the user may not read the table."""
         return bool(self._database.if_allowed(self._has_no_rows))
 
+    def accounts_for_all_rows(self) -> bool:
+        """The table began empty, and has no more rows than were loaded. So Firehose does not deliver to it."""
+
+        def compare(sql: Sql) -> bool:
+            count = f"SELECT (SELECT COUNT(*) FROM {self._target.sql})"
+            return any(own.query(sql, f"{count} <= {own.rows_loaded}") == [(True,)] for own in self._of(Relation.OWN))
+
+        return self.was_empty or bool(self.empty_at and self._database.if_allowed(compare))
+
     def open(self) -> None:
         """For writing."""
         self._id = self._database.transact(self._create)
         self._database.transact(self._claim)
-        self._own = [_Share(self._table, True, self._id, self._target.name)]
-        self._earlier = list({*self._earlier, _Share(self._table, True, self._id + _FORMER, "")})
+        self._shares = {share: relation for share, relation in self._shares.items() if share not in self._surveyed_own}
+        self._shares[_Share(self._table, True, self._id, self._target.name)] = Relation.OWN
+        self._shares[_Share(self._table, True, self._id + _FORMER, "")] = Relation.FORMER
+        self._database.transact(self._note_state)
 
     def lock(self, sql: Sql) -> None:
         """First in a transaction, so that Redshift takes its snapshot after the last writer is done.
@@ -149,45 +202,56 @@ class Ledger:
         sql.query(f"LOCK {self._table.sql}")
         _require_known_format(sql, self._table)
 
-    def start_over(self, *, only_if_empty: bool) -> None:
-        """From now on, what the table has got counts as an earlier table's."""
+    def start_over(self) -> None:
+        """For a reload into an empty table: what it has got counts as a former table's from now on."""
 
         def disown(sql: Sql) -> None:
             self.lock(sql)
-            if not only_if_empty or self._has_no_rows(sql):  # asked again, since another run may have begun to reload
-                sql.query(
-                    f"UPDATE {self._table.sql} SET table_id = $2 WHERE table_id = $1", self._id, self._id + _FORMER
-                )
-                self.add(sql, Kind.NAME, [Entry(self._target.name)])
+            if self._has_no_rows(sql):  # asked again, since another run may have begun to reload
+                self._disown(sql)
+                self.add(sql, Kind.RELOAD, [Entry("")])
+                self._note_state(sql)
 
         if self._id:
             self._database.transact(disown)
         else:  # a dry run
-            self._own, self._earlier = [], self._earlier + self._own
+            self._suppose_disowned()
+
+    def ignore_entries(self) -> None:
+        """Those that the table has so far, and only for this run."""
+
+        def latest(sql: Sql) -> list[datetime]:
+            rows = (own.query(sql, f"SELECT MAX(recorded_at) {own.source}") for own in self._of(Relation.OWN))
+            return [moment for [(moment,)] in rows if moment]
+
+        self._ignored_to = max(self._database.transact(latest), default=None)
 
     def find(self, sql: Sql, kind: Kind, urls: Iterable[str] | None = None) -> list[Entry]:
-        return _select(sql, self._own, kind, urls)
+        return _select(sql, self._of(Relation.OWN), kind, urls, self._ignored_to)
 
-    def find_earlier(self, sql: Sql, kind: Kind, urls: Iterable[str] | None = None) -> list[Entry]:
-        return _select(sql, self._earlier, kind, urls)
+    def find_of(
+        self, sql: Sql, relations: Iterable[Relation], kind: Kind, urls: Iterable[str] | None = None
+    ) -> list[Entry]:
+        return _select(sql, self._of(*relations), kind, urls)
 
     def files(self, sql: Sql, urls: Iterable[str]) -> dict[str, Entry]:
         return {entry.url: entry for entry in self.find(sql, Kind.FILE, urls)}
 
+    def inheritance(self, sql: Sql, urls: Sequence[str]) -> list[Entry]:
+        """The files of the table's predecessors, and of any dropped table that got one of `urls`."""
+        gone = [share for share in self._of(Relation.GONE) if _select(sql, [share], Kind.FILE, urls)]
+        return [] if self.empty_at else _select(sql, self._of(*PREDECESSORS) + gone, Kind.FILE, None)
+
     def has_rows_by(self, sql: Sql, ending: str) -> bool:
         """Whether a COPY whose text ends so has ever put rows into the table."""
         condition = f"load_rows > 0 AND RIGHT(copy_command, {len(ending)}) = $3 LIMIT 1"
-        return any(
-            sql.query(
-                f"SELECT 1 FROM {own.ledger.sql} WHERE {own.rows} AND {condition}", own.table_id, own.name, ending
-            )
-            for own in self._own
-        )
+        shares = self._of(Relation.OWN, Relation.FORMER)
+        return any(share.query(sql, f"SELECT 1 {share.source} AND {condition}", ending) for share in shares)
 
     def add(self, sql: Sql, kind: Kind, entries: Sequence[Entry]) -> None:
         if entries and _oid(sql, self._target) != self._oid:  # after a COPY, whose lock keeps the name from moving
             raise TailraceError(f"Table {self._target} was renamed or replaced during the run. Run again.")
-        now = utc_now()
+        now = max(utc_now(), self._ignored_to + timedelta.resolution) if self._ignored_to else utc_now()
         sql.insert(self._table, _TYPES, [(FORMAT, self._target.name, kind, now, *each, self._id) for each in entries])
 
     def add_unknown_files(self, sql: Sql, entries: Sequence[Entry]) -> None:
@@ -195,17 +259,15 @@ class Ledger:
         self.add(sql, Kind.FILE, [entry for entry in entries if entry.url not in known])
 
     def _survey(self, ledger: TableName, oid: int) -> None:
-        shares = partial(self._shares, ledger, oid)
+        shares = partial(self._relations, ledger, oid)
         found = self._database.transact(shares) if ledger == self._table else self._database.if_allowed(shares)
-        for share, is_own in (found or {}).items():
-            (self._own if is_own else self._earlier).append(share)
+        self._shares |= found or {}
         if found is None and not self._database.redshift:  # where a table cannot change its schema
             select = "SELECT has_table_privilege(relowner, $2::oid, 'INSERT') FROM pg_catalog.pg_class WHERE oid = $1"
             if self._database.transact(lambda sql: sql.query(select, oid, self._oid)) == [(True,)]:
                 self.unreadable.append(ledger)
 
-    def _shares(self, ledger: TableName, oid: int, sql: Sql) -> dict[_Share, bool]:
-        """The table's own, with True, and those of earlier tables."""
+    def _relations(self, ledger: TableName, oid: int, sql: Sql) -> dict[_Share, Relation]:
         is_beside, own_id, has_ids = ledger == self._table, f"{oid}.{self._oid}", "table_id" in sql.columns(ledger)
         if is_beside:
             _require_known_format(sql, ledger)
@@ -216,11 +278,15 @@ class Ledger:
             is_namesake = is_beside and name == self._target.name
             if is_namesake and not table_id:
                 # OIDs grow, and a ledger is made after the first table that it serves.
-                found[share] = len(tables) > 1 or self._oid < oid
+                found[share] = Relation.OWN if len(tables) > 1 or self._oid < oid else Relation.NAMESAKE
             elif table_id == own_id:
-                found[share] = True
-            elif is_namesake or table_id == own_id + _FORMER or (not self.was_empty and self._is_gone(sql, share, oid)):
-                found[share] = False
+                found[share] = Relation.OWN
+            elif table_id == own_id + _FORMER:
+                found[share] = Relation.FORMER
+            elif is_namesake:
+                found[share] = Relation.NAMESAKE
+            elif share not in found:
+                found[share] = Relation.GONE if self._is_gone(sql, share, oid) else Relation.OTHER
         return found
 
     def _is_gone(self, sql: Sql, share: _Share, ledger_oid: int) -> bool:
@@ -244,23 +310,68 @@ class Ledger:
         if "table_id" not in sql.columns(self._table):
             sql.query(f"ALTER TABLE {self._table.sql} ADD COLUMN table_id {_ID}")
         names, name = listed(tuple(_TYPES)[:-1]), self._target.name
-        for moved in (share for share in self._own if share.ledger != self._table):
+        for moved in (share for share in self._surveyed_own if share.ledger != self._table):
             rows = f"FROM {moved.ledger.sql} WHERE table_id = $1"
             insert = f"INSERT INTO {self._table.sql} ({names}, table_id) SELECT {names}, CAST($2 AS {_ID})"
             sql.query(f"{insert} {rows}", moved.table_id, self._id)
             sql.query(f"DELETE {rows}", moved.table_id)
-        for shares, table_id in ((self._own, self._id), (self._earlier, self._id + _FORMER)):
+        for shares, table_id in ((self._surveyed_own, self._id), (self._of(Relation.NAMESAKE), self._id + _FORMER)):
             if any(share.ledger == self._table and share.name == name for share in shares):
                 stamp = f'UPDATE {self._table.sql} SET "format" = {FORMAT}, table_id = $1'
                 sql.query(f"{stamp} WHERE table_id IS NULL AND table_name = $2", table_id, name)
-        select = f"SELECT 1 FROM {self._table.sql} WHERE table_id = $1 AND table_name = $2 LIMIT 1"
-        if not sql.query(select, self._id, name):
+
+    def _note_state(self, sql: Sql) -> None:
+        """Under the lock, so that no other run's load comes between a look and its note."""
+        self.lock(sql)
+        if self._was_truncated and self._is_truncated(sql):
+            self._disown(sql)
+        rows, name = f"{self._table.sql} WHERE table_id = $1", self._target.name
+        if not sql.query(f"SELECT 1 FROM {rows} AND table_name = $2 LIMIT 1", self._id, name):
             self.add(sql, Kind.NAME, [Entry(name)])
+        is_empty = self.was_empty and self._has_no_rows(sql)
+        if is_empty or not self._empty_at(sql):
+            sql.query(f"DELETE FROM {rows} AND kind = $2", self._id, Kind.EMPTY)
+        if is_empty:
+            self.add(sql, Kind.EMPTY, [Entry("")])
+        if not self._database.redshift:
+            noted, now = self.find(sql, Kind.STORAGE), [Entry(truncation.storage_of(sql, self._oid))]
+            if noted != now and not (noted and is_empty):  # kept while empty, for when other rows have arrived
+                sql.query(f"DELETE FROM {rows} AND kind = $2", self._id, Kind.STORAGE)
+                self.add(sql, Kind.STORAGE, now)
+
+    def _disown(self, sql: Sql) -> None:
+        sql.query(f"UPDATE {self._table.sql} SET table_id = $2 WHERE table_id = $1", self._id, self._id + _FORMER)
+
+    def _is_truncated(self, sql: Sql) -> bool:
+        noted = [entry.url for entry in self.find(sql, Kind.STORAGE)]
+        return noted not in ([], [truncation.storage_of(sql, self._oid)]) and any(
+            own.query(sql, truncation.query(self._target, own.source, own.rows_loaded)) == [(True,)]
+            for own in self._of(Relation.OWN)
+        )
+
+    def _empty_at(self, sql: Sql) -> datetime | None:
+        """It no longer counts if rows came before any file did, since they may be a copy of another table's."""
+        for own in self._of(Relation.OWN):
+            [(moment,)] = own.query(sql, f"SELECT MAX(recorded_at) {own.source} AND kind = $3", Kind.EMPTY)
+            begun = f"SELECT 1 {own.source} AND kind IN ($3, $4) LIMIT 1"
+            if isinstance(moment, datetime) and own.query(sql, begun, Kind.FILE, Kind.RELOAD):
+                return moment
+        return None
+
+    def _of(self, *relations: Relation) -> list[_Share]:
+        """A table that began empty is no copy, so only those whose place it has taken matter to it."""
+        wanted = set(relations) - ({Relation.GONE, Relation.OTHER} if self.empty_at else set())
+        return [share for share, relation in self._shares.items() if relation in wanted]
+
+    def _suppose_disowned(self) -> None:
+        self._shares |= dict.fromkeys(self._of(Relation.OWN), Relation.FORMER)
 
 
-def _select(sql: Sql, shares: Sequence[_Share], kind: Kind, urls: Iterable[str] | None) -> list[Entry]:
+def _select(
+    sql: Sql, shares: Sequence[_Share], kind: Kind, urls: Iterable[str] | None, after: datetime | None = None
+) -> list[Entry]:
     wanted = None if urls is None else list(urls)
-    return [entry for share in shares for entry in share.select(sql, kind, wanted)]
+    return [entry for share in shares for entry in share.select(sql, kind, wanted, after)]
 
 
 def _id_column(has_ids: bool) -> str:

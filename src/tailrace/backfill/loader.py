@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol
 
 from tailrace.backfill.database import Sql
@@ -26,14 +27,16 @@ class Load:
 class Loader(Protocol):
     columns: tuple[str, ...]
     """Those that the files fill."""
+    ending: str
+    """Of the text of each COPY with these options."""
 
     def tidy(self, sql: Sql) -> None:
         """Remove what a crash left. The ledger is locked, so no other load is under way."""
 
-    def delivered(self, urls: Collection[str]) -> set[str]:
-        """The files that someone else is proved to have committed to the table."""
+    def delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
+        """The files that someone else is proved to have committed to the table, since it was last seen empty."""
 
-    def possibly_delivered(self, urls: Collection[str]) -> set[str]:
+    def possibly_delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
         """The files that another COPY has read, with no telling whether their rows are in the table."""
 
     def load(self, sql: Sql, files: Sequence[DataFile]) -> Load:

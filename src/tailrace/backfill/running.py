@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import partial
@@ -11,14 +11,14 @@ from typing import Any
 from tailrace.aws.session import Access
 from tailrace.backfill import consequences, firehose
 from tailrace.backfill.adoption import Adoption
-from tailrace.backfill.attributes import misfits
+from tailrace.backfill.attributes import first_names, misfits, unmatched
 from tailrace.backfill.closing import Bookkeeper, Manifest, move
 from tailrace.backfill.database import Database, Sql, in_groups
 from tailrace.backfill.deadline import TimedRuntime
-from tailrace.backfill.dedupe import Dedupe
+from tailrace.backfill.doubts import Judge
 from tailrace.backfill.finding import Found, Listing, doubts, find_manifests, oldest_first, was_delivered
 from tailrace.backfill.history import History
-from tailrace.backfill.ledger import Entry, Kind, Ledger, Way, utc_now
+from tailrace.backfill.ledger import EARLIER, Entry, Kind, Ledger, Relation, Way, utc_now
 from tailrace.backfill.loading import load_once
 from tailrace.backfill.manifests import DataFile, may_be_manifest, read_manifest
 from tailrace.backfill.redshift.trial import Trial, spread
@@ -71,7 +71,8 @@ class _Run:
         self._loader = loader_for(settings, database, storage)
         self._listing = find_manifests(storage, settings)  # before anything is created, as SOURCE may be misspelled
         self._ledger = Ledger(settings.table, database)
-        self._gone = self._departed() if settings.reload else {}
+        self._judge = Judge(settings, database, self._ledger, self._loader)
+        self._gone = self._departed() if self._reloads_moved else {}
         require_allowed(self._doubts())
         if not settings.dry_run:
             self._ledger.open()
@@ -83,6 +84,7 @@ class _Run:
         self._supposed: set[str] = set()
         """The files that a dry run would have put into the ledger by now."""
         self._rejected: dict[str, str] = {}
+        self._assumed: list[str] = []
         self._has_doubted_version = False
         self._has_met_null_key = False
 
@@ -92,14 +94,17 @@ class _Run:
         result.passed_over = listing.passed_over
         result.was_empty = self._ledger.was_empty
         self._adopt(listing)
-        if self._may_start_over:
-            self._ledger.start_over(only_if_empty=not settings.dedupe_key)
+        if self._reloads_own:
+            (self._ledger.start_over if result.was_empty else self._ledger.ignore_entries)()
             self._supposed.clear()
         finished, waiting = self._database.transact(self._sort_out)
         result.manifests += len(self._gone)
         result.done_before, result.remaining = len(finished), len(waiting)
-        if finished and settings.reload:
-            log.warning("Files that this very table has got load again only if it is empty, or with --dedupe-key.")
+        if settings.reload and (finished or not self._reloads_moved):
+            log.warning(
+                "Files that this very table has got, and those of moved manifests, load again only if it is empty, "
+                "or with --dedupe-key."
+            )
         elif finished and settings.done_prefix and not settings.assume_loaded and self._ledger.is_empty():
             raise RefusedError([consequences.emptied(settings.table, len(finished))])
 
@@ -111,50 +116,55 @@ class _Run:
             show(0)
             self._settle(some, waiting, show)
         show(0)
+        if settings.assume_loaded:
+            self._inherit()
         for some in in_groups(finished, _MANIFESTS_AT_ONCE):
             self._runtime.raise_if_stopped()
             self._move(some)
 
     def _departed(self) -> dict[str, Manifest]:
         def files(sql: Sql) -> list[Entry]:
-            own = self._ledger.find(sql, Kind.FILE) if self._may_start_over else []
-            return own + self._ledger.find_earlier(sql, Kind.FILE)
+            own = self._ledger.find(sql, Kind.FILE) if self._reloads_own else []
+            return own + self._ledger.find_of(sql, EARLIER, Kind.FILE)
 
         return departed(self._database.transact(files), self._listing, self._settings, self._storage)
 
     @property
-    def _may_start_over(self) -> bool:
+    def _reloads_own(self) -> bool:
         """The table's own files load again only where that cannot double a row, so a reload is safe to repeat."""
         return self._settings.reload and (self._ledger.was_empty or bool(self._settings.dedupe_key))
+
+    @property
+    def _reloads_moved(self) -> bool:
+        """Nor do those of moved manifests otherwise: a --reload may be meant for one file, not for all there were."""
+        return self._reloads_own or (self._settings.reload and self._ledger.is_reloading)
 
     def _doubts(self) -> Iterator[Consequence]:
         settings, ledger, listing = self._settings, self._ledger, self._listing
         closed = {entry.url for entry in self._database.transact(lambda sql: ledger.find(sql, Kind.MANIFEST))}
         yield from doubts(listing, {*closed, *self._gone}, settings, self._storage)
         if not settings.reload:
-            if listing.manifests and not (ledger.was_empty or ledger.knows_table):
+            if listing.manifests and not (ledger.was_empty or ledger.knows(Relation.OWN, Relation.FORMER)):
                 yield from (consequences.unreadable_ledger(settings.table, each) for each in ledger.unreadable)
-        elif closed and not (self._may_start_over or ledger.knows_earlier_table or self._has_files_set_aside(closed)):
+        elif closed and not (self._reloads_moved or self._may_have_doubts(closed)):
             yield consequences.same_table(settings.table)
-        elif settings.dedupe_key and self._has_null_keys():
+        elif settings.dedupe_key and self._judge.has_null_keys:
             yield consequences.null_keys(settings.table)
         elif not (listing.manifests or self._gone):
-            yield consequences.nothing_to_reload(settings.source)
+            yield consequences.nothing_to_reload(settings.source, takes_moved=self._reloads_moved)
 
-    def _has_files_set_aside(self, closed: set[str]) -> bool:
-        """Then a reload may be meant for those that were in doubt."""
-        settings = self._settings
+    def _may_have_doubts(self, closed: set[str]) -> bool:
+        """Then a reload may be meant for those files, and not for the table's own."""
+        settings, ledger = self._settings, self._ledger
+        has_new = any(found.url not in closed for found in self._listing.manifests)
+        if ledger.knows(*EARLIER) or (has_new and (settings.all_manifests or ledger.knows(Relation.OTHER))):
+            return True
 
         def incomplete(sql: Sql) -> set[str]:
             history = History(self._database, sql, settings.history_table, settings.table.schema)
             return history.incomplete(sql, settings.table) - closed
 
         return not self._database.transact(incomplete).isdisjoint(found.url for found in self._listing.manifests)
-
-    def _has_null_keys(self) -> bool:
-        table = self._settings.table
-        select = Dedupe(table, self._settings.dedupe_key).null_key(table.sql)
-        return bool(self._database.transact(lambda sql: sql.query(select)))
 
     def _prepare(self, sql: Sql) -> History:
         settings = self._settings
@@ -252,31 +262,35 @@ class _Run:
         known = self._database.transact(lambda sql: self._ledger.files(sql, (file.url for file in named)))
         new = {file: url for file, url in named.items() if file.url not in known and file.url not in self._supposed}
         self._result.files_loaded_before += len(named) - len(new)
-        ways = self._ways_of([file.url for file in new])
+        unfailed = [each for each in manifests if not each.found.is_failure or was_delivered(each.found, each.files)]
+        ways = self._ways_of([file.url for file in new], {file.url for each in unfailed for file in each.files})
         self._skip([Entry(file.url, ways[file.url], url) for file, url in new.items() if file.url in ways])
         return {file: url for file, url in new.items() if file.url not in ways and file.url not in self._rejected}
 
-    def _ways_of(self, urls: Sequence[str]) -> dict[str, Way]:
-        """Of the files that are in the table without an entry. Where that is in doubt, only the user can say."""
-        settings, result, ledger = self._settings, self._result, self._ledger
-        earlier = {each.url for each in self._database.transact(lambda sql: ledger.find_earlier(sql, Kind.FILE, urls))}
-        others = [url for url in urls if url not in earlier]  # the load logs know tables only by name
-        delivered = self._loader.delivered(others)
-        result.delivered += [url for url in others if url in delivered]
-        ways = dict.fromkeys(delivered, Way.DELIVERED)
-        if settings.reload:
-            return ways
-        possible = set() if settings.dedupe_key or result.was_empty else self._loader.possibly_delivered(others)
-        if settings.assume_loaded:
-            result.files_assumed_loaded += len(earlier | possible)
-            return ways | dict.fromkeys(earlier | possible, Way.ASSUMED)
-        if earlier:
-            doubt = consequences.earlier_table(settings.table, earlier, is_empty=result.was_empty)
-            if not self._has_begun:
-                raise RefusedError([doubt])
-            self._rejected |= dict.fromkeys(earlier, str(doubt))
-        self._rejected |= dict.fromkeys(possible, consequences.POSSIBLY_DELIVERED)
-        return ways
+    def _ways_of(self, urls: Sequence[str], unfailed: Collection[str]) -> dict[str, Way]:
+        """Of the files that are in the table without an entry."""
+        verdict = self._judge.verdict(urls, unfailed)
+        self._result.delivered += [url for url in urls if url in verdict.delivered]
+        self._result.files_assumed_loaded += len(verdict.assumed)
+        self._assumed += verdict.assumed
+        self._rejected |= dict.fromkeys(verdict.possibly_delivered, consequences.POSSIBLY_DELIVERED)
+        for doubt, doubted in verdict.doubts:
+            self._stop_at(doubt, doubted)
+        return dict.fromkeys(verdict.delivered, Way.DELIVERED) | dict.fromkeys(verdict.assumed, Way.ASSUMED)
+
+    def _stop_at(self, consequence: Consequence, urls: Collection[str]) -> None:
+        if not self._has_begun:
+            raise RefusedError([consequence])
+        self._rejected |= dict.fromkeys(urls, str(consequence))
+
+    def _inherit(self) -> None:
+        """A copy of a table holds all its files, also those whose manifests this run has not met."""
+        files = self._database.transact(lambda sql: self._ledger.inheritance(sql, self._assumed))
+        manifests = {file.url: file.manifest for file in files if file.url not in self._supposed}
+        known = self._database.transact(lambda sql: self._ledger.files(sql, manifests))
+        entries = [Entry(url, Way.ASSUMED, manifest) for url, manifest in manifests.items() if url not in known]
+        self._result.files_assumed_loaded += len(entries)
+        self._skip(entries)
 
     @property
     def _has_begun(self) -> bool:
@@ -308,11 +322,26 @@ class _Run:
             return files
         # PostgreSQL's loader compares the names of every record anyway.
         compared = files if self._database.redshift else spread(files, _SAMPLES)
-        findings = misfits(compared, self._loader.columns, self._settings, self._storage)
+        names = first_names(compared, self._settings, self._storage)
+        findings = misfits(names, self._loader.columns, self._settings, self._storage)
         if findings and len(findings) == len(compared) and not self._has_begun:
             raise RefusedError([consequences.misnamed(self._settings.table, findings)])
+        if pair := self._unmatched([record for records in names.values() for record in records]):
+            self._stop_at(consequences.unfilled(self._settings.table, *pair), [file.url for file in files])
+            return []
         self._rejected |= {url: f"In it, {finding}. {consequences.NAMES_REMEDY}" for url, finding in findings.items()}
         return [file for file in files if file.url not in findings]
+
+    def _unmatched(self, records: Sequence[frozenset[str]]) -> tuple[str, str] | None:
+        """Columns and options that the user, Firehose or an earlier load has vouched for are taken as meant."""
+        settings = self._settings
+        if not records or settings.columns or settings.has_streams_options or self._result.files:
+            return None
+        columns = self._database.transact(lambda sql: sql.columns(settings.table))
+        needy = [name for name in self._loader.columns if columns[name].default is None]
+        pair = unmatched(records, columns, needy, settings)
+        is_proven = pair and self._database.transact(lambda sql: self._ledger.has_rows_by(sql, self._loader.ending))
+        return None if is_proven else pair
 
     def _doubt_version(self, files: Sequence[DataFile]) -> None:
         if (stream := self._settings.stream) and not self._has_doubted_version:

@@ -60,6 +60,7 @@ class Settings:
     stream: DeliveryStream | None
     streams: tuple[str, ...]
     """The delivery streams whose manifests are loaded, if any are named."""
+    has_streams_options: bool
 
     @classmethod
     def of(cls, source: str | None, flags: Flags, spelling: Spelling, stream: DeliveryStream | None) -> "Settings":
@@ -96,6 +97,7 @@ class Settings:
             dry_run=flags.dry_run,
             stream=stream,
             streams=streams or ((stream.name,) if stream else ()),
+            has_streams_options=bool(stream) and flags.copy_options is None,
         )
 
     @property

@@ -13,13 +13,14 @@ ALTER TABLE sys_load_error_detail ADD COLUMN query_id bigint, ADD COLUMN session
 
 CREATE TABLE loads (
     query_id bigint, transaction_id bigint, user_name name, database_name text, status text, table_name text,
-    data_source text, loaded_rows bigint
+    data_source text, loaded_rows bigint, end_time timestamp DEFAULT (now() AT TIME ZONE 'UTC')
 );
 CREATE TABLE loaded_files (query_id bigint, file_name char(256), lines_scanned bigint);
 
 -- An ordinary user sees only its own loads, and nothing of transactions.
 CREATE VIEW sys_load_history AS
-SELECT DISTINCT query_id, transaction_id, database_name, status, table_name, data_source, loaded_rows FROM loads
+SELECT DISTINCT query_id, transaction_id, database_name, status, table_name, data_source, loaded_rows, end_time
+FROM loads
 WHERE user_name = current_user OR current_setting('is_superuser')::boolean;
 
 CREATE VIEW sys_load_detail AS

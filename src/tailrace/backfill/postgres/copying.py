@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 
@@ -50,15 +51,16 @@ class PostgresLoader:
         if counted := set(settings.dedupe_key).difference(self.columns):
             raise UsageError(f"--dedupe-key names {min(counted)}, which PostgreSQL numbers itself. Add --columns.")
         self._dedupe = Dedupe(self._table, settings.dedupe_key) if settings.dedupe_key else None
-        self._command = f"{self._copy(self.columns)} -- read as: {settings.options}"
+        self.ending = f"-- read as: {settings.options}"
+        self._command = f"{self._copy(self.columns)} {self.ending}"
 
     def tidy(self, sql: Sql) -> None:
         """Nothing is staged outside the transaction."""
 
-    def delivered(self, urls: Collection[str]) -> set[str]:
+    def delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
         return set()  # Firehose does not write to PostgreSQL
 
-    def possibly_delivered(self, urls: Collection[str]) -> set[str]:
+    def possibly_delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
         return set()
 
     def load(self, sql: Sql, files: Sequence[DataFile]) -> Load:

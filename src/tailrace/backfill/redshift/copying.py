@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from hashlib import sha256
 
 import psycopg
@@ -37,6 +38,7 @@ class RedshiftLoader:
         self._folder = Place(settings.staging.bucket, folder)
         filled = [name for name, column in columns.items() if not (column.default or "").startswith(_IDENTITY)]
         self.columns = settings.columns or tuple(filled)
+        self.ending = f"MANIFEST {settings.options}".rstrip()
         if counted := set(settings.dedupe_key).difference(self.columns):
             raise UsageError(f"--dedupe-key names {min(counted)}, which Redshift numbers itself. Name other columns.")
         texts = [name for name, column in columns.items() if column.type.startswith("character varying")]
@@ -45,11 +47,11 @@ class RedshiftLoader:
     def tidy(self, sql: Sql) -> None:
         self._remove([Place(self._folder.bucket, entry["Key"]) for entry in self._storage.listing(self._folder)])
 
-    def delivered(self, urls: Collection[str]) -> set[str]:
-        return self._logs.committed(urls)
+    def delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
+        return self._logs.committed(urls, since)
 
-    def possibly_delivered(self, urls: Collection[str]) -> set[str]:
-        return self._logs.possibly_committed(urls)
+    def possibly_delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
+        return self._logs.possibly_committed(urls, since)
 
     def load(self, sql: Sql, files: Sequence[DataFile]) -> Load:
         # A name is never used again, or a run that has lost its lock could change what another run's COPY reads.
@@ -99,7 +101,7 @@ class RedshiftLoader:
         into = STAGED if self._dedupe else settings.table.sql
         if settings.columns:
             into += f" ({listed(settings.columns)})"
-        return f"COPY {into} FROM '{manifest.url}' IAM_ROLE {self._role} MANIFEST {settings.options}".rstrip()
+        return f"COPY {into} FROM '{manifest.url}' IAM_ROLE {self._role} {self.ending}"
 
     def _insert(self, dedupe: Dedupe) -> str:
         return f"INSERT INTO {self._settings.table.sql} ({listed(self.columns)}) {dedupe.new_rows(self.columns)}"

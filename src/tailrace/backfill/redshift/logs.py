@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
+from datetime import datetime
 from functools import cached_property, partial
 
 import psycopg
@@ -26,32 +27,35 @@ class LoadLogs:
         # Tried now, because a failure in a load's transaction would undo the load.
         self._has_counts = self._answers(lambda sql: _rows_by_file(sql, "") is not None)
 
-    def committed(self, urls: Collection[str]) -> set[str]:
+    def committed(self, urls: Collection[str], since: datetime | None) -> set[str]:
         """That a COPY read a file proves nothing: it must have completed, and its transaction have committed."""
         if not (urls and self._can_prove):
             return set()
-        return self._database.transact(partial(self._read, urls, committed=True))
+        return self._database.transact(partial(self._read, urls, committed=True, since=since))
 
-    def possibly_committed(self, urls: Collection[str]) -> set[str]:
+    def possibly_committed(self, urls: Collection[str], since: datetime | None) -> set[str]:
         """Where nothing can be proved, the files that a completed COPY read into a table of this name."""
         if not urls or self._can_prove or not self._answers(self._sees_loads):
             return set()
-        return self._database.transact(partial(self._read, urls, committed=self._answers(self._sees_commits)))
+        committed = self._answers(self._sees_commits)
+        return self._database.transact(partial(self._read, urls, committed=committed, since=since))
 
     def rows_by_file(self, sql: Sql, manifest: str) -> dict[str, int]:
         return _rows_by_file(sql, manifest) if self._has_counts else {}
 
-    def _read(self, urls: Collection[str], sql: Sql, *, committed: bool) -> set[str]:
+    def _read(self, urls: Collection[str], sql: Sql, *, committed: bool, since: datetime | None = None) -> set[str]:
         short = {url for url in urls if len(url.encode()) < _NAME_BYTES and url == url.rstrip()}
         [(database,)] = sql.query("SELECT current_database()")
         select = (
             f"SELECT DISTINCT TRIM(d.file_name) FROM {_LOADS} {_COMMITS if committed else ''}"
             "WHERE TRIM(h.status) = 'completed' AND h.loaded_rows > 0 "
             "AND TRIM(h.database_name) = $1 AND TRIM(h.table_name) IN ($2, $3) "
+            "AND h.end_time >= CAST($5 AS TIMESTAMP) "
             "AND POSITION($4 IN h.data_source) = 0 AND TRIM(d.file_name) IN"  # of its own loads, the ledger tells
         )
         names = self._table.name, f"{self._table.schema}.{self._table.name}"
-        return {url for (url,) in sql.among(select, short, database, *names, f"/{STAGING_FOLDER}")} & short
+        given = database, *names, f"/{STAGING_FOLDER}", since or "1970-01-01"
+        return {url for (url,) in sql.among(select, short, *given)} & short
 
     @cached_property
     def _can_prove(self) -> bool:

@@ -55,8 +55,7 @@ class Trial:
             )
 
     def _are_new(self) -> bool:
-        ending = f"MANIFEST {self._settings.options}".rstrip()
-        return not self._database.transact(lambda sql: self._ledger.has_rows_by(sql, ending))
+        return not self._database.transact(lambda sql: self._ledger.has_rows_by(sql, self._loader.ending))
 
     def _samples(self, backlog: Sequence[Found]) -> list[DataFile]:
         """None if so few files are left that they may as well be tried in earnest."""
