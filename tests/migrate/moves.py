@@ -104,8 +104,8 @@ class Move:
         starting.start(migration, {}, True)
         return results[0]
 
-    def cleanup(self, keep_streams=True):
-        return cleaning.cleanup(self.process(), keep_streams)
+    def cleanup(self, keep_streams=True, allow_stragglers=False):
+        return cleaning.cleanup(self.process(), keep_streams, allow_stragglers)
 
     def versions(self):
         """Of both tables, which must be equal."""

@@ -7,7 +7,7 @@ from tailrace.errors import StoppedError
 from tailrace.migrate import cleaning, starting
 from tailrace.migrate.state import Phase, Side
 from tailrace.model.consequences import RefusedError
-from tests.migrate.moves import item, key, versions
+from tests.migrate.moves import HOUR, item, key, versions
 
 
 @pytest.fixture
@@ -108,3 +108,60 @@ def test_items_that_are_set_aside_hold_it_up_until_they_are_dismissed(verified):
     assert move.dismiss() == 2
     assert move.findings() == saved
     assert move.cleanup().dismissed == 2
+
+
+def test_a_straggler_that_no_follower_has_seen_holds_it_up(verified):
+    move = verified
+    move.cutover()
+    move.source.put(item("late", 1))
+    assert "cleanup" not in move.status().next_step
+    with pytest.raises(RefusedError, match=r"1 straggler\(s\) were written to the source") as refusal:
+        move.cleanup()
+    assert refusal.value.consequences[0] in cleaning.plan_cleanup(move.process())
+    move.start()
+    assert move.set_aside() == {("straggler", Side.SOURCE, "late")}
+    move.dismiss()
+    assert move.cleanup().dismissed == 1
+
+
+def test_so_does_one_in_the_target_after_a_rollback(verified):
+    move = verified
+    move.cutover()
+    move.rollback()
+    move.target.delete(key("a"))
+    with pytest.raises(RefusedError, match="written to the target"):
+        move.cleanup()
+
+
+def test_writes_that_were_carried_back_are_no_stragglers(verified):
+    move = verified
+    move.source.put(item("c", 2))
+    move.cutover()
+    move.target.put(item("a", 2))
+    move.target.delete(key("b"))
+    move.start()
+    assert [each.stops for each in cleaning.plan_cleanup(move.process())] == [False]
+    move.cleanup()
+    assert move.versions() == {"a": 2, "c": 2}
+
+
+def test_an_application_may_go_back_to_the_source_as_it_is(verified):
+    move = verified
+    move.cutover()
+    for name in "abc":
+        move.target.delete(key(name))
+    move.source.put(item("a", 2))
+    with pytest.raises(RefusedError, match="--allow-stragglers"):
+        move.cleanup()
+    move.cleanup(allow_stragglers=True)
+    assert (move.state.phase, versions(move.source)) == (Phase.FINISHED, {"a": 2, "b": 1, "c": 1})
+
+
+def test_a_gap_that_may_hide_stragglers_is_told(verified, caplog):
+    move = verified
+    move.cutover()
+    move.source.put(item("late", 1))
+    move.sim.advance(25 * HOUR)
+    assert "cannot be ruled out" in cleaning.plan_cleanup(move.process())[0].text
+    move.cleanup()
+    assert "Late writes to the source cannot be ruled out" in caplog.text

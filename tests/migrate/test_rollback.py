@@ -2,6 +2,8 @@
 
 import pytest
 
+from tailrace.migrate.arrears import require_few_deletes
+from tailrace.migrate.relay import holding
 from tailrace.migrate.state import Phase
 from tailrace.model.consequences import RefusedError
 from tests.migrate.moves import HOUR, item, key, versions
@@ -40,6 +42,18 @@ def test_a_dry_run_counts_keys_that_would_change_and_changes_nothing(cut_over):
     before, plan = move.state, move.plan_rollback()
     assert (plan.writes, plan.deletes, plan.consequences) == (2, 2, [])
     assert (move.state, versions(move.source)) == (before, INTACT)
+
+
+def test_the_guard_reads_only_the_deleted_keys(cut_over):
+    move = cut_over
+    delete_from_target(move, 1)
+    for name in NAMES[1:]:
+        move.target.put(item(name, 2))
+    move.sim.requests.clear()
+    with holding(migration := move.process(), "rollback") as lease:
+        require_few_deletes(migration, lease)
+    reads = [request["RequestItems"] for name, request in move.sim.requests if name == "BatchGetItem"]
+    assert [each for read in reads for table in read.values() for each in table["Keys"]] == [key("a")]
 
 
 def test_no_command_carries_a_mass_deletion_to_the_source_without_consent(cut_over):

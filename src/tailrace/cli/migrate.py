@@ -142,6 +142,9 @@ def cleanup(
     target: Target,
     journal: Journal,
     keep_streams: Annotated[bool, Option(help="Leave on the streams that start turned on.")] = True,
+    allow_stragglers: Annotated[
+        bool, Option("--allow-stragglers", help="Do not look for late writes to the table that was left.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be lost.")] = False,
     yes: Yes = False,
     json: Json = False,
@@ -149,7 +152,7 @@ def cleanup(
     """Empty the journal, and mark the move as finished. It never deletes a table."""
     if dry_run or not yes:
         with session(stoppable=False):
-            consequences = migrate.plan_cleanup(source, target, journal=journal)
+            consequences = migrate.plan_cleanup(source, target, journal=journal, allow_stragglers=allow_stragglers)
             if not dry_run:
                 require_allowed(consequences)
         if dry_run:
@@ -157,7 +160,9 @@ def cleanup(
         if consequences:
             confirm(" ".join([*map(str, consequences), "Finish the move?"]))
     with session() as (stop, _):
-        result = migrate.cleanup(source, target, journal=journal, keep_streams=keep_streams, stop=stop)
+        result = migrate.cleanup(
+            source, target, journal=journal, keep_streams=keep_streams, allow_stragglers=allow_stragglers, stop=stop
+        )
     raise typer.Exit(reports.CLEANUP.show(result, json))
 
 

@@ -41,19 +41,22 @@ class Arrears:
     consequences: list[Consequence]
 
 
-def arrears_of(migration: Migration, state: State, keep_lease: Callable[[], None] = lambda: None) -> Arrears:
+def arrears_of(
+    migration: Migration, state: State, keep_lease: Callable[[], None] = lambda: None, *, only_deletes: bool = False
+) -> Arrears:
     """Only reads. Raises GapError if the target's stream has lost changes."""
     if state.phase.leader is Side.SOURCE:
         return Arrears(0, 0, [])
     with temporary_database() as scratch:
-        return _Tally(migration, state, keep_lease, scratch).run()
+        return _Tally(migration, state, keep_lease, scratch).run(only_deletes)
 
 
 def require_few_deletes(migration: Migration, lease: Lease) -> None:
+    """The application may be waiting, so the keys that were only written are not read."""
     try:
-        arrears = arrears_of(migration, lease.state, lease.keep)
+        arrears = arrears_of(migration, lease.state, lease.keep, only_deletes=True)
     except GapError:  # the relay will note it, and its repair does its own counting
-        arrears = arrears_of(migration, replace(lease.state, captures={}), lease.keep)
+        arrears = arrears_of(migration, replace(lease.state, captures={}), lease.keep, only_deletes=True)
     if arrears.consequences:
         lease.save(followed_at=0)  # or a follower that has only just stopped would carry them when it is back
         raise RefusedError(arrears.consequences)
@@ -68,7 +71,7 @@ def mass_deletion(deletes: int, items: int) -> list[Consequence]:
     )
     remedy = (
         "If they were deleted by mistake, the source still has them: put them back in the target, or point the "
-        "application at the source as it is and end the move with `tailrace migrate cleanup`. "
+        "application at the source as it is and end the move with `tailrace migrate cleanup --allow-stragglers`. "
         "If they are meant to go, give --allow-deletes to `tailrace migrate rollback`, or to `verify` to stay."
     )
     return [Consequence(Effect.DELETED_ITEMS, Side.SOURCE, text, remedy, stops=True)]
@@ -87,10 +90,12 @@ class _Tally:
         self._scheduler = Scheduler(migration.runtime)
         scratch.execute("CREATE TABLE latest (digest PRIMARY KEY, key, fingerprint) WITHOUT ROWID")
 
-    def run(self) -> Arrears:
+    def run(self, only_deletes: bool) -> Arrears:
         try:
             self._read_journal()
             self._read_stream()
+            if only_deletes:
+                self._scratch.execute("DELETE FROM latest WHERE fingerprint IS NOT NULL")
             writes, deletes = self._compare()
         finally:
             self._migration.runtime.wait_for_all(self._scheduler.running)

@@ -1,5 +1,6 @@
 """`cleanup`: empty the journal, and mark the move as finished."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,8 +13,11 @@ from tailrace.migrate.preparing import tag_target
 from tailrace.migrate.relay import holding
 from tailrace.migrate.standing import awaiting_review
 from tailrace.migrate.state import Phase, Series, Side, State
+from tailrace.migrate.stragglers import unread_stragglers
 from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
+
+log = logging.getLogger(__name__)
 
 _FILES_AT_ONCE = 1000
 
@@ -28,12 +32,14 @@ class CleanupResult:
     """Those that the migration turned on, but a replica or a Lambda function may read, or all of them by default."""
 
 
-def plan_cleanup(migration: Migration) -> list[Consequence]:
+def plan_cleanup(migration: Migration, allow_stragglers: bool = False) -> list[Consequence]:
     state = migration.journal.read(FIRST_CONTACT_SECONDS, even_finished=True).state
-    return _consequences(state, _tables(migration, state))
+    tables = _tables(migration, state)
+    late = [] if allow_stragglers else _late_writes(migration, state, tables)
+    return late + _consequences(state, tables)
 
 
-def cleanup(migration: Migration, keep_streams: bool) -> CleanupResult:
+def cleanup(migration: Migration, keep_streams: bool, allow_stragglers: bool = False) -> CleanupResult:
     state = migration.journal.read(FIRST_CONTACT_SECONDS, even_finished=True).state
     tables = _tables(migration, state)
     require_allowed(_consequences(state, tables))
@@ -41,6 +47,10 @@ def cleanup(migration: Migration, keep_streams: bool) -> CleanupResult:
         with holding(migration, "cleanup") as lease:
             state = lease.state
             require_allowed(_consequences(state, tables))
+            late = [] if allow_stragglers else _late_writes(migration, state, tables, lease.keep)
+            require_allowed(late)
+            for each in late:
+                log.warning("%s", each.text)
             _finish(migration, lease, tables)
     result = CleanupResult(str(migration.journal), state.dismissed)
     for side, turned_on in state.streams_turned_on.items():
@@ -57,6 +67,13 @@ def cleanup(migration: Migration, keep_streams: bool) -> CleanupResult:
 
 def _tables(migration: Migration, state: State) -> set[Side]:
     return {side for side in state.tables if migration.find(side, state)}
+
+
+def _late_writes(
+    migration: Migration, state: State, tables: set[Side], keep_lease: Callable[[], None] = lambda: None
+) -> list[Consequence]:
+    has_switched = state.phase in (Phase.CUT_OVER, Phase.ROLLED_BACK) and len(tables) == len(Side)
+    return unread_stragglers(migration, state, keep_lease) if has_switched else []
 
 
 def _consequences(state: State, tables: set[Side]) -> list[Consequence]:

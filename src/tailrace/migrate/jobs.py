@@ -125,18 +125,24 @@ def rollback(
         return switching.rollback(migration, allow_deletes)
 
 
-def plan_cleanup(source: str, target: str, *, journal: Location) -> list[Consequence]:
+def plan_cleanup(source: str, target: str, *, journal: Location, allow_stragglers: bool = False) -> list[Consequence]:
     """What `cleanup --dry-run` prints. It changes nothing."""
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
-        return cleaning.plan_cleanup(migration)
+        return cleaning.plan_cleanup(migration, allow_stragglers)
 
 
 def cleanup(
-    source: str, target: str, *, journal: Location, keep_streams: bool = True, stop: Stop = None
+    source: str,
+    target: str,
+    *,
+    journal: Location,
+    keep_streams: bool = True,
+    allow_stragglers: bool = False,
+    stop: Stop = None,
 ) -> CleanupResult:
     """Empty the journal, and mark the move as finished. No table is deleted."""
     with _migration(source, target, journal, stop) as migration:
-        return cleaning.cleanup(migration, keep_streams)
+        return cleaning.cleanup(migration, keep_streams, allow_stragglers)
 
 
 @contextmanager

@@ -153,8 +153,9 @@ def _latest_set_aside(migration: Migration, state: State) -> Iterator[SetAside]:
 
 def _next_step(state: State, gap: Gap | None, problems: list[Consequence]) -> str:
     remedies = [each.remedy for each in problems if each.remedy]
-    # Where only a follower is lacking, the move's own next step can still be taken.
-    is_held_up = gap or state.set_aside or state.phase in (Phase.COPYING, Phase.CLEANING)
+    # Where only a follower is lacking, the move's own next step can still be taken. But not the last, since
+    # nothing has looked for stragglers.
+    is_held_up = gap or state.set_aside or state.phase in (Phase.COPYING, Phase.CUT_OVER, Phase.CLEANING)
     return " ".join(remedies if remedies and is_held_up else [*remedies, _usual_step(state, gap)])
 
 
