@@ -120,6 +120,7 @@ def test_a_destroy_that_finds_nothing_under_a_mistyped_name_is_refused(site):
     with pytest.raises(RefusedError, match="Nor is there a table"):
         streaming.destroy(f"dynamodb://{site.table}x")
     assert site.json("destroy", "--yes", "--name", real)["removed_stack"]
+    assert not site.json("destroy", "--yes", "--name", real)["removed_stack"]
     assert site.run("destroy", "--yes", *typo).exit_code == 2
 
 

@@ -41,7 +41,9 @@ def destroy(pipeline: Pipeline, dest: str | None, schema: str | None) -> Destroy
         settings = (deployment.settings if deployment else Settings()).amended({"schema": schema})
         views = pipeline.views(settings)
         had_views = _remove_views(pipeline, register, views, dest, result.notes)
-    if not (deployment or had_views):
+    if deployment or had_views:
+        register.note_destroyed(result.name)  # first, since nothing else may be left to show that the name was right
+    elif not register.was_destroyed(result.name):
         _require_repeat(pipeline, register)
     has_bucket, masks = bucket.exists(), None
     if deployed:

@@ -1,4 +1,4 @@
-"""What an account remembers of a table, in a bucket that `destroy` leaves: its masks, and where its views are."""
+"""What an account remembers of a table, in a bucket that `destroy` leaves: its masks, views and past pipelines."""
 
 import logging
 import re
@@ -145,6 +145,13 @@ class Register:
     def forget(self, views: KnownViews) -> None:
         if self._bucket.exists():
             self._bucket.remove(self._key_of(views))
+
+    def note_destroyed(self, name: str) -> None:
+        self._bucket.create()
+        self._bucket.write(f"{self._folder}destroyed/{name}.json", msgspec.json.encode({"format": FORMAT}))
+
+    def was_destroyed(self, name: str) -> bool:
+        return self._bucket.read(f"{self._folder}destroyed/{name}.json") is not None
 
     @cached_property
     def _saved(self) -> TableMasks:
