@@ -5,6 +5,7 @@ import json
 import duckdb
 import pytest
 
+import tailrace
 from tests.items import item
 
 COMMAND = ("sync", "scan.json", "shop.duckdb", "--key", "pk", "--dest-table", "orders")
@@ -36,3 +37,13 @@ def test_a_bad_line_is_named(run, tmp_path, line, finding):
     (tmp_path / "scan.json").write_bytes(b"\n".join([*good, line, *good[:3]]))
     result = run(*COMMAND)
     assert (result.exit_code, finding in result.stderr) == (1, True), result.stderr
+
+
+def test_a_file_with_another_key_type_replaces_nothing(tmp_path, duckdb_warehouse):
+    (file := tmp_path / "items.json").write_text('{"id": {"S": "a"}}')
+    settings = {"key": "id", "dest_table": "orders"}
+    tailrace.sync(file, duckdb_warehouse.location, **settings)
+    file.write_text('{"id": {"N": "1"}}')
+    with pytest.raises(tailrace.UsageError, match="its key id is text and here number"):
+        tailrace.sync(file, duckdb_warehouse.location, **settings)
+    assert duckdb_warehouse.query("SELECT id, _tailrace_deleted FROM orders") == [("a", False)]

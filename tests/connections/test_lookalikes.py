@@ -3,6 +3,7 @@ import pytest
 from tailrace.connections import jobs
 from tailrace.connections.definition import TablePlan
 from tailrace.engine.progress import Phase
+from tailrace.model.consequences import RefusedError
 from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tests.connections.conftest import QUICK, eventually, failures
 
@@ -59,3 +60,9 @@ def test_a_table_is_held_back_by_a_misspelled_exclusion_unless_it_has_a_section(
     assert set(sim.tables_asked()) == {"users"}
     shop.sync(shop.connection("*", exclude=exclude, tables=sections("secrets")), only=["secrets"])
     assert shop.keys("secrets") == {"secrets"}
+
+
+def test_an_exclusion_that_lacks_the_stage_holds_its_table_back(shop):
+    shop.create("prod-secrets", "prod-users")
+    errors = failures(shop.sync(shop.connection("prod-*", exclude=("secrets",))))
+    assert {table: type(error) for table, error in errors.items()} == {"prod-secrets": RefusedError}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tailrace.model.checkpoint import timestamp
 from tailrace.model.rules import Split
 from tests.engine.virtual import run_sync
 
@@ -46,3 +47,19 @@ def test_moves_and_erasures_raise_no_alarm(duck):
     duck.delete("a")
     duck.erase("a")
     assert (duck.sync().gaps, duck.sync().generation) == ([], 1)
+
+
+def test_the_history_holds_up_to_the_last_sync_before_its_table_was_emptied(duck):
+    for pk in "abc":
+        duck.put(pk, v=1)
+    duck.sync(history=True)
+    duck.sim.advance(600)
+    moment = timestamp(duck.sim.now)
+    duck.sim.advance(60)
+    duck.sync()
+    duck.warehouse.execute("TRUNCATE orders")
+    duck.put("a", v=2)
+    duck.delete("b")
+    duck.sync()
+    spans = duck.rows("pk", "v", "_tailrace_start", "_tailrace_end", table="orders_history")
+    assert [(pk, v) for pk, v, start, end in spans if start <= moment <= end] == [("a", 1), ("b", 1), ("c", 1)]

@@ -3,6 +3,7 @@
 import pytest
 
 from tailrace.engine import sampling
+from tailrace.errors import TailraceError
 from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.rules import Rules
 from tests.engine.virtual import run_sync
@@ -218,3 +219,62 @@ def test_the_sample_of_a_slow_table_ends_within_a_minute(duck):
     with pytest.raises(RefusedError):
         run_sync(runtime, destination, rules=Rules(block=("passport",)), max_rcu=1)
     assert 60 < runtime.now() < 70
+
+
+def test_the_same_name_deeper_in_an_item_stops_a_rule_that_has_met_a_value(duck):
+    duck.put("a", email=ANN, name="Ann Example", product={"name": "Garden chair"})
+    duck.put("b", contact={"email": "bob@example.com"})
+    assert refusal(duck.run, hash=("email", "name")) == (
+        "contact.email is named like email, and would be stored plain. "
+        "Mask it too with --hash contact.email, or keep it with --reveal contact.email."
+    )
+    duck.run(hash=("email", "name", "contact.email"))
+    assert "example.com" not in duck.everything()
+
+
+@pytest.mark.parametrize("word", ["hash", "reveal"])
+def test_a_copy_in_an_attribute_that_comes_later_stops_the_commit(duck, monkeypatch, word):
+    duck.put("a", email=ANN, city="Springfield")
+    duck.run(hash=("email", "city"))
+    duck.put("b", email="bob@example.com", city="Springfield", depot="Springfield")
+    duck.run()
+    duck.put("c", email="cat@example.com", GSI1PK="EMAIL#cat@example.com")
+    assert "--reveal GSI1PK. While it is rare, add --optional GSI1PK too." in refusal(duck.run)
+    assert "example.com" not in duck.everything()
+    duck.delete("c")  # so that no sample has it
+    duck.run(**{word: "GSI1PK"}, optional="GSI1PK")
+    assert ("cat@example.com" in duck.everything()) == (word == "reveal")
+
+
+def test_a_new_mask_finds_a_copy_that_only_a_deleted_row_has(duck):
+    duck.put("a", email=ANN)
+    duck.put("b", email="bob@example.com", gsi="EMAIL#bob@example.com")
+    duck.run()
+    duck.delete("b")
+    duck.run()
+    assert "gsi repeats values of email" in refusal(duck.run, hash="email")
+    duck.run(hash=("email", "gsi"))
+    assert "example.com" not in duck.everything()
+
+
+def test_a_renamed_table_is_named_by_a_new_mask_and_by_an_erasure(shop):
+    for pk in "ab":
+        shop.put(pk, email=f"{pk}@example.com")
+    shop.run()
+    shop.warehouse.execute(f"ALTER TABLE {shop.warehouse.qualified('orders')} RENAME TO orders_old")
+    (copy,) = shop.run(hash="email").plain_copies
+    assert copy.startswith("Table orders_old looks like a renamed or copied table of this source, and has email.")
+    shop.put("c")
+    shop.run()
+    for pk in "ac":
+        shop.delete(pk)
+    assert shop.erase("c").unfinished == []
+    assert shop.erase("a").unfinished[0].startswith("Table orders_old looks like")
+
+
+def test_advice_to_use_another_table_brings_the_masks_along(duck):
+    duck.put("a", ssn="1")
+    duck.run(block="ssn")
+    duck.sim.create_table("restored")
+    with pytest.raises(TailraceError, match="another --dest-table with the same masks, --block ssn"):
+        run_sync(*duck.ends(), name="restored")

@@ -109,3 +109,11 @@ def test_a_workbench_model_is_split_by_entity(shop, samples, tmp_path, monkeypat
     for entity, keys in expected.items():
         assert shop.rows("pk", "sk", table=f"online_shop_{snake_case(entity)}") == sorted(keys)
     assert config.verify()[0].result.differences == 0
+
+
+def test_a_misspelled_split_moves_no_row(duck):
+    duck.put("a", Type="user")
+    duck.sync(split=Split("Type"))
+    with pytest.raises(TailraceError, match="Split by Type"):
+        duck.sync(split=Split("type"), resync=True)
+    assert duck.rows("pk", table="orders_user") == [("a",)]

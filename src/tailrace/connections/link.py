@@ -13,6 +13,7 @@ from tailrace.destinations.protocol import Destination, Roster, Target
 from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin, Origin, has_stream, may_name, name_of, origin_at
 from tailrace.errors import StoppedError, TailraceError, UsageError
+from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.table import Table, TableAddress
@@ -143,8 +144,8 @@ class Link:
             return
         remedy = f"Correct that name. If another table is meant, give {table} a section of its own, even an empty one."
         for entry in self.idle_patterns:
-            if entry in self.connection.exclude and nearly_matches(table, entry):
-                raise TailraceError(f"It is held back, since exclude has {entry}, which matches no table. {remedy}")
+            if entry in self.connection.exclude and (nearly_matches(table, entry) or _extends(table, entry)):
+                raise _held_back(table, f"exclude has {entry}, which matches no table", remedy)
         masked = (name for name in sections if _masks(self.connection.plan(name)) - _masks(self.connection.defaults))
         for name in sorted({*lookalikes(table, sections), *(name for name in masked if shares_name(table, name))}):
             try:
@@ -152,10 +153,8 @@ class Link:
             except StoppedError:
                 raise
             except TailraceError:  # a denial too, which is what a narrow policy answers for a wrong name
-                raise TailraceError(
-                    f"It is held back, since the rules for {name} may be meant for it, and no table {name} "
-                    f"can be reached. {remedy}"
-                ) from None
+                finding = f"the rules for {name} may be meant for it, and no table {name} can be reached"
+                raise _held_back(table, finding, remedy) from None
 
     def _shared_state(self) -> Destination:
         """The roster belongs to the schema, so any table's destination reaches it."""
@@ -178,6 +177,16 @@ class Link:
                 extra={"topic": "schema_change"},
             )
         self._withheld.update(tables)
+
+
+def _extends(table: str, name: str) -> bool:
+    return not {*name} & {*"*?["} and len(table) > len(name) and shares_name(table, name)
+
+
+def _held_back(table: str, finding: str, remedy: str) -> RefusedError:
+    error = RefusedError([Consequence(Effect.NOT_FOUND, table, f"It is held back, since {finding}.", remedy, True)])
+    error.is_lasting = False  # the table that is meant may yet appear
+    return error
 
 
 def _masks(plan: TablePlan) -> set[str]:

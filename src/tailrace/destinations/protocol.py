@@ -11,6 +11,7 @@ from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Gap
 from tailrace.model.erasures import Erasures
 from tailrace.model.inventory import Inventory
+from tailrace.model.keys import Key
 from tailrace.model.layout import Table
 from tailrace.model.stored import Stamp, StoredRow
 from tailrace.model.types import Shape
@@ -163,6 +164,12 @@ class Destination(Protocol):
 
     def rescued(self) -> dict[str, int]:
         """By column, how many live rows have NULL there and their value among the rescued ones."""
+
+    def strays(self, key: Key) -> dict[str, list[str]]:
+        """The columns of each table in the schema that looks like one with this key that was renamed or copied."""
+
+    def strays_with(self, keys: Collection[bytes]) -> list[str]:
+        """Those that have a row of one of these."""
 
     def has_table(self, name: str) -> bool:
         """Or a view, in its schema."""

@@ -117,6 +117,12 @@ def erase(
             if not count and not known.covers(0, [each.proof])
         ]
         unfinished += [problem for copy in copies for problem in copy.blind_spots()]
+        row_keys = {digest for keys in found for digests in keys.values() for digest in digests}
+        unfinished += [
+            f"Table {name} looks like a renamed or copied table of this source, and has rows of these keys. "
+            "No erasure reaches it, so delete them there, or drop it."
+            for name in first.destination.strays_with(row_keys.union(*(each.lasting_digests for each in subjects)))
+        ]
         if isinstance(origin, LiveOrigin) and not dry_run and (back := next(_existing(subjects, origin), None)):
             unfinished.append(
                 f"{back.label} was written again meanwhile. `tailrace verify --repair` brings its new row."
@@ -125,7 +131,7 @@ def erase(
             first.stored.table,
             [table.name for copy in copies for table in copy.stored.tables],
             rows,
-            len({digest for keys in found for digests in keys.values() for digest in digests}),
+            len(row_keys),
             dry_run,
             unfinished,
             _other_copies(origin, copies),

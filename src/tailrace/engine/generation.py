@@ -10,6 +10,7 @@ from tailrace.engine.exporting import await_export
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.loading import Loading
 from tailrace.engine.origins import LiveOrigin, Origin
+from tailrace.engine.planning import Look
 from tailrace.engine.progress import Observer, Phase, Progress, phase_of
 from tailrace.engine.scheduler import Scheduler
 from tailrace.engine.shaping import Remarks, Shaped, Shaper
@@ -17,7 +18,6 @@ from tailrace.engine.ties import Ties
 from tailrace.engine.turn import Turn
 from tailrace.health import Health, Outages
 from tailrace.model.checkpoint import Checkpoint, ExportOrder
-from tailrace.model.consequences import Voice
 from tailrace.model.secret import hash_secret
 from tailrace.model.types import Kind, Shape
 
@@ -37,7 +37,7 @@ class Generation:
         destination: Destination,
         observe: Observer,
         turn: Turn,
-        voice: Voice,
+        found: Look,
         health: Health,
     ) -> None:
         self.items = 0
@@ -54,7 +54,7 @@ class Generation:
         self._scheduler = Scheduler(self._runtime)
         self._load_reads = self._scheduler.queue(self._options.reads_at_once, origin.limiter)
         self._secret = hash_secret(checkpoint.rules)
-        self._shaper = Shaper(checkpoint, self._secret, voice)
+        self._shaper = Shaper(checkpoint, self._secret, found.plan.voice, found.attributes)
         self._remarks = Remarks()
         self._executor = origin.executor()
         # Ties in Kinesis are found among the rows that pass through here.

@@ -13,7 +13,7 @@ from tailrace.engine.ruling import require_workable
 from tailrace.engine.sampling import sample_rows, sample_source
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Checkpoint, is_same_source
-from tailrace.model.consequences import Consequence, Effect
+from tailrace.model.consequences import Consequence, Effect, Voice
 from tailrace.model.forecast import forecast
 from tailrace.model.inventory import Inventory
 from tailrace.model.keys import Key
@@ -21,6 +21,7 @@ from tailrace.model.paths import covers, within_any
 from tailrace.model.plan import Evidence, Plan, Request
 from tailrace.model.sample import Sample
 from tailrace.model.secret import Secrets
+from tailrace.model.types import Kind
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,12 @@ class Look:
     def consequences(self) -> list[Consequence]:
         return forecast(self.plan, self.evidence)
 
+    @property
+    def attributes(self) -> frozenset[str]:
+        """Those that have a column, or that the sample has shown."""
+        stored = (attribute for table in self.plan.inventory.tables for attribute in table.layout.columns)
+        return frozenset({*stored, *(path[0] for path in self.evidence.sample.paths)})
+
     def result(self) -> PlanResult:
         found = self.consequences
         return PlanResult(
@@ -84,7 +91,8 @@ def look(origin: Origin, destination: Destination, peers: Peers | None = None, e
     request = _request(options, origin.key(previous))
     request = replace(request, forwarded=origin.forwarded_masks(previous))
     if previous:
-        request = replace(request, objection=origin.objection(previous, Plan(inventory, request).rules))
+        objection = origin.objection(previous, Plan(inventory, request).rules) or _other_key_type(origin, inventory)
+        request = replace(request, objection=objection)
     asked = Plan(inventory, request)
     require_workable(asked.rules, request.key, options.mode or (previous.wanted_mode if previous else None))
     if asked.rules.history:
@@ -101,7 +109,7 @@ def look(origin: Origin, destination: Destination, peers: Peers | None = None, e
                 return Sample()
             raise
 
-    return Look(asked, _evidence(asked, take, destination, peers or Peers()))
+    return Look(asked, _evidence(asked, take, destination, peers or Peers(), is_of_source=True))
 
 
 def look_at_rows(inventory: Inventory, destination: Destination, options: Options, peers: Peers | None = None) -> Look:
@@ -111,7 +119,7 @@ def look_at_rows(inventory: Inventory, destination: Destination, options: Option
     asked = Plan(inventory, _request(options, key))
     asked.rules.check_key(key)
     take = partial(sample_rows, destination, key, asked.rules, asked.watched)
-    evidence = _evidence(asked, take, destination, peers or Peers())
+    evidence = _evidence(asked, take, destination, peers or Peers(), is_of_source=False)
     # The rows cannot show what a mask has kept out of them.
     unseen = {rule for rule in asked.watched if within_any(rule, stored.masked)}
     return Look(asked, replace(evidence, met_elsewhere=evidence.met_elsewhere | unseen))
@@ -128,8 +136,28 @@ def require_same_source(table: str, checkpoint: Checkpoint, source: str) -> None
     stored = checkpoint.source
     if not is_same_source(stored, source):
         raise TailraceError(
-            f"Table {table} was filled from {stored}, not from {source}. Choose another --dest-table or --schema."
+            f"Table {table} was filled from {stored}, not from {source}. Choose {another_table(checkpoint)}."
         )
+
+
+def another_table(checkpoint: Checkpoint) -> str:
+    """Masks belong to their source, so advice to go elsewhere must bring them along."""
+    rules, say = checkpoint.rules, Voice.FLAGS.say
+    masks = " ".join(say(rules.way_of(rule), rule) for rule in rules.masked)
+    return f"another --dest-table with the same masks, {masks}" if masks else "another --dest-table or --schema"
+
+
+def _other_key_type(origin: Origin, inventory: Inventory) -> str | None:
+    checkpoint = inventory.checkpoint
+    if not (checkpoint and inventory.tables) or checkpoint.source_id == origin.source_id:
+        return None
+    for name, kind in origin.key_kinds().items():
+        column = None if checkpoint.rules.hides((name,)) else inventory.tables[0].layout.columns.get(name)
+        if column and not column.shape.pin and column.shape.kind not in (kind, Kind.JSON, Kind.NULL):
+            return (
+                f"its key {name} is {column.shape.kind.value} and here {kind.value}, so these are another table's items"
+            )
+    return None
 
 
 def _request(options: Options, key: Key) -> Request:
@@ -138,12 +166,16 @@ def _request(options: Options, key: Key) -> Request:
     )
 
 
-def _evidence(asked: Plan, take: Callable[[], Sample], destination: Destination, peers: Peers) -> Evidence:
+def _evidence(
+    asked: Plan, take: Callable[[], Sample], destination: Destination, peers: Peers, is_of_source: bool
+) -> Evidence:
     """Each further place is asked only about the rules that are still unmet."""
     inventory, in_rows = asked.inventory, partial(sample_rows, destination, asked.request.key, asked.rules)
     sample = peers.sample(take) if asked.needs_sample else Sample()
     if asked.needs_sample and inventory.tables and not sample.items:  # as when every item has expired
         sample = in_rows(asked.watched)
+    elif is_of_source and any(map(inventory.may_hold, asked.new_masks)):  # deleted rows may have copies of their own
+        sample = sample.with_repeats_of(in_rows(asked.new_masks))
     met = peers.met(asked.doubts(Evidence(sample)).unmet) | asked.met_before
 
     def unmet() -> list[str]:
@@ -154,4 +186,5 @@ def _evidence(asked: Plan, take: Callable[[], Sample], destination: Destination,
     if nested := list(filter(inventory.may_hold, unmet())):
         met |= in_rows(nested).met  # as in rows that are deleted
     others = peers.search(unmet())
-    return Evidence(replace(sample, items=sample.items + others.items), met | others.met)
+    strays = destination.strays(asked.request.key) if asked.new_masks else {}
+    return Evidence(replace(sample, items=sample.items + others.items), met | others.met, strays)

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 FEW_CHANGES = 100
 
+_MOST_FAMILIAR = 5000  # beyond that the names are data, and each is judged as it comes
+
 # Threads that shape side by side gain nothing, and a commit would wait for the interpreter behind each of them.
 _turns = Gate()
 
@@ -32,6 +34,7 @@ class Shaped:
     """What the rules other than masks name and none of these items has."""
     doubts: Doubts
     """What these items have left of the checkpoint's."""
+    new_attributes: set[str]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -40,7 +43,8 @@ class Shaped:
 class Shaper:
     """It travels with every read, so it holds little."""
 
-    def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice) -> None:
+    def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice, familiar: frozenset[str]) -> None:
+        self._familiar = familiar if checkpoint.rules.masked else frozenset()
         self._checkpoint = replace(checkpoint, loads=(), stream=None)
         self._secret = secret
         self._voice = voice
@@ -51,15 +55,17 @@ class Shaper:
         return self._checkpoint.doubts or Doubts()
 
     def note(self, shaped: Shaped) -> None:
-        """A rule that has met a value needs no more watching."""
+        """A rule that has met a value needs no more watching, and nor does an attribute that was judged."""
+        if shaped.new_attributes and len(self._familiar) < _MOST_FAMILIAR:
+            self._familiar |= shaped.new_attributes
         if shaped.doubts != self.doubts:
             self._checkpoint = replace(self._checkpoint, doubts=self.doubts.shared_with(shaped.doubts))
 
     def __call__(self, changes: Changes) -> Shaped:
-        intake = Intake(self._checkpoint, self._secret, self._voice)
+        intake = Intake(self._checkpoint, self._secret, self._voice, self._familiar)
         batch = self._shape(changes, intake)
         rows = self.stager.stage(batch) if self.stager else batch
-        return Shaped(rows, intake.withheld, intake.unseen, intake.doubts)
+        return Shaped(rows, intake.withheld, intake.unseen, intake.doubts, intake.new_attributes)
 
     def batch(self, changes: Changes) -> Batch:
         return self._shape(changes, Intake(self._checkpoint, self._secret, self._voice))

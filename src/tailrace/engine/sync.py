@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.generation import Generation
 from tailrace.engine.origins import Origin
-from tailrace.engine.planning import Look, Peers, announce, look, require_same_source
+from tailrace.engine.planning import Look, Peers, announce, another_table, look, require_same_source
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
@@ -72,7 +72,7 @@ def can_resume(found: Look, origin: Origin) -> bool:
     if plan.needs_resync:
         raise UsageError(
             f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}. "
-            "Undo that, run `tailrace resync` with the same arguments, or choose another --dest-table."
+            f"Undo that, run `tailrace resync` with the same arguments, or choose {another_table(checkpoint)}."
         )
     starts_anew = plan.request.resync and not origin.is_taking_snapshot(checkpoint)
     # A first attempt that stored no row binds the table to nothing.
@@ -211,7 +211,7 @@ class Sync:
             rules = replace(rules, history=True, history_table=checkpoint.rules.history_table)
         checkpoint = under_rules(checkpoint, rules, doubts)
         generation = Generation(
-            checkpoint, self._origin, self._destination, self._observe, self._turn, plan.voice, self._health
+            checkpoint, self._origin, self._destination, self._observe, self._turn, found, self._health
         )
         try:
             generation.begin()

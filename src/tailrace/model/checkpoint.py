@@ -186,6 +186,8 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     gap: Gap | None = None
     """The latest one."""
     needs_resync: bool = False
+    has_lost_rows: bool = False
+    """That is because a table was emptied or dropped, and not because changes were missed."""
     current_to: float | None = None
     """The time up to which the table is believed to be complete. For display only."""
     saved_at: float = 0
@@ -211,6 +213,11 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
         """Every change before this time has been read from the stream."""
         until = self.stream.complete_until if self.stream else None
         return self.started_at if until is None else until
+
+    @property
+    def synced_until(self) -> float:
+        """Like `complete_until`, with the quiet time since the last record."""
+        return max(self.complete_until, self.current_to or 0)
 
     @property
     def awaits_admission(self) -> bool:

@@ -6,7 +6,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.consequences import Consequence, Effect, Voice, listed
 from tailrace.model.erasures import locked_out
 from tailrace.model.inventory import Inventory, may_hold
-from tailrace.model.judging import judged, wrong_units
+from tailrace.model.judging import judged, wrong_split, wrong_units
 from tailrace.model.paths import covers, is_same, is_within, named_by_any, within_any
 from tailrace.model.plan import Evidence, Plan, is_slip
 from tailrace.model.revision import added_masks
@@ -24,6 +24,7 @@ def forecast(plan: Plan, evidence: Evidence) -> list[Consequence]:
         *_idle_optionals(plan),
         *judged(plan.watched, rules, plan.request.key, sample, plan.voice, plan.accepted, met_elsewhere),
         *wrong_units(plan.new_timestamps, rules, sample),
+        *(wrong_split(plan.new_split, sample) if plan.new_split else ()),
         *_secrets(plan),
         *_seals(plan),
         *_reveals(plan, sample),
@@ -32,7 +33,8 @@ def forecast(plan: Plan, evidence: Evidence) -> list[Consequence]:
         *_switches(plan),
         *_rounding(plan),
         *_left_behind(plan),
-        *plain_copies(plan.inventory, rules, new=[rule for rule in plan.watched if rule not in plan.accepted]),
+        *plain_copies(plan.inventory, rules, new=plan.new_masks),
+        *_strays(plan, evidence),
         *_full_read(plan, evidence),
     ]
     return sorted(dict.fromkeys(found), key=lambda consequence: not consequence.stops)
@@ -59,6 +61,13 @@ def plain_copies(inventory: Inventory, rules: Rules, new: Collection[str] = ()) 
                 f"Drop that, or run `tailrace scrub SOURCE DEST {say('dest-table', sibling.table)} {masks}`. "
                 f"To keep it plain, run that with {say('reveal', *plain)} instead.",
             )
+
+
+def _strays(plan: Plan, evidence: Evidence) -> Iterator[Consequence]:
+    for name, columns in evidence.strays.items():
+        if plain := [rule for rule in plan.new_masks if any(covers(rule, [column]) for column in columns)]:
+            text = f"Table {name} looks like a renamed or copied table of this source, and has {listed(plain)}."
+            yield Consequence(Effect.PLAIN_COPY, name, text, "No mask reaches it, so drop that column or the table.")
 
 
 def _lost_masks(plan: Plan) -> Iterator[Consequence]:
@@ -93,12 +102,16 @@ def _idle_reveals(plan: Plan, sample: Sample) -> Iterator[Consequence]:
         elif outer and is_new:
             text = f"{rule} cannot be revealed by itself, since the rule for {outer[0]} covers it."
             remedy = f"Reveal {outer[0]}, and mask by name what is to stay hidden."
-        elif rule in plan.doubtful_reveals and not (_has(sample, rule) or (rules.masked and not sample.items)):
+        elif rule in plan.doubtful_reveals and not _may_exist(rule, rules, sample):
             text = f"{rule} is neither blocked nor hashed, so there is nothing to reveal."
             remedy = f"The masks are {listed(rules.masked)}." if rules.masked else "Leave it out."
         else:
             continue
         yield Consequence(Effect.REVEAL, rule, text, remedy, stops=True)
+
+
+def _may_exist(rule: str, rules: Rules, sample: Sample) -> bool:
+    return _has(sample, rule) or (bool(rules.masked) and (not sample.items or named_by_any(rule, rules.optional)))
 
 
 def _idle_optionals(plan: Plan) -> Iterator[Consequence]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint, Doubts
 from tailrace.model.consequences import Voice, require_allowed
-from tailrace.model.judging import judged, wrong_units
+from tailrace.model.judging import judged, judged_late, wrong_units
 from tailrace.model.keys import identities
 from tailrace.model.masking import Mask
 from tailrace.model.pins import rounded
@@ -19,7 +19,12 @@ MAX_WITHHELD = 100
 
 
 class Intake:
-    def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice = Voice.FLAGS) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, secret: bytes, voice: Voice = Voice.FLAGS, familiar: frozenset[str] | None = None
+    ) -> None:
+        """With `familiar` attributes, any other is searched for copies of masked values."""
+        self.new_attributes: set[str] = set()
+        self._familiar = familiar if checkpoint.rules.masked else None
         self.withheld: set[str] = set()
         """The first new attributes that were not let in."""
         self.doubts = checkpoint.doubts or Doubts()
@@ -37,9 +42,10 @@ class Intake:
         """What the other rules name and no item has had, which suggests a typing mistake."""
 
     def all(self, changes: Iterable[Change]) -> Iterable[Change]:
-        if self.doubts != Doubts():
+        if self.doubts != Doubts() or self._familiar is not None:
             changes = list(changes)
-            self._judge([change.item for change in changes])
+            self._judge(items := [change.item for change in changes])
+            self._judge_new_attributes(items)
         return changes if self._is_idle else map(self._one, changes)
 
     def _judge(self, items: list[Item]) -> None:
@@ -57,6 +63,14 @@ class Intake:
         unchecked = tuple(rule for rule in doubts.unchecked if rule not in sample.met)
         units = tuple(name for name in doubts.units if name not in sample.units)
         self.doubts = self.doubts.shared_with(Doubts(unchecked, unchecked, units, units))
+
+    def _judge_new_attributes(self, items: list[Item]) -> None:
+        if self._familiar is None:
+            return
+        self.new_attributes = new = set().union(*items) - self._familiar
+        if new := new if self._admitted is None else new & self._admitted:
+            sample = sample_of(items, self._rules, self._key, self._rules.masked, is_fair=False)
+            require_allowed(judged_late(new, self._rules, self._key, sample, self._voice))
 
     def _one(self, change: Change) -> Change:
         item, rules = change.item, self._rules

@@ -1,11 +1,12 @@
 """Whether masks and pins do what they were meant to, as far as a sample shows. Every job judges them here."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from difflib import get_close_matches
 
 from tailrace.model.consequences import Consequence, Effect, Voice, listed
 from tailrace.model.keys import Key
-from tailrace.model.lookalikes import are_alike, folded
+from tailrace.model.lookalikes import are_alike, folded, lookalikes
 from tailrace.model.paths import Names, covers, named_by_any, path_of, spelled
 from tailrace.model.rules import Rules
 from tailrace.model.sample import Sample, nameable
@@ -30,17 +31,37 @@ def judged(
     found: list[Consequence] = []
     for rule in watched:
         if rule in sample.met:
-            found += _copies(rule, rules, key, sample, voice)
+            found += repeats(rule, rules, key, sample, voice)
         elif misses := _near_misses(rule, rules, sample, only_certain=rule in met_elsewhere):
             found.append(_near_miss(rule, misses, rules, voice))
         elif rule in met_elsewhere:
-            continue
+            found += repeats(rule, rules, key, sample, voice)
         elif sample.items and rule not in accepted and not named_by_any(rule, rules.optional):
             found.append(_unmet(rule, rules, sample, voice))
         else:
             text = f"The rule for {rule} has met no value yet. An attribute that resembles it will stop the sync."
             found.append(Consequence(Effect.UNMET_RULE, rule, text))
     return found
+
+
+def judged_late(new: Collection[str], rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
+    """A `new` attribute, such as the key of an index that was added, may repeat what has long been masked."""
+    copies, namesakes = (
+        {rule: [path for path in paths if path[0] in new] for rule, paths in found.items()}
+        for found in (sample.copies, sample.namesakes)
+    )
+    for rule in rules.masked:
+        for each in repeats(rule, rules, key, replace(sample, copies=copies, namesakes=namesakes), voice):
+            yield replace(
+                each, remedy=f"{each.remedy} While it is rare, add {voice.say('optional', each.subject)} too."
+            )
+
+
+def wrong_split(attribute: str, sample: Sample) -> Iterator[Consequence]:
+    names = {path[0] for path in sample.paths}
+    if attribute not in names and (meant := lookalikes(attribute, sorted(names))):
+        text = f"No item sampled has {attribute}, so the split would put them all into one table."
+        yield Consequence(Effect.UNMET_RULE, attribute, text, f"Split by {meant[0]}.", stops=True)
 
 
 def wrong_units(pinned: Collection[str], rules: Rules, sample: Sample) -> list[Consequence]:
@@ -68,14 +89,15 @@ def _unmet(rule: str, rules: Rules, sample: Sample, voice: Voice) -> Consequence
     )
 
 
-def _copies(rule: str, rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
-    for path in sample.copies.get(rule, ()):
+def repeats(rule: str, rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
+    findings = dict.fromkeys(sample.namesakes.get(rule, ()), f"is named like {rule}")
+    for path, finding in (findings | dict.fromkeys(sample.copies.get(rule, ()), f"repeats values of {rule}")).items():
         copy = spelled(path)
         way = "hash" if path[0] in key else rules.way_of(rule)
         yield Consequence(
             Effect.COPY,
             copy,
-            f"{copy} repeats values of {rule}, and would be stored plain.",
+            f"{copy} {finding}, and would be stored plain.",
             f"Mask it too with {voice.say(way, copy)}, or keep it with {voice.say('reveal', copy)}.",
             stops=True,
         )

@@ -43,6 +43,8 @@ class Evidence:
     sample: Sample = field(default_factory=Sample)
     met_elsewhere: frozenset[str] = frozenset()
     """Rules that have met a value in the stored rows, or in another table of their connection."""
+    strays: dict[str, list[str]] = field(default_factory=dict)
+    """The columns of each table that seems to be of this source, and that Tailrace has lost track of."""
     full_read: str | None = None
     """Why the source would be read in full whatever is asked."""
     cost: str = ""
@@ -82,6 +84,10 @@ class Plan:
         """Those of them that are no news to the user, and so need not meet a value."""
         return [rule for rule in self.watched if named_by_any(rule, self.recorded)]
 
+    @property
+    def new_masks(self) -> list[str]:
+        return [rule for rule in self.watched if rule not in self.accepted]
+
     @cached_property
     def met_before(self) -> frozenset[str]:
         """The masks that have met a value in an earlier run, of any table of the source."""
@@ -111,8 +117,14 @@ class Plan:
         return [name for name, shape in pins if shape.kind is Kind.TIMESTAMP and old.get(name) != shape.pin]
 
     @property
+    def new_split(self) -> str | None:
+        """Its attribute, where it would move stored rows."""
+        split = self.rules.split
+        return split.by if split and self.stored and split != self.stored.rules.split else None
+
+    @property
     def needs_sample(self) -> bool:
-        return bool(self.watched or self.doubtful_reveals or self.new_timestamps)
+        return bool(self.watched or self.doubtful_reveals or self.new_timestamps or self.new_split)
 
     @property
     def secret_check(self) -> str | None:

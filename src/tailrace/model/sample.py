@@ -4,7 +4,7 @@ import base64
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tailrace.model.keys import Key
@@ -39,8 +39,17 @@ class Sample:
     """The rules that have met a value."""
     copies: dict[str, list[Names]] = field(default_factory=dict)
     """By rule, where its values are repeated in plain form."""
+    namesakes: dict[str, list[Names]] = field(default_factory=dict)
+    """By rule, where its name is deeper in an item, with plain values that identify someone."""
     units: dict[str, str | None] = field(default_factory=dict)
     """For each attribute that is pinned as a timestamp and has numbers, any pin that suits them better."""
+
+    def with_repeats_of(self, other: "Sample") -> "Sample":
+        copies, namesakes = (
+            {rule: _outermost([*ours.get(rule, ()), *theirs.get(rule, ())]) for rule in ours | theirs}
+            for ours, theirs in ((self.copies, other.copies), (self.namesakes, other.namesakes))
+        )
+        return replace(self, copies=copies, namesakes=namesakes)
 
     @property
     def named_paths(self) -> set[Names]:
@@ -48,8 +57,10 @@ class Sample:
         return set(map(nameable, self.paths))
 
 
-def sample_of(items: Sequence[Item], rules: Rules, key: Key, watched: Collection[str]) -> Sample:
-    """`met` and `copies` are for the `watched` rules."""
+def sample_of(
+    items: Sequence[Item], rules: Rules, key: Key, watched: Collection[str], *, is_fair: bool = True
+) -> Sample:
+    """It is judged for the `watched` rules. Unless the items are a fair sample, they cannot show what is common."""
     met = met_by(items, watched)
     search = _searched(items, rules, key, met) if met else _Search()
 
@@ -60,10 +71,11 @@ def sample_of(items: Sequence[Item], rules: Rules, key: Key, watched: Collection
         return (path[0], *(_ANY if is_data(name) else name for name in path[1:]))
 
     copies = {
-        rule: _outermost(nameable(without_data(path)) for path in found) for rule, found in search.copies().items()
+        rule: _outermost(nameable(without_data(path)) for path in found)
+        for rule, found in search.copies(is_fair).items()
     }
     paths = frozenset(path for path in _paths(items, is_data) if not rules.hides(path[:-1]))
-    return Sample(len(items), paths, met, copies, _units(items, rules))
+    return Sample(len(items), paths, met, copies, _namesakes(items, rules, watched, paths), _units(items, rules))
 
 
 def met_by(items: Sequence[Item], rules: Iterable[str]) -> frozenset[str]:
@@ -112,14 +124,13 @@ class _Search:
                 if place in places or _is_identifying(value):
                     self._found[rule, path].add(value)
 
-    def copies(self) -> dict[str, list[Names]]:
+    def copies(self, is_fair: bool) -> dict[str, list[Names]]:
         copies = defaultdict(list)
         for (rule, path), values in self._found.items():
             shared_by = {value: len(self._partitions[value, rule]) for value in values}
             is_placeholder = len(values) == 1 and min(shared_by.values()) > _PLACEHOLDER_PARTITIONS
-            if min(shared_by.values()) <= _RARE_PARTITIONS or (
-                any(map(_is_identifying, values)) and not is_placeholder
-            ):
+            is_rare = is_fair and min(shared_by.values()) <= _RARE_PARTITIONS
+            if is_rare or (any(map(_is_identifying, values)) and not is_placeholder):
                 copies[rule].append(path)
         return copies
 
@@ -149,6 +160,16 @@ def _searched(items: Sequence[Item], rules: Rules, key: Key, met: Collection[str
         if len(path) > 1 and is_plain(path):  # a member's name can be a value too
             search.look(path[-1], path[:-1], place=None)
     return search
+
+
+def _namesakes(
+    items: Sequence[Item], rules: Rules, watched: Collection[str], paths: Collection[Names]
+) -> dict[str, list[Names]]:
+    plain = [path for path in paths if len(path) > 1 and not (rules.hides(path) or rules.reveals(path))]
+    alike = {path: rule for rule in watched for path in plain if len(path_of(rule)) == 1 and covers(rule, path[-1:])}
+    leaves = (leaf for item in items for leaf in _leaves(item)) if alike else ()
+    found = {path for path, text in leaves if path in alike and _is_identifying(text)}
+    return {rule: _outermost(path for path in found if alike[path] == rule) for rule in watched}
 
 
 def numbers_in(items: Sequence[Item], name: str) -> list[str]:

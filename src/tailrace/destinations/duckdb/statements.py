@@ -60,6 +60,16 @@ class Statements:
         )
         return dict(rows)
 
+    def tables_with(self, column: str) -> list[str]:
+        rows = self.query(
+            "SELECT lower(table_name) FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_oid, table_oid) "
+            "WHERE database_name = ? AND lower(schema_name) = lower(?) AND column_name = ?",
+            self._database,
+            self._schema,
+            column,
+        )
+        return [name for (name,) in rows]
+
     def column_type(self, shape: Shape) -> str:
         return _type(shape)
 

@@ -1,5 +1,6 @@
 """PostgreSQL's SQL."""
 
+import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -62,9 +63,9 @@ class Statements(ServerStatements):
 
     def create_table(self, table: Table) -> None:
         # The index is on the digest, because an index entry holds under 2,704 bytes and a key up to 3,072.
-        # Its name is given, or it would take one that a source table could want.
+        # Its name is given, or it would take one that a source table could want. A renamed table keeps its own.
         layout = table.layout
-        index = f"_tailrace_pk_{blake2b(table.name.encode(), digest_size=8).hexdigest()}"
+        index = f"_tailrace_pk_{secrets.token_hex(8)}"
         identity = f"{layout.system.key}, {layout.system.end}" if layout.history else layout.system.key
         columns = self._column_list(layout, version='TEXT COLLATE "C"', key="UUID")
         self.query(

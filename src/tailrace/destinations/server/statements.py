@@ -61,6 +61,16 @@ class ServerStatements(ABC):
         )
         return {name: kind.upper() for name, kind in rows}
 
+    def tables_with(self, column: str) -> list[str]:
+        rows = self.query(
+            "SELECT c.relname FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid "
+            "JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid "
+            "WHERE n.nspname = $1 AND a.attname = $2 AND c.relkind = 'r' AND has_table_privilege(c.oid, 'select')",
+            self._schema,
+            column,
+        )
+        return [name for (name,) in rows]
+
     def user_columns(self, table: Table) -> list[str]:
         return added_by_users(self.columns(table.name), table.layout)
 

@@ -17,7 +17,7 @@ from tailrace.aws.policy import Statement
 from tailrace.destinations.parcel import Parcel, sorted_out
 from tailrace.destinations.protocol import Roster, Stager, Stored, Summary, Target, Witness
 from tailrace.destinations.sql import erasing, history, reading, rewriting, writing
-from tailrace.destinations.sql.finding import find, settle_name
+from tailrace.destinations.sql.finding import find, settle_name, strays
 from tailrace.destinations.sql.parcels import ParcelsLostError, Planner, receipt_for, require_valid
 from tailrace.destinations.sql.records import Records
 from tailrace.destinations.sql.state import CHECKPOINTS, State, StateTables
@@ -30,9 +30,9 @@ from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
 from tailrace.model.erasures import Erasures, check_of_seal
 from tailrace.model.inventory import Inventory, MaskRecord
-from tailrace.model.keys import part_digests
+from tailrace.model.keys import Key, part_digests
 from tailrace.model.layout import MAX_COLUMNS, Limits, Table
-from tailrace.model.names import candidates
+from tailrace.model.names import DEFAULT_PREFIX, candidates
 from tailrace.model.revision import Revision
 from tailrace.model.rules import REST
 from tailrace.model.stored import Stamp, StoredRow, stored_rows
@@ -309,6 +309,28 @@ class SqlDestination(ABC, Generic[TransactionT]):
             return dict(sorted(counts.items()))
 
         return self._query(work) or {}
+
+    def strays(self, key: Key) -> dict[str, list[str]]:
+        def work(sql: TransactionT) -> dict[str, list[str]]:
+            tables = _all(self._stored(self._find(sql)))
+            return strays(sql, key, tables[0].layout.system.key if tables else f"{DEFAULT_PREFIX}_key")
+
+        return self._query(work) or {}
+
+    def strays_with(self, keys: Collection[bytes]) -> list[str]:
+        def work(sql: TransactionT) -> list[str]:
+            if not ((stored := self._stored(self._find(sql))) and stored.tables):
+                return []
+            own = stored.tables[0]
+            column = own.layout.system.key
+            return [
+                name
+                for name in strays(sql, stored.checkpoint.key, column)
+                if sql.columns(name)[column] == sql.columns(own.name)[column]
+                and erasing.count_rows(sql, [replace(own, name=name)], keys)
+            ]
+
+        return self._query(work) or []
 
     def has_table(self, name: str) -> bool:
         return bool(self._query(lambda sql: sql.columns(name)))

@@ -8,8 +8,9 @@ from tailrace.destinations.sql.tables import require_intact, with_rows
 from tailrace.destinations.sql.transaction import Transaction
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Gap
+from tailrace.model.keys import Key
 from tailrace.model.layout import Limits, Table
-from tailrace.model.names import candidates
+from tailrace.model.names import candidates, snake_case
 
 
 def settle_name(sql: Transaction, target: Target, limits: Limits) -> str:
@@ -82,4 +83,13 @@ def _after_loss(checkpoint: Checkpoint, tables: list[Table], fate: str) -> Check
     if not needed:
         return checkpoint
     gap = Gap(f"table {needed[0].name} was {fate}", checkpoint.started_at, checkpoint.saved_at)
-    return replace(checkpoint, gap=gap, needs_resync=True)
+    is_only_cause = checkpoint.has_lost_rows or not checkpoint.needs_resync
+    return replace(checkpoint, gap=gap, needs_resync=True, has_lost_rows=is_only_cause)
+
+
+def strays(sql: Transaction, key: Key, key_column: str) -> dict[str, list[str]]:
+    """The columns of each table that has the system columns and the key's, and is none of Tailrace's by its name."""
+    states = StateTables(sql)
+    names = set(sql.tables_with(key_column)) - states.source_names().keys() - states.derived_tables().keys()
+    found = {name: list(sql.columns(name)) for name in sorted(names) if not name.startswith("_tailrace")}
+    return {name: columns for name, columns in found.items() if set(map(snake_case, key)) <= set(columns)}

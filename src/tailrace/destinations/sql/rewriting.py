@@ -40,7 +40,7 @@ def revise(tables: Tables, revision: Revision, synced: datetime) -> None:
         _end_archive(tables, synced)
         history.close_active(tables, new.saved_at, synced, of_live_rows_too=False)
     if old.rules.history and not new.rules.history:
-        history.close_active(tables, max(old.complete_until, old.current_to or 0), synced, of_live_rows_too=True)
+        history.close_active(tables, old.synced_until, synced, of_live_rows_too=True)
     elif old.rules.history and revision.orphans_keys:  # each item gets a new row, so nothing else would end its old one
         history.close_active(tables, old.complete_until, synced, of_live_rows_too=True)
 

@@ -28,6 +28,9 @@ class Transaction(Queries, Protocol):
     def column_type(self, shape: Shape) -> str:
         """Spelled as `columns` reports it."""
 
+    def tables_with(self, column: str) -> list[str]:
+        """In the schema, and without views."""
+
     def user_columns(self, table: Table) -> list[str]:
         """Those that users have added, and that can be written."""
 

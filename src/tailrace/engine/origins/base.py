@@ -16,7 +16,7 @@ from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Checkpoint, GapError, Load, Mode
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
-from tailrace.model.types import Shape
+from tailrace.model.types import Kind, Shape
 from tailrace.model.values import Item
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import START, Bulk
@@ -90,6 +90,10 @@ class Origin(ABC):
         """Items for a sample, for as long as they are asked for."""
         for bulk in self.contents(self.begin(previous)):
             yield from self._pages(bulk, in_turn=False)
+
+    def key_kinds(self) -> dict[str, Kind]:
+        """Of a source that nothing else tells from another table."""
+        return {}
 
     def objection(self, checkpoint: Checkpoint, rules: Rules) -> str | None:
         """Why going on from this checkpoint takes a resync that the user asks for."""

@@ -1,6 +1,7 @@
 """A file of items is a snapshot: when its content changes, a new generation begins."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from tailrace.engine.options import Options
@@ -9,6 +10,7 @@ from tailrace.errors import UsageError
 from tailrace.model.checkpoint import FILE_PREFIX, Checkpoint, Load
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
+from tailrace.model.types import Kind
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.files import ItemFiles
@@ -39,6 +41,14 @@ class FileOrigin(Origin):
         if checkpoint.source != self.source:
             return f"it holds the items of {checkpoint.source.removeprefix(FILE_PREFIX)}, which these would replace"
         return key_objection(checkpoint, self._files.key)
+
+    def key_kinds(self) -> dict[str, Kind]:
+        with closing(self.first_pages(None)) as pages:
+            first = next((item for page in pages for item in page), {})
+        values = ((name, first[name]) for name in self._files.key if name in first)
+        return {
+            name: Kind.NUMBER if value.N else Kind.TEXT if value.B is None else Kind.BINARY for name, value in values
+        }
 
     def key(self, previous: Checkpoint | None) -> Key:
         return self._files.key

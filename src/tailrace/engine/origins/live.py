@@ -277,6 +277,8 @@ def _baseline(previous: Checkpoint | None, begun: Checkpoint, rules: Rules) -> B
         return baseline
     pending = previous.baseline
     certain = [pending.complete_until] if pending and pending.complete_until is not None else []
+    if previous.has_lost_rows:
+        return replace(baseline, complete_until=min([*certain, previous.synced_until]))
     if previous.needs_resync and previous.gap:
         certain.append(previous.gap.since)  # the position says nothing of a shard that was never listed
     if previous.needs_resync or not (previous.stream and begun.stream and previous.stream.arn == begun.stream.arn):
