@@ -136,6 +136,9 @@ class _OpenDatabase:
 
     close = replace_with_copy = check
 
+    def rest_left(self):
+        return 0
+
 
 @cache
 def _thrifty_settings():

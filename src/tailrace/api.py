@@ -44,8 +44,6 @@ Location = str | PathLike[str]
 Names = str | Sequence[str]
 TableObserver = Callable[[str, Progress], None]
 
-_DEFAULT_LOCK_TIMEOUT = 300
-
 
 class TableSettings(TypedDict, total=False):
     schema: str | None
@@ -256,9 +254,7 @@ def _destination(dest: Location, source_name: str | None, settings: TableSetting
     if name is None:
         raise UsageError("The source does not say what its table is called. Add --dest-table NAME.")
     target = Target(name, chosen_by_user=bool(chosen), schema=settings.get("schema"), staging=settings.get("staging"))
-    return destination_at(
-        fspath(dest), target, runtime, _DEFAULT_LOCK_TIMEOUT if lock_timeout is None else lock_timeout
-    )
+    return destination_at(fspath(dest), target, runtime, lock_timeout)
 
 
 def _options(settings: SyncSettings, resync: bool = False) -> Options:

@@ -70,8 +70,6 @@ class LoginError(TailraceError):
 class BusyError(TailraceError):
     """Someone else has held the destination for longer than the user allows."""
 
-    is_lasting = True
-
 
 class TransientError(TailraceError):
     """A failure that may pass, so the work can be tried again."""

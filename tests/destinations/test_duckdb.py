@@ -20,6 +20,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.fingerprints import fingerprint
 from tailrace.runtime import Runtime
 from tests.destinations.replica import Replica, put
+from tests.engine.virtual import VirtualRuntime
 from tests.model.oracle import item_of
 from tests.warehouses import DuckDBWarehouse
 
@@ -168,12 +169,41 @@ def test_any_path(tmp_path, monkeypatch, name):
     assert [found for found in tmp_path.rglob("*") if found.is_file()] == [path]
 
 
-def test_a_file_deleted_during_a_run_is_reported(warehouse, orders):
+def test_a_file_that_is_moved_away_is_not_made_anew(warehouse, orders, tmp_path):
     orders.write({"id": 1})
-    warehouse.path.unlink()
-    with pytest.raises(TailraceError, match=r"dropped.*Run again"):
-        orders.write({"id": 2})
-    assert orders.restart() is None
+    away = warehouse.path.rename(tmp_path / "away")
+    for use in (orders.destination.peek, orders.destination.open, lambda: orders.write({"id": 2})):
+        with pytest.raises(TailraceError, match=r"shop\.duckdb is gone"):
+            use()
+    assert list(tmp_path.iterdir()) == [away]
+    away.rename(warehouse.path)
+    orders.write({"id": 2})
+    assert orders.values() == [(1, False), (2, False)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there can a lock belong to a descriptor")
+def test_a_refused_connection_in_this_process_lets_no_other_in(warehouse, orders):
+    def is_open_to_another_process():
+        connect = "import duckdb, sys; duckdb.connect(sys.argv[1])"
+        return not subprocess.run([sys.executable, "-c", connect, warehouse.path], check=False).returncode
+
+    def meddle(_):
+        with pytest.raises(duckdb.Error):
+            duckdb.connect(warehouse.path)
+        warehouse.path.read_bytes()
+        return is_open_to_another_process()
+
+    orders.write({"id": 1})
+    assert not DatabaseFile(warehouse.path, Runtime(), 0).write(meddle, wait=False)
+    assert is_open_to_another_process()
+
+
+@pytest.mark.parametrize(("held", "rest"), [(0.05, 0.2), (0.2, 0.4)])
+def test_the_file_rests_for_longer_than_it_was_held(sim, warehouse, held, rest):
+    runtime = VirtualRuntime(sim)
+    file = DatabaseFile(warehouse.path, runtime, 0)
+    file.write(lambda _: runtime.sleep(held), wait=False)
+    assert file.rest_left() == pytest.approx(rest, abs=0.01)
 
 
 def test_only_built_in_extensions_are_used(orders):

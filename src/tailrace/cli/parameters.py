@@ -76,7 +76,11 @@ class Placing:
     ] = None
     staging: Annotated[str | None, Option(metavar="S3_URL", help="Where files for Redshift are staged.")] = None
     lock_timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="How long to wait while others hold a DuckDB file. [default: 300]")
+        float | None,
+        Option(
+            metavar="SECONDS",
+            help="How long to wait while others hold a DuckDB file. [default: 300, and with --follow for ever]",
+        ),
     ] = None
 
 

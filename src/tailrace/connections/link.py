@@ -20,8 +20,6 @@ from tailrace.sources.table import Table, TableAddress
 
 log = logging.getLogger(__name__)
 
-DEFAULT_LOCK_TIMEOUT = 300
-
 
 class Link:
     def __init__(self, connection: Connection, runtime: Runtime, is_one_of_many: bool = False) -> None:
@@ -121,9 +119,7 @@ class Link:
         return self._destination(Target(dest_table, True, self.connection.schema, self.connection.staging))
 
     def _destination(self, target: Target) -> Destination:
-        timeout = self.connection.lock_timeout
-        timeout = DEFAULT_LOCK_TIMEOUT if timeout is None else timeout
-        return destination_at(self.connection.destination, target, self.runtime, timeout)
+        return destination_at(self.connection.destination, target, self.runtime, self.connection.lock_timeout)
 
     def close(self) -> None:
         if self._schema:

@@ -10,7 +10,7 @@ from tailrace.runtime import Runtime
 _DUCKDB_ENDINGS = (".duckdb", ".ddb", ".db")
 
 
-def destination_at(location: str, target: Target, runtime: Runtime, lock_timeout: float) -> Destination:
+def destination_at(location: str, target: Target, runtime: Runtime, lock_timeout: float | None) -> Destination:
     """Nothing is touched until a method is called."""
     scheme, is_url, rest = location.partition("://")
     scheme = scheme.lower() if is_url else ""

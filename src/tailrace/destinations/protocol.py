@@ -104,6 +104,12 @@ class Destination(Protocol):
     def check(self) -> None:
         """Raise unless the table could be written. Changes nothing."""
 
+    def rest_left(self) -> float:
+        """The seconds for which a table that has caught up should leave it to others."""
+
+    def expect_database(self) -> None:
+        """An earlier run has written it, so its absence is a fault, and no reason to make another."""
+
     def peek(self) -> Stored | None:
         """What is stored, taking no ownership. None if the table was never synced, or has been dropped."""
 

@@ -130,14 +130,14 @@ class Committer:
         """Save the checkpoint at the next chance, even if no row changes."""
         self._hurried = True
 
-    def tend(self, interval: float) -> float:
-        """Start a commit if one is due. Returns the seconds until one will be."""
+    def tend(self, interval: float, rest: float = 0) -> float:
+        """Start a commit if one is due, but not within `rest`. Returns the seconds until one will be."""
         if self._flight and self._flight.future.done():
             self.settle()
         if self._flight:
             return HEARTBEAT_SECONDS
         due = self._started_at + interval if self._gathered else self._next_heartbeat(interval)
-        remaining = due - self._runtime.now()
+        remaining = max(due - self._runtime.now(), rest)
         if remaining > 0 and not self.full and not self._hurried:
             return remaining
         cargo, checkpoint = self._take(), self._position()

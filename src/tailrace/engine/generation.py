@@ -144,7 +144,11 @@ class Generation:
         self._shown = phase, outages
         if self._stages:
             self._shaper.stager = self._destination.stager()
-        until_commit = self._committer.tend(max(self._interval, 0 if phase is Phase.LIVE else BULK_INTERVAL))
+        if phase is Phase.LIVE:
+            rest = self._destination.rest_left() if self._options.interval is None else 0
+            until_commit = self._committer.tend(self._interval, rest)
+        else:
+            until_commit = self._committer.tend(max(self._interval, BULK_INTERVAL))
         seconds = min(until_commit, _TURN_SECONDS) if phase is Phase.WAITING else until_commit
         self._scheduler.step(paused=self._committer.full, seconds=seconds, also=self._committer.in_flight)
         lag = following.lag() if following else None

@@ -14,7 +14,15 @@ from tailrace.engine.planning import Look, Peers, announce, another_table, look,
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
-from tailrace.errors import ReopenError, ResyncNeededError, RewoundError, StoppedError, TailraceError, UsageError
+from tailrace.errors import (
+    BusyError,
+    ReopenError,
+    ResyncNeededError,
+    RewoundError,
+    StoppedError,
+    TailraceError,
+    UsageError,
+)
 from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
 from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
@@ -127,7 +135,8 @@ class Sync:
             try:
                 return self.run()
             except (TailraceError, OSError) as error:
-                if not (self._options.follow and self._has_begun) or getattr(error, "is_lasting", False):
+                is_final = isinstance(error, BusyError) or (isinstance(error, TailraceError) and error.is_lasting)
+                if is_final or not (self._options.follow and self._has_begun):
                     raise
                 delay = restarts.delay_after(runtime.now() - started)
                 log.error("%s Trying again in %g seconds.", error, delay)

@@ -121,6 +121,8 @@ class _Steward(Steward):
         if problem := overlap(self._order.connection, table, self._order.earlier):
             raise UsageError(problem)
         destination.witness = _Witness(table, self._order)
+        if table in self._order.owners.keys() - self._order.lost:
+            destination.expect_database()
         stored = destination.peek()
         _send(messages.Found.of(table, destination, stored))
         if table in self._order.lost or (stored and self._is_anothers(table, stored)):

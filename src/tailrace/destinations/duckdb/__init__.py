@@ -21,7 +21,7 @@ class DuckDB(SqlDestination[Statements]):
     limits = Limits(name_bytes=255, decimal_digits=DECIMAL_DIGITS, decimal_scale=DECIMAL_DIGITS)
     remaining_copies = "Backups and copies of the DuckDB file, and disk blocks that its earlier version took up."
 
-    def __init__(self, path: Path, target: Target, runtime: Runtime, lock_timeout: float) -> None:
+    def __init__(self, path: Path, target: Target, runtime: Runtime, lock_timeout: float | None) -> None:
         super().__init__(target, default_schema="main")
         key = (DatabaseFile, path.absolute(), lock_timeout)
         self._file = runtime.shared(key, lambda: DatabaseFile(path, runtime, lock_timeout))
@@ -30,6 +30,12 @@ class DuckDB(SqlDestination[Statements]):
     def check(self) -> None:
         self._file.check()
         self.peek()
+
+    def rest_left(self) -> float:
+        return self._file.rest_left()
+
+    def expect_database(self) -> None:
+        self._file.must_exist = True
 
     def close(self) -> None:
         self._file.close()

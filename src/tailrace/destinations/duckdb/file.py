@@ -8,8 +8,8 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,11 +18,14 @@ from typing import TypeVar
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
+from tailrace.destinations.duckdb.failures import ANYONE, FOREIGN, HELD, OUT_OF_MEMORY, explained, holder_in, mentions
+from tailrace.destinations.duckdb.locking import FirmLock
 from tailrace.destinations.duckdb.merging import Merging
 from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
 from tailrace.destinations.sql.transaction import quoted
-from tailrace.errors import BusyError, StoppedError, TailraceError
+from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.gate import Gate
+from tailrace.health import Effort
 from tailrace.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -44,17 +47,16 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 _MEMORY_MB = 128
 _MAX_MEMORY_MB = 16_384
 
+_USUAL_LOCK_TIMEOUT = 300
 _LONGEST_HOLD_SECONDS = 0.5
+_REST_FOR_EACH_HOLD = 4
+_LONGEST_CYCLE_SECONDS = 0.6  # of a hold and its rest, so that a change still arrives within a second
 _POLL_SECONDS = 0.02
 _READERS_TURN_SECONDS = 0.05
 _SILENT_WAIT_SECONDS = 1
 _LAST_CHANCE_SECONDS = 2
 
 _RESERVED_CATALOGS = ("", "main", "memory", "system", "temp")
-_HELD = ("Could not set lock", "being used by another process", "different configuration", "file handle conflict")
-_FOREIGN = ("not a valid DuckDB database",)
-_OUT_OF_MEMORY = ("Out of Memory", "failed to pin block", "failed to allocate", "could not allocate")
-_QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException)
 
 # The file's lock admits every job of the process that holds it, and their transactions would conflict.
 _writers_turns: dict[Path, threading.Lock] = {}
@@ -63,6 +65,8 @@ _writers_turns: dict[Path, threading.Lock] = {}
 @dataclass
 class _Handle:
     is_read_only: bool
+    lock: FirmLock
+    since: float
     kept_until: float
 
 
@@ -73,7 +77,7 @@ class DatabaseFile:
     held. Tables that are already queued use the same hold.
     """
 
-    def __init__(self, path: Path, runtime: Runtime, lock_timeout: float) -> None:
+    def __init__(self, path: Path, runtime: Runtime, lock_timeout: float | None) -> None:
         # Absolute, so that DuckDB cannot take a name such as md:x.duckdb for something other than a file.
         self._path = path.absolute()
         self._name = str(path)
@@ -83,7 +87,12 @@ class DatabaseFile:
         self._instance: Connection | None = None
         self._writers_turn = _writers_turns.setdefault(Path(os.path.realpath(path)), threading.Lock())
         self._runtime = runtime
-        self._lock_timeout = lock_timeout
+        usual_timeout = math.inf if runtime.patience == math.inf else _USUAL_LOCK_TIMEOUT
+        self._lock_timeout = usual_timeout if lock_timeout is None else lock_timeout
+        self._waiting: set[Effort] = set()
+        self._rests_until = -math.inf
+        self.must_exist = False
+        """It has been written, so making it anew would leave two files that each seem to be the one."""
         self._memory_mb = _MEMORY_MB
         self._gate = Gate()
         self._handle: _Handle | None = None
@@ -95,6 +104,10 @@ class DatabaseFile:
         self._is_merge_due = False
         self._rows_too_wide_to_merge = False
         self._released_at = runtime.now() - _READERS_TURN_SECONDS
+
+    def rest_left(self) -> float:
+        """Readers do not queue, so they get in only as often as the file is free."""
+        return 0 if self._handle else self._rests_until - self._runtime.now()
 
     def check(self) -> None:
         folder = self._path.parent
@@ -109,14 +122,16 @@ class DatabaseFile:
                 raise TailraceError(f"{path} is not writable. Change its permissions, or choose another path.")
 
     def query(self, work: Callable[[Connection], T]) -> T | None:
-        return self._hold(work, read_only=True, wait=True) if self._path.exists() else None
+        return self._hold(work, read_only=True, wait=True) if self._exists() else None
 
     def write(self, work: Callable[[Connection], T], *, wait: bool) -> T:
         """Run `work` in one transaction."""
-        if not self._path.exists():
+        if not self._exists():
             self.check()
             self._create()
-        return self._hold(partial(self._transact, work), read_only=False, wait=wait)
+        result = self._hold(partial(self._transact, work), read_only=False, wait=wait)
+        self.must_exist = True
+        return result
 
     def replace_with_copy(self) -> None:
         """DuckDB leaves deleted values in the file until it needs their room. A copy has only what is live."""
@@ -154,6 +169,16 @@ class DatabaseFile:
             except BusyError:
                 log.info("The last commits stay in %s.wal, which belongs with the file.", self._name)
 
+    def _exists(self) -> bool:
+        if (exists := self._path.exists()) or not self.must_exist:
+            return exists
+        gone = TailraceError(
+            f"{self._name} is gone. If it was moved, put it back, and nothing is lost. "
+            "To read the source again into a new file, restart Tailrace."
+        )
+        gone.end = End.DESTINATION
+        raise gone
+
     def _copy_to(self, draft: Path, connection: Connection) -> None:
         """In the file's own format, so that the same clients open it."""
         [(version, block_size)] = connection.execute(
@@ -183,7 +208,7 @@ class DatabaseFile:
                 except OSError:
                     log.debug("DuckDB will create %s in place, unless it exists by now.", self._name)
         except (OSError, duckdb.Error) as error:
-            raise self._explain(error) from None
+            raise explained(error, self._name) from None
 
     def _transact(self, work: Callable[[Connection], T], connection: Connection) -> T:
         with self._writers_turn:
@@ -200,7 +225,7 @@ class DatabaseFile:
         try:
             connection.execute("SET max_vacuum_tasks = 1; CHECKPOINT; SET max_vacuum_tasks = 0").fetchall()
         except duckdb.Error as error:
-            if not _mentions(error, _OUT_OF_MEMORY):
+            if not mentions(error, OUT_OF_MEMORY):
                 raise
             # The stored rows are wider than this run's. The commit itself is already durable.
             self._rows_too_wide_to_merge = True
@@ -208,22 +233,31 @@ class DatabaseFile:
 
     def _hold(self, work: Callable[[Connection], T], *, read_only: bool, wait: bool) -> T:
         attach = partial(self._attach_when_free, read_only, self._lock_timeout if wait else 0, time.monotonic())
-        with self._gate:
+        with Effort(End.DESTINATION) as effort, self._turn(effort):
             while True:
                 try:
                     return self._use(work, attach, read_only)
                 except duckdb.Error as error:
-                    if not _mentions(error, _OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
-                        raise self._explain(error) from None
+                    if not mentions(error, OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
+                        raise explained(error, self._name) from None
                     self._memory_mb += self._memory_mb // 2
                     log.debug("Trying again with %d MB for DuckDB.", self._memory_mb)
 
-    def _use(self, work: Callable[[Connection], T], attach: Callable[[], None], read_only: bool) -> T:
+    @contextmanager
+    def _turn(self, effort: Effort) -> Iterator[None]:
+        self._waiting.add(effort)
+        try:
+            with self._gate:
+                yield
+        finally:
+            self._waiting.discard(effort)
+
+    def _use(self, work: Callable[[Connection], T], attach: Callable[[], FirmLock], read_only: bool) -> T:
         if self._handle and self._handle.is_read_only and not read_only:
             self._let_go()
         if not self._handle:
-            attach()
-            self._handle = _Handle(read_only, self._runtime.now() + _LONGEST_HOLD_SECONDS)
+            lock, now = attach(), self._runtime.now()
+            self._handle = _Handle(read_only, lock, now, now + _LONGEST_HOLD_SECONDS)
         handle, keep = self._handle, False
         try:
             with closing(self._started().cursor()) as connection:  # its temporary tables end with it
@@ -251,8 +285,11 @@ class DatabaseFile:
                 self._started().execute(f"DETACH {self._catalog}").fetchall()
             except duckdb.Error:  # its checkpoint failed, so the commit stays in the write-ahead log
                 self._end_instance()
+        handle.lock.release()
         if not handle.is_read_only:
-            self._released_at = self._runtime.now()
+            self._released_at = now = self._runtime.now()
+            held = now - handle.since
+            self._rests_until = now + min(_REST_FOR_EACH_HOLD * held, _LONGEST_CYCLE_SECONDS - held)
 
     def _started(self) -> Connection:
         if not self._instance:
@@ -265,7 +302,7 @@ class DatabaseFile:
         if instance:
             instance.close()
 
-    def _attach_when_free(self, read_only: bool, timeout: float, asked_at: float) -> None:
+    def _attach_when_free(self, read_only: bool, timeout: float, asked_at: float) -> FirmLock:
         if not read_only:  # back-to-back commits would otherwise never let a reader in
             self._runtime.wait((), self._released_at + _READERS_TURN_SECONDS - self._runtime.now())
         merged_rows = None if read_only else self.merging.on_opening()
@@ -273,31 +310,45 @@ class DatabaseFile:
         self._rows_too_wide_to_merge |= self.merging.rows_are_too_wide
         while True:
             try:
-                self._attach(read_only, merged_rows)
+                lock = self._attach(read_only, merged_rows)
+            except BlockingIOError:
+                holder = ANYONE
             except duckdb.Error as error:
-                if not (_mentions(error, _HELD) or (_mentions(error, _FOREIGN) and self._finish_rewrite())):
+                if not (mentions(error, HELD) or (mentions(error, FOREIGN) and self._finish_rewrite())):
                     self._end_instance()
                     raise
-                holder = _holder(error)
+                holder = holder_in(error)
             else:
                 self._held_since, self._has_announced_wait = None, False
-                return
+                return lock
             # Time in the queue counts while the file is held, or every table would wait the whole timeout in turn.
             self._held_since = self._held_since or time.monotonic()
             waited = time.monotonic() - max(asked_at, self._held_since)
             if waited >= timeout:
-                raise BusyError(
-                    f"{self._name} is still held by {holder} after {timeout:g} seconds. "
-                    "Close that connection and run again, or raise --lock-timeout. Nothing is lost."
-                )
+                raise self._busy(holder, timeout)
             if waited > _LAST_CHANCE_SECONDS and self._runtime.stop.is_set():
                 raise StoppedError(
                     f"Stopped while {self._name} was held by {holder}. The next run reads the rest again."
                 )
-            if waited > _SILENT_WAIT_SECONDS and not self._has_announced_wait:
-                self._has_announced_wait = True
-                log.warning("%s is held by %s. Waiting up to %g seconds for it.", self._name, holder, timeout)
+            if waited > _SILENT_WAIT_SECONDS:
+                self._report_wait(holder, timeout)
             time.sleep(_POLL_SECONDS)
+
+    def _busy(self, holder: str, timeout: float) -> BusyError:
+        if not timeout:
+            return BusyError(f"{self._name} is held by {holder}. Close that connection. Nothing is lost.")
+        return BusyError(
+            f"{self._name} is still held by {holder} after {timeout:g} seconds. "
+            "Close that connection and run again, or raise --lock-timeout. Nothing is lost."
+        )
+
+    def _report_wait(self, holder: str, timeout: float) -> None:
+        held = HeldError(f"{self._name} is held by {holder}.")
+        for effort in self._waiting.copy():  # the tables in the queue wait for the same
+            effort.note(held)
+        if not self._has_announced_wait:
+            self._has_announced_wait = True
+            log.warning("%s Waiting%s for it.", held, "" if timeout == math.inf else f" up to {timeout:g} seconds")
 
     def _finish_rewrite(self) -> bool:
         try:
@@ -309,41 +360,24 @@ class DatabaseFile:
                 "Keep the file, and run again as a user who may write it."
             ) from None
 
-    def _attach(self, read_only: bool, group_rows: int | None) -> None:
+    def _attach(self, read_only: bool, group_rows: int | None) -> FirmLock:
         # The type keeps DuckDB from guessing that of a file that is something else.
         options = f"TYPE duckdb, READ_ONLY {read_only}" + (f", ROW_GROUP_SIZE {group_rows}" if group_rows else "")
         instance = self._started()
         instance.execute(f"ATTACH {_literal(self._path)} AS {self._catalog} ({options})").fetchall()
+        try:
+            lock = FirmLock(self._path, read_only)
+        except OSError:
+            instance.execute("PRAGMA disable_checkpoint_on_shutdown")  # the file is no longer ours to write
+            self._end_instance()
+            raise
         if self._rows_too_wide_to_merge and not read_only:
             # Commits gather in the write-ahead log instead, and leave it as one row group.
             instance.execute(
                 "PRAGMA disable_checkpoint_on_shutdown; SET checkpoint_threshold = '4MB';"
                 "SET wal_autocheckpoint_entries = 2000"
             )
-
-    def _explain(self, error: Exception) -> TailraceError:
-        if isinstance(error, _QUOTING_VALUES) or _mentions(error, ("constraint violat",)):
-            return TailraceError(
-                f"{self._name} refused a row ({type(error).__name__}; the details would show item data). "
-                "Was an index or a constraint added by hand? Remove it, or drop the table to start afresh."
-            )
-        finding = str(error).partition("\n")[0]
-        if _mentions(error, ("No space left", "quota exceeded", "File too large")):
-            return TailraceError(
-                f"There is no room left to write: {finding}. Free some disk space and run again. Nothing is lost."
-            )
-        if _mentions(error, (*_FOREIGN, "Is a directory")):
-            return TailraceError(f"{self._name} exists, but is not a DuckDB database. Choose another path, or move it.")
-        if isinstance(error, duckdb.DependencyException) or _mentions(error, ("index depends on",)):
-            return TailraceError(
-                f"A column must change in {self._name}, but an index on its table prevents that. Drop the index "
-                "(duckdb_indexes() lists them), run again, and then create it anew. Nothing is lost."
-            )
-        if isinstance(error, duckdb.CatalogException) and _mentions(error, ("does not exist",)):
-            return TailraceError(
-                f"{self._name} was replaced, or one of Tailrace's tables in it dropped: {finding} Run again."
-            )
-        return TailraceError(f"DuckDB failed on {self._name}: {finding}")
+        return lock
 
 
 def _draft_prefix(path: Path) -> str:
@@ -352,12 +386,3 @@ def _draft_prefix(path: Path) -> str:
 
 def _literal(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
-
-
-def _mentions(error: Exception, phrases: tuple[str, ...]) -> bool:
-    return any(phrase in str(error) for phrase in phrases)
-
-
-def _holder(error: Exception) -> str:
-    _, found, rest = str(error).partition("Conflicting lock is held in ")
-    return rest.partition(")")[0] + ")" if found else "another connection"

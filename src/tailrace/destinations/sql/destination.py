@@ -98,6 +98,12 @@ class SqlDestination(ABC, Generic[TransactionT]):
     def iam_statements(self) -> list[Statement]:
         return []
 
+    def rest_left(self) -> float:
+        return 0
+
+    def expect_database(self) -> None:
+        pass
+
     def peek(self) -> Stored | None:
         return self._query(lambda sql: self._stored(self._find(sql)))
 
@@ -509,8 +515,8 @@ class SqlDestination(ABC, Generic[TransactionT]):
 
     def _overtaken(self) -> OvertakenError:
         return OvertakenError(
-            f"Another Tailrace process has taken over table {self.table}, so this one stops. "
-            "Nothing is lost: the other goes on from the last commit."
+            f"Another Tailrace process has taken over table {self.table}, or its database was replaced by a copy. "
+            "So this one stops. Nothing is lost: the next goes on from the last commit that is there."
         )
 
     def _outdated(self, generation: int, current: Checkpoint) -> TailraceError:

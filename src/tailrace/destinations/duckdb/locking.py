@@ -1,0 +1,51 @@
+"""A lock on a DuckDB file that the rest of the process cannot drop.
+
+DuckDB's own belongs to the process, and goes as soon as any part of that closes the file, as a refused
+`duckdb.connect` does. On Linux it is exchanged for one that belongs to a single descriptor.
+"""
+
+import fcntl
+import os
+import struct
+import sys
+from pathlib import Path
+
+_FLOCK = struct.Struct("hhqqi4x")  # its kind, and zeros for the whole file
+
+
+class FirmLock:
+    def __init__(self, path: Path, read_only: bool) -> None:
+        """DuckDB must have locked the file. Raises BlockingIOError if someone else has come between."""
+        self._file = path.open("rb" if read_only else "r+b", buffering=0)
+        self._command = command = _firm_command(self._file.fileno())
+        if command is None:
+            return
+        try:
+            # The two kinds exclude each other, except as read locks. So a writer is kept out at every step.
+            self._set(fcntl.F_SETLK, fcntl.F_RDLCK)
+            self._set(command, fcntl.F_RDLCK)
+            self._set(fcntl.F_SETLK, fcntl.F_UNLCK)
+            if not read_only:
+                self._set(command, fcntl.F_WRLCK)
+        except OSError:
+            self.release()
+            raise
+
+    def release(self) -> None:
+        with self._file:
+            if self._command is not None:  # closing is not enough while a forked child has the descriptor
+                self._set(self._command, fcntl.F_UNLCK)
+
+    def _set(self, command: int, kind: int) -> None:
+        fcntl.fcntl(self._file, command, _FLOCK.pack(kind, os.SEEK_SET, 0, 0, 0))
+
+
+def _firm_command(descriptor: int) -> int | None:
+    """None where the system has no such locks."""
+    if sys.platform != "linux":
+        return None
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))
+    except OSError:
+        return None
+    return fcntl.F_OFD_SETLK
