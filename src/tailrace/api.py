@@ -119,7 +119,7 @@ def verify(source: Location, dest: Location, *, repair: bool = False, **settings
 def status(source: Location, dest: Location, **settings: Unpack[TableSettings]) -> Status:
     """Where the table stands. It asks nothing of DynamoDB."""
     _refuse_unknown(settings, TableSettings)
-    with _far_end(source, dest, settings) as destination:
+    with _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as destination:
         return statuses.status(destination, time.time())
 
 
@@ -237,8 +237,10 @@ def _both_ends(
 
 
 @contextmanager
-def _far_end(source: Location, dest: Location, settings: TableSettings) -> Iterator[Destination]:
-    with closing(Runtime()) as runtime:
+def _far_end(
+    source: Location, dest: Location, settings: TableSettings, patience: float = OUTAGE_SECONDS
+) -> Iterator[Destination]:
+    with closing(Runtime(patience=patience)) as runtime:
         name = settings.get("dest_table") or name_of(fspath(source), runtime)
         with closing(_destination(dest, name, settings, runtime)) as destination:
             yield destination

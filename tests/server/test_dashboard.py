@@ -41,7 +41,8 @@ def tab_to(page, name):
 def test_it_shows_the_state_as_text_in_both_themes_and_on_a_phone(site, page):
     page.goto(f"{site.url}/#token={TOKEN}")
     expect(page.get_by_role("progressbar", name="Snapshot of orders")).to_have_attribute("aria-valuenow", "25")
-    expect(page.locator(".notice")).to_contain_text(f"No {MARKUP} here.Re-sync the table.")
+    expect(page.locator(".notice")).to_contain_text(f"No {MARKUP} here.Since ")
+    expect(page.locator(".notice")).to_contain_text("Re-sync the table.")
     expect(page.locator(".activity")).to_contain_text(f"Added the column orders.{MARKUP}")
     expect(page.locator(".figures")).to_contain_text("Retention left24 h")
     assert TOKEN not in page.url

@@ -4,11 +4,12 @@ import random
 import signal
 import sys
 
-from tests.soak import kills, seeds
+from tests.soak import seeds, trials
+from tests.soak.outages import OutageTrial
 from tests.soak.targets import TARGETS
-from tests.soak.trial import Plan
+from tests.soak.trial import Plan, Trial
 
-PARTS = ("kills", "seeds")
+PARTS = ("kills", "outages", "seeds")
 
 
 def main():
@@ -16,10 +17,11 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers and commands are ended too
     sys.stdout.reconfigure(line_buffering=True)
     passed = True
-    if options.part != "seeds":
-        plan = Plan(options.minutes * 60, options.rate, options.kills, options.restarts, options.splits, options.random)
-        passed &= kills.run(plan, [options.into] if options.into else list(TARGETS))
-    if options.part != "kills":
+    plan = Plan(options.minutes * 60, options.rate, options.kills, options.restarts, options.splits, options.random)
+    for part, kind in (("kills", Trial), ("outages", OutageTrial)):
+        if options.part in (None, part):
+            passed &= trials.run(plan, [options.into] if options.into else list(TARGETS), kind)
+    if options.part in (None, "seeds"):
         passed &= seeds.run(range(options.first, options.first + options.seeds), options.processes)
     return 0 if passed else 1
 
@@ -27,7 +29,7 @@ def main():
 def _parser():
     parser = argparse.ArgumentParser(
         prog="python -m tests.soak",
-        description="Look for a lost or doubled change. Exits with 1 if anything was wrong.",
+        description="Look for a lost or doubled change, and for health that is untrue. Exits with 1 if anything was wrong.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("part", nargs="?", choices=PARTS, help="only this part")

@@ -27,6 +27,7 @@ class Command:
 
     def __init__(self, folder, endpoint):
         self._log = (folder / "log").open("a", buffering=1)
+        self._unread = (folder / "log").open()
         environment = loopback_environment(endpoint) | {"TMPDIR": str(folder)}
         self._settings = {"cwd": folder, "env": environment, "stdin": subprocess.DEVNULL, "stderr": self._log}
         self._process = None
@@ -71,6 +72,10 @@ class Command:
             with suppress(ProcessLookupError):
                 os.kill(child.pid, signal.SIGKILL)
 
+    def news(self):
+        """What was logged since the last call."""
+        return self._unread.read()
+
     def note(self, text):
         print(f"--- {time.strftime('%X')} {text}", file=self._log)
 
@@ -81,6 +86,7 @@ class Command:
             time.sleep(0.1)
             self.count_survivors()
         self._log.close()
+        self._unread.close()
 
     def _line(self, program, *arguments):
         self.note(" ".join(arguments))

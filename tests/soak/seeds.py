@@ -10,11 +10,13 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from tailrace.demo.emulator import loopback_only
+from tests.engine.outages import follow
 from tests.engine.seeds import assert_converged, live
 
 _LONGEST_LIFE_SECONDS = 120
 _PROGRESS_SECONDS = 30
-_TOTALS = ("seeds", "writes", "crashes", "lost replies", "takeovers", "splits", "gaps", "failures")
+_SEEDS_FOR_EACH_FOLLOWER = 20
+_TOTALS = ("seeds", "writes", "crashes", "lost replies", "takeovers", "splits", "gaps", "outages", "failures")
 
 
 def run(seeds, processes):
@@ -45,7 +47,7 @@ def _spelled(totals):
 
 
 def _prepare():
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     signal.signal(signal.SIGALRM, _give_up)
     gc.freeze()
@@ -63,6 +65,8 @@ def _try(seed):
         outcome = live(seed)
         counts = _counts(outcome)
         assert_converged(outcome)
+        if seed % _SEEDS_FOR_EACH_FOLLOWER == 0:
+            counts["outages"] = follow(seed).total()
     except BaseException:  # even a simulated kill that nothing caught
         return counts | {"failures": 1}, traceback.format_exc()
     finally:

@@ -1,6 +1,8 @@
 """The real destinations, and how to see from outside that a commit is under way."""
 
 import fcntl
+import os
+import signal
 import time
 from contextlib import closing, contextmanager
 
@@ -28,6 +30,23 @@ class DuckDBTarget:
             return True
         return False
 
+    def outages(self):
+        return {"a notebook": self._held(), "a moved file": self._moved()}
+
+    @contextmanager
+    def _held(self):
+        with self.warehouse.path.open("rb") as file:
+            fcntl.lockf(file, fcntl.LOCK_SH)
+            yield
+
+    @contextmanager
+    def _moved(self):
+        path = self.warehouse.path
+        with self._held():  # between commits, or its log would stay behind
+            away = path.rename(path.with_name("away"))
+        yield
+        away.rename(path)
+
 
 class PostgresTarget:
     has_server = True
@@ -49,6 +68,47 @@ class PostgresTarget:
         time.sleep(seconds_down)
         self._server.start()
         self._connect()
+
+    def outages(self):
+        return {
+            "a stopped server": self._stopped(),
+            "a failover": self._read_only(),
+            "a frozen backend": self._frozen(),
+        }
+
+    @contextmanager
+    def _stopped(self):
+        self.close()
+        self._server.stop()
+        try:
+            yield
+        finally:
+            self._server.start()
+            self._connect()
+
+    @contextmanager
+    def _read_only(self):
+        self._set_read_only(True)
+        yield
+        self._set_read_only(False)
+
+    @contextmanager
+    def _frozen(self):
+        """With the server that would start another."""
+        backends = "SELECT pid FROM pg_stat_activity WHERE application_name = 'tailrace'"
+        (server,) = self._watcher.execute("SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)").fetchone()
+        frozen = [int(server), *(pid for (pid,) in self._watcher.execute(backends))]
+        for pid in frozen:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in frozen:
+                os.kill(pid, signal.SIGCONT)
+
+    def _set_read_only(self, is_on):
+        self._watcher.execute(f"ALTER SYSTEM SET default_transaction_read_only = {is_on}")
+        self._watcher.execute("SELECT pg_reload_conf()")
 
     def close(self):
         self._watcher.close()

@@ -18,7 +18,16 @@ TROUBLES = (
     *("clean restarts", "immediate shutdowns", "restarts in a commit", "shard splits", "shard rollovers"),
 )
 SIZES = ("seconds", "writes", "rows", "history rows", "children of killed commands")
-FAULTS = ("lost", "doubled", "wrong", "found by verify", "gaps", "failed commands", "children that lived on")
+FAULTS = (
+    "lost",
+    "doubled",
+    "wrong",
+    "found by verify",
+    "gaps",
+    "failed commands",
+    "children that lived on",
+    "untrue health",
+)
 
 _ITEMS = 5000
 _RESYNC_CHANCE = 0.12
@@ -32,7 +41,7 @@ interval = 2
 tables.orders = {{ history = true, max_rcu = 25 }}
 tables.events = {{ max_rcu = 0 }}
 """
-_WEATHER = Faults(
+WEATHER = Faults(
     throttle=0.01,
     server_error=0.005,
     dropped_connection=0.005,
@@ -57,6 +66,8 @@ class Plan(NamedTuple):
 
 
 class Trial:
+    troubles = TROUBLES
+
     def __init__(self, plan, sim, target, folder, stop):
         self.counts = defaultdict(int)
         self.findings = []
@@ -66,7 +77,7 @@ class Trial:
         self._stop = stop
         self._random = Random(plan.seed)
         self._asked_at = {}
-        sim.faults = _WEATHER
+        sim.faults = WEATHER
         sim.before_request = lambda operation, _: self._asked_at.update({operation: time.monotonic()})
         self._application = Application(sim, Random(plan.seed), _ITEMS)
         self._command = Command(folder, sim.url)

@@ -143,3 +143,15 @@ def test_a_port_that_is_not_a_heads_is_refused_at_once(orders, duckdb_warehouse,
         address = f"127.0.0.1:{listener.getsockname()[1]}"
         with pytest.raises(TailraceError, match="something else has that port"):
             tailrace.sync("dynamodb://orders", duckdb_warehouse.location, executor="ray", ray_address=address)
+
+
+def test_a_frozen_worker_is_replaced_and_a_busy_one_is_not(monkeypatch, request, caplog):
+    monkeypatch.setattr(processes, "WORKER_SILENCE_SECONDS", 4)
+    executor = request.getfixturevalue("executor")
+    frozen = worker_of(executor)
+    executor.call(Task(time.sleep), 5)
+    assert worker_of(executor) == frozen
+    os.kill(frozen, signal.SIGSTOP)
+    assert executor.call(Task(len), bytes(2**20)) == 2**20  # more than its pipe takes
+    assert not is_running(frozen)
+    assert "A worker process has shown no progress for 4 seconds" in caplog.text

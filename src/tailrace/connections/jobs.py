@@ -141,7 +141,7 @@ def status(connections: Sequence[Connection], only: Sequence[str]) -> list[Outco
         met = ConnectionPeers(link, table, without_source=True).met(result.unmet_rules)
         return replace(result, unmet_rules=[rule for rule in result.unmet_rules if rule not in met])
 
-    return _one_by_one(connections, only, Runtime(), Link.remembered_tables, table_status)
+    return _one_by_one(connections, only, Runtime(patience=FIRST_CONTACT_SECONDS), Link.remembered_tables, table_status)
 
 
 def check(connections: Sequence[Connection], only: Sequence[str], *, follow: bool) -> list[Outcome[CheckResult]]:

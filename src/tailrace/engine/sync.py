@@ -139,7 +139,7 @@ class Sync:
                 if is_final or not (self._options.follow and self._has_begun):
                     raise
                 delay = restarts.delay_after(runtime.now() - started)
-                log.error("%s Trying again in %g seconds.", error, delay)
+                log.error("%s Trying again in %g seconds.", self._health.outages[-1], delay)
                 self._observe(Progress(Phase.STALLED, changes=self._changes, outages=self._health.outages))
                 runtime.wait((), delay)
                 if runtime.stop.is_set():

@@ -1,0 +1,112 @@
+"""One seeded life of a follower whose ends fail in turn, judged all along on whether its health is true."""
+
+import math
+from collections import Counter
+from contextlib import closing
+from random import Random
+
+from tailrace.aws import client
+from tailrace.engine.status import status
+from tailrace.engine.sync import Sync
+from tailrace.errors import End, HeldError, TailraceError, TransientError
+from tailrace.health import Health
+from tests.engine.seeds import empty_warehouse, seeded_simulator
+from tests.engine.virtual import VirtualRuntime, origin_of
+from tests.items import put
+from tests.sim import Faults
+
+KNOWN_WITHIN = 60
+BRIEF = 8
+"""An outage this short is waited out without an alarm, unless it ends the run."""
+WEATHERS = {
+    "server errors": Faults(server_error=1),
+    "throttling": Faults(throttle=1),
+    "dropped connections": Faults(dropped_connection=1),
+}
+DESTINATION_ERRORS = {"down": TransientError, "held": HeldError, "full disk": TailraceError}
+FAULTS = dict.fromkeys([*WEATHERS, "denial"], End.SOURCE) | dict.fromkeys(DESTINATION_ERRORS, End.DESTINATION)
+_ENDING_THE_RUN = ("denial", "full disk")
+
+
+class Follower:
+    def __init__(self, sim, seed, warehouse):
+        self.met = Counter()
+        self._sim, self._random, self._warehouse = sim, Random(seed), warehouse
+        self._runtime = VirtualRuntime(sim, seed, self._step)
+        self._runtime.patience = math.inf
+        client.time.monotonic = self._runtime.now  # an idle table's clients go long without a reply
+        self._health = Health(self._runtime.now)
+        self._table = sim.create_table("orders", partitions=1)
+        self._write_chance = self._random.choice([0, 0.02])  # a quiet table must find out too
+        self._plan = [self._random.choice(list(FAULTS)) for _ in range(2)]
+        self._fault = self._last_fault = None
+        self._is_quiet = True
+        self._since, self._until, self._looked_at = 0, 10, 0
+
+    def run(self):
+        put(self._table, first=0)
+        with closing(self._warehouse.destination(runtime=self._runtime)) as destination:
+            destination._write = self._failing(destination._write)
+            origin = origin_of(self._runtime, follow=True)
+            result = Sync(origin, destination, lambda _: None, health=self._health).run_with_restarts()
+        assert (result.gaps, result.generation) == ([], 1)
+        stored = dict(self._warehouse.query("SELECT pk, v FROM orders"))
+        assert stored == {item["pk"]["S"]: int(item["v"]["N"]) for item in self._table.items()}
+
+    def _failing(self, write):
+        def attempt(work):
+            if error := DESTINATION_ERRORS.get(self._fault):
+                raise error("It fails.")
+            return write(work)
+
+        def failing(work, wait=True):
+            return self._runtime.persist(lambda: attempt(work), end=End.DESTINATION) if wait else attempt(work)
+
+        return failing
+
+    def _step(self):
+        now = self._runtime.now()
+        if now - self._looked_at >= 4:
+            self._looked_at = now
+            self._judge(now - self._since)
+        if (self._plan or self._fault) and self._random.random() < self._write_chance:
+            put(self._table, **{f"k{self._random.randrange(5)}": int(now)})
+        if now >= self._until:
+            self._move_on(now)
+
+    def _move_on(self, now):
+        if self._fault:
+            self._is_quiet = now - self._since < 2 * BRIEF and self._fault not in _ENDING_THE_RUN
+            self._fault, self._last_fault, seconds = None, self._fault, KNOWN_WITHIN + 15
+        elif self._plan:
+            self._fault, seconds = self._plan.pop(), self._random.choice([BRIEF, 80, 80, 200])
+            self.met[self._fault] += 1
+        else:
+            self._runtime.stop.set()
+            return
+        self._since, self._until = now, now + seconds
+        self._sim.faults = WEATHERS.get(self._fault, Faults())
+        (self._sim.deny if self._fault == "denial" else self._sim.allow)("GetRecords")
+
+    def _judge(self, seconds):
+        ends = [outage.end for outage in self._health.outages]
+        if self._fault and seconds >= KNOWN_WITHIN:
+            assert ends == [FAULTS[self._fault]], f"{self._fault} goes unnoticed"
+            # The one thread of this runtime makes no commit while it waits for a listing, so status may come later.
+            assert seconds < KNOWN_WITHIN + 15 or not self._status().ok, f"status hides {self._fault}"
+        elif self._fault:
+            assert ends in ([], [FAULTS[self._fault]]), f"{self._fault} is blamed on the wrong end"
+        elif self._is_quiet or seconds >= KNOWN_WITHIN:
+            assert ends == [], f"an alarm after {self._last_fault}"
+            assert seconds < KNOWN_WITHIN or self._status().phase == "live", self._status()
+
+    def _status(self):
+        return status(self._warehouse.destination(), self._sim.now)
+
+
+def follow(seed):
+    """Returns the faults that it met."""
+    with seeded_simulator(seed) as sim:
+        follower = Follower(sim, seed, empty_warehouse())
+        follower.run()
+    return follower.met

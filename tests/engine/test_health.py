@@ -1,0 +1,106 @@
+"""A follower outlives what may pass, and never looks well meanwhile. Try more seeds with TAILRACE_SEEDS=5000."""
+
+import math
+import os
+from contextlib import closing
+
+import pytest
+
+from tailrace import health
+from tailrace.aws.client import AwsError, CredentialsError
+from tailrace.engine.status import status
+from tailrace.engine.sync import Sync
+from tailrace.errors import OvertakenError
+from tests.engine.outages import FAULTS, follow
+from tests.engine.virtual import VirtualRuntime, origin_of
+from tests.items import put
+
+SEEDS = int(os.environ.get("TAILRACE_SEEDS", "200")) // 20
+
+
+def test_health_is_true_throughout():
+    assert {fault for seed in range(SEEDS) for fault in follow(seed)} == set(FAULTS)
+
+
+def test_an_outage_that_is_noticed_late_is_caught(monkeypatch):
+    monkeypatch.setattr(health, "FAILING_SECONDS", 70)
+    with pytest.raises(AssertionError, match="goes unnoticed"):
+        list(map(follow, range(SEEDS)))
+
+
+@pytest.fixture
+def follower(sim, replica):
+    """Runs until `observe` stops it, or for ten minutes."""
+    put(sim.create_table("orders", partitions=1), a=1)
+
+    def run(observe, **options):
+        replica.runtime = runtime = VirtualRuntime(sim, on_step=lambda: runtime.now() > 600 and runtime.stop.set())
+        runtime.patience = math.inf
+        with closing(replica.destination(runtime)) as destination:
+            return Sync(origin_of(runtime, follow=True, **options), destination, observe).run_with_restarts()
+
+    return run
+
+
+def status_of(sim, replica, later=0):
+    return status(replica.destination(), sim.now + later)
+
+
+def test_status_says_which_end_fails_and_why_while_commits_go_on(sim, replica, follower):
+    seen = []
+
+    def observe(progress):
+        if progress.phase == "live" and not seen:
+            seen.append(None)
+            sim.fail_next("GetRecords", "InternalServerError", times=1000)
+        elif replica.runtime.now() > 50:
+            seen.extend([progress, status_of(sim, replica)])
+            replica.runtime.stop.set()
+
+    follower(observe)
+    _, progress, found = seen
+    (outage,) = found.outages
+    assert (progress.phase, found.phase, found.running, progress.outages) == ("stalled", "stalled", True, (outage,))
+    assert (outage.end, outage.code, "InternalServerError" in outage.cause) == ("source", "unavailable", True)
+    assert found.lag_seconds > 40
+    assert status_of(sim, replica).phase == "idle"
+
+
+def test_status_tells_of_a_failed_sync_until_one_works(sim, replica, follower):
+    with pytest.raises(CredentialsError):
+        follower(lambda progress: progress.phase == "live" and sim.fail_next("GetRecords", "ExpiredTokenException"))
+    found = status_of(sim, replica)
+    assert (found.phase, found.running, found.ok) == ("failed", False, False)
+    assert [(each.end, "ExpiredToken" in each.cause) for each in found.outages] == [("source", True)]
+    sim._dispatcher.scripted_errors.clear()
+    replica.sync()
+    assert status_of(sim, replica).ok
+
+
+def test_status_tells_of_a_sync_that_no_longer_commits(sim, replica, follower):
+    def kill(progress):
+        if replica.runtime.now() > 30:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        follower(kill)
+    assert [status_of(sim, replica, later).phase for later in (0, 60, 130)] == ["live", "stalled", "failed"]
+
+
+def test_a_follower_that_cannot_begin_ends(sim, follower):
+    sim.deny("DescribeStream")
+    with pytest.raises(AwsError, match="AccessDenied"):
+        follower(lambda _: None)
+
+
+def test_a_restart_goes_on_with_the_snapshot_that_was_asked_for(sim, replica, follower):
+    replica.sync()
+    sim.fail_next("Scan", "AccessDeniedException", times=5)
+    result = follower(lambda progress: progress.phase == "live" and replica.runtime.stop.set(), resync=True)
+    assert (result.generation, replica.live()) == (2, {"a": 1})
+
+
+def test_a_restart_takes_the_table_from_no_process_that_came_meanwhile(sim, replica, follower):
+    sim.fail_next("Scan", "AccessDeniedException")
+    with pytest.raises(OvertakenError):
+        follower(lambda progress: progress.phase == "stalled" and replica.destination().open())
