@@ -125,3 +125,10 @@ def samples():
     if not folder:
         pytest.skip("TAILRACE_SAMPLES does not name a folder of public sample files")
     return Path(folder)
+
+
+@pytest.fixture
+def short_database_deadlines(monkeypatch):
+    monkeypatch.setattr("tailrace.deadline.SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr("tailrace.destinations.server.connection._LOOK_SECONDS", 1)
+    monkeypatch.setattr("tailrace.destinations.server.watch.STOP_SECONDS", 0.3)

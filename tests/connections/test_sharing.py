@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import duckdb
-import psycopg
 import pytest
 
 from tailrace.destinations.duckdb.file import DatabaseFile
 from tailrace.destinations.parcel import Parcel
+from tailrace.destinations.server import connection
 from tailrace.engine import committer
 from tailrace.engine.committer import Committer
 from tailrace.errors import LoginError
@@ -40,7 +40,7 @@ def counted(monkeypatch, owner, name):
 def test_tables_share_a_session_and_a_few_connections(sim, postgres_warehouse, monkeypatch):
     shop = Shop(sim, postgres_warehouse)
     shop.create(*NAMES)
-    clients, connections = counted(monkeypatch, boto3.Session, "client"), counted(monkeypatch, psycopg, "connect")
+    clients, connections = counted(monkeypatch, boto3.Session, "client"), counted(monkeypatch, connection, "log_in")
     assert failures(shop.sync(shop.connection("*", parallel_snapshots=6))) == {}
     assert len(clients) == 2
     assert 1 <= len(connections) <= 4
@@ -58,7 +58,7 @@ def test_tables_take_turns_on_one_connection_to_redshift(sim, redshift_warehouse
 
 def test_a_refused_login_is_not_repeated_for_every_table(postgres_warehouse, monkeypatch):
     postgres_warehouse.location += "_missing"
-    runtime, attempts = Runtime(), counted(monkeypatch, psycopg, "connect")
+    runtime, attempts = Runtime(), counted(monkeypatch, connection, "log_in")
     for name in NAMES:
         with pytest.raises(LoginError):
             postgres_warehouse.destination(name, runtime=runtime).peek()

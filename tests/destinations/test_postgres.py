@@ -14,7 +14,6 @@ import pytest
 import tailrace
 from tailrace import TailraceError, UsageError
 from tailrace.demo.postgres import running_postgres
-from tailrace.destinations import postgres
 from tailrace.destinations.postgres.statements import Statements
 from tailrace.destinations.sql.state import StateTables
 from tailrace.errors import OvertakenError, RewoundError, TransientError
@@ -174,20 +173,6 @@ def test_a_violated_constraint_is_named_without_the_value(warehouse, orders):
     with pytest.raises(TailraceError, match="one_each") as refusal:
         orders.write({"id": 2, "email": "private"})
     assert "private" not in str(refusal.value)
-
-
-def test_a_widening_gives_way_to_a_long_query_and_then_goes_through(warehouse, orders, monkeypatch):
-    monkeypatch.setattr(postgres, "_BEGIN_WRITE", postgres._BEGIN_WRITE.replace("'5s'", "'20ms'"))
-    orders.write({"id": 1, "v": 1})
-    with psycopg.connect(warehouse.location) as reader, ThreadPoolExecutor() as threads:
-        reader.execute("SELECT * FROM orders")
-        writing = threads.submit(orders.write, {"id": 2, "v": "wider"})
-        with pytest.raises(TimeoutError):
-            writing.result(timeout=0.3)
-        assert warehouse.query("SELECT count(*) FROM orders") == [(1,)]
-        reader.rollback()
-        writing.result()
-    assert len(orders.rows()) == 2
 
 
 @pytest.mark.usefixtures("small_parcels")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
@@ -11,8 +12,10 @@ import psycopg
 from tailrace.backfill.deadline import TimedRuntime
 from tailrace.backfill.names import Spelling, TableName, listed, quoted
 from tailrace.destinations.redshift.address import Address
-from tailrace.destinations.server.connection import Connection, Server, connect
+from tailrace.destinations.server.backends import PostgresBackends, RedshiftBackends
+from tailrace.destinations.server.connection import Server, connect
 from tailrace.destinations.server.pool import Pool
+from tailrace.destinations.server.watch import Connection
 from tailrace.errors import TransientError
 
 T = TypeVar("T")
@@ -114,11 +117,13 @@ class Database:
         self._runtime = runtime
         if isinstance(place, Address):
             self._name, self._begin = str(place), "BEGIN"
-            self._server = Server(self._name, place.connect, Pool(1), runtime)
+            self._server = Server(self._name, place.connect, RedshiftBackends(), Pool(1), runtime)
         else:
             where = "/".join(str(place.get(part) or "") for part in ("host", "dbname")).rstrip("/")
             self._name, self._begin = f"PostgreSQL at {where}".removesuffix(" at "), _POSTGRES_BEGIN
-            self._server = Server(self._name, lambda: connect(self._name, dict(place)), Pool(1), runtime)
+            self._server = Server(
+                self._name, partial(connect, self._name, dict(place)), PostgresBackends(), Pool(1), runtime
+            )
 
     def __str__(self) -> str:
         return self._name

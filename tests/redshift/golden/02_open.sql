@@ -1,6 +1,7 @@
 SET enable_case_sensitive_super_attribute TO TRUE;
 SET json_parse_truncate_strings TO FALSE;
 SET json_parse_dedup_attributes TO FALSE;
+SELECT pg_backend_pid();
 BEGIN;
 SELECT nspname FROM pg_catalog.pg_namespace WHERE nspname = $1;
 CREATE SCHEMA IF NOT EXISTS "shop";

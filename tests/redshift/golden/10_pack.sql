@@ -1,6 +1,7 @@
 SET enable_case_sensitive_super_attribute TO TRUE;
 SET json_parse_truncate_strings TO FALSE;
 SET json_parse_dedup_attributes TO FALSE;
+SELECT pg_backend_pid();
 BEGIN;
 LOCK "shop"."_tailrace_checkpoints";
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;

@@ -148,6 +148,15 @@ CREATE VIEW svv_system_privileges AS
 SELECT text 'ACCESS SYSTEM TABLE' AS system_privilege, substr(rolname, 6) AS identity_name FROM pg_roles
 WHERE rolname LIKE 'role:%' AND pg_has_role(oid, 'pg_monitor', 'MEMBER') AND pg_has_role(oid, 'MEMBER');
 
+CREATE VIEW pg_stat_activity AS
+SELECT datname, pid AS procpid, usename,
+    CASE state WHEN 'active' THEN query WHEN 'idle' THEN '<IDLE>' ELSE '<IDLE> in transaction' END AS current_query
+FROM pg_catalog.pg_stat_activity WHERE backend_type = 'client backend';
+
+CREATE VIEW svv_transactions AS
+SELECT usename::text AS txn_owner, pid, xact_start AT TIME ZONE 'UTC' AS txn_start, relation, granted
+FROM pg_locks JOIN pg_catalog.pg_stat_activity USING (pid);
+
 CREATE TABLE sys_load_error_detail (
     file_name char(256), line_number bigint, column_name char(127), error_code integer, error_message char(512)
 );

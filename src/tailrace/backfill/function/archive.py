@@ -15,14 +15,20 @@ ARCHITECTURE = "x86_64"
 
 _FOLDERS = ("backfill", "backfill/function", "backfill/redshift", "aws")
 _SHARED = (
+    "deadline.py",
     "errors.py",
     "gate.py",
+    "health.py",
     "runtime.py",
     "model/__init__.py",
     "model/consequences.py",
     "destinations/redshift/address.py",
+    "destinations/server/backends.py",
     "destinations/server/connection.py",
+    "destinations/server/login.py",
     "destinations/server/pool.py",
+    "destinations/server/publication.py",
+    "destinations/server/watch.py",
 )
 _EMPTIED = (
     "__init__.py",

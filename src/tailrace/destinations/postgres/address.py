@@ -3,7 +3,9 @@
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from tailrace.destinations.server.connection import Connection, connect
+from tailrace.destinations.server.connection import connect
+from tailrace.destinations.server.login import Patience
+from tailrace.destinations.server.watch import Connection
 from tailrace.errors import TailraceError, UsageError
 
 
@@ -21,8 +23,8 @@ class Address:
         place = "/".join(str(self._settings.get(part) or "") for part in ("host", "dbname")).rstrip("/")
         return f"PostgreSQL at {place}" if place else "PostgreSQL"
 
-    def connect(self) -> Connection:
-        connection = connect(str(self), self._settings)
+    def connect(self, patience: Patience | None = None) -> Connection:
+        connection = connect(str(self), self._settings, patience)
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()
             raise TailraceError(f"{self} has the encoding {encoding}, which cannot hold all text. It needs UTF8.")

@@ -9,8 +9,10 @@ import pyarrow as pa
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.postgres.address import Address
 from tailrace.destinations.postgres.statements import Statements
-from tailrace.destinations.server.connection import Connection, Server
+from tailrace.destinations.server.backends import PostgresBackends
+from tailrace.destinations.server.connection import Server
 from tailrace.destinations.server.pool import Pool
+from tailrace.destinations.server.watch import Connection, Length, expecting
 from tailrace.destinations.sql.parcels import SqlStager
 from tailrace.runtime import Runtime
 
@@ -30,7 +32,9 @@ class PostgresStager(SqlStager):
             return sql.is_crowded()
 
         server = _server_at(self.url)
-        if server.attempt(_BEGIN, store):  # or the idle connections of many workers would keep everyone else out
+        with expecting(Length.BRIEF):
+            is_crowded = server.attempt(_BEGIN, store)
+        if is_crowded:  # or the idle connections of many workers would keep everyone else out
             server.close()
         return parcel
 
@@ -44,6 +48,6 @@ def _server_at(url: str) -> Server:
     with _finding_server:
         if url not in _servers:
             address = Address(url)
-            _servers[url] = Server(str(address), address.connect, Pool(1), Runtime())
+            _servers[url] = Server(str(address), address.connect, PostgresBackends(), Pool(1), Runtime())
             atexit.register(_servers[url].close)
         return _servers[url]

@@ -10,12 +10,15 @@ from pathlib import Path
 import pyarrow as pa
 
 from tailrace.destinations.parcel import Parcel
+from tailrace.destinations.postgres.locks import Alterations, advisory_key
 from tailrace.destinations.postgres.rows import as_csv, narrowed
 from tailrace.destinations.postgres.views import views_set_aside
 from tailrace.destinations.server import nul
+from tailrace.destinations.server.publication import identification, needs_identity
 from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
+from tailrace.destinations.server.watch import Connection, Length, expecting
 from tailrace.destinations.sql.parcels import ParcelsLostError
-from tailrace.destinations.sql.state import CHECKPOINTS
+from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TransientError
 from tailrace.model.changes import INCREMENTAL_RANK, version
@@ -43,14 +46,54 @@ class Statements(ServerStatements):
     text_type = "TEXT"
     text_length: int | None = None
 
+    def __init__(self, connection: Connection, schema: str, alterations: Alterations | None = None) -> None:
+        super().__init__(connection, schema)
+        self._alterations = alterations or Alterations()
+
     def lock(self, table: str) -> None:
         # Advisory, so that it keeps out other Tailrace processes and no reader.
-        digest = blake2b(f"tailrace {self.qualified(table)}".encode(), digest_size=8).digest()
-        self.query("SELECT pg_advisory_xact_lock($1::BIGINT)", int.from_bytes(digest, signed=True))
+        self.query("SELECT pg_advisory_xact_lock($1::BIGINT)", advisory_key(self.qualified(table)))
 
     def create_schema(self) -> None:
         self.lock(CHECKPOINTS)  # IF NOT EXISTS fails when two sessions both find nothing
         super().create_schema()
+
+    def create_state_tables(self) -> None:
+        self.create_schema()
+        new = [table for table in STATE_TABLES if not self.columns(table)]
+        StateTables(self).create()
+        for table in STATE_TABLES:
+            if needs_identity(self.query, self.qualified(table), table in new):
+                self.prepare_to_replace(table)
+                self.query(identification(self.qualified(table)))
+
+    def rehearse(self) -> None:
+        """Do what a sync does, to a table that nobody else sees. The transaction must be rolled back."""
+        if not self.has_schema():
+            self.create_schema()
+        table = self.qualified(f"_tailrace__trial_{secrets.token_hex(8)}")
+        self.query(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY)")
+        self.query(f"CREATE TEMP TABLE {_STAGED} AS SELECT id FROM {table} WITH NO DATA")
+        self._copy(_STAGED, pa.table({"id": ["1"]}))
+        self.query(f"INSERT INTO {table} SELECT id FROM {_STAGED}; UPDATE {table} SET id = 2; DELETE FROM {table}")
+
+    def lacking_rights(self, table: str, rights: Sequence[str]) -> list[str]:
+        """Asked and not tried, since a write would wait for a sync that is running. None for a missing table."""
+        lacks = "SELECT NOT has_table_privilege(to_regclass($1), $2)"
+        return [right for right in rights if self.query(lacks, self.qualified(table), right)[0][0]]
+
+    def cannot_identify(self, table: str) -> bool:
+        """Whether the table needs a replica identity, which only its owner can give it."""
+        owns = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_catalog.pg_class WHERE oid = $1::REGCLASS"
+        name = self.qualified(table)
+        return needs_identity(self.query, name, is_new=False) and not self.query(owns, name)[0][0]
+
+    def prepare_to_replace(self, table: str) -> None:
+        self._alterations.make_way(self, self.qualified(table))
+
+    def add_column(self, table: str, column: Column) -> None:
+        self.prepare_to_replace(table)
+        super().add_column(table, column)
 
     def user_columns(self, table: Table) -> list[str]:
         names = super().user_columns(table)
@@ -76,7 +119,8 @@ class Statements(ServerStatements):
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         name = quoted(new.name)
         value = _widened(name, old.shape, new.shape) if keep_values else "NULL"
-        with views_set_aside(self, table, new.name, kind := self.column_type(new.shape)):
+        self.prepare_to_replace(table)
+        with expecting(Length.ANY), views_set_aside(self, table, new.name, kind := self.column_type(new.shape)):
             self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {kind} USING {value}")
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
@@ -86,7 +130,8 @@ class Statements(ServerStatements):
 
     def clear_rescued(self, table: Table) -> None:
         rescued = table.layout.system.rescued
-        self.query(f"UPDATE {self.qualified(table.name)} SET {rescued} = NULL WHERE {rescued} IS NOT NULL")
+        with expecting(Length.ANY):
+            self.query(f"UPDATE {self.qualified(table.name)} SET {rescued} = NULL WHERE {rescued} IS NOT NULL")
 
     def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
         self._insert(table, rows, synced, _on_conflict(table, on_tie, replacing=table.layout.kinds))

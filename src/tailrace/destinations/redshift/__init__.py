@@ -16,8 +16,10 @@ from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
 from tailrace.destinations.redshift.oversize import DECIMAL_DIGITS, DECIMAL_SCALE
 from tailrace.destinations.redshift.parcels import FileParcel, RedshiftStager
 from tailrace.destinations.redshift.statements import Statements
-from tailrace.destinations.server.connection import Connection, Server
+from tailrace.destinations.server.backends import RedshiftBackends
+from tailrace.destinations.server.connection import Server
 from tailrace.destinations.server.pool import Pool
+from tailrace.destinations.server.watch import Connection
 from tailrace.destinations.sql import SqlDestination
 from tailrace.errors import End, TailraceError, UsageError
 from tailrace.model.layout import Limits, Table
@@ -55,7 +57,9 @@ class Redshift(SqlDestination[Statements]):
         self._runtime = runtime
         # Writers of a schema share one lock, so more connections would only wait for it, in no fair order.
         pool = runtime.shared((Pool, url), lambda: Pool(1))
-        self._server = Server(str(self._address), self._address.connect, pool, runtime, _SESSION_SETTINGS)
+        self._server = Server(
+            str(self._address), self._address.connect, RedshiftBackends(), pool, runtime, _SESSION_SETTINGS
+        )
         self._folder_in_use: Folder | None = None
 
     def check(self) -> None:

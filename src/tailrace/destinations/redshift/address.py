@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit
 
@@ -11,8 +10,10 @@ from botocore.httpsession import get_cert_path
 
 from tailrace.aws.policy import Statement, allow
 from tailrace.aws.session import Access, query_settings
-from tailrace.destinations.server.connection import Connection, connect
-from tailrace.errors import TailraceError, TransientError, UsageError
+from tailrace.destinations.server.connection import connect
+from tailrace.destinations.server.login import Patience
+from tailrace.destinations.server.watch import Connection
+from tailrace.errors import TailraceError, UsageError
 
 PASSWORD_VARIABLE = "TAILRACE_REDSHIFT_PASSWORD"
 
@@ -71,21 +72,14 @@ class Address:
     def __str__(self) -> str:
         return f"Redshift at {self.host}/{self.database}"
 
-    def connect(self) -> Connection:
+    def connect(self, patience: Patience | None = None) -> Connection:
         # Fetched for each connection, since a temporary password expires and a secret rotates.
         user, password = self._login()
         settings = {"host": self.host, "port": self.port, "dbname": self.database, "user": user, "password": password}
         settings |= {"sslmode": self.sslmode, "gssencmode": "disable"}
         if self.sslmode.startswith("verify"):
             settings["sslrootcert"] = self.sslrootcert or get_cert_path(True)
-        # One address at a time: libpq would repeat a refused login at each, and five failures lock the user.
-        *others, last = self._addresses()
-        for address in others:
-            try:
-                return connect(str(self), settings | {"hostaddr": address})
-            except TransientError:
-                continue
-        return connect(str(self), settings | {"hostaddr": last})
+        return connect(str(self), settings, patience)
 
     def iam_statements(self) -> list[Statement]:
         region = self.access.region or "*"
@@ -114,13 +108,6 @@ class Address:
         if self.iam_role and not _ROLES.fullmatch(self.iam_role):
             raise UsageError("iam_role is not the ARN of a role, as in arn:aws:iam::123456789012:role/NAME.")
         return self
-
-    def _addresses(self) -> list[str]:
-        try:
-            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError) as error:
-            raise TransientError(f"Cannot find the host of {self}: {error}") from None
-        return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
     def _login(self) -> tuple[str, str]:
         subject = f"the login to {self}"

@@ -14,9 +14,10 @@ from tailrace.destinations.redshift import failures, oversize
 from tailrace.destinations.redshift.bucket import Folder
 from tailrace.destinations.redshift.parcels import FileParcel
 from tailrace.destinations.redshift.rows import Columns, columns_of, loadable, spelled_out
-from tailrace.destinations.server.connection import Connection, may_pass
+from tailrace.destinations.server.connection import may_pass
 from tailrace.destinations.server.rewriting import warn_once
 from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
+from tailrace.destinations.server.watch import Connection
 from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted

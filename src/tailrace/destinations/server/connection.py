@@ -1,18 +1,25 @@
 """Transactions on a database server. One that fails in a way that may pass is run again, on a new connection."""
 
+import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
 
+from tailrace.destinations.server.backends import Backend, Backends, Holder, held_by
+from tailrace.destinations.server.login import Patience, UnansweredError, UnreachableError, log_in
 from tailrace.destinations.server.pool import Pool
-from tailrace.errors import End, HeldError, LoginError, TailraceError, TransientError
+from tailrace.destinations.server.watch import Connection, Sign, Stop, Watch
+from tailrace.errors import End, HeldError, SilenceError, TailraceError, TransientError
+from tailrace.health import Effort
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
-Connection = psycopg.Connection[Any]
 
 _DEFAULTS = {
     "application_name": "tailrace",
@@ -24,63 +31,69 @@ _DEFAULTS = {
     "tcp_user_timeout": "120000",
 }
 
-# A failed connection has no SQLSTATE. Only what is known to pass is tried again: failed logins can lock a user out.
-_REFUSED = ("authentication", "password", "certificate", "is locked", "pg_hba.conf", "does not exist")
-_UNAVAILABLE = (
-    "connection refused",
-    "connection reset",
-    "eof detected",
-    "failed to resolve",
-    "no route to host",
-    "no such file or directory",
-    "remaining connection slots",
-    "server closed the connection",
-    "terminating connection",
-    "the database system is",
-    "timed out",
-    "timeout expired",
-    "too many c",
-    "unreachable",
+_PASSING_STATES = (
+    "08",  # the connection
+    "25006",  # read-only, as during a failover
+    "25P03",  # idle for too long
+    "40",  # serialization failures and deadlocks
+    "53",  # no disk space, memory or connection is left
+    "55P03",  # a lock was not granted in time
+    "57P",  # a shutdown
+    "58030",  # the disk failed
 )
-# Connection failures, shutdowns, serialization failures and deadlocks, and a lock that was not granted in time.
-_PASSING_STATES = ("08", "57P", "40", "55P03", "25P03")
-_REDSHIFT_CONFLICTS = ("1023", "1018")  # a serialization failure, and a table newer than the snapshot
+_OWN_LIMIT = "53400"  # a setting such as temp_file_limit, which the same statement would meet again
+# Redshift gives these no code of their own, and speaks only English. 1018 is a table newer than the snapshot.
+_REDSHIFT_STATES = ("XX000", "57014")
+_REDSHIFT_PASSING = re.compile(r"^10(23|18)|conflict with concurrent transaction|in resize mode|^Disk Full")
+_LOOK_SECONDS = 5
 _DATA_STATES = ("22", "23")  # their text quotes values
 _REMEDIES = {
     "42501": " Grant that to Tailrace's user.",
-    "53100": " Free some disk space and run again.",
     "54011": " Dropped columns count too. Run `tailrace resync --mode packed`, or unpack into another --dest-table.",
 }
 
 
-def connect(name: str, settings: dict[str, Any]) -> Connection:
+def connect(name: str, settings: dict[str, Any], patience: Patience | None = None) -> Connection:
     """`name` is how errors call the server, and holds no secret."""
-    parameters: dict[str, Any] = _DEFAULTS | settings | {"client_encoding": "utf8"}
-    try:
-        return psycopg.connect(
-            **parameters,
-            autocommit=True,
-            cursor_factory=psycopg.RawCursor,
-            prepare_threshold=None,  # Redshift and poolers lack what prepared statements need
-        )
-    except psycopg.Error as error:
-        finding = " ".join(str(error).split("\nMultiple connection attempts")[0].split())
-        text = str(error).lower()
-        if any(phrase in text for phrase in _UNAVAILABLE) and not any(phrase in text for phrase in _REFUSED):
-            raise TransientError(f"Cannot reach {name}: {finding}") from None
-        raise LoginError(f"Cannot log in to {name}: {finding}. Mend that and run again.") from None
+    connection = Connection(log_in(name, _DEFAULTS | settings | {"client_encoding": "utf8"}, patience or Patience()))
+    connection.autocommit = True
+    connection.cursor_factory = psycopg.RawCursor
+    connection.prepare_threshold = None  # Redshift and poolers lack what prepared statements need
+    return connection
 
 
 def may_pass(error: psycopg.Error) -> bool:
-    finding = error.diag.message_primary or ""
-    return (error.sqlstate or "").startswith(_PASSING_STATES) or finding.startswith(_REDSHIFT_CONFLICTS)
+    state = error.sqlstate or ""
+    if state in _REDSHIFT_STATES:
+        return bool(_REDSHIFT_PASSING.search(error.diag.message_primary or ""))
+    return state.startswith(_PASSING_STATES) and state != _OWN_LIMIT
+
+
+def first_contact(runtime: Runtime, backends: Backends, attempt: Callable[[Patience], T]) -> T:
+    """A host that is not there is more likely misspelled than down. One that accepts connections may be waking up."""
+
+    def patiently() -> T:
+        return attempt(Patience(Stop(runtime.stop), seconds_once_accepted=backends.waking_seconds))
+
+    def unless_waking() -> list[T]:
+        try:
+            return [patiently()]
+        except UnansweredError:
+            if backends.waking_seconds:
+                return []
+            raise
+
+    if results := runtime.persist(unless_waking, FIRST_CONTACT_SECONDS, End.DESTINATION):
+        return results[0]
+    return runtime.persist(patiently, backends.waking_seconds, End.DESTINATION)
 
 
 class Server:
     def __init__(
         self,
         name: str,
-        open_connection: Callable[[], Connection],
+        open_connection: Callable[[Patience], Connection],
+        backends: Backends,
         pool: Pool,
         runtime: Runtime,
         setup: Sequence[str] = (),
@@ -88,6 +101,7 @@ class Server:
         """The `setup` statements run once on each connection."""
         self._name = name
         self._open_connection = open_connection
+        self._backends = backends
         self._pool = pool
         self._runtime = runtime
         self._setup = setup
@@ -95,45 +109,112 @@ class Server:
     def transact(self, begin: str, work: Callable[[Connection], T]) -> T:
         """After a lost reply to COMMIT, `work` runs again although it took effect, so it must be safe to repeat."""
         if not self._pool.has_answered:
-            self._runtime.persist(self._make_contact, FIRST_CONTACT_SECONDS, End.DESTINATION)
+            first_contact(self._runtime, self._backends, self._make_contact)
         return self._runtime.persist(partial(self.attempt, begin, work), end=End.DESTINATION)
 
-    def attempt(self, begin: str, work: Callable[[Connection], T]) -> T:
-        with self._pool.lend(self, self._connect) as connection, self._explaining(connection):
-            connection.execute(begin)
+    def attempt(self, begin: str, work: Callable[[Connection], T], finish: str = "COMMIT") -> T:
+        blockers: list[Holder] = []
+        connect = partial(self._connect, Patience(Stop(self._runtime.stop)))
+        with (
+            _reporting() as report,
+            self._pool.lend(self, connect) as connection,
+            self._explaining(connection, blockers),
+        ):
+            connection.new_watch = partial(self._watch, connection, report, blockers)
+            self._end_strays(connection)
+            self._backends.begin(connection, begin)
             result = work(connection)
-            connection.execute("COMMIT")
+            connection.execute(finish)
         return result
 
     def close(self) -> None:
         self._pool.leave(self)
 
-    def _make_contact(self) -> None:
-        with self._pool.lend(self, self._connect):
+    def _make_contact(self, patience: Patience) -> None:
+        with self._pool.lend(self, partial(self._connect, patience)):
             pass
 
-    def _connect(self) -> Connection:
-        connection = self._open_connection()
+    def _connect(self, patience: Patience) -> Connection:
+        connection = self._open_connection(patience)
+        connection.new_watch = lambda: Watch(
+            self._name, Stop(self._runtime.stop), seconds=patience.seconds_once_accepted
+        )
         with self._explaining(connection):
             for statement in self._setup:
                 connection.execute(statement)
         return connection
 
+    def _end_strays(self, connection: Connection) -> None:
+        for backend in list(self._pool.strays):
+            connection.backend = None
+            try:
+                self._backends.end(connection, backend)
+            except psycopg.Error as error:
+                if connection.broken:
+                    raise
+                log.warning("Cannot end backend %s, whose connection was lost: %s", backend[0], _finding(error))
+            self._pool.strays.discard(backend)
+
+    def _watch(self, connection: Connection, report: Callable[[TailraceError], None], blockers: list[Holder]) -> Watch:
+        def look() -> Sign:
+            try:
+                with self._second_connection() as second:
+                    if not self._backends.is_busy(second, backend):
+                        return Sign.IDLE
+                    if holders := self._backends.blockers(second, backend):
+                        log.warning("%s", held := self._held(holders))
+                        report(held)
+                    return Sign.BUSY
+            except UnreachableError:
+                return Sign.UNREACHABLE
+            except (TailraceError, psycopg.Error):  # as from a server that is full
+                return Sign.BUSY
+
+        def find_blockers() -> None:
+            with suppress(TailraceError, psycopg.Error), self._second_connection() as second:
+                blockers[:] = self._backends.blockers(second, backend)
+
+        stop = Stop(self._runtime.stop)
+        if connection.backend is None:  # no transaction has begun, so no work is lost
+            return Watch(self._name, stop)
+        backend: Backend = connection.backend
+        return Watch(self._name, stop, look, report, find_blockers if self._backends.locks_time_out else None)
+
     @contextmanager
-    def _explaining(self, connection: Connection) -> Iterator[None]:
+    def _second_connection(self) -> Iterator[Connection]:
+        stop = Stop(self._runtime.stop, 0)
+        with closing(self._pool.open(partial(self._open_connection, Patience(stop, _LOOK_SECONDS)))) as connection:
+            connection.new_watch = partial(Watch, self._name, stop, seconds=_LOOK_SECONDS)
+            yield connection
+
+    @contextmanager
+    def _explaining(self, connection: Connection, blockers: Sequence[Holder] = ()) -> Iterator[None]:
         try:
             yield
+        except SilenceError as error:
+            if connection.closed:
+                self._note_stray(connection)
+                log.warning("%s Giving up that connection.", error)
+            raise
         except psycopg.Error as error:
-            explained = self._explain(error, connection.broken)
+            if connection.broken:
+                self._note_stray(connection)
+            explained = self._explain(error, connection.broken, blockers)
             connection.close()
             raise explained from None
 
-    def _explain(self, error: psycopg.Error, broken: bool) -> TailraceError:
-        state = error.sqlstate or ""
-        finding = error.diag.message_primary or str(error).partition("\n")[0]
+    def _note_stray(self, connection: Connection) -> None:
+        if connection.backend:
+            self._pool.strays.add(connection.backend)
+
+    def _held(self, holders: Sequence[Holder]) -> HeldError:
+        return HeldError(f"Another session holds a lock that Tailrace needs in {self._name}{held_by(holders)}")
+
+    def _explain(self, error: psycopg.Error, broken: bool, blockers: Sequence[Holder]) -> TailraceError:
+        state, finding = error.sqlstate or "", _finding(error)
         detail = " ".join((error.diag.message_detail or "").split())
         if state == "55P03":
-            return HeldError(f"Another session holds a lock that Tailrace needs in {self._name}.")
+            return self._held(blockers)
         if broken or may_pass(error):
             return TransientError(f"A transaction in {self._name} did not go through: {finding}")
         if state.startswith(_DATA_STATES):
@@ -142,9 +223,23 @@ class Server:
                 f"A value does not fit {culprit} in {self._name} (SQLSTATE {state}). "
                 "If a type or constraint of the table was changed by hand, change it back. Nothing is lost."
             )
-        if "depend" in detail or "depend" in finding:
+        if state == "2BP01" or "depend" in detail or "depend" in finding:
             return TailraceError(
                 f"A column must change in {self._name}, but something is built on it: {finding} ({detail}). "
                 "Drop that, run again, and then create it anew. Nothing is lost."
             )
         return TailraceError(f"{self._name} refused: {finding.rstrip('.')}.{_REMEDIES.get(state, '')}")
+
+
+def _finding(error: psycopg.Error) -> str:
+    return error.diag.message_primary or str(error).partition("\n")[0]
+
+
+@contextmanager
+def _reporting() -> Iterator[Callable[[TailraceError], None]]:
+    """Tells health of an attempt that is overdue and goes on. Whether it has succeeded is for the caller to say."""
+    effort = Effort(End.DESTINATION)
+    try:
+        yield effort.note
+    finally:
+        effort.finish(has_succeeded=False)

@@ -10,9 +10,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.destinations.server.connection import Connection
 from tailrace.destinations.server.nul import unescape
 from tailrace.destinations.server.rewriting import Row
+from tailrace.destinations.server.watch import Connection
 from tailrace.destinations.sql.transaction import digest_from, quoted
 from tailrace.destinations.sql.user_columns import added_by_users
 from tailrace.model.batch import arrow_type
@@ -88,8 +88,8 @@ class ServerStatements(ABC):
         if not self.has_schema():
             self.query(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._schema)}")
 
-    def prepare_to_replace(self, table: str) -> None:  # noqa: B027 (PostgreSQL refuses by itself)
-        pass
+    @abstractmethod
+    def prepare_to_replace(self, table: str) -> None: ...
 
     def add_column(self, table: str, column: Column) -> None:
         self.query(f"ALTER TABLE {self.qualified(table)} ADD COLUMN {self._definition(column)}")

@@ -87,6 +87,10 @@ class SqlDestination(ABC, Generic[TransactionT]):
     def _remove_remnants(self) -> None:
         """Remove what can be removed of the values that no row holds any longer."""
 
+    def _create_state_tables(self, sql: TransactionT) -> None:
+        sql.create_schema()
+        StateTables(sql).create()
+
     def _unload(self, sql: TransactionT, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
         """Like `put`, but a key may come several times. Raises ParcelsLostError unless every row is there."""
         raise ParcelsLostError(table.name)
@@ -140,7 +144,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
             StateTables(sql).save(self.table, state)
             return state
 
-        self._write(_create_state_tables)
+        self._write(self._create_state_tables)
         state = self._write(take_over)
         self.owner, self._commits, self._erasures = state.owner, 0, None
         self.witness.opened(state.owner)
@@ -253,7 +257,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
                     catalog = replace(state.catalog, erasures=state.catalog.erasures + 1, has_remnants=True)
                     states.save(name, replace(state, checkpoint=erasures.cleared(state.checkpoint), catalog=catalog))
 
-        self._write_as_guest(_create_state_tables)
+        self._write_as_guest(self._create_state_tables)
         self._write(work)
 
     def erasures(self) -> Erasures:
@@ -368,7 +372,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
             sql.lock(CHECKPOINTS)
             StateTables(sql).save_roster(connection, roster)
 
-        self._write(_create_state_tables)
+        self._write(self._create_state_tables)
         self._write(work)
 
     def _settle_with_source(self, checkpoint: Checkpoint, sql: TransactionT) -> bool:
@@ -585,11 +589,6 @@ class SqlDestination(ABC, Generic[TransactionT]):
                 "Each sync tries again."
             ) from None
         self._write(note_done)
-
-
-def _create_state_tables(sql: Transaction) -> None:
-    sql.create_schema()
-    StateTables(sql).create()
 
 
 def _current(stored: Stored | None) -> list[Table]:

@@ -9,13 +9,13 @@ from urllib.parse import quote
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Destination, Target
 from tailrace.errors import TailraceError, UsageError
-from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.runtime import Runtime
 from tailrace.streaming.warehouse.definition import Views
 from tailrace.streaming.warehouse.statements import SETTINGS, case_sensitive_identifiers
 
 if TYPE_CHECKING:  # these need the `redshift` extra, which writing the script does not
     from tailrace.destinations.redshift.address import Address
-    from tailrace.destinations.server.connection import Connection
+    from tailrace.destinations.server.watch import Connection
 
 
 class RefusedError(TailraceError):
@@ -83,9 +83,11 @@ def name_of(dest: str) -> str:
 def connected(views: Views, dest: str, runtime: Runtime) -> Iterator[Session]:
     snapshot_destination(views, dest, runtime)  # says so if DEST or the extra is wrong
     from tailrace.destinations.redshift.address import Address
+    from tailrace.destinations.server.backends import RedshiftBackends
+    from tailrace.destinations.server.connection import first_contact
 
     address = Address.parse(dest)
-    with closing(runtime.persist(address.connect, FIRST_CONTACT_SECONDS)) as connection:
+    with closing(first_contact(runtime, RedshiftBackends(), address.connect)) as connection:
         session = Session(views, address, connection)
         for setting in (*SETTINGS, case_sensitive_identifiers(views.has_capitals)):
             session.query(setting)
