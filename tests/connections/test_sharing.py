@@ -44,7 +44,7 @@ def test_tables_share_a_session_and_a_few_connections(sim, postgres_warehouse, m
     assert failures(shop.sync(shop.connection("*", parallel_snapshots=6))) == {}
     assert len(clients) == 2
     assert 1 <= len(connections) <= 4
-    assert all(connection.closed for connection in connections if connection)
+    assert all(each.pgconn_ptr is None for each in connections if each)  # closed
     assert [shop.keys(name) for name in NAMES] == [{name} for name in NAMES]
 
 
