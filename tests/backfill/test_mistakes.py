@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -88,8 +89,8 @@ def test_a_recreated_table_stops_the_run_before_a_manifest_moves(scene, command)
     scene.table(COLUMNS)
     refused = command("--done-prefix=done/")
     assert (refused.exit_code, "is empty" in refused.stderr, scene.keys("p/errors/")) == (2, True, [key])
-    for _ in range(2):
-        assert (command("--done-prefix=done/", "--reload").exit_code, scene.ids()) == (0, [1, 2])
+    for status in (0, 2):
+        assert (command("--done-prefix=done/", "--reload").exit_code, scene.ids()) == (status, [1, 2])
     assert (command("--done-prefix=done/").exit_code, scene.keys("done/")) == (0, [f"done/{key}.done"])
 
 
@@ -139,7 +140,8 @@ def test_moved_manifests_load_again_and_a_stopped_reload_goes_on(scene, monkeypa
         patch.setattr(loading._Transaction, "run", crash_at_the_second)
         with pytest.raises(TailraceError, match="Killed"):
             scene.run(reload=True)
-    assert [scene.run(reload=True, done_prefix=prefix).files for prefix in (None, "done/", None)] == [1, 0, 0]
+    assert scene.run(reload=True).files == 1
+    assert {refusal(scene, reload=True, done_prefix=prefix).kind for prefix in ("done/", None)} == {Effect.NOT_FOUND}
     assert (scene.ids(), scene.keys("done/")) == ([1, 2], moved)
 
 
@@ -455,3 +457,108 @@ def test_a_dedupe_key_says_what_it_left_out(scene, command):
     assert scene.query("SELECT note FROM orders") == [("first",)]
     scene.manifest(scene.file("c", 1))
     assert "1 row(s) were left out, since their key was in the table or" in command("--dedupe-key=id").stdout
+
+
+LOSSES = ["TRUNCATE orders", "DELETE FROM orders", f"DROP TABLE orders; CREATE TABLE orders ({COLUMNS})"]
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=["truncate", "delete", "drop"])
+def test_moved_manifests_reload_although_a_new_file_came_first(scene, command, loss):
+    scene.manifest(scene.file("a", 1))
+    scene.run(done_prefix="done/")
+    scene.query(loss)
+    emptied = command("--done-prefix=done/")
+    assert (emptied.exit_code, "add --reload" in emptied.stdout) == (0, "DROP" not in loss)
+    scene.manifest(scene.file("b", 2))
+    assert scene.run(done_prefix="done/").rows == 1
+    assert [scene.run(reload=True, done_prefix="done/", dry_run=dry).files for dry in (True, False)] == [1, 1]
+    assert "--dedupe-key" in refusal(scene, reload=True).remedy
+    assert (scene.run().files_emptied, scene.ids()) == (0, [1, 2])
+
+
+def test_the_advice_to_reload_holds_after_a_new_file_even_by_a_slow_clock(scene, command, monkeypatch):
+    scene.manifest(scene.file("a", 1, 2))
+    scene.run()
+    scene.query("TRUNCATE orders")
+    scene.manifest(scene.file("b", 3))
+    monkeypatch.setattr("tailrace.backfill.ledger.utc_now", lambda: datetime(2020, 1, 1))  # noqa: DTZ001
+    assert ["add --reload" in command().stdout for _ in range(2)] == [True, True]
+    assert refusal(scene, done_prefix="done/").kind == Effect.LOST_VALUES
+    assert (command("--reload", "--done-prefix=done/").exit_code, scene.ids()) == (0, [1, 2, 3])
+
+
+def test_rows_that_were_put_back_into_an_emptied_table_are_not_reloaded(scene):
+    scene.manifest(scene.file("a", 1, 2))
+    scene.run(done_prefix="done/")
+    scene.query("DELETE FROM orders")
+    scene.manifest(scene.file("b", 3))
+    scene.run(done_prefix="done/")
+    scene.query("INSERT INTO orders VALUES (1, 'n')")
+    assert "--dedupe-key" in refusal(scene, reload=True).remedy
+    scene.run(reload=True, dedupe_key="id")
+    assert (scene.run().files_emptied, scene.ids()) == (0, [1, 2, 3])
+
+
+def test_a_reload_that_reloads_nothing_is_no_success(scene, command):
+    scene.manifest(scene.file("a", 1))
+    scene.run()
+    scene.query(DEEP_COPY)
+    scene.run(assume_loaded=True)
+    scene.query("UPDATE orders SET id = 9")
+    assert "--dedupe-key" in refusal(scene, reload=True).remedy
+    scene.manifest(scene.file("b", 2))
+    only_new = command("--reload")
+    assert (only_new.exit_code, "--dedupe-key" in only_new.stdout, scene.ids()) == (3, True, [2, 9])
+
+
+@pytest.mark.parametrize("began_empty", [False, True])
+@pytest.mark.parametrize(("first", "second"), [("orders", "parent"), ("parent", "orders")])
+def test_a_partition_and_its_parent_do_not_both_get_a_file(postgres, first, second, began_empty):
+    postgres.query(f"CREATE TABLE parent ({COLUMNS}) PARTITION BY RANGE (id)")
+    attach = "ALTER TABLE parent ATTACH PARTITION orders DEFAULT"
+    if first == "parent":
+        postgres.query(attach)
+    elif began_empty:
+        postgres.query("CREATE TABLE low PARTITION OF parent FOR VALUES FROM (0) TO (1)")
+    if began_empty:
+        postgres.manifest(postgres.file("early", 0))
+        postgres.run(dest_table=second, done_prefix="done/")
+    postgres.manifest(postgres.file("a", 1))
+    postgres.run(dest_table=first)
+    if first == "orders":
+        postgres.query(attach)
+    assert refusal(postgres, dest_table=second).kind == Effect.SECOND_LOAD
+    assert postgres.run(dest_table=second, assume_loaded=True).is_complete
+    assert count(postgres, "parent WHERE id = 1") == 1
+
+
+def test_a_prefix_with_a_date_that_firehose_never_writes_is_refused(postgres):
+    postgres.manifest(postgres.file("a", 1))
+    for tail in ("2024/1/", "24/01/", "2024/13/", "2024/02/30/", "2024/01/02/3/", "20240102/", "2924/"):
+        postgres.source = postgres.url(f"p/errors/manifests/{tail}")
+        assert refusal(postgres).kind == Effect.NOT_FOUND
+    postgres.source = postgres.url("p/errors/2024/01/")
+    assert refusal(postgres).kind == Effect.NOT_FOUND
+    for tail in ("2023", "2024/02/", "2024/1", "2024/04/3", "2024/01/02/04/"):
+        postgres.source = postgres.url(f"p/errors/manifests/{tail}")
+        assert postgres.run().is_complete
+
+
+def test_one_misspelled_stream_among_several_is_refused(postgres):
+    postgres.manifest(postgres.file("a", 1), stream="orders-1")
+    postgres.manifest(postgres.file("users-1-2024-01-02-03-00-00-id", 2), stream="users-1")
+    for name in ("usres-1", "USERS-1", "users"):
+        text = refusal(postgres, streams=f"orders-1,{name}").text
+        assert (f"of {name}." in text, "users-1" in text, postgres.ids()) == (True, True, [])
+
+
+def test_a_stream_without_failures_is_no_alarm(postgres, caplog):
+    postgres.manifest(postgres.file("a", 1))
+    assert postgres.run(streams="orders,orders2").rows == 1
+    postgres.manifest(postgres.file("b", 2), stream="clicks-eu")
+    with caplog.at_level("INFO", "tailrace"):
+        assert postgres.run(streams="orders,refunds").is_complete
+    assert "No manifest is of refunds" in caplog.text
+    postgres.file("clicks-us-1-2024-01-02-03-00-00-id", 3)
+    assert [postgres.run(streams=names).is_complete for names in ("orders,clicks-us", "clicks-us")] == [True, True]
+    assert postgres.ids() == [1]

@@ -26,7 +26,8 @@ def unknown_prefix(source: Place) -> Consequence:
         source.url,
         f"Nothing shows that Firehose writes to {legible(source.url)}: no manifest below errors/, no data file beside "
         "it, and no earlier load.",
-        "Correct SOURCE (case matters), or give --delivery-stream NAME in its place.",
+        "Correct SOURCE (case matters, and dates are like errors/manifests/2024/01/02/), or "
+        "give --delivery-stream NAME in its place.",
     )
 
 
@@ -34,8 +35,8 @@ def unknown_streams(named: Collection[str], found: Collection[str]) -> Consequen
     return _stop(
         Effect.NOT_FOUND,
         listed(named),
-        f"No manifest is of {listed(named)}. They are of {legible(listed(sorted(found)))}.",
-        "Correct --streams, or give --delivery-stream NAME.",
+        f"No manifest is of {listed(named)}. Those of {legible(listed(sorted(found)))} would be passed over.",
+        "Correct --streams, leave out a stream that has written nothing yet, or give --delivery-stream NAME.",
     )
 
 
@@ -80,12 +81,16 @@ def earlier_table(table: TableName, urls: Collection[str], is_empty: bool, *, be
     )
 
 
-def other_table(table: TableName, urls: Collection[str]) -> Consequence:
+def other_table(table: TableName, urls: Collection[str], *, is_kin: bool) -> Consequence:
+    why = (
+        "is a parent or a partition of that one, so it may hold their rows"
+        if is_kin
+        else "had rows before its first backfill, so it may be a copy that holds theirs"
+    )
     return _stop(
         Effect.SECOND_LOAD,
         str(table),
-        f"Files such as {legible(min(urls))} went into another table. Table {table} had rows before its first "
-        "backfill, so it may be a copy that holds theirs.",
+        f"Files such as {legible(min(urls))} went into another table. Table {table} {why}.",
         _ANSWERS,
     )
 
@@ -104,7 +109,7 @@ def emptied(table: TableName, manifests: int) -> Consequence:
     return _stop(
         Effect.LOST_VALUES,
         str(table),
-        f"{manifests:,} manifest(s) would be moved since an earlier run loaded them, but table {table} is empty.",
+        f"{manifests:,} manifest(s) would be moved as loaded, but table {table} has since been found empty.",
         "To load them again, run `tailrace backfill run` with --reload. "
         "If their rows are where they belong, run it with --assume-loaded.",
     )
@@ -136,6 +141,16 @@ def nothing_to_reload(source: Place, *, takes_moved: bool) -> Consequence:
         "If they were moved, give the --done-prefix that moved them."
         if takes_moved
         else "Moved manifests load again only into an empty table, or with --dedupe-key.",
+    )
+
+
+def nothing_reloaded(table: TableName) -> Consequence:
+    return _stop(
+        Effect.NOT_FOUND,
+        str(table),
+        f"--reload found no file to load again into table {table}.",
+        "If it lacks rows, run with --reload --dedupe-key, which takes every file, also those of moved manifests. "
+        "Otherwise leave out --reload.",
     )
 
 

@@ -22,6 +22,8 @@ class Verdict:
     doubts: list[tuple[Consequence, set[str]]] = field(default_factory=list)
     possibly_delivered: set[str] = field(default_factory=set)
     """These are in doubt one by one, so they stop no others."""
+    is_answered: bool = False
+    """Some were in doubt, and --reload has them loaded."""
 
 
 @dataclass
@@ -39,10 +41,11 @@ class Judge:
         preceded = self._got_by(PREDECESSORS, urls)
         logged = [url for url in urls if url not in preceded]  # the load logs know tables only by name
         delivered = self.loader.delivered(logged, ledger.empty_at)
-        if settings.reload:
-            return Verdict(delivered)
         earlier = self._got_by(EARLIER, urls) - delivered
-        shared = self._got_by([Relation.OTHER], urls) - delivered - earlier
+        kin = self._got_by([Relation.KIN], urls)
+        if kin and self._is_only_ours:
+            kin = set()
+        shared = (self._got_by([Relation.OTHER], urls) | kin) - delivered - earlier
         sent = set(urls).intersection(unfailed) - delivered - earlier - shared
         if sent and self._is_only_ours:
             sent = set()
@@ -50,6 +53,8 @@ class Judge:
             # No row can double. But those that a table was emptied of, or began without, may be gone on purpose.
             earlier, shared, sent = earlier if ledger.empty_at else self._got_by([Relation.FORMER], urls), set(), set()
         possible = set() if settings.dedupe_key else self.loader.possibly_delivered(logged, ledger.empty_at)
+        if settings.reload:
+            return Verdict(delivered, is_answered=bool(earlier or shared or sent or possible))
         if settings.assume_loaded:
             return Verdict(delivered, assumed=earlier | shared | sent | possible)
         table, doubts = settings.table, []
@@ -57,7 +62,7 @@ class Judge:
             doubt = consequences.earlier_table(table, earlier, ledger.was_empty, began_empty=bool(ledger.empty_at))
             doubts.append((doubt, earlier))
         if shared:
-            doubts.append((consequences.other_table(table, shared), shared))
+            doubts.append((consequences.other_table(table, shared, is_kin=min(shared) in kin), shared))
         if sent:
             doubts.append((consequences.not_failed(table, sent), sent))
         return Verdict(delivered, doubts=doubts, possibly_delivered=possible)

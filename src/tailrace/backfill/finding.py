@@ -1,17 +1,22 @@
 """Which objects under the prefix are manifests of failed deliveries, and how old they are."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from itertools import islice
 
 from tailrace.backfill import consequences
+from tailrace.backfill.results import legible
 from tailrace.backfill.settings import ERRORS_FOLDER, STAGING_FOLDER, Settings
 from tailrace.backfill.storage import Place, Storage
-from tailrace.model.consequences import Consequence
+from tailrace.model.consequences import Consequence, listed
+
+log = logging.getLogger(__name__)
 
 DONE_SUFFIX = ".done"
 
@@ -20,7 +25,7 @@ _NAME = re.compile(r"([^/]+)-(\d{4})-(\d\d)-(\d\d)-(\d\d)-(\d\d)-(\d\d)-[^/]+$")
 _HOUR = re.compile(r"(?:^|/)(\d{4})/(\d\d)/(\d\d)/(\d\d)/[^/]+$")
 _DATED = re.compile(r"\d{4}/\d\d/\d\d/\d\d/")
 _FAILURES = re.compile(r"errors/manifests/\d{4}/")
-_WITHIN_ERRORS = re.compile(r"errors(?:/(?:manifests)?[\d/]*)?$")
+_WITHIN_ERRORS = re.compile(r"errors(?:/(?P<folder>manifests/?)?(?P<date>[\d/]*))?$")
 
 
 @dataclass(frozen=True)
@@ -88,14 +93,52 @@ def doubts(listing: Listing, closed: Collection[str], settings: Settings, storag
     elif not settings.streams:
         if (listing.streams or settings.reload) and len(streams) > 1:
             yield consequences.mixed_streams(settings.table, streams)
-    elif streams and streams.isdisjoint(settings.streams) and not settings.stream:
-        yield consequences.unknown_streams(settings.streams, streams)
+    else:
+        yield from _misspelled(streams, settings, storage)
+
+
+def _misspelled(streams: set[str], settings: Settings, storage: Storage) -> Iterator[Consequence]:
+    """A name without manifests may be of a stream that has never failed, so it takes more than that to stop a run."""
+    others = streams.difference(settings.streams)
+    unmatched = set(settings.streams) - streams - {settings.stream.name if settings.stream else None}
+    if not (others and unmatched):
+        return
+    is_all = others == streams and not settings.stream
+    lowered = [name.lower() for name in others]
+    suspects = {name for name in unmatched if is_all or get_close_matches(name.lower(), lowered)}
+    for entry in storage.listing(_root(settings.source)) if suspects else ():
+        if (name := _stream_of(entry["Key"])) and name not in streams:
+            suspects.discard(name if "manifests/" in entry["Key"] else re.sub(r"-\d+$", "", name))
+            if not suspects:
+                break
+    if suspects:
+        yield consequences.unknown_streams(sorted(suspects), others)
+    else:
+        names = listed(sorted(unmatched)), legible(listed(sorted(others)))
+        log.info("No manifest is of %s. Those of %s are passed over.", *names)
+
+
+def _root(source: Place) -> Place:
+    """Firehose's own prefix."""
+    return Place(source.bucket, _WITHIN_ERRORS.sub("", source.key))
+
+
+def _begins_an_hour(text: str) -> bool:
+    """As Firehose spells it. It may end within a number, which one of two endings then completes."""
+    for ending in ("2000/01/01/00/", "2000/10/10/00/"):
+        if _DATED.fullmatch(hour := text + ending[len(text) :]):
+            with suppress(ValueError):
+                return datetime.strptime(f"{hour}Z", "%Y/%m/%d/%H/%z").year <= datetime.now(UTC).year + 1
+    return False
 
 
 def _is_a_clean_prefix(settings: Settings, storage: Storage) -> bool:
     """A stream that has never failed has no errors/, but its data files are beside where that would be."""
-    source = settings.source
-    root = Place(source.bucket, _WITHIN_ERRORS.sub("", source.key))
+    root = _root(settings.source)
+    if (within := _WITHIN_ERRORS.search(settings.source.key)) and within["date"]:
+        usual = Place(root.bucket, f"{root.key}errors/manifests/")
+        if not _begins_an_hour(within["date"]) or (not within["folder"] and any(storage.listing(usual))):
+            return False
     if settings.stream and settings.stream.errors.url.startswith(root.url):
         return True
     years = storage.listing(Place(root.bucket, f"{root.key}2"))

@@ -40,6 +40,8 @@ class Relation(Enum):
     """The same table, before it was emptied."""
     NAMESAKE = auto()
     GONE = auto()
+    KIN = auto()
+    """A partition or a parent of it, so they have rows in common however either began."""
     OTHER = auto()
 
 
@@ -94,6 +96,12 @@ _TABLES = (
     "WHERE c.relkind IN ('r', 'p')"
 )
 
+_KIN = (
+    "WITH RECURSIVE up(id) AS (SELECT $1::oid UNION SELECT inhparent FROM pg_catalog.pg_inherits, up "
+    "WHERE inhrelid = id), down(id) AS (SELECT $1::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, down "
+    "WHERE inhparent = id) SELECT id FROM up UNION SELECT id FROM down"
+)
+
 
 class _Share(NamedTuple):
     """The rows of one table in one ledger."""
@@ -115,9 +123,8 @@ class _Share(NamedTuple):
     def source(self) -> str:
         return f"FROM {self.ledger.sql} WHERE {self.rows}"
 
-    @property
-    def rows_loaded(self) -> str:
-        loads = f"SELECT MAX(load_rows) AS n {self.source} GROUP BY load_id"
+    def rows_loaded(self, condition: str = "TRUE") -> str:
+        loads = f"SELECT MAX(load_rows) AS n {self.source} AND {condition} GROUP BY load_id"
         return f"(SELECT COALESCE(SUM(n), 0) FROM ({loads}) AS loads)"
 
     def query(self, sql: Sql, statement: str, *more: object) -> list[Row]:
@@ -158,6 +165,7 @@ class Ledger:
         began = utc_now()
         self.was_empty = self.is_empty()
         self._oid = database.transact(lambda sql: _oid(sql, target))
+        self._kin = [] if database.redshift else database.transact(lambda sql: sql.query(_KIN, self._oid))
         select = f"SELECT n.nspname, c.oid {_TABLES} AND c.relname = $1"
         for schema, oid in database.transact(lambda sql: sql.query(select, LEDGER)):
             self._survey(TableName(schema, LEDGER), oid)
@@ -177,13 +185,32 @@ class Ledger:
         return bool(self._database.if_allowed(self._has_no_rows))
 
     def accounts_for_all_rows(self) -> bool:
-        """The table began empty, and has no more rows than were loaded. So Firehose does not deliver to it."""
+        """The table was seen empty, and has no more rows than were loaded since. So nothing else writes to it."""
 
         def compare(sql: Sql) -> bool:
-            count = f"SELECT (SELECT COUNT(*) FROM {self._target.sql})"
-            return any(own.query(sql, f"{count} <= {own.rows_loaded}") == [(True,)] for own in self._of(Relation.OWN))
+            count, since = f"SELECT (SELECT COUNT(*) FROM {self._target.sql})", "recorded_at > CAST($3 AS TIMESTAMP)"
+            return any(
+                own.query(sql, f"{count} <= {own.rows_loaded(since)}", self.empty_at) == [(True,)]
+                for own in self._of(Relation.OWN)
+            )
 
         return self.was_empty or bool(self.empty_at and self._database.if_allowed(compare))
+
+    def emptied_of(self, sql: Sql) -> dict[str, int]:
+        """The manifests of the files that the table got before it was last seen empty, and not since; with how many."""
+
+        def got(condition: str, *more: object) -> dict[str, int]:
+            found: dict[str, int] = {}
+            for own in self._of(Relation.OWN):
+                files = f"{own.source} AND kind = $3 AND COALESCE(load_rows, 1) > 0 GROUP BY url {condition}"
+                select = f"SELECT m, COUNT(*) FROM (SELECT MAX(manifest) AS m {files}) AS files GROUP BY m"
+                found |= dict(own.query(sql, select, Kind.FILE, *more))
+            return found
+
+        if self.was_empty and (every := got("")) and self._has_no_rows(sql):  # another run may have loaded it since
+            return every
+        moment = self._empty_at(sql)
+        return got("HAVING MAX(recorded_at) < CAST($4 AS TIMESTAMP)", moment) if moment else {}
 
     def open(self) -> None:
         """For writing."""
@@ -226,6 +253,10 @@ class Ledger:
 
         self._ignored_to = max(self._database.transact(latest), default=None)
 
+    def ignore_emptied(self, sql: Sql) -> None:
+        """The entries from before the table was last seen empty, and only for this run."""
+        self._ignored_to = self._empty_at(sql)
+
     def find(self, sql: Sql, kind: Kind, urls: Iterable[str] | None = None) -> list[Entry]:
         return _select(sql, self._of(Relation.OWN), kind, urls, self._ignored_to)
 
@@ -249,9 +280,13 @@ class Ledger:
         return any(share.query(sql, f"SELECT 1 {share.source} AND {condition}", ending) for share in shares)
 
     def add(self, sql: Sql, kind: Kind, entries: Sequence[Entry]) -> None:
-        if entries and _oid(sql, self._target) != self._oid:  # after a COPY, whose lock keeps the name from moving
+        if not entries:
+            return
+        if _oid(sql, self._target) != self._oid:  # after a COPY, whose lock keeps the name from moving
             raise TailraceError(f"Table {self._target} was renamed or replaced during the run. Run again.")
-        now = max(utc_now(), self._ignored_to + timedelta.resolution) if self._ignored_to else utc_now()
+        # Their order tells which files came after the table was seen empty, so it must not depend on a host's clock.
+        [(latest,)] = sql.query(f"SELECT MAX(recorded_at) FROM {self._table.sql} WHERE table_id = $1", self._id)
+        now = max([utc_now(), *(moment + timedelta.resolution for moment in (latest, self._ignored_to) if moment)])
         sql.insert(self._table, _TYPES, [(FORMAT, self._target.name, kind, now, *each, self._id) for each in entries])
 
     def add_unknown_files(self, sql: Sql, entries: Sequence[Entry]) -> None:
@@ -285,6 +320,8 @@ class Ledger:
                 found[share] = Relation.FORMER
             elif is_namesake:
                 found[share] = Relation.NAMESAKE
+            elif any(table_id == f"{oid}.{kin}" for (kin,) in self._kin):
+                found.setdefault(share, Relation.KIN)
             elif share not in found:
                 found[share] = Relation.GONE if self._is_gone(sql, share, oid) else Relation.OTHER
         return found
@@ -345,7 +382,7 @@ class Ledger:
     def _is_truncated(self, sql: Sql) -> bool:
         noted = [entry.url for entry in self.find(sql, Kind.STORAGE)]
         return noted not in ([], [truncation.storage_of(sql, self._oid)]) and any(
-            own.query(sql, truncation.query(self._target, own.source, own.rows_loaded)) == [(True,)]
+            own.query(sql, truncation.query(self._target, own.source, own.rows_loaded())) == [(True,)]
             for own in self._of(Relation.OWN)
         )
 

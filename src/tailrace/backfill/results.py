@@ -40,6 +40,8 @@ class RunResult:
     duplicate_rows: int = 0
     """Left out for their --dedupe-key, which was in the table or in another row of the files."""
     files_loaded_before: int = 0
+    files_emptied: int = 0
+    """Loaded before a run found the table empty, and not since. Not counted with --reload."""
     files_assumed_loaded: int = 0
     """They were in doubt, and --assume-loaded was given."""
     delivered: list[str] = field(default_factory=list)

@@ -18,12 +18,12 @@ from tailrace.backfill.deadline import TimedRuntime
 from tailrace.backfill.doubts import Judge
 from tailrace.backfill.finding import Found, Listing, doubts, find_manifests, oldest_first, was_delivered
 from tailrace.backfill.history import History
-from tailrace.backfill.ledger import EARLIER, Entry, Kind, Ledger, Relation, Way, utc_now
+from tailrace.backfill.ledger import EARLIER, PREDECESSORS, Entry, Kind, Ledger, Relation, Way, utc_now
 from tailrace.backfill.loading import load_once
 from tailrace.backfill.manifests import DataFile, may_be_manifest, read_manifest
 from tailrace.backfill.redshift.trial import Trial, spread
 from tailrace.backfill.reload import departed
-from tailrace.backfill.results import PlannedFile, RunResult, legible
+from tailrace.backfill.results import PlannedFile, Problem, RunResult, legible
 from tailrace.backfill.settings import Flags, Settings
 from tailrace.backfill.storage import MissingError, Place, Storage, UnreadableError
 from tailrace.backfill.target import loader_for
@@ -72,6 +72,9 @@ class _Run:
         self._listing = find_manifests(storage, settings)  # before anything is created, as SOURCE may be misspelled
         self._ledger = Ledger(settings.table, database)
         self._judge = Judge(settings, database, self._ledger, self._loader)
+        self._emptied = database.transact(self._ledger.emptied_of)
+        self._has_past = self._ledger.knows(Relation.OWN, *PREDECESSORS)
+        self._refills = self._may_refill()
         self._gone = self._departed() if self._reloads_moved else {}
         require_allowed(self._doubts())
         if not settings.dry_run:
@@ -85,6 +88,7 @@ class _Run:
         """The files that a dry run would have put into the ledger by now."""
         self._rejected: dict[str, str] = {}
         self._assumed: list[str] = []
+        self._has_answered = False
         self._has_doubted_version = False
         self._has_met_null_key = False
 
@@ -97,16 +101,12 @@ class _Run:
         if self._reloads_own:
             (self._ledger.start_over if result.was_empty else self._ledger.ignore_entries)()
             self._supposed.clear()
+        elif self._refills:
+            self._database.transact(self._ledger.ignore_emptied)
         finished, waiting = self._database.transact(self._sort_out)
         result.manifests += len(self._gone)
         result.done_before, result.remaining = len(finished), len(waiting)
-        if settings.reload and (finished or not self._reloads_moved):
-            log.warning(
-                "Files that this very table has got, and those of moved manifests, load again only if it is empty, "
-                "or with --dedupe-key."
-            )
-        elif finished and settings.done_prefix and not settings.assume_loaded and self._ledger.is_empty():
-            raise RefusedError([consequences.emptied(settings.table, len(finished))])
+        self._mind_the_finished(finished)
 
         def show(ahead: int) -> None:
             observe(len(waiting) - result.remaining + ahead, len(waiting))
@@ -118,13 +118,44 @@ class _Run:
         show(0)
         if settings.assume_loaded:
             self._inherit()
+        if settings.reload:
+            self._require_reloaded()
         for some in in_groups(finished, _MANIFESTS_AT_ONCE):
             self._runtime.raise_if_stopped()
             self._move(some)
 
+    def _mind_the_finished(self, finished: Sequence[Found]) -> None:
+        settings = self._settings
+        if not settings.reload:
+            self._result.files_emptied = sum(self._emptied.values())
+            lost = [found for found in finished if found.url in self._emptied]
+            if lost and settings.done_prefix and not settings.assume_loaded:
+                raise RefusedError([consequences.emptied(settings.table, len(lost))])
+        elif not self._reloads_moved or (finished and not self._refills):
+            log.warning(
+                "Files that this very table has got, and those of moved manifests, load again only if it is empty, "
+                "or with --dedupe-key."
+            )
+
+    def _may_refill(self) -> bool:
+        """All its rows were loaded since it was seen empty, so a reload of the files from before cannot double any."""
+        if not self._settings.reload or self._reloads_own:
+            return False
+        return bool(self._emptied or self._ledger.knows(*PREDECESSORS)) and self._ledger.accounts_for_all_rows()
+
+    def _require_reloaded(self) -> None:
+        """Success would tell the user that the missing rows are back."""
+        result = self._result
+        only_new = self._has_past and not (self._reloads_moved or self._has_answered)
+        if not (result.problems or result.delivered) and (only_new or not result.files):
+            nothing = consequences.nothing_reloaded(self._settings.table)
+            if not self._has_begun:
+                raise RefusedError([nothing])
+            result.problems.append(Problem(self._settings.source.url, None, str(nothing)))
+
     def _departed(self) -> dict[str, Manifest]:
         def files(sql: Sql) -> list[Entry]:
-            own = self._ledger.find(sql, Kind.FILE) if self._reloads_own else []
+            own = self._ledger.find(sql, Kind.FILE) if self._reloads_own or self._refills else []
             return own + self._ledger.find_of(sql, EARLIER, Kind.FILE)
 
         return departed(self._database.transact(files), self._listing, self._settings, self._storage)
@@ -137,7 +168,7 @@ class _Run:
     @property
     def _reloads_moved(self) -> bool:
         """Nor do those of moved manifests otherwise: a --reload may be meant for one file, not for all there were."""
-        return self._reloads_own or (self._settings.reload and self._ledger.is_reloading)
+        return self._reloads_own or self._refills or (self._settings.reload and self._ledger.is_reloading)
 
     def _doubts(self) -> Iterator[Consequence]:
         settings, ledger, listing = self._settings, self._ledger, self._listing
@@ -157,7 +188,9 @@ class _Run:
         """Then a reload may be meant for those files, and not for the table's own."""
         settings, ledger = self._settings, self._ledger
         has_new = any(found.url not in closed for found in self._listing.manifests)
-        if ledger.knows(*EARLIER) or (has_new and (settings.all_manifests or ledger.knows(Relation.OTHER))):
+        if ledger.knows(*EARLIER) or (
+            has_new and (settings.all_manifests or ledger.knows(Relation.OTHER, Relation.KIN))
+        ):
             return True
 
         def incomplete(sql: Sql) -> set[str]:
@@ -185,6 +218,8 @@ class _Run:
     def _sort_out(self, sql: Sql) -> tuple[list[Found], list[Found]]:
         """Those that are finished, and the others. Known failures come last, or they could use up every run's time."""
         closed = {(entry.url, entry.etag) for entry in self._ledger.find(sql, Kind.MANIFEST)}
+        if self._refills:  # a manifest may have been finished after its files were lost
+            closed = {(url, etag) for url, etag in closed if url not in self._emptied}
         failed = self._history.incomplete(sql, self._settings.table)
         manifests = oldest_first([*self._listing.manifests, *(each.found for each in self._gone.values())])
         finished = [found for found in manifests if (found.url, found.etag) in closed]
@@ -272,6 +307,7 @@ class _Run:
         verdict = self._judge.verdict(urls, unfailed)
         self._result.delivered += [url for url in urls if url in verdict.delivered]
         self._result.files_assumed_loaded += len(verdict.assumed)
+        self._has_answered |= verdict.is_answered
         self._assumed += verdict.assumed
         self._rejected |= dict.fromkeys(verdict.possibly_delivered, consequences.POSSIBLY_DELIVERED)
         for doubt, doubted in verdict.doubts:

@@ -201,8 +201,11 @@ def _of_run(result: RunResult) -> Iterator[str]:
     ):
         if count:
             yield f"{count:,} {text}"
-    if result.was_empty and result.done_before:
-        yield f"Table {result.table} was empty all the same. To load the files of earlier runs again, add --reload."
+    if result.files_emptied:
+        yield (
+            f"Table {result.table} was found empty after it got {result.files_emptied:,} file(s). To load them again, "
+            "add --reload, with --dedupe-key if it has rows from elsewhere."
+        )
     yield from (
         f"Skipped {legible(url)}: the load logs prove that another COPY committed it." for url in result.delivered
     )
