@@ -16,6 +16,14 @@ from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.runtime import Runtime
 
+SESSION_STATE = (
+    "SELECT name FROM pg_settings WHERE source = 'session' "
+    "UNION ALL SELECT relname FROM pg_class WHERE relnamespace = pg_my_temp_schema() "
+    "UNION ALL SELECT locktype FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory' "
+    "UNION ALL SELECT name FROM pg_prepared_statements"
+)
+"""What a PostgreSQL session keeps between transactions."""
+
 
 class EagerRuntime(Runtime):
     """Leaves no pause for readers between commits."""

@@ -113,14 +113,15 @@ class TestSilence:
 
     def test_a_long_statement_is_not_cut_and_raises_no_alarm(self, warehouse, orders, monkeypatch, caplog):
         monkeypatch.setattr("tailrace.health.FAILING_SECONDS", 0)
+        alarms = []
         orders.write({"id": 1, "v": 1})
         warehouse.execute(
             "CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(2); END $$; "
             "CREATE EVENT TRIGGER slow ON table_rewrite EXECUTE FUNCTION slow()"
         )
-        with Health(time.monotonic).watching():
+        with Health(time.monotonic, alarms.append).watching():
             orders.write({"id": 2, "v": "wider"})
-        assert (len(orders.rows()), caplog.text.count("PostgreSQL")) == (2, 0)
+        assert (len(orders.rows()), alarms, "Giving up" in caplog.text) == (2, [], False)
 
     def test_a_backend_frozen_at_its_work_is_reported_until_it_goes_on(self, warehouse, orders, monkeypatch):
         def write():

@@ -8,7 +8,7 @@ from tailrace.destinations.sql.state import STATE_TABLES
 from tailrace.errors import TailraceError
 from tailrace.model.rules import Rules
 from tests.destinations.replica import Replica
-from tests.warehouses import PostgresWarehouse
+from tests.warehouses import SESSION_STATE, PostgresWarehouse
 
 PUBLISH = "CREATE PUBLICATION everything FOR ALL TABLES"
 
@@ -83,3 +83,12 @@ def test_check_finds_what_is_lacking_on_another_roles_tables(warehouse, loader):
     without_identities(warehouse, "raw")
     with pytest.raises(TailraceError, match=r"Have its owner run: ALTER TABLE .* REPLICA IDENTITY FULL"):
         check_as(warehouse, loader)
+
+
+def test_no_commit_leaves_anything_for_a_poolers_next_client(warehouse):
+    orders = Replica(warehouse, rules=Rules(history=True))
+    orders.destination.check()
+    for value in (1, "wider"):
+        orders.write({"id": 1, "v": value})
+    (connection,) = orders.destination._server._pool._idle
+    assert connection.execute(SESSION_STATE).fetchall() == []

@@ -13,7 +13,7 @@ from tailrace.backfill.deadline import TimedRuntime
 from tailrace.backfill.names import Spelling, TableName, listed, quoted
 from tailrace.destinations.redshift.address import Address
 from tailrace.destinations.server.backends import PostgresBackends, RedshiftBackends
-from tailrace.destinations.server.connection import Server, connect
+from tailrace.destinations.server.connection import Server, connect, lost_race_to_create
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.server.watch import Connection
 from tailrace.errors import TransientError
@@ -94,7 +94,7 @@ class Sql:
         try:
             yield
         except psycopg.Error as error:
-            if any(words in (error.diag.message_primary or "") for words in ("duplicate key", "already exists")):
+            if lost_race_to_create(error):
                 raise TransientError(f"Another process is setting up {table}, or its name is taken.") from None
             raise
 
@@ -104,9 +104,9 @@ class Sql:
         self.query("BEGIN")
 
     def mind_the_time(self) -> None:
-        """Before a statement that may take long."""
+        """Before a statement that may take long. Behind a pooler, a session's setting would pass to other clients."""
         if math.isfinite(seconds := self._runtime.seconds_left):
-            self.query(f"SET statement_timeout TO {math.ceil(max(seconds, _LAST_SECONDS) * 1000)}")
+            self.query(f"SET LOCAL statement_timeout TO {math.ceil(max(seconds, _LAST_SECONDS) * 1000)}")
 
 
 class Database:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tailrace.backfill import truncation
 from tailrace.backfill.database import Database, Row, Sql
 from tailrace.backfill.names import TableName, listed
+from tailrace.destinations.server.publication import identification, needs_identity
 from tailrace.errors import TailraceError
 
 LEDGER = "_tailrace_backfill_ledger"
@@ -337,8 +338,10 @@ class Ledger:
         return not sql.query(f"SELECT 1 FROM {self._target.sql} LIMIT 1")
 
     def _create(self, sql: Sql) -> str:
-        if not sql.columns(self._table):
+        if is_new := not sql.columns(self._table):
             sql.create(self._table, _TYPES)
+        if not self._database.redshift and needs_identity(sql.query, self._table.sql, is_new):
+            sql.query(identification(self._table.sql))
         return f"{_oid(sql, self._table)}.{self._oid}"
 
     def _claim(self, sql: Sql) -> None:

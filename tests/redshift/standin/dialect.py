@@ -29,7 +29,7 @@ _UNSUPPORTED = {
     r"^alter table .* alter (column )?\S+ type (?!varchar\(\d+\)$)": "ALTER TYPE to anything but a VARCHAR",
     r"^with .*\bmerge into\b|^merge .* matched and\b": "MERGE with a condition or WITH",
     r"^merge (?!.* when matched .* when not matched )": "MERGE without both of its clauses",
-    rf"^set (?!({_SUPER_SETTINGS}|statement_timeout|timezone|datestyle)\b)": "this setting",
+    rf"^set (?!({_SUPER_SETTINGS}|(local )?statement_timeout|timezone|datestyle)\b)": "this setting",
 }
 _NOT_IN_TRANSACTIONS = re.compile(r"alter table .* alter (column )?\S+ type |vacuum|(create|drop) database")
 

@@ -8,11 +8,6 @@ from tailrace.destinations.server.statements import ServerStatements
 from tailrace.errors import TailraceError
 
 
-def lost_race_to_create(error: psycopg.Error) -> bool:
-    """IF NOT EXISTS does not see what another transaction is creating."""
-    return any(words in _finding(error) for words in ("duplicate key", "already exists"))
-
-
 def has_dependents(error: psycopg.Error) -> bool:
     return "other objects depend on it" in _finding(error)
 

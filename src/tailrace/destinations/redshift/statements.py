@@ -14,7 +14,7 @@ from tailrace.destinations.redshift import failures, oversize
 from tailrace.destinations.redshift.bucket import Folder
 from tailrace.destinations.redshift.parcels import FileParcel
 from tailrace.destinations.redshift.rows import Columns, columns_of, loadable, spelled_out
-from tailrace.destinations.server.connection import may_pass
+from tailrace.destinations.server.connection import lost_race_to_create, may_pass
 from tailrace.destinations.server.rewriting import warn_once
 from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
 from tailrace.destinations.server.watch import Connection
@@ -64,7 +64,7 @@ class Statements(ServerStatements):
         except psycopg.Error as error:
             if failures.has_dependents(error):
                 raise failures.blocked_by_views(self, error, self._schema, table) from None
-            if not self._locked and failures.lost_race_to_create(error):  # the lock's own table, or its schema
+            if not self._locked and lost_race_to_create(error):  # the lock's own table, or its schema
                 raise TransientError(f"Another process is setting up schema {self._schema}.") from None
             raise
 

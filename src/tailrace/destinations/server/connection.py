@@ -45,6 +45,7 @@ _OWN_LIMIT = "53400"  # a setting such as temp_file_limit, which the same statem
 # Redshift gives these no code of their own, and speaks only English. 1018 is a table newer than the snapshot.
 _REDSHIFT_STATES = ("XX000", "57014")
 _REDSHIFT_PASSING = re.compile(r"^10(23|18)|conflict with concurrent transaction|in resize mode|^Disk Full")
+_DUPLICATES = ("23505", "42P06", "42P07", "42701", "42710")
 _LOOK_SECONDS = 5
 _DATA_STATES = ("22", "23")  # their text quotes values
 _REMEDIES = {
@@ -67,6 +68,11 @@ def may_pass(error: psycopg.Error) -> bool:
     if state in _REDSHIFT_STATES:
         return bool(_REDSHIFT_PASSING.search(error.diag.message_primary or ""))
     return state.startswith(_PASSING_STATES) and state != _OWN_LIMIT
+
+
+def lost_race_to_create(error: psycopg.Error) -> bool:
+    """IF NOT EXISTS does not see what another transaction is creating. Redshift's codes vary."""
+    return error.sqlstate in _DUPLICATES or any(each in _finding(error) for each in ("duplicate key", "already exists"))
 
 
 def first_contact(runtime: Runtime, backends: Backends, attempt: Callable[[Patience], T]) -> T:

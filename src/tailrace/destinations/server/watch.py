@@ -137,6 +137,11 @@ class Connection(psycopg.Connection[Any]):
     """What tells its backend from all others, once that is known."""
     _given_up: TailraceError | None = None
 
+    def cursor(self, *args: Any, **kwargs: Any) -> Any:
+        if self._given_up:  # whoever tidies up must not hide the cause behind "the connection is closed"
+            raise self._given_up
+        return super().cursor(*args, **kwargs)
+
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         if self._given_up:  # psycopg tidies up after a COPY
             raise self._given_up
