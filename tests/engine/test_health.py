@@ -66,6 +66,21 @@ def test_status_says_which_end_fails_and_why_while_commits_go_on(sim, replica, f
     assert status_of(sim, replica).phase == "idle"
 
 
+def test_after_an_outage_it_catches_up_before_it_is_live(sim, replica, follower):
+    phases = []
+
+    def observe(progress):
+        if progress.phase not in phases[-1:]:
+            phases.append(progress.phase)
+            if progress.phase == "live" and "stalled" in phases:
+                replica.runtime.stop.set()
+            elif progress.phase == "live":
+                sim.fail_next("GetRecords", "InternalServerError", times=20)
+
+    follower(observe)
+    assert phases[-4:] == ["live", "stalled", "catching-up", "live"]
+
+
 def test_status_tells_of_a_failed_sync_until_one_works(sim, replica, follower):
     with pytest.raises(CredentialsError):
         follower(lambda progress: progress.phase == "live" and sim.fail_next("GetRecords", "ExpiredTokenException"))

@@ -29,7 +29,7 @@ def main():
 def _parser():
     parser = argparse.ArgumentParser(
         prog="python -m tests.soak",
-        description="Look for a lost or doubled change, and for health that is untrue. Exits with 1 if anything was wrong.",
+        description="Look for a lost or doubled change, and for untrue health. Exits with 1 if anything was wrong.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("part", nargs="?", choices=PARTS, help="only this part")

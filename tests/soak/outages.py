@@ -57,6 +57,7 @@ class OutageTrial(Trial):
         if self._status(table) != 0:
             self._lie(f"status still shows {name}")
         self.counts["outages"] += 1
+        self.counts["writes"] = self._application.writes
 
     def _await(self, words, finding, record=None):
         began = time.monotonic()

@@ -44,7 +44,7 @@ def _trial(stack, kind, plan, name, folder, stop):
 
 
 def _progress(name, counts):
-    return f"{name}: " + ", ".join(f"{counts[count]:,} {count}" for count in ("writes", "kills", "failed commands"))
+    return f"{name}: " + ", ".join(f"{counts[count]:,} {count}" for count in ("writes", "failed commands"))
 
 
 def _report(trials, troubles):

@@ -130,15 +130,17 @@ class Generation:
 
     def _step(self) -> None:
         following, loading = self._following, self._loading
+        self._health.review()
+        outages = self._health.outages
         if following:
+            if self._shown and self._shown[1] and not outages:
+                following.aim()  # it is live again only once it has read what the outage held up
             following.tend()
         is_live = following is not None and following.caught_up
         phase = Phase.LIVE if is_live else Phase.CATCHING_UP
         if self._checkpoint.loads:
             is_busy = loading or self._checkpoint.awaited_export
             phase = phase_of(self._checkpoint, running=True) if is_busy else Phase.WAITING
-        self._health.review()
-        outages = self._health.outages
         if self._shown and self._shown != (phase, outages):
             self._committer.hurry()  # so that `status` shows it
         self._shown = phase, outages
