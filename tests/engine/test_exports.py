@@ -1,3 +1,6 @@
+import re
+from datetime import datetime
+
 import duckdb
 import pytest
 
@@ -29,6 +32,16 @@ def test_later_runs_pick_up_incrementals(replica, tree, ion):
     assert [tailrace.sync(tree.root, replica.path).items for _ in range(2)] == [3, 0]
     assert (replica.live(), replica.deleted()) == ({"a": 1, "c": 2}, {"b": 5})
     assert tailrace.verify(tree.root, replica.path).differences == 0
+
+
+def test_the_export_that_is_advised_for_a_hole_fills_it(replica, tree):
+    tree.full([item("a")], at=T0 + 0.123)
+    tree.incremental(T0 + 900.456, T0 + 1800, puts=[item("a", 3)])
+    [complaint] = tailrace.sync(tree.root, replica.path).unloaded
+    window = re.search(r"Add an incremental export from (\S+) to (\S+),", complaint).groups()
+    tree.incremental(*(datetime.fromisoformat(time).timestamp() for time in window), puts=[item("a", 2)])
+    assert tailrace.sync(tree.root, replica.path).unloaded == []
+    assert replica.live() == {"a": 3}
 
 
 def test_a_hole_is_reported_once_recorded_and_can_be_filled(replica, tree):
@@ -139,6 +152,22 @@ class TestSeedingALiveTable:
         put(table, c=1)
         assert replica.sync(from_export=str(tree.root)).items == 0
         assert replica.live() == {"a": 2, "c": 1}
+
+    @pytest.mark.parametrize("from_export", [False, True])
+    def test_a_parent_that_has_aged_out_is_not_waited_for(self, sim, replica, tree, table, from_export):
+        sim.advance(20 * HOUR)
+        table.vanish(next(iter(table.stream.shards)))
+        tree.full(table.items(), at=sim.now)
+        sim.allow("Scan")
+        replica.sync(from_export=str(tree.root) if from_export else None)
+        assert replica.live() == {"a": 1, "b": 1}
+        assert sim.calls["DescribeStream"] <= 3
+
+    def test_a_missing_shard_that_was_open_after_the_export_is_refused(self, sim, replica, tree, table):
+        tree.full(table.items(), at=sim.now - HOUR / 2)
+        table.vanish(next(iter(table.stream.shards)))
+        with pytest.raises(TailraceError, match="cannot be joined to an export"):
+            replica.sync(from_export=str(tree.root))
 
     def test_incrementals_bring_an_old_export_within_reach(self, sim, replica, tree, table):
         exported_at = sim.now

@@ -10,6 +10,9 @@ class Faults:
     throttle: float = 0.0
     server_error: float = 0.0
     dropped_connection: float = 0.0  # before the request takes effect, or halfway through its answer
+    hollow_reply: float = 0.0  # a proxy answers `200 {}`, before the request takes effect or after
+    html_reply: float = 0.0  # likewise, with a web page
+    cut_reply: float = 0.0  # the body ends early, with neither a length nor a checksum to show it
     empty_page: float = 0.0  # Scan and GetRecords
     max_empty_pages: int = 3  # injected at any one position
     short_page: float = 0.0  # Scan and GetRecords

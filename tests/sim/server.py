@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import zlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from email.utils import formatdate
 from http import HTTPStatus
@@ -16,6 +17,28 @@ class Reply(NamedTuple):
     body: bytes
     time: float
     cut_short: bool = False
+    proxy_headers: dict | None = None
+    """In place of the service's. Without a length among them, the connection's end is the body's."""
+    pace: Callable[[bytes], Iterable[bytes]] | None = None
+    """Hands out the whole reply in pieces, taking its time."""
+
+
+def from_proxy(body, time, content_type="application/json", status=200, **headers):
+    return Reply(
+        status, body, time, proxy_headers={"Content-Type": content_type, "Content-Length": len(body)} | headers
+    )
+
+
+def hollow(time):
+    return from_proxy(b"{}", time)
+
+
+def web_page(time):
+    return from_proxy(b"<html><body><h1>Down for maintenance</h1></body></html>", time, "text/html")
+
+
+def cut(reply, length):
+    return reply._replace(body=reply.body[:length], proxy_headers={"Connection": "close"})
 
 
 class Server:
@@ -56,8 +79,9 @@ class Server:
         with suppress(OSError), connection, connection.makefile("rb") as incoming:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (request := _read_request(incoming)) and (reply := self.answer(*request)):
-                connection.sendall(_encode(reply))
-                if reply.cut_short:
+                for piece in reply.pace(_encode(reply)) if reply.pace else [_encode(reply)]:
+                    connection.sendall(piece)
+                if reply.cut_short or "Connection" in (reply.proxy_headers or ()):
                     return
 
 
@@ -80,11 +104,15 @@ def _read_request(incoming):
 
 
 def _encode(reply):
+    headers = reply.proxy_headers or {
+        "Content-Type": "application/x-amz-json-1.0",
+        "Content-Length": len(reply.body),
+        "x-amz-crc32": zlib.crc32(reply.body),
+    }
     head = (
         f"HTTP/1.1 {reply.status} {HTTPStatus(reply.status).phrase}\r\n"
         f"Date: {formatdate(int(reply.time), usegmt=True)}\r\n"
-        "Content-Type: application/x-amz-json-1.0\r\n"
-        f"Content-Length: {len(reply.body)}\r\n"
-        f"x-amz-crc32: {zlib.crc32(reply.body)}\r\n\r\n"
+        + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        + "\r\n"
     )
     return head.encode() + (reply.body[: len(reply.body) // 2] if reply.cut_short else reply.body)

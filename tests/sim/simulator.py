@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections import Counter
+from collections import Counter, defaultdict, deque
 
 from tests.sim import stack_api
 from tests.sim.catalog import DEFAULT_ACCOUNT, DEFAULT_REGION, Catalog
 from tests.sim.dispatch import OPERATIONS, Dispatcher, table_of
 from tests.sim.errors import ServiceError, invalid
 from tests.sim.kinesis import KinesisStream
-from tests.sim.server import Reply, Server
+from tests.sim.server import Reply, Server, cut, hollow, web_page
 from tests.sim.world import World, atomic
 
 MAX_REQUEST_BYTES = 16 * 2**20
@@ -33,6 +33,7 @@ class Simulator:
         self._catalog = Catalog(self.world)
         self._dispatcher = Dispatcher(self._catalog)
         self._crash = None
+        self._garblings = defaultdict(deque)
 
     def __enter__(self):
         self._server = self._lasting_server or Server()
@@ -104,6 +105,11 @@ class Simulator:
         self._dispatcher.scripted_errors[_known(operation)].extend([code] * times)
 
     @atomic
+    def garble_next(self, operation, garble, times=1):
+        """`garble(reply)` gives what is sent instead. The request takes effect."""
+        self._garblings[_known(operation)].extend([garble] * times)
+
+    @atomic
     def deny(self, operation, table=None):
         self._dispatcher.denied.add((_known(operation), table))
 
@@ -137,12 +143,25 @@ class Simulator:
         dropped = self.world.happens(self.faults.dropped_connection)
         if dropped and self.world.happens(0.5):
             return None
+        foreign = self._foreign_reply()
+        if foreign and self.world.happens(0.5):
+            return foreign
         try:
             status, response = 200, self._dispatcher.dispatch(operation, request)
         except ServiceError as error:
             status, response = error.status, error.body
         body = stack_api.as_xml(response) if operation == "GetTemplate" else _encode(response)
-        return Reply(status, body, self.now, cut_short=dropped)
+        reply = Reply(status, body, self.now, cut_short=dropped)
+        if self._garblings[operation]:
+            return self._garblings[operation].popleft()(reply)
+        if self.world.happens(self.faults.cut_reply):
+            return cut(reply, self.world.answer_random.randrange(len(body)))
+        return foreign or reply
+
+    def _foreign_reply(self):
+        if self.world.happens(self.faults.hollow_reply):
+            return hollow(self.now)
+        return web_page(self.now) if self.world.happens(self.faults.html_reply) else None
 
 
 def _known(operation):

@@ -6,7 +6,7 @@ import uuid
 from bisect import bisect_right, insort
 from typing import NamedTuple
 
-from tests.sim.errors import ServiceError, invalid, not_found
+from tests.sim.errors import invalid, not_found
 from tests.sim.stream import Stream
 from tests.sim.values import item_size, normalised_item, same_item, sortable, stable_hash, value_size
 from tests.sim.world import atomic
@@ -142,7 +142,7 @@ class Table:
     @atomic
     def enable_stream(self, view="NEW_AND_OLD_IMAGES"):
         if self.streaming:
-            raise ServiceError("ResourceInUseException", f"Table {self.name} already has an enabled stream")
+            raise invalid(f"Table already has an enabled stream: TableName: {self.name}")
         self.streams.append(Stream(self, view))
 
     def checked(self, item):

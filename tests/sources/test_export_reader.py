@@ -115,7 +115,7 @@ def test_a_changed_file_gives_no_rows_until_it_is_mended(tree):
     [path], reader = data_files(folder), reader_of(folder)
     content = path.read_bytes()
     path.write_bytes(content[:-4])
-    with pytest.raises(InputError, match=f"{path.name} does not match its checksum"):
+    with pytest.raises(InputError, match=f"{path.name} does not match its checksum.* uploaded in parts"):
         reader.read(path.name, START, 7)
     path.write_bytes(content)
     assert len(changes(reader)) == 2

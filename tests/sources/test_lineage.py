@@ -85,7 +85,7 @@ def test_a_finished_shard_that_is_listed_again_is_not_read_again():
 
 
 def test_only_a_recent_parent_is_missed():
-    assert missing_parents({"b": shard("a"), "y": shard("x", age=25 * HOUR)}, NOW) == {"a"}
+    assert missing_parents({"b": shard("a"), "y": shard("x", age=21 * HOUR)}, NOW - 20 * HOUR) == {"a"}
 
 
 def test_a_shard_that_a_listing_left_out_may_hold_records_from_before_it():

@@ -27,6 +27,7 @@ def delete_objects(call: Call, keys: Sequence[str]) -> dict[str, str]:
     """Returns S3's reason for each key that stays, since a refusal of single keys comes in a successful reply."""
     refused: dict[str, str] = {}
     for start in range(0, len(keys), _KEYS_PER_DELETE):
-        request = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_DELETE]], "Quiet": True}
+        # Not quietly, or a reply that lists nothing would pass for success.
+        request = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_DELETE]]}
         refused |= {each["Key"]: each["Code"] for each in call("delete_objects", Delete=request).get("Errors", ())}
     return refused

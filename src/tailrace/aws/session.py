@@ -15,6 +15,8 @@ from botocore.credentials import AssumeRoleCredentialFetcher, CredentialProvider
 from botocore.exceptions import NoCredentialsError
 
 from tailrace.aws.client import Client, aws_errors, with_hooks
+from tailrace.aws.transport import CONNECT_SECONDS
+from tailrace.deadline import SILENCE_SECONDS
 from tailrace.errors import TailraceError, UsageError
 
 MAX_WORKERS = 256
@@ -22,8 +24,8 @@ MAX_WORKERS = 256
 _CLIENT_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 1},
     max_pool_connections=MAX_WORKERS,
-    connect_timeout=10,
-    read_timeout=30,
+    connect_timeout=CONNECT_SECONDS,
+    read_timeout=SILENCE_SECONDS,
     user_agent="tailrace",  # botocore would build its own twice for each call
 )
 _making_clients = threading.Lock()  # a boto3 client may be shared by threads, but a session may not
@@ -69,7 +71,9 @@ class Access:
     def _session(self) -> Any:
         # boto3 alone among the AWS SDKs and tools ignores AWS_REGION.
         region = self.region or os.environ.get("AWS_REGION")
-        session = boto3.Session(profile_name=self.profile, region_name=region)
+        own = botocore.session.Session()
+        own.set_default_client_config(_CLIENT_CONFIG)  # for the clients that botocore makes to get credentials
+        session = boto3.Session(botocore_session=own, profile_name=self.profile, region_name=region)
         if not self.role_arn:
             return session
         as_role = botocore.session.Session(profile=self.profile)
@@ -102,7 +106,7 @@ class _AssumedRole(CredentialProvider):
         return DeferredRefreshableCredentials(fetcher.fetch_credentials, self.METHOD)
 
     def _sts(self, service: str, **credentials: str) -> Any:
-        return self._caller.client(service, endpoint_url=self._access.endpoint, **credentials)
+        return with_hooks(self._caller.client(service, endpoint_url=self._access.endpoint, **credentials))
 
 
 def check_workers(workers: int) -> None:

@@ -1,13 +1,14 @@
 """What a table is apart from its items, and making another like it."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
-from tailrace.aws.client import AwsError
+from tailrace.aws.client import AwsError, QuotaError
 from tailrace.aws.limiter import Limiter
 from tailrace.aws.policy import Statement, allow
 from tailrace.copying.left_behind import Inquiry, is_on_demand, left_behind
@@ -24,6 +25,7 @@ FORMAT = 1
 IN_USE_TAG = "tailrace:in-use"
 """On a migration's target: true from cutover on, false after a rollback. A copy of that table does not get it."""
 
+_QUOTA_SECONDS = 60  # by then, a limit on changes at once would have let this one through
 _POLL_SECONDS = 1
 
 
@@ -116,15 +118,21 @@ def create_like(
     """
     request = _creation(definition, kms_key, protected) | {"TableName": target.address.name}
     was_asked_for = False
+    refused_at = math.inf
 
     def create() -> None:
-        nonlocal was_asked_for
+        nonlocal was_asked_for, refused_at
         if target.exists():
             return
         _require_own_account(target)
         was_asked_for = True
         try:
             target.client.call("create_table", **request)
+        except QuotaError as error:
+            refused_at = min(refused_at, runtime.now())
+            if runtime.now() - refused_at > _QUOTA_SECONDS:
+                raise AwsError(str(error), "LimitExceededException") from None
+            raise
         except AwsError as error:
             if error.code != "ResourceInUseException":  # as after a lost reply, since DescribeTable lags
                 raise

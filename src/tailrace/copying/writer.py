@@ -56,13 +56,12 @@ class _Subject(Struct):
 
 
 class _Reply(Struct):
-    UnprocessedItems: dict[str, list[Raw]] | None = None
+    UnprocessedItems: dict[str, list[Raw]]
     ConsumedCapacity: list[Capacity] | None = None
 
 
 _encode = msgspec.json.Encoder().encode
 _decode_write = decoder(dict[str, _Subject])
-_decode_reply = decoder(_Reply)
 
 
 def without_replication_attributes(item: Item) -> Item:
@@ -173,7 +172,7 @@ class Writer:
             if self._on_doubt:
                 self._on_doubt([self._key_in(write.body) for write in batch])
             raise
-        returned = (body for bodies in (reply.UnprocessedItems or {}).values() for body in bodies)
+        returned = (body for bodies in reply.UnprocessedItems.values() for body in bodies)
         digests = {key_digest(self._key_in(body), self._key) for body in returned}
         unprocessed = [write for write in batch if write.digest in digests]
         least = _units(batch) - _units(unprocessed)
@@ -191,7 +190,7 @@ class Writer:
             if error.code in CONFLICTS:
                 raise ThrottledError(str(error)) from None
             raise
-        return _decode_reply(response["Raw"])
+        return self._table.client.decoded(response, _Reply)
 
     def _key_in(self, body: bytes | Raw) -> Item:
         (subject,) = _decode_write(body).values()

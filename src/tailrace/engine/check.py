@@ -31,7 +31,7 @@ from tailrace.model.values import Value
 from tailrace.sources.bulk import START
 from tailrace.sources.export import ordering
 from tailrace.sources.kinesis.address import KinesisAddress
-from tailrace.sources.scan import estimate
+from tailrace.sources.scan import Scan, estimate
 from tailrace.sources.table import TableAddress
 from tailrace.workers import ExecutorKind, Task
 
@@ -134,7 +134,7 @@ def _try_snapshot(origin: LiveOrigin) -> str:
         )
         exports = seed_exports(location, info, created_at, origin.now(), runtime)
         return f"{exports[0].item_count:,} items from the export {exports[0].id}"
-    runtime.persist(partial(origin.table.client.call, "scan", TableName=origin.table.address.reference, Limit=1))
+    runtime.persist(partial(Scan(origin.table, info, segments=1, rate=1).read_raw, "0", START))  # of one item
     return f"a Scan of {estimate(info, origin.limiter.rate)}"
 
 

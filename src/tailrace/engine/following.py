@@ -13,6 +13,7 @@ from tailrace.engine.activity import Activity
 from tailrace.engine.follower import Outlet
 from tailrace.engine.scheduler import Read
 from tailrace.engine.shaping import FEW_CHANGES
+from tailrace.errors import TailraceError
 from tailrace.gate import Gate
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Gap, GapError, Shard, StreamPosition
@@ -56,6 +57,8 @@ class _Reader:
     """Its last page held few changes."""
     pages_to_cross: float = 0
     """Empty ones, after the iterator was lost and reading went back to the last record."""
+    doubted_since: float | None = None
+    """A page has ended the shard, and no listing before it had shown the shard closed."""
 
 
 class Following(Generic[T]):
@@ -93,6 +96,7 @@ class Following(Generic[T]):
         self._lineage = Lineage(position)
         self._readers: dict[str, _Reader] = {}
         self._behind: set[str] = set()
+        self._awaiting_listing: list[str] = []
         self._caught_up = False
         self._is_listing = False
         self._last_listing = -math.inf
@@ -163,6 +167,8 @@ class Following(Generic[T]):
         self._begin(self._lineage.readable())
         for shard_id in self._readers:
             self._judge(shard_id)
+        while self._awaiting_listing:
+            self._read(self._awaiting_listing.pop())
 
     def _begin(self, shard_ids: list[str]) -> None:
         for shard_id in shard_ids:
@@ -174,16 +180,16 @@ class Following(Generic[T]):
 
     def _read(self, shard_id: str, delay: float = 0) -> None:
         iterator, is_light = self._readers[shard_id].iterator, self._readers[shard_id].is_light
-        shard = self._lineage[shard_id]
+        shard, was_closed = self._lineage[shard_id], self._lineage.is_closed(shard_id)
         queue, gate = (self._polls, self._poll_gate) if delay else (self._backlog, self._backlog_gate)
 
         def run() -> tuple[ShardPage | Refusal, T | None]:
             with gate:
                 return self._executor.call(self._task, shard_id, shard, iterator, self._prepare, is_light=is_light)
 
-        queue.add(Read(run, lambda result: self._take(shard_id, *result)), delay)
+        queue.add(Read(run, lambda result: self._take(shard_id, was_closed, *result)), delay)
 
-    def _take(self, shard_id: str, page: ShardPage | Refusal, batch: T | None) -> None:
+    def _take(self, shard_id: str, was_closed: bool, page: ShardPage | Refusal, batch: T | None) -> None:
         now = self._stream.client.now()
         reader = self._readers[shard_id]
         if isinstance(page, Refusal):
@@ -192,7 +198,8 @@ class Following(Generic[T]):
         if batch:
             self._deliver(batch)
             self.changes += len(batch)
-        reader.iterator = page.iterator
+        if page.iterator or page.last_record:
+            reader.iterator = page.iterator
         reader.is_light = len(batch or ()) <= FEW_CHANGES
         if page.last_record:
             sequence, reader.current_to = page.last_record
@@ -202,9 +209,13 @@ class Following(Generic[T]):
             self._wake()
         else:
             reader.empty_pages += 1
-        if page.iterator is None:
-            self._finish(shard_id, now)
+        if not page.iterator:
+            if was_closed:
+                self._finish(shard_id, now)
+            else:
+                self._doubt_end(shard_id)
             return
+        reader.doubted_since = None
         self._judge(shard_id)
         if not page.last_record and shard_id not in self._behind:
             reader.current_to = now
@@ -213,7 +224,7 @@ class Following(Generic[T]):
     def _judge(self, shard_id: str) -> None:
         reader = self._readers[shard_id]
         # A closed shard has an end that can be reached, so no guess is needed there.
-        if self._lineage.is_closed(shard_id) and not reader.past_target:
+        if reader.doubted_since is not None or (self._lineage.is_closed(shard_id) and not reader.past_target):
             self._behind.add(shard_id)
         elif reader.past_target or reader.empty_pages >= self._empty_pages_before(self._target, shard_id):
             self._behind.discard(shard_id)
@@ -237,6 +248,24 @@ class Following(Generic[T]):
             return _IDLE_POLL_SECONDS
         alone = _QUIET_POLL_SECONDS if is_quiet else _POLL_SECONDS
         return min(max(alone, self._activity.active_tables() * _POLL_SECONDS_PER_TABLE), _IDLE_POLL_SECONDS)
+
+    def _doubt_end(self, shard_id: str) -> None:
+        """The end is read again after a listing. Had this one been false, records could have come before it closed."""
+        reader, now = self._readers[shard_id], self._runtime.now()
+        reader.empty_pages = 0
+        self._behind.add(shard_id)
+        if reader.doubted_since is None:
+            reader.doubted_since = now
+        if self._lineage.is_closed(shard_id):
+            self._read(shard_id)
+        elif now - reader.doubted_since > LATE_SHARD_SECONDS:
+            raise TailraceError(
+                f"GetRecords says that shard {shard_id} has ended, but the stream still lists it as open. "
+                "Nothing was skipped. If this lasts, check the endpoint and any proxy."
+            )
+        else:
+            self._awaiting_listing.append(shard_id)
+            self._listing_is_stale = True
 
     def _finish(self, shard_id: str, now: float) -> None:
         self._lineage.finish(shard_id, now)

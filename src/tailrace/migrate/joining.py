@@ -1,21 +1,17 @@
 """Joining a table's stream: turning it on if need be, and fixing where its capture begins."""
 
-from functools import partial
-
 from msgspec.structs import replace
 
-from tailrace.aws.client import AwsError
 from tailrace.copying.copy import scan_load
 from tailrace.engine.origins.exports import loads_of
 from tailrace.engine.origins.seed import seed_exports
-from tailrace.errors import TransientError, UsageError
+from tailrace.errors import UsageError
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import End, Migration
 from tailrace.migrate.settings import Settings
 from tailrace.migrate.state import Capture, Phase, Side
-from tailrace.runtime import Runtime
 from tailrace.sources.lineage import Lineage
-from tailrace.sources.table import Table, TableInfo
+from tailrace.sources.table import TableInfo
 
 _CLOCK_SECONDS = 2  # by which AWS's time may be ahead of what is known of it
 
@@ -42,19 +38,10 @@ def _with_stream(migration: Migration, lease: Lease, side: Side) -> End:
             require_stream(end.info, lease.state.settings)
         # Noted first, or a crash would leave a stream that `cleanup` takes for the user's.
         lease.save(streams_turned_on=lease.state.streams_turned_on | {side: ""})
-        end.info = migration.runtime.persist(partial(_enable_stream, end.table, migration.runtime))
+        end.info = end.table.enable_stream(migration.runtime)
     if lease.state.streams_turned_on.get(side) == "":
         lease.save(streams_turned_on=lease.state.streams_turned_on | {side: end.info.stream_arn})
     return end
-
-
-def _enable_stream(table: Table, runtime: Runtime) -> TableInfo:
-    try:
-        return table.enable_stream(runtime)
-    except AwsError as error:
-        if error.code == "ResourceInUseException":  # as while auto scaling changes its capacity after the copy
-            raise TransientError(str(error)) from None
-        raise
 
 
 def _join(migration: Migration, lease: Lease, side: Side, end: End) -> None:
@@ -62,13 +49,14 @@ def _join(migration: Migration, lease: Lease, side: Side, end: End) -> None:
     loads, exported_at = state.loads, None
     location = state.settings.from_export if loads is None else None
     stream = end.stream()
-    shards, stream_created_at = stream.first_listing(arn, runtime, must_be_whole=bool(location))
-    now = stream.client.now()
     if location:
-        exports = seed_exports(location, end.info, stream_created_at, now, runtime)
+        stream_created_at = stream.list_shards(arn, runtime).created_at
+        exports = seed_exports(location, end.info, stream_created_at, stream.client.now(), runtime)
         loads, exported_at = loads_of(exports), exports[-1].until
     elif loads is None:
         loads = (scan_load(end.info),)
+    shards = stream.first_listing(arn, runtime, exported_at)
+    now = stream.client.now()
     capture = Capture(Lineage.before_snapshot(arn, shards, now, exported_at).position())
     if state.phase is Phase.SHIFTING or side is not state.phase.leader:
         # Its earlier records are writes of ours that nothing is left to match, or are covered by a comparison.

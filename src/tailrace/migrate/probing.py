@@ -23,6 +23,7 @@ def try_writes(table: Table, definition: Definition, runtime: Runtime) -> None:
         "TableName": table.address.reference,
         "ConditionExpression": "attribute_exists(#k) AND attribute_not_exists(#k)",
         "ExpressionAttributeNames": {"#k": definition.key[0]},
+        "ReturnConsumedCapacity": "TOTAL",
     }
     for operation, subject in (("put_item", "Item"), ("delete_item", "Key")):
         try:

@@ -11,7 +11,7 @@ from tailrace.model.keys import Key, key_digest
 from tailrace.model.values import Item
 from tailrace.runtime import Backoff, Runtime
 from tailrace.sources.table import Table
-from tailrace.sources.wire import Capacity, decoder, for_request
+from tailrace.sources.wire import Capacity, for_request
 
 MAX_KEYS = 100  # of one BatchGetItem
 
@@ -21,12 +21,9 @@ class _Unprocessed(msgspec.Struct):
 
 
 class _Reply(msgspec.Struct):
-    Responses: dict[str, list[Item]] | None = None
+    Responses: dict[str, list[Item]]
     UnprocessedKeys: dict[str, _Unprocessed] | None = None
     ConsumedCapacity: list[Capacity] | None = None
-
-
-_decode_reply = decoder(_Reply)
 
 
 class Fetcher:
@@ -74,7 +71,7 @@ class Fetcher:
             )
             asked, keys = keys[:count], keys[count:]
             reply = self._runtime.persist(partial(self._request, asked))
-            for items in (reply.Responses or {}).values():
+            for items in reply.Responses.values():
                 yield from items
             if unprocessed := [key for table in (reply.UnprocessedKeys or {}).values() for key in table.Keys]:
                 keys += unprocessed
@@ -87,7 +84,9 @@ class Fetcher:
         self._await_capacity(estimate)
         request = {self._table.address.reference: {"Keys": list(map(for_request, keys)), "ConsistentRead": True}}
         response = self._table.client.call("batch_get_item", RequestItems=request, ReturnConsumedCapacity="TOTAL")
-        reply = _decode_reply(response["Raw"])
+        reply = self._table.client.decoded(response, _Reply)
+        if not (reply.Responses or reply.UnprocessedKeys):  # a table with none of the items still has its empty list
+            raise self._table.client.flawed("BatchGetItem", "says nothing of the table")
         units = sum(capacity.CapacityUnits for capacity in reply.ConsumedCapacity or ())
         self._limiter.charge(units - estimate)
         self._units_per_key = max(1, units / len(keys))

@@ -30,9 +30,9 @@ class Listed(NamedTuple):
 Listing = Mapping[str, Listed]
 
 
-def missing_parents(listing: Listing, now: float) -> set[str]:
-    """Parents that are too recent to have been trimmed, so the listing is incomplete without them."""
-    young = (shard for shard in listing.values() if shard.born_at and now - shard.born_at < SAFE_AGE)
+def missing_parents(listing: Listing, floor: float) -> set[str]:
+    """Those that were open after `floor`. The snapshot holds all of an earlier one, which may well have aged out."""
+    young = (shard for shard in listing.values() if shard.born_at and shard.born_at >= floor)
     return {shard.parent for shard in young if shard.parent and shard.parent not in listing}
 
 

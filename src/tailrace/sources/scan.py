@@ -10,7 +10,7 @@ from tailrace.model.changes import Change, RawChanges, version
 from tailrace.model.values import Item
 from tailrace.sources.bulk import Bulk, Page
 from tailrace.sources.table import Table, TableInfo
-from tailrace.sources.wire import Capacity, as_spelled, decode_item, decoder, time_of
+from tailrace.sources.wire import Capacity, as_spelled, decode_item, time_of
 
 _UNIT_BYTES = 4096  # of a consistent read
 _FULL_PAGE_UNITS = 256  # a page ends at 1 MB
@@ -20,7 +20,8 @@ _DOLLARS_PER_MILLION_UNITS = 0.125  # on demand, in us-east-1
 
 
 class _Reply(msgspec.Struct):
-    Items: list[msgspec.Raw] = []
+    Items: list[msgspec.Raw]
+    Count: int
     LastEvaluatedKey: Item | None = None
     ConsumedCapacity: Capacity | None = None
 
@@ -30,9 +31,6 @@ class RawPage(msgspec.Struct):
     cursor: str | None
     capacity: float
     time: float
-
-
-_decode_reply = decoder(_Reply)
 
 
 def segment_count(info: TableInfo, workers: int) -> int:
@@ -81,7 +79,9 @@ class Scan:
         if self._limit:
             request["Limit"] = self._limit
         response = self._table.client.call("scan", **request)
-        reply = _decode_reply(response["Raw"])
+        reply = self._table.client.decoded(response, _Reply)
+        if reply.Count != len(reply.Items):
+            raise self._table.client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
         units = reply.ConsumedCapacity.CapacityUnits if reply.ConsumedCapacity else self.page_capacity
         if self._limit and reply.Items and units:
             self._limit = max(1, int(len(reply.Items) * self.page_capacity / units))

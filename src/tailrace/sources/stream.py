@@ -18,9 +18,9 @@ from tailrace.model.checkpoint import Shard, StreamPosition
 from tailrace.model.keys import Key, key_digest
 from tailrace.runtime import Runtime
 from tailrace.sources.fetch import MAX_KEYS, Fetcher
-from tailrace.sources.lineage import Listed, missing_parents, require_fresh
+from tailrace.sources.lineage import OVERLAP, Listed, missing_parents, require_fresh
 from tailrace.sources.table import Table
-from tailrace.sources.wire import decode_item, decoder
+from tailrace.sources.wire import decode_item
 
 _LISTING_PAUSE = 0.11  # DescribeStream allows ten calls a second
 _FIRST_LISTINGS = 8
@@ -61,11 +61,8 @@ class _Record(msgspec.Struct, gc=False):
 
 
 class _Reply(msgspec.Struct):
-    Records: list[_Record] = []
+    Records: list[_Record]
     NextShardIterator: str | None = None
-
-
-_decode_reply = decoder(_Reply)
 
 
 @dataclass(frozen=True)
@@ -124,8 +121,9 @@ class Stream:
                 continue
             began_at = began_at or self.client.now()
             created_at = page["CreationRequestDateTime"].timestamp()
-            for shard in page.get("Shards", ()):
-                closed = "EndingSequenceNumber" in shard.get("SequenceNumberRange", {})
+            is_off = page["StreamStatus"] == "DISABLED"
+            for shard in page["Shards"]:
+                closed = is_off or "EndingSequenceNumber" in shard.get("SequenceNumberRange", {})
                 born_at = _birth(shard["ShardId"], created_at, self.client.now())
                 shards[shard["ShardId"]] = Listed(shard.get("ParentShardId"), closed, born_at)
             if "LastEvaluatedShardId" not in page:
@@ -133,24 +131,21 @@ class Stream:
             request["ExclusiveStartShardId"] = page["LastEvaluatedShardId"]
             runtime.sleep(_LISTING_PAUSE)
 
-    def first_listing(self, arn: str, runtime: Runtime, must_be_whole: bool) -> tuple[dict[str, Listed], float]:
-        """The shards, and when the stream was created.
-
-        A shard that is left out here is skipped. That is safe before a Scan, but not after an export.
-        """
+    def first_listing(self, arn: str, runtime: Runtime, exported_at: float | None = None) -> dict[str, Listed]:
+        """A shard that is left out here is skipped. That is safe before a Scan, but not after an export."""
         shards: dict[str, Listed] = {}
         for attempt in range(_FIRST_LISTINGS):
-            listing = self.list_shards(arn, runtime)
-            shards |= listing.shards
-            if not (missing := missing_parents(shards, self.client.now())):
+            if attempt:
+                runtime.sleep(0.025 * 2**attempt)
+            shards |= self.list_shards(arn, runtime).shards
+            if not (missing := missing_parents(shards, (exported_at or self.client.now()) - OVERLAP)):
                 break
-            runtime.sleep(0.05 * 2**attempt)
-        if missing and must_be_whole:
+        if missing and exported_at:
             raise TailraceError(
                 f"The stream of table {self._table.address.name} does not list its shard {min(missing)}, "
                 "so it cannot be joined to an export. Try again, or leave out --from-export."
             )
-        return shards, listing.created_at
+        return shards
 
     def read(
         self, stream: StreamPosition, shard_id: str, shard: Shard, iterator: str | None, generation: int
@@ -160,7 +155,7 @@ class Stream:
             request: dict[str, Any] = {"ShardIterator": iterator}
             if self._fetcher:
                 request["Limit"] = MAX_KEYS  # each small record may stand for an item of 400 KB
-            reply = _decode_reply(self.client.call("get_records", **request)["Raw"])
+            reply = self.client.decoded(self.client.call("get_records", **request), _Reply)
         except AwsError as error:
             if error.code in _REFUSALS:
                 return _REFUSALS[error.code]

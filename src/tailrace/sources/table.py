@@ -2,12 +2,13 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tailrace.aws.client import AwsError
 from tailrace.aws.session import Access, require_same_account
-from tailrace.errors import TailraceError, UsageError
+from tailrace.errors import TailraceError, TransientError, UsageError
 from tailrace.model.keys import Key
 from tailrace.model.types import Kind, Shape
 from tailrace.runtime import Runtime
@@ -20,6 +21,7 @@ _ARN = re.compile(rf"(?:(?i:dynamodb)://)?(?P<arn>arn:[\w-]+:dynamodb:(?P<region
 
 _KEY_KINDS = {"S": Kind.TEXT, "N": Kind.NUMBER, "B": Kind.BINARY}
 _NEW_ON_DEMAND_READ_UNITS = 12_000  # what an on-demand table can serve from the start
+_DESCRIPTION_LAG_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -119,13 +121,8 @@ class Table:
     def enable_stream(self, runtime: Runtime) -> TableInfo:
         log.info("Turning on the stream of table %s, with new and old images.", self.address.name)
 
-        def request() -> None:
-            # An earlier attempt may have worked although its reply was lost, and a second one would be refused.
-            if not self.describe().stream_arn:
-                settings = {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"}
-                self.client.call("update_table", TableName=self.address.reference, StreamSpecification=settings)
-
-        runtime.persist(request)
+        settings = {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"}
+        self._set_stream(settings, lambda: bool(self.describe().stream_arn), runtime)
         while not (info := runtime.persist(self.describe)).stream_arn:
             runtime.sleep(1)
         return info
@@ -133,17 +130,30 @@ class Table:
     def disable_stream(self, arn: str, runtime: Runtime) -> bool:
         """Only that stream, and not one that has taken its place. Returns whether it was on."""
 
-        def is_on() -> bool:
-            return self.describe().stream_arn == arn
+        def is_off() -> bool:
+            return self.describe().stream_arn != arn
 
-        def request() -> None:
-            if is_on():  # as above
-                settings = {"StreamEnabled": False}
-                self.client.call("update_table", TableName=self.address.reference, StreamSpecification=settings)
-
-        if was_on := runtime.persist(is_on):
-            runtime.persist(request)
+        if was_on := not runtime.persist(is_off):
+            self._set_stream({"StreamEnabled": False}, is_off, runtime)
         return was_on
+
+    def _set_stream(self, settings: dict[str, Any], is_done: Callable[[], bool], runtime: Runtime) -> None:
+        def request() -> None:
+            # An earlier attempt may have worked although its reply was lost, and a second one would be refused.
+            if is_done():
+                return
+            try:
+                self.client.call("update_table", TableName=self.address.reference, StreamSpecification=settings)
+            except AwsError as error:
+                if error.code == "ResourceInUseException":
+                    raise TransientError(f"{error} That passes once the table's other changes are done.") from None
+                if error.code != "ValidationException":
+                    raise
+                runtime.sleep(_DESCRIPTION_LAG_SECONDS)  # someone else may just have done the same
+                if not is_done():
+                    raise
+
+        runtime.persist(request)
 
 
 def _info(table: dict[str, Any]) -> TableInfo:

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin, key_objection
 from tailrace.errors import InputError, UsageError
-from tailrace.model.checkpoint import Checkpoint, Gap, GapError, Load, iso_time
+from tailrace.model.checkpoint import Checkpoint, Gap, GapError, Load
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.export import Export, ExportReader, find_exports, plan_exports, stated_key
+from tailrace.sources.export.manifests import exact_time
 
 
 class ExportOrigin(Origin):
@@ -58,7 +59,8 @@ class ExportOrigin(Origin):
             gap = Gap("no incremental export covers that window", *plan.hole)
             self.shortfall = (
                 f"{gap} Later exports were not loaded. "
-                f"Add an incremental export from {iso_time(gap.since)}, or a new full export."
+                f"Add an incremental export from {exact_time(gap.since)} to {exact_time(gap.until)}, "
+                "or a new full export."
             )
             return replace(checkpoint, gap=gap)
         return checkpoint

@@ -201,9 +201,10 @@ class LiveOrigin(Origin):
         )
 
     def _from_export(self, previous: Checkpoint | None, arn: str, location: str) -> Checkpoint:
-        shards, stream_created_at = self.stream().first_listing(arn, self.runtime, must_be_whole=True)
+        stream_created_at = self.stream().list_shards(arn, self.runtime).created_at
         exports = seed_exports(location, self.info, stream_created_at, self.now(), self.runtime)
         until = exports[-1].until
+        shards = self.stream().first_listing(arn, self.runtime, exported_at=until)
         return self._generation_after(
             previous,
             self.info.key,
@@ -238,7 +239,7 @@ class LiveOrigin(Origin):
         read = previous.stream if previous and rules.needs_every_record else None
         if previous and read and read.arn == arn and not previous.needs_resync:
             return replace(read, caught_up=False)  # what is unread there is an unbroken tail too
-        shards, _ = self.stream().first_listing(arn, self.runtime, must_be_whole=False)
+        shards = self.stream().first_listing(arn, self.runtime)
         position = Lineage.before_snapshot(arn, shards, self.now()).position()
         return after(read, position) if read else position
 

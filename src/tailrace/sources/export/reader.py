@@ -128,7 +128,11 @@ def _verified_lines(file: DataFile) -> Generator[bytes, None, None]:
     with compressed, file_errors(file.place):
         # A wrong row would stay for good, since the right one has the same version and does not overwrite it.
         if not spells_digest(file.md5, hashlib.file_digest(compressed, new_md5).digest()):
-            raise InputError(f"{file.place} does not match its checksum, so it is cut or changed. {COPY_AGAIN}")
+            raise InputError(
+                f"{file.place} does not match its checksum, so it is cut or changed. {COPY_AGAIN} "
+                "If it is as DynamoDB wrote it, the checksum may not cover a file that was uploaded in parts: "
+                "please report that, and sync without the export."
+            )
         compressed.seek(0)
         with io.BufferedReader(gzip.GzipFile(fileobj=compressed, mode="rb"), buffer_size=1 << 16) as text:
             yield from iter(partial(text.readline, MAX_ITEM_TEXT + 1), b"")

@@ -12,7 +12,6 @@ from tailrace.errors import InputError, TailraceError
 from tailrace.model.checkpoint import Shard
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.stream import Refusal
-from tailrace.sources.wire import decoder
 
 # A shard takes 1,000 records a second and gives five pages, so this still catches up, in far less memory.
 _PAGE_RECORDS = 1000
@@ -55,14 +54,11 @@ class Child(msgspec.Struct, rename="pascal"):
 
 
 class Page(msgspec.Struct, rename="pascal"):
-    records: list[Entry] = []
+    records: list[Entry]
     next_shard_iterator: str | None = None
     """None at the end of a closed shard."""
     child_shards: list[Child] | None = None
     millis_behind_latest: int | None = None
-
-
-_decode_page = decoder(Page)
 
 
 class KinesisStream:
@@ -112,11 +108,15 @@ class KinesisStream:
             if iterator is None:
                 reply = self.client.call("get_shard_iterator", StreamName=self.name, ShardId=shard_id, **start)
                 iterator = reply["ShardIterator"]
-            return _decode_page(self.client.call("get_records", ShardIterator=iterator, Limit=_PAGE_RECORDS)["Raw"])
+            response = self.client.call("get_records", ShardIterator=iterator, Limit=_PAGE_RECORDS)
         except AwsError as error:
             if error.code in _REFUSALS:
                 return _REFUSALS[error.code]
             raise
+        page = self.client.decoded(response, Page)
+        if not (page.next_shard_iterator or page.child_shards):
+            raise self.client.flawed("GetRecords", "names neither a next page nor the shards that follow")
+        return page
 
     def overflow(self, url: str) -> bytes:
         """A record that was too large to be sent whole."""

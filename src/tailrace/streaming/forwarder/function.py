@@ -8,11 +8,13 @@ import random
 import time
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import boto3
 from botocore.config import Config
+from botocore.exceptions import HTTPClientError
 
 from tailrace.errors import TailraceError
 from tailrace.streaming.forwarder import failures
@@ -116,6 +118,8 @@ def _client(service: Any) -> Any:
     client.meta.events.register("provide-client-params.kinesis.PutRecords", _write_plainly)
     client.meta.events.register("before-call.kinesis.PutRecords", _send_as_written)
     client.meta.events.register("before-parse.kinesis.PutRecords", _parse_plainly)
+    client.meta.events.register("after-call.s3.GetObject", _require_etag)
+    client.meta.events.register("after-call.s3.PutObject", _require_etag)
     return client
 
 
@@ -135,8 +139,15 @@ def _send_as_written(params: dict[str, Any], context: dict[str, Any], **_: Any) 
 def _parse_plainly(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
     # The reply has only strings, so json gives what botocore's parser would, in a fraction of the time.
     if response_dict["status_code"] == 200:
-        customized_response_dict.update(json.loads(response_dict["body"]))
+        with suppress(ValueError, TypeError):  # it then shows no record as taken
+            customized_response_dict.update(json.loads(response_dict["body"]))
         response_dict["body"] = b"{}"
+
+
+def _require_etag(http_response: Any, parsed: dict[str, Any], **_: Any) -> None:
+    # A proxy may answer 200 too, and what is not in S3 must not count as kept.
+    if http_response.status_code < 300 and "ETag" not in parsed:
+        raise HTTPClientError(error="the reply is not from S3")
 
 
 def _count_failures(count: int, function_name: str) -> None:

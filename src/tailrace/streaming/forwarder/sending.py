@@ -13,6 +13,7 @@ AWS_FAILURES = (BotoCoreError, ClientError)
 REQUEST_RECORDS = 500
 REQUEST_BYTES = 2_000_000  # Kinesis takes more, but boto3 makes several copies of a request, and memory is short
 
+_FLAWED = "a reply that is not from Kinesis"
 _FRUITLESS_ATTEMPTS = 8
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 2.0
@@ -68,11 +69,15 @@ class Sender:
         """The entries that failed, and why."""
         records = [{"Data": entry.data, "PartitionKey": entry.partition_key} for entry in entries]
         try:
-            results = self._put_records(StreamName=self._stream, Records=records)["Records"]
+            results = self._put_records(StreamName=self._stream, Records=records).get("Records") or ()
         except AWS_FAILURES as error:
             return entries, code_of(error)
-        failed = [entry for entry, result in zip(entries, results, strict=True) if result.get("ErrorCode")]
-        return failed, ", ".join(sorted({result["ErrorCode"] for result in results if result.get("ErrorCode")}))
+        if len(results) != len(entries):
+            return entries, _FLAWED
+        # Only a sequence number shows that a record was taken.
+        failed = [pair for pair in zip(entries, results, strict=True) if not pair[1].get("SequenceNumber")]
+        reasons = {result.get("ErrorCode") or _FLAWED for _, result in failed}
+        return [entry for entry, _ in failed], ", ".join(sorted(reasons))
 
 
 def code_of(error: Exception) -> str:

@@ -1,0 +1,102 @@
+"""A line that trickles or is dead meets a deadline, and a slow one does not."""
+
+import socket
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from tailrace import deadline
+from tailrace.aws.client import aws_errors
+from tailrace.aws.session import Access
+from tailrace.errors import SilenceError, TransientError
+from tests.sim.server import from_proxy
+
+SECONDS = 0.5
+OBJECT = {"Bucket": "bucket", "Key": "key"}
+
+
+@pytest.fixture(autouse=True)
+def _short_deadline(monkeypatch):
+    monkeypatch.setattr(deadline, "SILENCE_SECONDS", SECONDS)
+
+
+def paced(size, after_headers=False):
+    def pace(whole):
+        start = whole.index(b"\r\n\r\n") + 4 if after_headers else 0
+        yield whole[:start]
+        for offset in range(start, len(whole), size):
+            time.sleep(SECONDS / 10)
+            yield whole[offset : offset + size]
+
+    return pace
+
+
+def download(client):
+    with aws_errors("the object"):
+        return client.call("get_object", **OBJECT)["Body"].read()
+
+
+@pytest.mark.parametrize("after_headers", [False, True])
+@pytest.mark.parametrize(
+    ("service", "call"), [("s3", download), ("dynamodb", lambda client: client.call("scan", TableName="orders"))]
+)
+def test_a_reply_that_trickles_is_given_up(service, call, after_headers, answered_by):
+    client = answered_by(service, from_proxy(b" " * 1000, 0, ETag="1")._replace(pace=paced(1, after_headers)))
+    started = time.monotonic()
+    with pytest.raises(SilenceError, match="came too slowly"):
+        call(client)
+    assert time.monotonic() - started < 6 * SECONDS
+
+
+def test_an_upload_whose_go_ahead_trickles_is_given_up(answered_by):
+    client = answered_by("s3", from_proxy(b"", 0, ETag="1")._replace(pace=paced(1)))
+    with pytest.raises(TransientError):
+        client.call("put_object", Body=b"", **OBJECT)
+
+
+def test_a_sync_asks_again_after_a_trickle(sim, replica):
+    sim.create_table("orders", partitions=1).put({"pk": {"S": "a"}, "v": {"N": "1"}})
+    sim.garble_next("Scan", lambda reply: reply._replace(pace=paced(1)))
+    replica.sync()
+    assert replica.live() == {"a": 1}
+
+
+def test_a_large_reply_on_a_slow_line_is_not_cut(answered_by):
+    content = bytes(200_000)
+    client = answered_by("s3", from_proxy(content, 0, ETag="1")._replace(pace=paced(5000)))  # four deadlines long
+    assert download(client) == content
+
+
+def test_a_reader_may_rest_for_longer_than_the_deadline(answered_by):
+    client = answered_by("s3", from_proxy(b"abc", 0, ETag="1")._replace(pace=paced(1, after_headers=True)))
+    body = client.call("get_object", **OBJECT)["Body"]
+    time.sleep(3 * SECONDS)
+    assert body.read() == b"abc"
+
+
+@pytest.mark.parametrize("role_arn", [None, "arn:aws:iam::123456789012:role/reader"])
+def test_an_endpoint_that_never_answers_is_given_up(role_arn):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        client = Access(endpoint=f"http://127.0.0.1:{deaf.getsockname()[1]}", role_arn=role_arn).client(
+            "dynamodb", "it"
+        )
+        started = time.monotonic()
+        with pytest.raises(SilenceError):
+            client.call("list_tables")
+    assert time.monotonic() - started < 6 * SECONDS
+
+
+def test_the_addresses_of_a_dead_endpoint_share_one_deadline(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full, ExitStack() as waiting:
+        for _ in range(3):  # once its queue is full, it drops further attempts unanswered
+            other = waiting.enter_context(socket.socket())
+            other.setblocking(False)
+            other.connect_ex(full.getsockname())
+        client = Access(endpoint=f"http://127.0.0.1:{full.getsockname()[1]}").client("dynamodb", "it")
+        resolve = socket.getaddrinfo
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **named: resolve(*arguments, **named) * 8)
+        started = time.monotonic()
+        with pytest.raises(TransientError, match="Cannot reach AWS"):
+            client.call("list_tables")
+    assert time.monotonic() - started < 6 * SECONDS
