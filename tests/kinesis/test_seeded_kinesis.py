@@ -21,6 +21,7 @@ class KinesisLife(Life):
         super().__init__(sim, seed, new_destination, plain=True)
         sim.faults.unordered_sequences = False  # this path rests on their growing from shard to shard
         self.stream = sim.create_kinesis_stream("changes")
+        self.table.kinesis_destination = self.stream.arn  # or its first delivery would be too late
         self._courier = Courier(self.table, self.stream, native if seed % 2 else forwarded, seed)
 
     def _step(self):

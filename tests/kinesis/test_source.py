@@ -27,12 +27,14 @@ both_senders = pytest.mark.parametrize("encode", [forwarded, native])
 
 
 class Pipe:
-    def __init__(self, sim, warehouse, encode):
+    def __init__(self, sim, warehouse, encode, is_attached=True):
         self.sim = sim
         self.warehouse = warehouse
         self.table = sim.create_table("orders")
         self.stream = sim.create_kinesis_stream("changes")
         self.courier = Courier(self.table, self.stream, encode)
+        if is_attached:
+            self.table.kinesis_destination = self.stream.arn
 
     def put(self, pk, v, **attributes):
         self.table.put({"pk": {"S": pk}, "v": {"N": str(v)}, **attributes})
@@ -250,8 +252,9 @@ def test_check_and_status_take_a_stream(pipe):
         "ReadKinesis",
         "ReadForwarder",
         "ReadTable",
+        "FindKinesisDestination",
     ]
-    assert "Kinesis does not keep" in tailrace.check(source, dest, history=True).findings[-1].detail
+    assert "Kinesis does not keep" in tailrace.check(source, dest, history=True).findings[-2].detail
     assert "no Kinesis stream other" in tailrace.check("kinesis://other", dest).findings[0].detail
     pipe.put("a", 1)
     pipe.sync()

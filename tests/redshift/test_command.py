@@ -35,7 +35,7 @@ def test_check_a_crash_sync_status_and_repair(warehouse, cluster, ministack, mon
 
     with closing(Shell(tmp_path)) as shell:
         policy = run("check")["iam_policy"]["Statement"]
-        assert policy[-1]["Resource"] == f"arn:aws:s3:::{warehouse.staging.removeprefix('s3://')}/*"
+        assert policy[-2]["Resource"] == f"arn:aws:s3:::{warehouse.staging.removeprefix('s3://')}/*"
 
         crashing = shell.start("sync", *arguments)
         cluster.once("after", "COPY", crashing.kill)

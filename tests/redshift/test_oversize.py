@@ -153,3 +153,12 @@ def test_a_value_that_shrinks_returns_to_its_column_and_the_object_stays(warehou
         orders.write({"id": 1, "v": text})
     assert warehouse.query("SELECT v, _tailrace_rescued FROM orders") == [("a", None)]
     assert [json.loads(warehouse.read(url)) for url in warehouse.objects()] == [{"v": EUROS}]
+
+
+@pytest.mark.parametrize("mode", Mode)
+def test_a_super_value_larger_than_a_varchar_is_read_back_in_parts(warehouse, mode):
+    items = [{"id": size, "list": ["€\0" * 2500] * size, "map": {"a": 1}, "text": "a"} for size in (0, 5, 6, 14)]
+    replica = Replica(warehouse, mode=mode)
+    replica.write(*items, {"id": 1, "map": {"a": EUROS[:20_000], "b": EUROS[:20_000]}})
+    assert kept(warehouse, "id") == {}
+    assert agrees(replica, *items, {"id": 1, "map": {"a": EUROS[:20_000], "b": EUROS[:20_000]}})

@@ -69,4 +69,6 @@ def get_resource_policy(catalog, request):
 
 
 def describe_kinesis_streaming_destination(catalog, request):
-    return {"TableName": catalog.table(request["TableName"]).name, "KinesisDataStreamDestinations": []}
+    table = catalog.table(request["TableName"])
+    found = [{"StreamArn": arn, "DestinationStatus": "ACTIVE"} for arn in filter(None, [table.kinesis_destination])]
+    return {"TableName": table.name, "KinesisDataStreamDestinations": found}

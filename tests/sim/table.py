@@ -65,6 +65,7 @@ class Table:
         self.recovery_days = None
         self.recovery_since = world.now
         self.exports = []
+        self.kinesis_destination = None  # its ARN; what is sent there is up to the test
         self.resource_policy = None
         self.index_key_types = {}
         self.size = 0

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tailrace.aws.session import Access
+
 Statement = dict[str, Any]
 
 
@@ -30,28 +32,56 @@ def forwarder_statement(stream_arn: str) -> Statement:
     return allow("ReadForwarder", "cloudformation", ["GetTemplate"], f"{stack_arn}/*")
 
 
+def destinations_statement(table_arn: str) -> Statement:
+    return allow("FindKinesisDestination", "dynamodb", ["DescribeKinesisStreamingDestination"], table_arn)
+
+
 def listing_statement() -> Statement:
     return allow("ListTables", "dynamodb", ["ListTables"], "*")  # it cannot be narrowed to some tables
 
 
-def export_statements(bucket: str, prefix: str, name: str = "Exports") -> list[Statement]:
+def bucket_arn(partition: str, bucket: str) -> str:
+    return f"arn:{partition}:s3:::{bucket}"
+
+
+def bucket_key_statement(name: str, partition: str, buckets: list[str], *, writes: bool) -> Statement:
+    """Any key that the buckets are or will be encrypted with, but only when S3 uses it for them."""
+    # With an S3 Bucket Key the context is the bucket, and otherwise the object.
+    contexts = [f"{bucket_arn(partition, bucket)}{objects}" for bucket in buckets for objects in ("", "/*")]
+    statement = allow(name, "kms", ["Decrypt"] + ["GenerateDataKey"] * writes, f"arn:{partition}:kms:*:*:key/*")
+    statement["Condition"] = {"StringLike": {"kms:ViaService": "s3.*", "kms:EncryptionContext:aws:s3:arn": contexts}}
+    return statement
+
+
+def export_statements(partition: str, bucket: str, prefix: str, *, own: bool = False) -> list[Statement]:
     # Incremental exports keep their data beside the export's own folder, not in it.
-    root = prefix.partition("AWSDynamoDB/")[0]
-    listing = allow(f"List{name}", "s3", ["ListBucket"], f"arn:aws:s3:::{bucket}")
+    root, arn = prefix.partition("AWSDynamoDB/")[0], bucket_arn(partition, bucket)
+    name = "OwnExports" if own else "Exports"
+    listing = allow(f"List{name}", "s3", ["ListBucket"], arn)
     listing["Condition"] = {"StringLike": {"s3:prefix": f"{root}*"}}
-    return [listing, allow(f"Read{name}", "s3", ["GetObject"], f"arn:aws:s3:::{bucket}/{root}*")]
+    return [
+        listing,
+        allow(f"Read{name}", "s3", ["GetObject"], f"{arn}/{root}*"),
+        bucket_key_statement(f"UseKeyOf{name}", partition, [bucket], writes=own),
+    ]
+
+
+def export_statements_at(url: str) -> list[Statement]:
+    address, _, query = url.removeprefix("s3://").partition("?")
+    bucket, _, prefix = address.partition("/")
+    return export_statements(Access.from_query(query).partition, bucket, prefix)
 
 
 def ordering_statements(table_arn: str, bucket: str, prefix: str) -> list[Statement]:
     """DynamoDB writes an export with the permissions of whoever requests it."""
-    root = f"{prefix}/" if prefix else ""
+    root, partition = f"{prefix}/" if prefix else "", table_arn.split(":")[1]
     writing = ["PutObject", "PutObjectAcl", "AbortMultipartUpload"]
     return [
         allow("RequestExport", "dynamodb", ["DescribeContinuousBackups", "ExportTableToPointInTime"], table_arn),
         allow("AwaitExport", "dynamodb", ["DescribeExport"], f"{table_arn}/export/*"),
         allow("FindExport", "dynamodb", ["ListExports"], "*"),
-        allow("WriteOwnExports", "s3", writing, f"arn:aws:s3:::{bucket}/{root}*"),
-        *export_statements(bucket, root, "OwnExports"),
+        allow("WriteOwnExports", "s3", writing, f"{bucket_arn(partition, bucket)}/{root}*"),
+        *export_statements(partition, bucket, root, own=True),
     ]
 
 

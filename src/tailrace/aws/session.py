@@ -12,7 +12,7 @@ import boto3
 import botocore.session
 from botocore.config import Config
 from botocore.credentials import AssumeRoleCredentialFetcher, CredentialProvider, DeferredRefreshableCredentials
-from botocore.exceptions import NoCredentialsError
+from botocore.exceptions import BotoCoreError, NoCredentialsError
 
 from tailrace.aws.client import Client, aws_errors, with_hooks
 from tailrace.aws.transport import CONNECT_SECONDS
@@ -59,6 +59,16 @@ class Access:
             # Another machine may have another default Region.
             return Client(made, subject, partial(replace(self, region=made.meta.region_name).client, service, subject))
 
+    @property
+    def partition(self) -> str:
+        """Of its ARNs, as far as that shows without a call."""
+        with _making_clients:
+            try:
+                region = self._session.region_name
+            except BotoCoreError:  # a policy is printed even for a profile that is missing
+                region = self.region or os.environ.get("AWS_REGION")
+        return partition_of(region)
+
     def __reduce__(self) -> tuple[object, ...]:
         """No credentials travel: a worker finds its own, once for all its tasks."""
         return _shared_access, astuple(self)
@@ -79,6 +89,15 @@ class Access:
         as_role = botocore.session.Session(profile=self.profile)
         as_role.get_component("credential_provider").providers.insert(0, _AssumedRole(session, self))
         return boto3.Session(botocore_session=as_role, region_name=region)
+
+
+@cache
+def partition_of(region: str | None) -> str:
+    """GovCloud and China refuse an ARN that begins with `arn:aws:`."""
+    try:
+        return botocore.session.Session().get_partition_for_region(region or "")
+    except BotoCoreError:
+        return "aws"
 
 
 @cache

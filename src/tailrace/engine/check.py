@@ -8,7 +8,8 @@ from typing import Any
 
 from tailrace.aws.policy import (
     Statement,
-    export_statements,
+    destinations_statement,
+    export_statements_at,
     forwarder_statement,
     key_statement,
     kinesis_statement,
@@ -20,10 +21,11 @@ from tailrace.destinations.protocol import Destination
 from tailrace.engine.exporting import require_no_failed_export
 from tailrace.engine.options import Options
 from tailrace.engine.origins import KinesisOrigin, KinesisTableOrigin, LiveOrigin, Origin
+from tailrace.engine.origins.route import Proof
 from tailrace.engine.origins.seed import seed_exports
 from tailrace.engine.planning import Peers, look
 from tailrace.engine.sync import can_resume
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Shard, ShardState, StreamPosition
 from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.types import Kind
@@ -84,7 +86,7 @@ def check(
         attempt(name, test)
     if origin and options.execution.kind is ExecutorKind.RAY:
         attempt("cluster", partial(_try_cluster, origin))
-    statements = _statements(source, options, origin)
+    statements: list[Statement] = []
 
     def try_destination() -> str:
         destination = destination_for(origin)
@@ -95,6 +97,9 @@ def check(
     rules: list[Finding] = []
     attempt("destination", try_destination)
     result.findings += rules
+    if isinstance(origin, KinesisTableOrigin):
+        attempt("sender", partial(_try_route, origin))
+    statements[:0] = _statements(source, options, origin)
     if statements:
         result.iam_policy = policy(statements)
     return result
@@ -124,6 +129,13 @@ def _try_cluster(origin: Origin) -> str:
 def _try_kinesis(origin: KinesisOrigin | KinesisTableOrigin) -> str:
     next(origin.feed.oldest_pages(per_shard=1), None)
     return f"readable; it keeps records for {origin.feed.info.retention_seconds // 3600:,} hours"
+
+
+def _try_route(origin: KinesisTableOrigin) -> str:
+    verdict = origin.route.verdict
+    if verdict.proof in (Proof.WRONG, Proof.SUSPECT):
+        raise TailraceError(str(verdict))
+    return str(verdict)
 
 
 def _try_snapshot(origin: LiveOrigin) -> str:
@@ -187,7 +199,8 @@ def _try_destination(destination: Destination, origin: Origin | None, peers: Pee
     stored = destination.peek()
     if origin:
         found = look(origin, destination, peers)
-        worth_saying = (each for each in found.consequences if each.stops or each.kind in _DOUBTS)
+        of_rules = (each for each in found.consequences if each not in found.of_source)
+        worth_saying = (each for each in of_rules if each.stops or each.kind in _DOUBTS)
         rules += [Finding("masks", not each.stops, str(each)) for each in worth_saying]
         with suppress(RefusedError):
             can_resume(found, origin)
@@ -212,12 +225,16 @@ def _statements(source: str, options: Options, origin: Origin | None) -> list[St
     if table := kinesis.table if kinesis else TableAddress.parse(source) if TableAddress.matches(source) else None:
         info = origin.info if isinstance(origin, LiveOrigin) else None
         arn = info.arn if info else table.arn_pattern
+        has_stream = info is None or bool(info.stream_arn) or options.enable_stream
+        needs_changes = isinstance(origin, KinesisTableOrigin) and origin.route.has_sought_changes
         statements += table_statements(
             arn,
             scan=not (options.from_export or options.export_to) or bool(options.rules.block + options.rules.hash),
-            stream=not kinesis and (info is None or bool(info.stream_arn) or options.enable_stream),
+            stream=needs_changes if kinesis else has_stream,
             enable_stream=options.enable_stream,
         )
+        if kinesis:
+            statements.append(destinations_statement(arn))
         if options.export_to:
             target = ordering.ExportTarget.parse(options.export_to)
             statements += ordering_statements(arn, target.bucket, target.prefix)
@@ -225,6 +242,6 @@ def _statements(source: str, options: Options, origin: Origin | None) -> list[St
             statements.append(key_statement(info.kms_key_arn))
     export = options.from_export or source
     if export.startswith("s3://"):
-        bucket, _, prefix = export.removeprefix("s3://").partition("?")[0].partition("/")
-        statements += export_statements(bucket, prefix)
+        with suppress(UsageError):  # a finding says what is wrong with the URL
+            statements += export_statements_at(export)
     return statements

@@ -1,7 +1,7 @@
 """Looking first: gathering what a plan needs from both ends, without changing either."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -57,10 +57,11 @@ class Peers:
 class Look:
     plan: Plan
     evidence: Evidence
+    of_source: Sequence[Consequence] = ()
 
     @cached_property
     def consequences(self) -> list[Consequence]:
-        return forecast(self.plan, self.evidence)
+        return [*self.of_source, *forecast(self.plan, self.evidence)]
 
     @property
     def attributes(self) -> frozenset[str]:
@@ -88,6 +89,7 @@ def look(origin: Origin, destination: Destination, peers: Peers | None = None, e
     previous = inventory.checkpoint
     if previous and inventory.tables:
         require_same_source(inventory.table, previous, origin.source)
+    of_source = origin.consequences(previous)
     request = _request(options, origin.key(previous))
     request = replace(request, forwarded=origin.forwarded_masks(previous))
     if previous:
@@ -98,7 +100,7 @@ def look(origin: Origin, destination: Destination, peers: Peers | None = None, e
     if asked.rules.history:
         origin.require_history()
     if earlier and (earlier.plan.rules, earlier.plan.watched) == (asked.rules, asked.watched):
-        return Look(asked, earlier.evidence)
+        return Look(asked, earlier.evidence, of_source)
 
     def take() -> Sample:
         try:
@@ -109,7 +111,7 @@ def look(origin: Origin, destination: Destination, peers: Peers | None = None, e
                 return Sample()
             raise
 
-    return Look(asked, _evidence(asked, take, destination, peers or Peers(), is_of_source=True))
+    return Look(asked, _evidence(asked, take, destination, peers or Peers(), is_of_source=True), of_source)
 
 
 def look_at_rows(inventory: Inventory, destination: Destination, options: Options, peers: Peers | None = None) -> Look:

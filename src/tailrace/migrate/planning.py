@@ -7,7 +7,17 @@ from functools import partial
 from typing import Any
 
 from tailrace.aws.client import DENIAL_ADVICE
-from tailrace.aws.policy import Statement, allow, export_statements, key_statement, policy, table_statements
+from tailrace.aws.policy import (
+    Statement,
+    allow,
+    bucket_arn,
+    bucket_key_statement,
+    export_statements_at,
+    key_statement,
+    policy,
+    table_statements,
+)
+from tailrace.aws.session import partition_of
 from tailrace.copying.definition import Definition, reading_statements, writing_statements
 from tailrace.copying.sizes import UNIT_BYTES
 from tailrace.engine.check import Finding
@@ -145,8 +155,7 @@ class _Planning:
         if isinstance(place := self._migration.journal.place, S3Place):
             statements["journal"] = _journal_statements(place)
         if (export := self._settings.from_export or "").startswith(S3_SCHEME):
-            bucket, _, prefix = export.removeprefix(S3_SCHEME).partition("?")[0].partition("/")
-            statements["export"] = export_statements(bucket, prefix)
+            statements["export"] = export_statements_at(export)
         return statements
 
     def _table_statements(self, side: Side) -> list[Statement]:
@@ -163,11 +172,13 @@ class _Planning:
 
 
 def _journal_statements(place: S3Place) -> list[Statement]:
-    bucket = f"arn:aws:s3:::{place.bucket}"
+    partition = partition_of(place.client.region)
+    bucket = bucket_arn(partition, place.bucket)
     return [
         # Not narrowed to the prefix, or S3 would answer a read of a missing file with a denial.
         allow("ListJournal", "s3", ["ListBucket"], bucket),
         allow("KeepJournal", "s3", ["GetObject", "PutObject", "DeleteObject"], f"{bucket}/{(place / '*').key}"),
+        bucket_key_statement("UseKeyOfJournal", partition, [place.bucket], writes=True),
     ]
 
 

@@ -36,7 +36,7 @@ class TableAddress:
         """As much of the ARN as is known without asking AWS."""
         if self.reference != self.name:
             return self.reference
-        return f"arn:aws:dynamodb:{self.access.region or '*'}:*:table/{self.name}"
+        return f"arn:{self.access.partition}:dynamodb:{self.access.region or '*'}:*:table/{self.name}"
 
     @staticmethod
     def matches(source: str) -> bool:
@@ -117,6 +117,12 @@ class Table:
             if error.code != "ResourceNotFoundException":
                 raise
             raise NoSuchTableError(self.address.name, self.client.region) from None
+
+    def kinesis_destinations(self) -> list[str]:
+        """The streams to which DynamoDB itself sends its changes."""
+        reply = self.client.call("describe_kinesis_streaming_destination", TableName=self.address.reference)
+        found = reply.get("KinesisDataStreamDestinations", ())
+        return [each["StreamArn"] for each in found if each["DestinationStatus"] in ("ENABLING", "ACTIVE", "UPDATING")]
 
     def enable_stream(self, runtime: Runtime) -> TableInfo:
         log.info("Turning on the stream of table %s, with new and old images.", self.address.name)

@@ -7,7 +7,8 @@ SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attrib
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT 0 FROM (SELECT 1 AS one FROM "shop"."orders" LIMIT 1) AS probe;
-SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "id", CAST("price" AS VARCHAR(64)), "photo", "tags", "paid", "note", "_tailrace_rescued" FROM "shop"."orders" WHERE TRUE;
+SELECT COALESCE(MAX(GREATEST(0, JSON_SIZE("photo"), JSON_SIZE("tags"), JSON_SIZE("_tailrace_rescued"))), 0) FROM "shop"."orders" WHERE TRUE;
+SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "id", CAST("price" AS VARCHAR(64)), "photo", "tags", "paid", "note", "_tailrace_rescued" FROM "shop"."orders" WHERE (TRUE) AND GREATEST(0, JSON_SIZE("photo"), JSON_SIZE("tags"), JSON_SIZE("_tailrace_rescued")) <= 65535;
 COMMIT;
 BEGIN;
 LOCK "shop"."_tailrace_checkpoints";

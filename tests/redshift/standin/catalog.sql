@@ -31,6 +31,7 @@ CREATE FUNCTION varbyte_in(cstring) RETURNS varbyte IMMUTABLE STRICT LANGUAGE in
 CREATE FUNCTION varbyte_out(varbyte) RETURNS cstring IMMUTABLE STRICT LANGUAGE internal AS 'byteaout';
 CREATE TYPE varbyte (INPUT = varbyte_in, OUTPUT = varbyte_out, TYPMOD_IN = varbittypmodin, LIKE = bytea);
 CREATE CAST (varbyte AS bytea) WITHOUT FUNCTION;
+CREATE CAST (bytea AS varbyte) WITHOUT FUNCTION;
 
 CREATE FUNCTION sized(value varbyte, size integer) RETURNS varbyte IMMUTABLE STRICT LANGUAGE plpgsql AS $$
 BEGIN
@@ -64,6 +65,11 @@ END $$;
 
 CREATE FUNCTION json_typeof(value super) RETURNS varchar STRICT RETURN jsonb_typeof(value::jsonb);
 CREATE FUNCTION json_serialize(value super) RETURNS varchar STRICT RETURN as_varchar(value::jsonb::text);
+CREATE FUNCTION json_size(value super) RETURNS integer STRICT RETURN octet_length(value::jsonb::text);
+CREATE FUNCTION json_serialize_to_varbyte(value super) RETURNS varbyte STRICT
+RETURN convert_to(value::jsonb::text, 'SQL_ASCII')::varbyte;
+CREATE FUNCTION "substring"(value varbyte, start integer, size integer) RETURNS varbyte STRICT
+RETURN substr(value::bytea, start, size)::varbyte;
 CREATE FUNCTION super_string(value super) RETURNS varchar
 RETURN CASE WHEN jsonb_typeof(value::jsonb) = 'string' THEN value::jsonb #>> '{}' END;
 CREATE CAST (super AS varchar) WITH FUNCTION super_string;

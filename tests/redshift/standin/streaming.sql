@@ -61,7 +61,7 @@ END $$;
 CREATE FUNCTION regexp_substr(value text, pattern text) RETURNS text IMMUTABLE STRICT
 RETURN coalesce((regexp_match(value, '(' || pattern || ')'))[1], '');
 
-CREATE FUNCTION dateadd(part text, amount numeric, moment timestamp) RETURNS timestamp STABLE
+CREATE FUNCTION dateadd(part text, amount integer, moment timestamp) RETURNS timestamp STABLE
 RETURN moment + (amount || ' ' || part)::interval;
 CREATE FUNCTION getdate() RETURNS timestamp STABLE RETURN date_trunc('second', now() AT TIME ZONE 'UTC');
 

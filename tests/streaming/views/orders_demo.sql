@@ -52,7 +52,10 @@ SELECT
     CASE
         WHEN IS_DECIMAL(m.payload.event_time) AND DECIMAL_SCALE(m.payload.event_time) <= 6
             AND m.payload.event_time >= -62135596800 AND m.payload.event_time < 253402300800
-            THEN DATEADD(microsecond, CAST(CAST(m.payload.event_time AS DECIMAL(24,6)) * 1000000 AS BIGINT), TIMESTAMP '1970-01-01')
+            THEN DATEADD(microsecond, CAST(MOD(CAST(CAST(m.payload.event_time AS DECIMAL(24,6)) * 1000000 AS BIGINT), 1000000) AS INTEGER),
+                DATEADD(second, CAST(TRUNC(MOD(CAST(CAST(m.payload.event_time AS DECIMAL(24,6)) * 1000000 AS BIGINT), 86400000000) / 1000000) AS INTEGER),
+                DATEADD(day, CAST(TRUNC(CAST(CAST(m.payload.event_time AS DECIMAL(24,6)) * 1000000 AS BIGINT) / 86400000000) AS INTEGER),
+                TIMESTAMP '1970-01-01')))
     END AS _tailrace_time,
     COALESCE(CAST(m.payload.expired AS BOOLEAN), FALSE) AS _tailrace_expired,
     CASE
@@ -170,7 +173,10 @@ FROM (
                 )
             WHEN IS_DECIMAL(c._tailrace_item."order_date") AND DECIMAL_SCALE(c._tailrace_item."order_date") <= 6
                 AND c._tailrace_item."order_date" >= -62135596800 AND c._tailrace_item."order_date" < 253402300800
-                THEN DATEADD(microsecond, CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT), TIMESTAMP '1970-01-01')
+                THEN DATEADD(microsecond, CAST(MOD(CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT), 1000000) AS INTEGER),
+                    DATEADD(second, CAST(TRUNC(MOD(CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT), 86400000000) / 1000000) AS INTEGER),
+                    DATEADD(day, CAST(TRUNC(CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT) / 86400000000) AS INTEGER),
+                    TIMESTAMP '1970-01-01')))
         END AS "order_date",
         CAST(CASE
             WHEN IS_DECIMAL(c._tailrace_item."total_amount") AND DECIMAL_SCALE(c._tailrace_item."total_amount") <= 2
@@ -228,7 +234,10 @@ FROM (
                 )
             WHEN IS_DECIMAL(c._tailrace_item."order_date") AND DECIMAL_SCALE(c._tailrace_item."order_date") <= 6
                 AND c._tailrace_item."order_date" >= -62135596800 AND c._tailrace_item."order_date" < 253402300800
-                THEN DATEADD(microsecond, CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT), TIMESTAMP '1970-01-01')
+                THEN DATEADD(microsecond, CAST(MOD(CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT), 1000000) AS INTEGER),
+                    DATEADD(second, CAST(TRUNC(MOD(CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT), 86400000000) / 1000000) AS INTEGER),
+                    DATEADD(day, CAST(TRUNC(CAST(CAST(c._tailrace_item."order_date" AS DECIMAL(24,6)) * 1000000 AS BIGINT) / 86400000000) AS INTEGER),
+                    TIMESTAMP '1970-01-01')))
         END AS "order_date",
         CAST(CASE
             WHEN IS_DECIMAL(c._tailrace_item."total_amount") AND DECIMAL_SCALE(c._tailrace_item."total_amount") <= 2

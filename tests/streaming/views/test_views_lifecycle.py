@@ -120,7 +120,8 @@ def describing(roles):
             self.rfile.read(int(self.headers["Content-Length"]))
             members = "".join(f"<ClusterIamRole><IamRoleArn>{role}</IamRoleArn></ClusterIamRole>" for role in roles)
             clusters = f"<Clusters><Cluster><IamRoles>{members}</IamRoles></Cluster></Clusters>"
-            reply = f"<Response><DescribeClustersResult>{clusters}</DescribeClustersResult></Response>"
+            result = f"<DescribeClustersResult>{clusters}</DescribeClustersResult>"
+            reply = f"<DescribeClustersResponse>{result}</DescribeClustersResponse>"
             if self.headers["X-Amz-Target"]:
                 listed = [f"IamRole(applyStatus=in-sync, iamRoleArn={role})" for role in roles]
                 reply = json.dumps({"workgroup": {"namespaceName": "shop"}, "namespace": {"iamRoles": listed}})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tailrace.aws.policy import Statement, allow
+from tailrace.aws.policy import Statement, allow, bucket_key_statement
 from tailrace.backfill.settings import Settings
 from tailrace.destinations.redshift.address import Address
 
@@ -19,11 +19,13 @@ _NETWORK_ACTIONS = [
 def function_statements(settings: Settings, address: Address, kms_key: str | None, *, in_vpc: bool) -> list[Statement]:
     source, staging = settings.source, settings.staging
     readable = [_objects(source.bucket, settings.root)]
+    buckets = sorted({source.bucket, staging.bucket})
     statements = [
         # For the whole bucket, since only then does S3 tell a missing file from a forbidden one.
-        allow("List", "s3", ["ListBucket"], [_bucket(name) for name in sorted({source.bucket, staging.bucket})]),
+        allow("List", "s3", ["ListBucket"], [_bucket(name) for name in buckets]),
         allow("Combine", "s3", ["PutObject", "DeleteObject"], [_objects(staging.bucket, staging.key)]),
         allow("Read", "s3", ["GetObject", "GetObjectTagging"], readable),
+        bucket_key_statement("UseKeyOfBuckets", address.access.partition, buckets, writes=True),
         allow("WriteLogs", "logs", ["CreateLogStream", "PutLogEvents"], [_reference("${Logs.Arn}")]),
     ]
     if settings.done_prefix is not None:

@@ -73,7 +73,8 @@ class Redshift(SqlDestination[Statements]):
         self._write(Statements.try_loading)
 
     def iam_statements(self) -> list[Statement]:
-        return self._address.iam_statements() + (self._staging.iam_statements() if self._staging else [])
+        staging = self._staging.iam_statements(self._address.access.partition) if self._staging else []
+        return self._address.iam_statements() + staging
 
     def open(self) -> Stored | None:
         def remove_leftovers(sql: Statements) -> None:

@@ -82,20 +82,20 @@ class Address:
         return connect(str(self), settings, patience)
 
     def iam_statements(self) -> list[Statement]:
-        region = self.access.region or "*"
+        partition, region = self.access.partition, self.access.region or "*"
         if self.secret:
-            named = f"arn:aws:secretsmanager:{region}:*:secret:{self.secret}-??????"
+            named = f"arn:{partition}:secretsmanager:{region}:*:secret:{self.secret}-??????"
             arn = self.secret if self.secret.startswith("arn:") else named
             return [allow("RedshiftLogin", "secretsmanager", ["GetSecretValue"], arn)]
         if self.password or os.environ.get(PASSWORD_VARIABLE):
             return []
         if self.workgroup:  # its ARN holds an id, not its name
-            arn = f"arn:aws:redshift-serverless:{region}:*:workgroup/*"
+            arn = f"arn:{partition}:redshift-serverless:{region}:*:workgroup/*"
             return [allow("RedshiftLogin", "redshift-serverless", ["GetCredentials"], arn)]
-        resources = [f"arn:aws:redshift:{region}:*:dbname:{self.cluster}/{self.database}"]
+        resources = [f"arn:{partition}:redshift:{region}:*:dbname:{self.cluster}/{self.database}"]
         if not self.user:
             return [allow("RedshiftLogin", "redshift", ["GetClusterCredentialsWithIAM"], resources)]
-        resources.append(f"arn:aws:redshift:{region}:*:dbuser:{self.cluster}/{self.user}")
+        resources.append(f"arn:{partition}:redshift:{region}:*:dbuser:{self.cluster}/{self.user}")
         return [allow("RedshiftLogin", "redshift", ["GetClusterCredentials"], resources)]
 
     def _validated(self) -> "Address":

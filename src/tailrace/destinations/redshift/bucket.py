@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.aws.client import AwsError, Client, aws_errors
-from tailrace.aws.policy import Statement, allow
+from tailrace.aws.policy import Statement, allow, bucket_arn, bucket_key_statement
 from tailrace.aws.s3 import delete_objects, objects_under
 from tailrace.destinations.server.rewriting import warn_once
 from tailrace.errors import TailraceError, UsageError
@@ -47,11 +47,15 @@ class Staging:
     def check(self, client: Client) -> None:
         _first_key(client, self.bucket, self.prefix)
 
-    def iam_statements(self) -> list[Statement]:
-        listing = allow("ListStaging", "s3", ["ListBucket"], f"arn:aws:s3:::{self.bucket}")
+    def iam_statements(self, partition: str) -> list[Statement]:
+        arn = bucket_arn(partition, self.bucket)
+        listing = allow("ListStaging", "s3", ["ListBucket"], arn)
         listing["Condition"] = {"StringLike": {"s3:prefix": f"{self.prefix}*"}}
-        objects = f"arn:aws:s3:::{self.bucket}/{self.prefix}*"
-        return [listing, allow("UseStaging", "s3", ["PutObject", "GetObject", "DeleteObject"], objects)]
+        return [
+            listing,
+            allow("UseStaging", "s3", ["PutObject", "GetObject", "DeleteObject"], f"{arn}/{self.prefix}*"),
+            bucket_key_statement("UseKeyOfStaging", partition, [self.bucket], writes=True),
+        ]
 
 
 class Folder:

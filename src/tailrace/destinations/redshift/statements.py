@@ -1,9 +1,12 @@
 """Redshift's SQL. It has no TRUNCATE, which would commit, and no key, which would be trusted but not enforced."""
 
+import base64
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
@@ -15,8 +18,8 @@ from tailrace.destinations.redshift.bucket import Folder
 from tailrace.destinations.redshift.parcels import FileParcel
 from tailrace.destinations.redshift.rows import Columns, columns_of, loadable, spelled_out
 from tailrace.destinations.server.connection import lost_race_to_create, may_pass
-from tailrace.destinations.server.rewriting import warn_once
-from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
+from tailrace.destinations.server.rewriting import Row, warn_once
+from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, row_of, write_parquet
 from tailrace.destinations.server.watch import Connection
 from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS
@@ -36,6 +39,7 @@ _TYPES = COMMON_TYPES | {Kind.NULL: _TEXT, Kind.TEXT: _TEXT, Kind.BINARY: "VARBY
 _STAGED = "_tailrace__staged"
 _WIDER = "_tailrace__wider"
 _RANK = "_tailrace__rank"
+_ROW, _SIZE, _PART = "_tailrace__row", "_tailrace__size", "_tailrace__part"
 _GRANTEES = {"user": "{}", "role": "ROLE {}", "group": "GROUP {}", "public": "PUBLIC"}
 
 
@@ -180,6 +184,39 @@ class Statements(ServerStatements):
     def copy_out(self, table: Table, condition: str, path: Path) -> None:
         rows = (oversize.restore(row, table.layout, self._read_kept) for row in self._rows(table, condition))
         write_parquet(rows, table.layout, path)
+
+    def _rows(self, table: Table, condition: str) -> Iterator[Row]:
+        """A SUPER value is only known to come back whole if a VARCHAR could hold it, so a larger one comes in parts."""
+        sizes = [f"JSON_SIZE({quoted(name)})" for name, kind in table.layout.kinds.items() if kind is Kind.JSON]
+        size, source = f"GREATEST({', '.join(['0', *sizes])})", self.qualified(table.name)
+        ((largest,),) = self.query(f"SELECT COALESCE(MAX({size}), 0) FROM {source} WHERE {condition}")
+        yield from super()._rows(table, f"({condition}) AND {size} <= {oversize.TEXT_BYTES}")
+        if largest > oversize.TEXT_BYTES:
+            numbered = f"SELECT *, ROW_NUMBER() OVER () AS {_ROW}, {size} AS {_SIZE} FROM {source}"
+            large = f"{numbered} WHERE ({condition}) AND {size} > {oversize.TEXT_BYTES}"
+            yield from self._rows_in_parts(table.layout, large, largest)
+
+    def _rows_in_parts(self, layout: Layout, large: str, largest: int) -> Iterator[Row]:
+        step = oversize.BINARY_BYTES  # a multiple of three, so the parts' base64 can simply be joined
+        starts = " UNION ALL ".join(f"SELECT {start} AS {_PART}" for start in range(0, largest, step))
+        values = [
+            f"FROM_VARBYTE(SUBSTRING(JSON_SERIALIZE_TO_VARBYTE({quoted(name)}), {_PART} + 1, {step}), 'base64')"
+            if kind is Kind.JSON
+            else f"CASE WHEN {_PART} = 0 THEN {self._selected(quoted(name), kind)} END"
+            for name, kind in layout.kinds.items()
+        ]
+        select = (
+            f"SELECT {', '.join([_ROW, *layout.head, *values])} FROM ({large}) AS large "
+            f"JOIN ({starts}) AS parts ON {_PART} < {_SIZE} ORDER BY {_ROW}, {_PART}"
+        )
+        is_json = [False] * len(layout.head) + [kind is Kind.JSON for kind in layout.kinds.values()]
+        for _, parts in groupby(self._connection.cursor().stream(select.encode()), key=itemgetter(0)):
+            _, *columns = zip(*parts, strict=True)
+            cells = [
+                base64.b64decode("".join(filter(None, pieces))).decode() or None if joined else pieces[0]
+                for joined, pieces in zip(is_json, columns, strict=True)
+            ]
+            yield row_of(layout, cells)
 
     def try_loading(self) -> None:
         """COPY one row into a temporary table."""

@@ -2,7 +2,7 @@
 
 import base64
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -116,12 +116,18 @@ class ServerStatements(ABC):
         head, kinds = table.layout.head, table.layout.kinds
         values = [self._selected(quoted(name), kind) for name, kind in kinds.items()]
         select = f"SELECT {', '.join([*head, *values])} FROM {self.qualified(table.name)} WHERE {condition}"
-        for key, *cells in self._connection.cursor().stream(select.encode()):
-            row = dict(zip(head, [digest_from(key), *cells], strict=False))
-            for (name, kind), cell in zip(kinds.items(), cells[len(head) - 1 :], strict=True):
-                if cell is not None:
-                    row[name] = _as_staged(cell, kind)
-            yield row
+        for cells in self._connection.cursor().stream(select.encode()):
+            yield row_of(table.layout, cells)
+
+
+def row_of(layout: Layout, selected: Sequence[Any]) -> Row:
+    """From the cells of its head, and then of its values."""
+    head, (key, *cells) = layout.head, selected
+    row = dict(zip(head, [digest_from(key), *cells], strict=False))
+    for (name, kind), cell in zip(layout.kinds.items(), cells[len(head) - 1 :], strict=True):
+        if cell is not None:
+            row[name] = _as_staged(cell, kind)
+    return row
 
 
 def filled_shapes(layout: Layout) -> dict[str, Shape]:

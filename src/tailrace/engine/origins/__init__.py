@@ -71,7 +71,7 @@ def may_name(source: str, stored: str) -> bool:
     kinesis = KinesisAddress.parse(source) if KinesisAddress.matches(source) else None
     table = kinesis.table if kinesis else TableAddress.parse(source) if TableAddress.matches(source) else None
     address = table or kinesis
-    return address is None or fnmatchcase(stored, address.arn_pattern.replace("arn:aws:", "arn:*:"))
+    return address is None or fnmatchcase(stored, f"arn:*:{address.arn_pattern.split(':', 2)[2]}")
 
 
 def _is_export(source: str) -> bool:

@@ -14,6 +14,7 @@ from tailrace.engine.options import Options
 from tailrace.engine.shaping import Shaped
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Checkpoint, GapError, Load, Mode
+from tailrace.model.consequences import Consequence
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
 from tailrace.model.types import Kind, Shape
@@ -60,6 +61,10 @@ class Origin(ABC):
     def is_partial(self) -> bool:
         """Whether the full load that has just been read turned out to lack items."""
         return False
+
+    def consequences(self, previous: Checkpoint | None) -> list[Consequence]:
+        """Of reading from here at all, whatever the rules are."""
+        return []
 
     def forwarded_masks(self, previous: Checkpoint | None) -> Rules:
         """Those that the changes come with, and that a snapshot must therefore have too."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.kinesis_following import KinesisFollowing
@@ -14,6 +15,7 @@ from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.kinesis.records import Record, decode
 from tailrace.sources.kinesis.stream import KinesisStream, Page, StreamInfo
+from tailrace.sources.stream import Refusal
 
 NO_HISTORY = "History needs the changes in order, which Kinesis does not keep. Use dynamodb://TABLE."
 
@@ -57,14 +59,21 @@ class KinesisFeed:
 
     def oldest_pages(self, per_shard: int) -> Iterator[Page]:
         for shard_id in self._runtime.persist(self.stream.shard_ids):
-            iterator = None
-            for _ in range(per_shard):
-                page = self._runtime.persist(partial(self.stream.read, shard_id, _UNREAD, iterator, floor=0))
-                if not isinstance(page, Page):
-                    break
-                yield page
-                if not (page.millis_behind_latest and (iterator := page.next_shard_iterator)):
-                    break
+            yield from islice(self.pages(shard_id), per_shard)
+
+    def pages(self, shard_id: str, since: float = 0) -> Iterator[Page]:
+        """Up to the shard's tip."""
+        iterator = None
+        while True:
+            page = self._runtime.persist(partial(self.stream.read, shard_id, _UNREAD, iterator, since, margin=0))
+            if page is Refusal.VANISHED:
+                return
+            if isinstance(page, Refusal):
+                iterator = None
+                continue
+            yield page
+            if not (page.millis_behind_latest and (iterator := page.next_shard_iterator)):
+                return
 
 
 def label_in(checkpoint: Checkpoint | None) -> str | None:

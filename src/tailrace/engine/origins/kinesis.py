@@ -10,9 +10,11 @@ from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.feed import NO_HISTORY, KinesisFeed, label_in
 from tailrace.engine.origins.live import LiveOrigin
+from tailrace.engine.origins.route import Proof, Route
 from tailrace.engine.shaping import Shaped
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Feed, Load, StreamPosition
+from tailrace.model.consequences import Consequence, Effect
 from tailrace.model.keys import Key
 from tailrace.model.paths import is_within
 from tailrace.model.rules import Rules
@@ -38,6 +40,15 @@ class KinesisTableOrigin(LiveOrigin):
         self._address = address
         self._met: list[Masks] = []
         super().__init__(address.table, options, runtime)
+        self.route = Route(address, self.feed, self, runtime)
+
+    def consequences(self, previous: Checkpoint | None) -> list[Consequence]:
+        if previous and previous.stream and previous.stream.arn == self.feed.info.identity and previous.stream.feed:
+            self.route.note(previous.stream.feed)
+        verdict = self.route.verdict
+        if verdict.proof is not Proof.WRONG:
+            return []
+        return [Consequence(Effect.NOT_FOUND, self._address.stream, verdict.finding, verdict.remedy, stops=True)]
 
     def forwarded_masks(self, previous: Checkpoint | None) -> Rules:
         rules, check = Rules(), Secrets.of_environment().check
@@ -89,6 +100,7 @@ class KinesisTableOrigin(LiveOrigin):
             if feed.is_forwarded is not False and self._stream_label > (feed.stream_label or ""):
                 cause = "the table has a new stream, which a forwarder reads only once it is deployed again"
                 raise checkpoint.gap_until(self.now(), cause)
+            self.route.confirm(feed)
 
         return self.feed.follow(checkpoint, outlet, confirm_table)
 

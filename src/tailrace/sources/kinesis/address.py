@@ -22,7 +22,7 @@ class KinesisAddress:
 
     @property
     def arn_pattern(self) -> str:
-        return f"arn:aws:kinesis:{self.access.region or '*'}:*:stream/{self.stream}"
+        return f"arn:{self.access.partition}:kinesis:{self.access.region or '*'}:*:stream/{self.stream}"
 
     @staticmethod
     def matches(source: str) -> bool:

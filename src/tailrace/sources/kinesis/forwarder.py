@@ -26,6 +26,20 @@ class _Deployment(Struct):
 
 def deployed_masks(address: KinesisAddress) -> Masks | None:
     """None unless Tailrace's stack of that name forwards the table."""
+    deployment = _deployment(address)
+    if not (deployment and deployment.table_arn.endswith(f":table/{address.name}")):
+        return None
+    rules = deployment.settings.rules
+    return Masks(rules.block, rules.hash, deployment.secret_check, deployment.format).up_to_date()
+
+
+def forwarded_table(address: KinesisAddress) -> str | None:
+    """The name of the table that Tailrace's stack of that name forwards, if there is one."""
+    deployment = _deployment(address)
+    return deployment.table_arn.partition(":table/")[2] or None if deployment else None
+
+
+def _deployment(address: KinesisAddress) -> _Deployment | None:
     client = address.access.client("cloudformation", f"stack {address.stream}")
     try:
         template = client.call("get_template", StackName=address.stream)["TemplateBody"]
@@ -43,7 +57,4 @@ def deployed_masks(address: KinesisAddress) -> Masks | None:
         raise TailraceError(f"The settings in stack {address.stream} are damaged ({error}). Deploy it again.") from None
     if deployment.format > _LATEST_FORMAT:
         raise TailraceError(f"Stack {address.stream} was deployed by a newer Tailrace. Upgrade Tailrace.")
-    if not deployment.table_arn.endswith(f":table/{address.name}"):
-        return None
-    rules = deployment.settings.rules
-    return Masks(rules.block, rules.hash, deployment.secret_check, deployment.format).up_to_date()
+    return deployment

@@ -97,13 +97,15 @@ class KinesisStream:
                 return shard_ids
             request = {"NextToken": page["NextToken"]}
 
-    def read(self, shard_id: str, shard: Shard, iterator: str | None, floor: float) -> Page | Refusal:
-        """Without a position, from before `floor`, or from the oldest record if that is 0."""
+    def read(
+        self, shard_id: str, shard: Shard, iterator: str | None, floor: float, margin: float = _CLOCK_MARGIN
+    ) -> Page | Refusal:
+        """Without a position, from `margin` before `floor`, or from the oldest record if that is 0."""
         start: dict[str, Any] = {"ShardIteratorType": "TRIM_HORIZON"}
         if shard.sequence:
             start = {"ShardIteratorType": "AFTER_SEQUENCE_NUMBER", "StartingSequenceNumber": shard.sequence}
         elif floor:
-            start = {"ShardIteratorType": "AT_TIMESTAMP", "Timestamp": floor - _CLOCK_MARGIN}
+            start = {"ShardIteratorType": "AT_TIMESTAMP", "Timestamp": floor - margin}
         try:
             if iterator is None:
                 reply = self.client.call("get_shard_iterator", StreamName=self.name, ShardId=shard_id, **start)

@@ -56,10 +56,14 @@ def _time_from_epoch(value: str, shape: Shape) -> tuple[str, str]:
     per_second = 10 ** (6 - scale)
     in_range = f"{value} >= {_YEAR_1 * per_second} AND {value} < {_YEAR_10000 * per_second}"
     microseconds = f"CAST(CAST({value} AS DECIMAL(24,{scale})) * {10**scale} AS BIGINT)"
-    return (
-        f"{_has_scale(value, scale)}\n    AND {in_range}",
-        f"DATEADD(microsecond, {microseconds}, TIMESTAMP '1970-01-01')",
-    )
+    # In three steps, since DATEADD is only known to take an INTEGER. Each rounds towards 1970, so they add up.
+    steps = {
+        "microsecond": f"MOD({microseconds}, 1000000)",
+        "second": f"TRUNC(MOD({microseconds}, 86400000000) / 1000000)",
+        "day": f"TRUNC({microseconds} / 86400000000)",
+    }
+    additions = "".join(f"\n        DATEADD({unit}, CAST({amount} AS INTEGER)," for unit, amount in steps.items())
+    return f"{_has_scale(value, scale)}\n    AND {in_range}", f"{additions.lstrip()}\n        TIMESTAMP '1970-01-01')))"
 
 
 def _time_from_text(value: str) -> tuple[str, str]:

@@ -1,0 +1,171 @@
+"""Whether a table's changes reach a Kinesis stream. The wrong stream would look current, and change nothing.
+
+A forwarder of the user's own shows only in its records, so a stream is not wrong for being empty or for being shared.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+from tailrace.aws.client import AwsError
+from tailrace.engine.origins.feed import KinesisFeed
+from tailrace.engine.origins.live import LiveOrigin
+from tailrace.errors import InputError, TailraceError
+from tailrace.model.checkpoint import Feed, iso_time
+from tailrace.model.consequences import listed
+from tailrace.runtime import Runtime
+from tailrace.sources.kinesis.address import KinesisAddress
+from tailrace.sources.kinesis.forwarder import forwarded_table
+from tailrace.sources.kinesis.records import decode
+from tailrace.sources.kinesis.stream import Page
+from tailrace.sources.stream import Stream
+
+T = TypeVar("T")
+
+_DELIVERY_SECONDS = 30  # a sender takes about one
+_FOLLOWING_SECONDS = 600  # between looks during a run, and for a delivery then
+_RETRY_SECONDS = 2
+_FIRST_PAGES = 5
+_MOST_PAGES = 50
+_REMEDY = "Check the stream's name. If a forwarder of yours does fill it, run again once that has sent a change."
+
+
+class Proof(Enum):
+    RIGHT = auto()
+    OPEN = auto()
+    SUSPECT = auto()
+    """It looks wrong, and what would tell is denied."""
+    WRONG = auto()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    proof: Proof
+    finding: str
+    remedy: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.remedy}" if self.remedy else self.finding
+
+
+class Route:
+    def __init__(self, address: KinesisAddress, feed: KinesisFeed, source: LiveOrigin, runtime: Runtime) -> None:
+        self.has_sought_changes = False
+        """In the table's own stream, which otherwise takes no permission."""
+        self._address = address
+        self._feed = feed
+        self._source = source
+        self._runtime = runtime
+        self._verdict: Verdict | None = None
+        self._judged_at = runtime.now()
+        self._denied: set[str] = set()
+        self._has_others = False
+        self._seen = Verdict(Proof.RIGHT, f"the stream has carried changes of table {address.name}")
+
+    @property
+    def verdict(self) -> Verdict:
+        if self._verdict is None:
+            self._verdict, self._judged_at = self._judge(_DELIVERY_SECONDS, waits=True), self._runtime.now()
+        return self._verdict
+
+    def note(self, feed: Feed) -> None:
+        """A run's own reading is proof too, and spares the search."""
+        if feed.is_forwarded is not None:
+            self._verdict = self._seen
+
+    def confirm(self, feed: Feed) -> None:
+        """During a run, since a table that was quiet at its start may have changed."""
+        self.note(feed)
+        if self.verdict.proof is Proof.RIGHT or self._runtime.now() - self._judged_at < _FOLLOWING_SECONDS:
+            return
+        self._verdict, self._judged_at = self._judge(_FOLLOWING_SECONDS, waits=False), self._runtime.now()
+        if self._verdict.proof is Proof.WRONG:
+            raise TailraceError(str(self._verdict))
+
+    def _judge(self, delivery_seconds: float, waits: bool) -> Verdict:
+        name, stream, info = self._address.name, self._address.stream, self._source.info
+        self._denied.clear()
+        forwarded = self._ask("cloudformation:GetTemplate", partial(forwarded_table, self._address))
+        if forwarded == name:
+            return Verdict(Proof.RIGHT, f"stack {stream} forwards table {name}")
+        destinations = self._ask(
+            "dynamodb:DescribeKinesisStreamingDestination", self._source.table.kinesis_destinations
+        )
+        if self._feed.info.arn in (destinations or ()):
+            return Verdict(Proof.RIGHT, f"DynamoDB sends table {name} to the stream")
+        now = self._feed.stream.client.now()
+        if self._has_record(0, _FIRST_PAGES) or self._has_record(now - _DELIVERY_SECONDS, _FIRST_PAGES):
+            return self._seen
+        if forwarded:
+            return self._wrong(f"its stack forwards table {forwarded}")
+        if destinations:
+            return self._wrong(f"DynamoDB sends that to {listed(arn.rpartition('/')[2] for arn in destinations)}")
+        if info.stream_arn:
+            if verdict := self._judge_by_change(info.stream_arn, delivery_seconds, waits):
+                return verdict
+        elif destinations is not None:
+            return self._wrong("that table has neither a Kinesis destination nor a stream for a forwarder to read")
+        if self._denied and self._has_others:
+            finding = f"Stream {stream} holds other records, and none of table {name} was found."
+            return Verdict(Proof.SUSPECT, finding, f"Check its name, or allow {listed(sorted(self._denied))} to tell.")
+        unasked = f"; {listed(sorted(self._denied))} could tell" if self._denied else ""
+        return Verdict(Proof.OPEN, f"not known until table {name} changes{unasked}")
+
+    def _judge_by_change(self, arn: str, delivery_seconds: float, waits: bool) -> Verdict | None:
+        """A change that the table's own stream shows must arrive."""
+        self.has_sought_changes = True
+        own, kinesis = Stream(self._source.table, self._source.info.key, None), self._feed.info
+        changed_at = self._ask("reading the table's stream", partial(own.recent_change, arn, self._runtime))
+        now = self._feed.stream.client.now()
+        if changed_at is None or changed_at < max(kinesis.created_at, now - kinesis.retention_seconds / 2):
+            return None
+        due = self._runtime.now() + changed_at + delivery_seconds - now
+        while True:
+            is_overdue = self._runtime.now() >= due
+            found = self._has_record(changed_at - _RETRY_SECONDS, _MOST_PAGES, changed_at + delivery_seconds)
+            if found is not False:
+                return self._seen if found else None
+            if is_overdue:
+                return self._wrong(f"that table changed at {iso_time(changed_at)}, and the change has not arrived")
+            if not waits:
+                return None
+            self._runtime.sleep(_RETRY_SECONDS)
+
+    def _has_record(self, since: float, most_pages: int, until: float | None = None) -> bool | None:
+        """None if a shard had too much to read as far as `until`, or its tip."""
+        is_whole = True
+        for shard_id in self._runtime.persist(self._feed.stream.shard_ids):
+            is_far_enough = True
+            for page in islice(self._feed.pages(shard_id, since), most_pages):
+                if self._holds_table(page):
+                    return True
+                is_past = until and page.records and page.records[-1].approximate_arrival_timestamp > until
+                is_far_enough = bool(is_past or not (page.millis_behind_latest and page.next_shard_iterator))
+            is_whole &= is_far_enough
+        return False if is_whole else None
+
+    def _holds_table(self, page: Page) -> bool:
+        for entry in page.records:
+            with suppress(InputError):
+                if decode(entry.data).sender.table == self._address.name:
+                    return True
+            self._has_others = True
+        return False
+
+    def _ask(self, permission: str, call: Callable[[], T]) -> T | None:
+        """None if it is denied, since a sync itself needs none of these calls."""
+        try:
+            return self._runtime.persist(call)
+        except AwsError as error:
+            if not error.is_denial:
+                raise
+            self._denied.add(permission)
+            return None
+
+    def _wrong(self, reason: str) -> Verdict:
+        finding = f"Stream {self._address.stream} does not carry table {self._address.name}: {reason}."
+        return Verdict(Proof.WRONG, finding, _REMEDY)

@@ -1,0 +1,145 @@
+"""A stream that does not carry the table is refused, and one that does never is."""
+
+import pytest
+
+import tailrace
+from tailrace.engine.origins import route
+from tailrace.errors import TailraceError
+from tailrace.model.consequences import RefusedError
+from tests.engine.virtual import VirtualRuntime
+from tests.kinesis.courier import forwarded, native
+from tests.kinesis.running import run_kinesis_sync
+from tests.kinesis.test_source import Pipe
+
+pytestmark = pytest.mark.in_a_file
+
+SOURCE = "kinesis://changes?table=orders"
+NEWER_PERMISSIONS = ("DescribeKinesisStreamingDestination", "DescribeStream")
+
+
+@pytest.fixture
+def pipe(sim, replica_warehouse):
+    """Nothing in AWS says that its stream carries its table."""
+    return Pipe(sim, replica_warehouse, forwarded, is_attached=False)
+
+
+def deploy(sim, table):
+    deployment = f'{{"format": 2, "table_arn": "{table.arn}"}}'
+    sim.create_stack("changes", {"Resources": {"Function": {"Metadata": {"Tailrace": deployment}}}})
+
+
+def share_with_users(pipe):
+    users = pipe.sim.create_table("users")
+    users.put({"pk": {"S": "u"}})
+    (record,) = (record.wire for shard in users.stream.shards.values() for record in shard.records)
+    pipe.stream.put(native(record, users))
+    return users
+
+
+def change_in_vain(pipe):
+    pipe.put("a", 1)
+    pipe.sim.advance(60)
+
+
+def sender_finding(pipe):
+    result = tailrace.check(SOURCE, pipe.warehouse.path)
+    assert all(finding.ok for finding in result.findings if finding.name != "sender")
+    return next(finding for finding in result.findings if finding.name == "sender")
+
+
+def actions(pipe):
+    return str(tailrace.check(SOURCE, pipe.warehouse.path).iam_policy)
+
+
+WRONG = {
+    "its stack forwards table users": lambda pipe: deploy(pipe.sim, pipe.sim.create_table("users")),
+    "DynamoDB sends that to right": lambda pipe: setattr(
+        pipe.table, "kinesis_destination", pipe.sim.create_kinesis_stream("right").arn
+    ),
+    "neither a Kinesis destination nor a stream": lambda pipe: pipe.table.disable_stream(),
+    "the change has not arrived": change_in_vain,
+    "has not arrived": lambda pipe: (share_with_users(pipe), change_in_vain(pipe)),
+}
+
+
+@pytest.mark.parametrize("reason", WRONG)
+def test_the_wrong_stream_fails_the_check_and_is_refused(reason, pipe):
+    WRONG[reason](pipe)
+    finding = sender_finding(pipe)
+    assert (finding.ok, reason in finding.detail) == (False, True)
+    assert not tailrace.plan(SOURCE, pipe.warehouse.path).ok
+    with pytest.raises(RefusedError, match=f"Stream changes does not carry table orders: .*{reason}"):
+        pipe.sync(deliver=False)
+    assert pipe.warehouse.destination().peek() is None
+
+
+@pytest.mark.parametrize("sender", ["DynamoDB", "Tailrace"])
+def test_a_sender_that_aws_knows_of_needs_no_record_and_no_look_at_the_tables_stream(sender, pipe):
+    if sender == "DynamoDB":
+        pipe.table.kinesis_destination = pipe.stream.arn
+    else:
+        deploy(pipe.sim, pipe.table)
+    change_in_vain(pipe)
+    assert sender_finding(pipe).ok
+    assert "dynamodb:DescribeKinesisStreamingDestination" in actions(pipe)
+    assert "dynamodb:GetRecords" not in actions(pipe)
+    assert pipe.sync(deliver=False).items == 1
+
+
+def test_a_forwarder_of_the_users_is_known_by_its_records_and_then_remembered(pipe):
+    deploy(pipe.sim, share_with_users(pipe))
+    pipe.put("a", 1)
+    pipe.sync()
+    for _ in range(3):  # until its records have expired
+        pipe.sim.advance(10 * 3600)
+        pipe.sync()
+    assert sender_finding(pipe).ok
+
+
+def test_a_forwarder_of_the_users_is_given_time(pipe):
+    pipe.put("a", 1)
+    started = pipe.sim.now
+    pipe.sim.before_request = lambda *_: pipe.sim.now > started + 10 and pipe.courier.deliver()
+    pipe.sync(deliver=False)
+    assert pipe.live() == {"a": 1}
+
+
+def test_a_stream_too_busy_to_search_is_not_called_wrong(pipe, monkeypatch):
+    monkeypatch.setattr(route, "_MOST_PAGES", 2)
+    pipe.sim.faults.records_page_size = 1
+    for _ in range(20):
+        pipe.stream.put(b"{}")
+    change_in_vain(pipe)
+    assert sender_finding(pipe).ok
+
+
+def test_a_quiet_table_on_a_shared_stream_goes_on_until_a_change_fails_to_arrive(pipe):
+    share_with_users(pipe)
+    assert sender_finding(pipe).ok
+    assert "dynamodb:GetRecords" in actions(pipe)
+    started = pipe.sim.now
+    runtime = VirtualRuntime(pipe.sim)
+
+    def change_once():
+        if pipe.sim.now > started + 5 and not pipe.table.count:
+            pipe.put("a", 1)
+            runtime._now += 700
+            pipe.sim.advance(700)
+        assert pipe.sim.now < started + 1000
+
+    runtime.on_step = change_once
+    with pytest.raises(TailraceError, match="the change has not arrived"):
+        run_kinesis_sync(runtime, pipe.warehouse.destination(runtime=runtime), follow=True)
+
+
+def test_a_role_without_the_newer_permissions_goes_on_and_check_names_them(pipe):
+    for operation in NEWER_PERMISSIONS:
+        pipe.sim.deny(operation)
+    change_in_vain(pipe)
+    assert sender_finding(pipe).ok
+    share_with_users(pipe)
+    finding = sender_finding(pipe)
+    assert (finding.ok, "allow dynamodb:DescribeKinesisStreamingDestination" in finding.detail) == (False, True)
+    assert pipe.sync(deliver=False).items == 1
+    pipe.courier.deliver()
+    assert sender_finding(pipe).ok
