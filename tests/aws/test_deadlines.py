@@ -1,10 +1,13 @@
 """A line that trickles or is dead meets a deadline, and a slow one does not."""
 
 import socket
+import ssl
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
+import trustme
 
 from tailrace import deadline
 from tailrace.aws.client import aws_errors
@@ -100,3 +103,36 @@ def test_the_addresses_of_a_dead_endpoint_share_one_deadline(monkeypatch):
         with pytest.raises(TransientError, match="Cannot reach AWS"):
             client.call("list_tables")
     assert time.monotonic() - started < 6 * SECONDS
+
+
+def converse_over_tls(listener, context, is_proxy, paces):
+    """All on one connection."""
+    with suppress(OSError), listener.accept()[0] as connection:
+        if is_proxy:
+            connection.recv(65536)
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        with context.wrap_socket(connection, server_side=True) as secured:
+            for pace in paces:
+                secured.recv(65536)
+                for piece in pace(b"HTTP/1.1 200 OK\r\nETag: 1\r\nContent-Length: 3\r\n\r\nabc"):
+                    secured.sendall(piece)
+
+
+@pytest.mark.parametrize("is_proxy", [False, True])
+def test_a_connection_with_tls_is_used_again_and_has_the_deadline_too(is_proxy, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "authority.pem"))
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as server:
+        listener.settimeout(10)
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        if is_proxy:
+            monkeypatch.setenv("https_proxy", f"http://{address}")
+            for name in ("no_proxy", "NO_PROXY"):
+                monkeypatch.delenv(name, raising=False)
+        client = Access(endpoint=f"https://{address}").client("s3", "it")
+        server.submit(converse_over_tls, listener, context, is_proxy, [paced(100), paced(100), paced(1)])
+        assert [download(client), download(client)] == [b"abc", b"abc"]
+        with pytest.raises(SilenceError):
+            download(client)

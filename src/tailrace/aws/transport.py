@@ -81,6 +81,12 @@ class _Bounded:
         super().connect()  # type: ignore[misc]
         self.sock = _Socket(self.sock)
 
+    def _tunnel(self) -> None:
+        """A proxy's answer to CONNECT comes before TLS, which needs the bare socket."""
+        bare, self.sock = self.sock, _Socket(self.sock)
+        super()._tunnel()  # type: ignore[misc]
+        self.sock = bare
+
     def _new_conn(self) -> Any:
         """S3 has eight addresses or more, and each would get the whole timeout."""
         whole = self.timeout
