@@ -159,6 +159,10 @@ class Client:
     def region(self) -> str:
         return str(self._boto.meta.region_name)
 
+    @property
+    def endpoint(self) -> str:
+        return str(self._boto.meta.endpoint_url)
+
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         """The reply to a Scan, GetRecords or batch of items is left unparsed, as bytes under "Raw", for `decoded`.
 

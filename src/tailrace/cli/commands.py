@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import tailrace
-from tailrace.cli import backfill, backup, migrate, reports, serve, streaming
+from tailrace.cli import backfill, backup, migrate, reports, selftest, serve, streaming
 from tailrace.cli import parameters as p
 from tailrace.cli.request import Request, for_tables
 from tailrace.cli.session import confirm, fail, session
@@ -147,6 +147,7 @@ def init(
     print(f"Wrote {config} with {count:,} table(s). Edit it, then run `tailrace check -c {shlex.quote(str(config))}`.")
 
 
+app.command()(selftest.selftest)
 app.command()(backup.backup)
 app.command()(backup.restore)
 

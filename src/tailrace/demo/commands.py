@@ -1,4 +1,4 @@
-"""The real `tailrace` command as a child process, which never outlives the demo."""
+"""The real `tailrace` command as a child process, which never outlives its demo or self-test."""
 
 import subprocess
 import sys
@@ -18,6 +18,13 @@ _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.03
 
 
+class CommandError(TailraceError):
+    def __init__(self, finding: str, log: str) -> None:
+        super().__init__(f"{finding} Its log:\n{log[-2000:]}")
+        self.finding = finding
+        self.log = log
+
+
 @dataclass(frozen=True)
 class Command:
     name: str
@@ -25,12 +32,16 @@ class Command:
     _stdout: Path
     _stderr: Path
 
-    def finish(self, *, may_exit_with: tuple[int, ...] = (0,)) -> str:
+    @property
+    def log(self) -> str:
+        return self._stderr.read_text(errors="replace")
+
+    def finish(self, *, may_exit_with: tuple[int, ...] = (0,), patience: float = _PATIENCE_SECONDS) -> str:
         """Wait for its end, and return its output."""
         try:
-            status = self.process.wait(_PATIENCE_SECONDS)
+            status = self.process.wait(patience)
         except subprocess.TimeoutExpired:
-            raise self.failure(f"did not end within {_PATIENCE_SECONDS} seconds") from None
+            raise self.failure(f"did not end within {patience:g} seconds") from None
         if status not in may_exit_with:
             raise self.failure(f"ended with status {status}")
         return self._stdout.read_text(errors="replace")
@@ -49,8 +60,7 @@ class Command:
             raise self.failure(f"ended early with status {status}")
 
     def failure(self, finding: str) -> TailraceError:
-        log = self._stderr.read_text(errors="replace")[-2000:]
-        return TailraceError(f"`tailrace {self.name}` {finding}. Its log:\n{log}")
+        return CommandError(f"`tailrace {self.name}` {finding}.", self.log)
 
 
 @contextmanager

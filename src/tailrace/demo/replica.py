@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,20 +45,7 @@ class Replica:
             draft.replace(self.path)
 
     def query(self, sql: str, *parameters: object) -> list[dict[str, Any]]:
-        """The sync holds the file during each commit, so a reader connects briefly and tries again when refused."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:
-            try:
-                with _connect(self.path, read_only=True) as connection:
-                    result = connection.execute(sql, parameters)
-                    names = [column[0] for column in result.description]
-                    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
-            except duckdb.Error as error:
-                if "Could not set lock" not in str(error):
-                    raise TailraceError(f"Cannot read {self.path}: {error}") from None
-            if time.monotonic() > deadline:
-                raise BusyError(f"Another program holds {self.path}. Close it, or choose another --dest.")
-            time.sleep(_RETRY_SECONDS)
+        return query_file(self.path, sql, parameters, "Close it, or choose another --dest.")
 
     def column_types(self) -> dict[str, str]:
         """Empty until the first rows arrive."""
@@ -80,6 +68,25 @@ class Replica:
         # A table or view that someone added while exploring makes the file theirs.
         names = {table["table_name"] for table in tables}
         return _MARK in names and names <= _DEMO_TABLES and all(table["table_schema"] == "main" for table in tables)
+
+
+def query_file(
+    path: Path, sql: str, parameters: Sequence[object], if_held: str, *, read_only: bool = True
+) -> list[dict[str, Any]]:
+    """The sync holds the file during each commit, so others connect briefly and try again when refused."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            with _connect(path, read_only) as connection:
+                result = connection.execute(sql, parameters)
+                names = [column[0] for column in result.description]
+                return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+        except duckdb.Error as error:
+            if "Could not set lock" not in str(error):
+                raise TailraceError(f"Cannot {'read' if read_only else 'write'} {path}: {error}") from None
+        if time.monotonic() > deadline:
+            raise BusyError(f"Another program holds {path}. {if_held}")
+        time.sleep(_RETRY_SECONDS)
 
 
 def _connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:

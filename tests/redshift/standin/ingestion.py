@@ -53,6 +53,10 @@ class Ingestion:
         self._execute(insert, name, region, statement.literal(role))
 
     def _create_view(self, statement, name, automatic, select, schema, stream, condition):
+        is_external = "SELECT 1 FROM redshift.external_schemas WHERE schema = %s::regnamespace"
+        if not self._execute(is_external, statement.spelled(schema)).fetchone():
+            self._create_view_on_tables(statement, name, f"{select} from {schema}.{stream}{condition}")
+            return
         if _NOT_INCREMENTAL.search(select + condition):
             raise RefusalError("a materialized view on a stream must be incrementally maintainable", "0A000")
         name, schema = statement.spelled(name), statement.spelled(schema)

@@ -1,0 +1,225 @@
+"""The throwaway DynamoDB table, and the record of all that was written to it."""
+
+import json
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from tailrace.aws.client import AwsError, Client
+from tailrace.aws.session import Access
+from tailrace.errors import TailraceError
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.selftest.findings import MismatchError
+from tailrace.selftest.items import Item, exact, typed, untyped
+
+_POLL_SECONDS = 0.5
+_SECONDS_TO_APPEAR = 3
+_CLOCK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An item as it was last written."""
+
+    item: Item
+    deleted: bool = False
+
+
+class Event(NamedTuple):
+    serial: int
+    revision: int
+    deleted: bool
+
+
+class Record(NamedTuple):
+    event: Event
+    sequence: int
+    time: float
+
+
+def is_aws(client: Client) -> bool:
+    return (urlsplit(client.endpoint).hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws"))
+
+
+def aws_command(words: str, client: Client, access: Access, *, public: bool) -> str:
+    """A command of the AWS CLI that reaches what `client` does."""
+    words = f"aws {words} --region {client.region}"
+    if access.profile:
+        words += f" --profile {'PROFILE' if public else shlex.quote(access.profile)}"
+    if access.endpoint:
+        words += f" --endpoint-url {'URL' if public else shlex.quote(access.endpoint)}"
+    return f"{words}  # as the role of role_arn" if access.role_arn else words
+
+
+class ScratchTable:
+    def __init__(self, name: str, access: Access, runtime: Runtime) -> None:
+        self.what = f"DynamoDB table {name}"
+        self.client = access.client("dynamodb", f"table {name}")
+        self.entries: dict[int, Entry] = {}
+        """By serial number."""
+        self.may_exist = False
+        self._name = name
+        self._access = access
+        self._runtime = runtime
+        self._was_seen = False
+        self._written_at: dict[Event, float] = {}
+
+    def create(self) -> None:
+        # Whoever may not delete it learns so before there is a table.
+        self._runtime.persist(self._delete, FIRST_CONTACT_SECONDS)
+        self.may_exist = True
+        try:
+            # With no stream yet, so that the first items can only arrive through a Scan.
+            self._call(
+                "create_table",
+                KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}],
+                AttributeDefinitions=[{"AttributeName": "pk", "AttributeType": "S"}],
+                BillingMode="PAY_PER_REQUEST",
+            )
+        except AwsError as error:
+            if error.code != "ResourceInUseException":  # which follows an attempt whose reply was lost
+                self.may_exist = False
+                raise
+        self._was_seen = True
+        self._await(lambda: self._description().get("TableStatus") == "ACTIVE", "The table did not become active")
+
+    def put(self, attributes: Item, serial: int | None = None) -> int:
+        """A new item, or the next revision of one. Returns its serial number."""
+        if serial is None:
+            serial = len(self.entries)
+            item = {"pk": f"item {serial}", "revision": 1}
+        else:
+            before = self.entries[serial].item
+            item = {"pk": before["pk"], "revision": before["revision"] + 1}
+        item |= attributes | {"serial_no": serial}
+        self._call("put_item", Item=typed(item)["M"])
+        self._note(Entry(item))
+        return serial
+
+    def delete(self, serial: int) -> None:
+        item = self.entries[serial].item
+        self._call("delete_item", Key={"pk": typed(item["pk"])})
+        self._note(Entry(item, deleted=True))
+
+    def events(self) -> list[Event]:
+        """Every write so far, in order."""
+        return list(self._written_at)
+
+    def require_exact_scan(self) -> None:
+        wanted = {entry.item["pk"]: exact(entry.item) for entry in self.entries.values() if not entry.deleted}
+        items = list(self._scan())
+        found = {item["pk"]: exact(item) for item in items}
+        wrong = sum(wanted.get(key) != found.get(key) for key in {*wanted, *found}) + len(items) - len(found)
+        if wrong:
+            raise MismatchError(f"{wrong} of {len(wanted)} item(s) are missing, extra or different.")
+
+    def read_stream(self, events: list[Event]) -> list[Record]:
+        """From its start, until it has shown these events or the time is up."""
+        client = self._access.client("dynamodbstreams", f"the stream of table {self._name}")
+
+        def call(operation: str, **request: Any) -> dict[str, Any]:
+            return self._runtime.persist(partial(client.call, operation, **request))
+
+        arn = self._description()["LatestStreamArn"]
+        iterators: dict[str, str | None] = {}
+        records: list[Record] = []
+        end = time.monotonic() + self._runtime.patience
+        while True:
+            # A table this young and small has fewer shards than a listing's page.
+            for shard in call("describe_stream", StreamArn=arn)["StreamDescription"]["Shards"]:
+                if (name := shard["ShardId"]) not in iterators:
+                    start = call("get_shard_iterator", StreamArn=arn, ShardId=name, ShardIteratorType="TRIM_HORIZON")
+                    iterators[name] = start["ShardIterator"]
+                if iterators[name]:
+                    page = json.loads(call("get_records", ShardIterator=iterators[name])["Raw"])
+                    records += map(_record, page["Records"])
+                    iterators[name] = page.get("NextShardIterator")
+            if set(events) <= {record.event for record in records} or time.monotonic() > end:
+                return records
+            time.sleep(_POLL_SECONDS)
+
+    def require_timely(self, records: list[Record]) -> None:
+        if (off := max(abs(record.time - self._written_at[record.event]) for record in records)) > _CLOCK_SECONDS:
+            raise MismatchError(f"One is {off:.0f} seconds off.")
+
+    def remove(self) -> None:
+        def is_gone() -> bool:
+            try:
+                return self._runtime.persist(self._delete) or self._was_seen or time.monotonic() > late
+            except AwsError as error:
+                if error.code != "ResourceInUseException":  # it is still being created, or its stream turned on
+                    raise
+                return self._description().get("TableStatus") == "DELETING"
+
+        late = time.monotonic() + _SECONDS_TO_APPEAR  # a CreateTable that was interrupted may still be on its way
+        self._await(is_gone, "The table stayed in use")
+
+    def removal_command(self, *, public: bool) -> str:
+        return aws_command(f"dynamodb delete-table --table-name {self._name}", self.client, self._access, public=public)
+
+    def _note(self, entry: Entry) -> None:
+        serial = entry.item["serial_no"]
+        self.entries[serial] = entry
+        self._written_at[Event(serial, entry.item["revision"], entry.deleted)] = self.client.now()
+
+    def _scan(self) -> Iterator[Item]:
+        start: dict[str, Any] = {}
+        while True:
+            page = json.loads(self._call("scan", ConsistentRead=True, **start)["Raw"])
+            yield from (untyped({"M": item}) for item in page["Items"])
+            if "LastEvaluatedKey" not in page:
+                return
+            start = {"ExclusiveStartKey": page["LastEvaluatedKey"]}
+
+    def _delete(self) -> bool:
+        """Returns whether there was a table."""
+        try:
+            self.client.call("delete_table", TableName=self._name)
+        except AwsError as error:
+            if error.code != "ResourceNotFoundException":
+                raise
+            return False
+        return True
+
+    def _description(self) -> dict[str, Any]:
+        try:
+            return dict(self._call("describe_table")["Table"])
+        except AwsError as error:
+            if error.code != "ResourceNotFoundException":  # as it may be just after CreateTable
+                raise
+            return {}
+
+    def _call(self, operation: str, **request: Any) -> dict[str, Any]:
+        return self._runtime.persist(partial(self.client.call, operation, TableName=self._name, **request))
+
+    def _await(self, is_so: Callable[[], bool], failure: str) -> None:
+        end = time.monotonic() + self._runtime.patience
+        while not is_so():
+            if time.monotonic() > end:
+                raise TailraceError(f"{failure} in {self._runtime.patience:g} seconds.")
+            time.sleep(_POLL_SECONDS)
+
+
+def require_in_order(records: list[Record], events: list[Event]) -> None:
+    wanted, found = defaultdict(list), defaultdict(list)
+    for event in events:
+        wanted[event.serial].append(event)
+    for record in sorted(records, key=lambda record: record.sequence):
+        found[record.event.serial].append(record.event)
+    if wrong := sum(wanted[serial] != found[serial] for serial in {*wanted, *found}):
+        raise MismatchError(
+            f"{len(events)} writes gave {len(records)} records. Those of {wrong} item(s) are missing, repeated or out "
+            "of order."
+        )
+
+
+def _record(record: dict[str, Any]) -> Record:
+    details, deleted = record["dynamodb"], record["eventName"] == "REMOVE"
+    image = details["OldImage" if deleted else "NewImage"]
+    event = Event(int(image["serial_no"]["N"]), int(image["revision"]["N"]), deleted)
+    return Record(event, int(details["SequenceNumber"]), details["ApproximateCreationDateTime"])
