@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from tailrace.demo.emulator import running_ministack
 from tailrace.demo.postgres import find_binaries, running_postgres
+from tests.prerequisites import lacking
 from tests.redshift.fixtures import (  # noqa: F401 (fixtures)
     cluster,
     live_redshift_warehouse,
@@ -89,7 +90,7 @@ def ministack(ministack_url, monkeypatch):
 @pytest.fixture(scope="session")
 def postgres_server():
     if not find_binaries():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+        lacking("PostgreSQL is not installed")
     with running_postgres() as server:
         yield server
 

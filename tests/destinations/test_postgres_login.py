@@ -18,6 +18,7 @@ from tailrace.demo.postgres import running_postgres
 from tailrace.destinations.postgres.address import Address
 from tailrace.errors import LoginError, TailraceError, TransientError
 from tests.destinations.proxy import cut_during_tls, refusal, running_proxy
+from tests.prerequisites import lacking
 from tests.warehouses import PostgresWarehouse
 
 
@@ -110,7 +111,7 @@ def test_a_server_that_speaks_german_is_understood(monkeypatch):
         Path(locales).chmod(0o755)
         command = ["localedef", "-i", "de_DE", "-f", "UTF-8", f"{locales}/de_DE.UTF-8"]
         if not shutil.which("localedef") or subprocess.run(command, check=False).returncode:
-            pytest.skip("The German locale cannot be built")
+            lacking("The German locale cannot be built")
         monkeypatch.setenv("LOCPATH", locales)
         with running_postgres() as server:
             server.execute("ALTER SYSTEM SET lc_messages = 'de_DE.UTF-8'")
@@ -131,7 +132,7 @@ def test_a_server_that_speaks_german_is_understood(monkeypatch):
 @contextmanager
 def running_pgbouncer(server, user):
     if not shutil.which("pgbouncer"):
-        pytest.skip("PgBouncer is not installed")
+        lacking("PgBouncer is not installed")
     with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

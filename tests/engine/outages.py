@@ -22,6 +22,9 @@ WEATHERS = {
     "server errors": Faults(server_error=1),
     "throttling": Faults(throttle=1),
     "dropped connections": Faults(dropped_connection=1),
+    "empty replies": Faults(hollow_reply=1),
+    "a proxy's pages": Faults(html_reply=1),
+    "cut replies": Faults(cut_reply=1),
 }
 DESTINATION_ERRORS = {"down": TransientError, "held": HeldError, "full disk": TailraceError}
 FAULTS = dict.fromkeys([*WEATHERS, "denial"], End.SOURCE) | dict.fromkeys(DESTINATION_ERRORS, End.DESTINATION)
@@ -38,7 +41,7 @@ class Follower:
         self._health = Health(self._runtime.now)
         self._table = sim.create_table("orders", partitions=1)
         self._write_chance = self._random.choice([0, 0.02])  # a quiet table must find out too
-        self._plan = [self._random.choice(list(FAULTS)) for _ in range(2)]
+        self._plan = [self._random.choice(list(FAULTS)), list(FAULTS)[seed % len(FAULTS)]]
         self._fault = self._last_fault = None
         self._is_quiet = True
         self._since, self._until, self._looked_at = 0, 10, 0

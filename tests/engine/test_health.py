@@ -15,7 +15,7 @@ from tests.engine.outages import FAULTS, follow
 from tests.engine.virtual import VirtualRuntime, origin_of
 from tests.items import put
 
-SEEDS = int(os.environ.get("TAILRACE_SEEDS", "200")) // 20
+SEEDS = max(len(FAULTS), int(os.environ.get("TAILRACE_SEEDS", "0")) // 20)
 
 
 def test_health_is_true_throughout():

@@ -1,4 +1,3 @@
-import os
 import shutil
 import time
 import tomllib
@@ -15,6 +14,7 @@ from tailrace.server.listening import Listener
 from tailrace.server.service import Service
 from tailrace.server.settings import Settings
 from tests.items import item
+from tests.prerequisites import lacking
 
 TOKEN = "a-token-for-the-tests"
 SHOP = """\
@@ -176,7 +176,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+        lacking("Chromium is not installed")
     offline = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=offline)

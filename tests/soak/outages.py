@@ -12,6 +12,8 @@ _SOURCE_FAULTS = {
     "server errors": "server_error",
     "throttling": "throttle",
     "dropped connections": "dropped_connection",
+    "empty replies": "hollow_reply",
+    "a proxy's pages": "html_reply",
 }
 
 
@@ -24,7 +26,8 @@ class OutageTrial(Trial):
         outages = {name: ("source", self._weather(fault)) for name, fault in _SOURCE_FAULTS.items()}
         outages |= {name: ("destination", outage) for name, outage in self._target.outages().items()}
         with closing(self._command):
-            self._catch_up()
+            self._command.result_of("sync", "-c", "tailrace.toml")
+            self._sim.advance(max(0, time.time() - self._sim.now))  # `status` goes by the real clock
             with application.running(self._plan.rate, splits=0, seconds=0):
                 self._command.start("sync", *table, "--follow", "--max-rcu", "0", with_workers=True)
                 self._await("live:", "it never went live")

@@ -66,7 +66,7 @@ def _try(seed):
         counts = _counts(outcome)
         assert_converged(outcome)
         if seed % _SEEDS_FOR_EACH_FOLLOWER == 0:
-            counts["outages"] = follow(seed).total()
+            counts["outages"] = follow(seed // _SEEDS_FOR_EACH_FOLLOWER).total()
     except BaseException:  # even a simulated kill that nothing caught
         return counts | {"failures": 1}, traceback.format_exc()
     finally:
