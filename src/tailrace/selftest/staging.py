@@ -53,7 +53,7 @@ class ScratchFolder:
         while not reasons and (keys := [entry["Key"] for entry in objects_under(self._call, self.place.prefix)]):
             reasons = list(delete_objects(self._call, keys).values())
         while self._has_versions and not reasons and (versions := self._some_versions()):
-            reply = self._call("delete_objects", Delete={"Objects": versions, "Quiet": True})
+            reply = self._call("delete_objects", Delete={"Objects": versions})
             reasons = [error["Code"] for error in reply.get("Errors", ())]
         if reasons:
             action = "s3:DeleteObject" + " and s3:DeleteObjectVersion" * self._has_versions
