@@ -40,6 +40,8 @@ class InputError(TailraceError):
 class TypeChangeError(TailraceError):
     """A value would change a column's type, and the rules say to stop then."""
 
+    is_lasting = True
+
 
 class ResyncNeededError(TailraceError):
     """Changes may have been missed, and only a new snapshot can mend that."""
@@ -69,6 +71,8 @@ class LoginError(TailraceError):
 
 class BusyError(TailraceError):
     """Someone else has held the destination for longer than the user allows."""
+
+    is_lasting = True
 
 
 class TransientError(TailraceError):

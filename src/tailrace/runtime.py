@@ -62,6 +62,10 @@ class Runtime:
         """Seconds on a clock that only measures durations."""
         return time.monotonic()
 
+    def wall_time(self) -> float:
+        """Epoch seconds on this machine's clock, which may differ from AWS's."""
+        return time.time()
+
     def sleep(self, seconds: float) -> None:
         self.stop.wait(seconds)
         self.raise_if_stopped()

@@ -181,6 +181,15 @@ def test_a_file_that_is_moved_away_is_not_made_anew(warehouse, orders, tmp_path)
     assert orders.values() == [(1, False), (2, False)]
 
 
+def test_nor_is_one_that_is_moved_during_a_wait(warehouse, orders, tmp_path):
+    orders.write({"id": 1})
+    with reader_process(warehouse):
+        threading.Timer(0.5, warehouse.path.rename, [tmp_path / "away"]).start()
+        with pytest.raises(TailraceError, match="is gone"):
+            orders.write({"id": 2})
+    assert not warehouse.path.exists()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only there can a lock belong to a descriptor")
 def test_a_refused_connection_in_this_process_lets_no_other_in(warehouse, orders):
     def is_open_to_another_process():

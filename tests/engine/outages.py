@@ -41,6 +41,7 @@ class Follower:
         self._health = Health(self._runtime.now)
         self._table = sim.create_table("orders", partitions=1)
         self._write_chance = self._random.choice([0, 0.02])  # a quiet table must find out too
+        self._interval = 60 if seed % 3 == 2 else 0.25  # as in Redshift
         self._plan = [self._random.choice(list(FAULTS)), list(FAULTS)[seed % len(FAULTS)]]
         self._fault = self._last_fault = None
         self._is_quiet = True
@@ -49,6 +50,7 @@ class Follower:
     def run(self):
         put(self._table, first=0)
         with closing(self._warehouse.destination(runtime=self._runtime)) as destination:
+            destination.default_interval = self._interval
             destination._write = self._failing(destination._write)
             origin = origin_of(self._runtime, follow=True)
             result = Sync(origin, destination, lambda _: None, health=self._health).run_with_restarts()
@@ -96,7 +98,9 @@ class Follower:
         if self._fault and seconds >= KNOWN_WITHIN:
             assert ends == [FAULTS[self._fault]], f"{self._fault} goes unnoticed"
             # The one thread of this runtime makes no commit while it waits for a listing, so status may come later.
-            assert seconds < KNOWN_WITHIN + 15 or not self._status().ok, f"status hides {self._fault}"
+            assert seconds < KNOWN_WITHIN + 15 + 2 * self._interval or not self._status().ok, (
+                f"status hides {self._fault}"
+            )
         elif self._fault:
             assert ends in ([], [FAULTS[self._fault]]), f"{self._fault} is blamed on the wrong end"
         elif self._is_quiet or seconds >= KNOWN_WITHIN:

@@ -8,12 +8,15 @@ import pytest
 
 from tailrace import health
 from tailrace.aws.client import AwsError, CredentialsError
+from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.engine.status import status
 from tailrace.engine.sync import Sync
-from tailrace.errors import OvertakenError
+from tailrace.errors import OvertakenError, TransientError, TypeChangeError
+from tailrace.model.rules import Rules, TypeChange
+from tailrace.sources.table import NoSuchTableError
 from tests.engine.outages import FAULTS, follow
 from tests.engine.virtual import VirtualRuntime, origin_of
-from tests.items import put
+from tests.items import item, put
 
 SEEDS = max(len(FAULTS), int(os.environ.get("TAILRACE_SEEDS", "0")) // 20)
 
@@ -119,3 +122,46 @@ def test_a_restart_takes_the_table_from_no_process_that_came_meanwhile(sim, repl
     sim.fail_next("Scan", "AccessDeniedException")
     with pytest.raises(OvertakenError):
         follower(lambda progress: progress.phase == "stalled" and replica.destination().open())
+
+
+def test_a_wrong_clock_raises_no_alarm(sim, replica, follower, monkeypatch):
+    monkeypatch.setattr(VirtualRuntime, "clock_error", 200)
+    phases = set()
+    follower(lambda _: 100 < replica.runtime.now() < 130 and phases.add(status_of(sim, replica, later=200).phase))
+    assert phases == {"live"}
+
+
+@pytest.mark.parametrize("fault", [TypeChangeError, NoSuchTableError])
+def test_what_only_a_person_can_mend_ends_a_follower(sim, replica, follower, fault):
+    def observe(progress):
+        if progress.phase == "live" and not done:
+            done.append(True)
+            sim.table("orders").put(item("b") | {"v": {"S": "text"}})
+            if fault is NoSuchTableError:
+                sim.delete_table("orders")
+
+    done = []
+    with pytest.raises(fault):
+        follower(observe, rules=Rules(on_type_change=TypeChange.FAIL))
+    assert replica.runtime.now() < 100
+
+
+def test_a_read_that_is_held_back_or_not_yet_taken_is_no_outage(sim):
+    def fail():
+        raise TransientError("Once.")
+
+    runtime = VirtualRuntime(sim)
+    well, scheduler = health.Health(runtime.now), Scheduler(runtime)
+    queue = scheduler.queue(workers=2)
+    with well.watching():
+        queue.add(Read(fail, print))
+        queue.add(Read(lambda: None, lambda _: None))
+        queue.start_due()
+        runtime.wait_for_all(scheduler.running)
+        scheduler.step(paused=True)
+        queue.add(Read(lambda: None, print))
+        queue.start_due()
+        runtime.wait_for_all(scheduler.running)
+        runtime.sleep(2 * health.SILENT_SECONDS)
+        well.review()
+    assert well.outages == ()

@@ -24,6 +24,8 @@ _STEP_SECONDS = 0.01
 class VirtualRuntime(Runtime):
     """Work runs at one step and its result arrives at a later one, as if it had been delayed on the wire."""
 
+    clock_error = 0
+
     def __init__(self, sim, seed=0, on_step=None):
         super().__init__()
         self.random = Random(seed)
@@ -34,6 +36,9 @@ class VirtualRuntime(Runtime):
 
     def now(self):
         return self._now
+
+    def wall_time(self):
+        return self._sim.now + self.clock_error
 
     def sleep(self, seconds):
         self._pass(seconds)

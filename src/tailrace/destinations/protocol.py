@@ -110,6 +110,9 @@ class Destination(Protocol):
     def expect_database(self) -> None:
         """An earlier run has written it, so its absence is a fault, and no reason to make another."""
 
+    def ping(self) -> None:
+        """Like a commit that does not `wait`, but it writes nothing."""
+
     def peek(self) -> Stored | None:
         """What is stored, taking no ownership. None if the table was never synced, or has been dropped."""
 

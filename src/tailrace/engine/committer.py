@@ -75,7 +75,7 @@ class _Cargo:
 class _Flight:
     """A commit under way. It does not keep the batches, so that they are freed as soon as it ends."""
 
-    future: Future[None]
+    future: Future[object]
     bytes: int
     since: float | None
 
@@ -96,7 +96,7 @@ class Committer:
         self._health = health
         self._missed_heartbeat: Effort | None = None
         self._position = position
-        self._started_at = runtime.now()
+        self._started_at = self._probed_at = runtime.now()
         self._hurried = False
         self._holdings = runtime.shared(_Holdings, _Holdings)
         self._gathered = _Cargo()
@@ -107,7 +107,7 @@ class Committer:
         self._note_holdings()
 
     @property
-    def in_flight(self) -> list[Future[None]]:
+    def in_flight(self) -> list[Future[object]]:
         return [self._flight.future] if self._flight else []
 
     @property
@@ -144,6 +144,14 @@ class Committer:
         commit = partial(self._commit, cargo, checkpoint) if cargo else partial(self._heartbeat, checkpoint)
         self._flight = _Flight(self._runtime.start(commit), cargo.bytes, cargo.since)
         return HEARTBEAT_SECONDS
+
+    def probe(self) -> None:
+        """Where commits are far apart, ask between them whether the destination still answers."""
+        period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS
+        is_due = self._runtime.now() - max(self._probed_at, self._started_at) >= period
+        if is_due and not self._flight and self._destination.default_interval > HEARTBEAT_SECONDS:
+            self._probed_at = self._runtime.now()
+            self._flight = _Flight(self._runtime.start(partial(self._try_once, self._destination.ping)), 0, None)
 
     def flush(self, checkpoint: Checkpoint | None = None) -> None:
         self.settle()
@@ -186,14 +194,19 @@ class Committer:
 
     def _heartbeat(self, checkpoint: Checkpoint) -> None:
         """No row is waiting, so it does not wait either, and a reader may keep the destination."""
+        if self._try_once(partial(self._destination.commit, [], checkpoint, wait=False)):
+            self._note_commit(checkpoint, has_rows=False)
+
+    def _try_once(self, contact: Callable[[], None]) -> bool:
         self._missed_heartbeat = effort = self._missed_heartbeat or Effort(End.DESTINATION)
         try:
             with Effort(End.DESTINATION):
-                self._destination.commit([], checkpoint, wait=False)
+                contact()
         except (BusyError, TransientError) as error:
             effort.note(error)
-        else:
-            self._note_commit(checkpoint, has_rows=False)
+            return False
+        self._end_missed_heartbeat(has_succeeded=True)
+        return True
 
     def _note_commit(self, checkpoint: Checkpoint, has_rows: bool) -> None:
         self._end_missed_heartbeat(has_succeeded=True)

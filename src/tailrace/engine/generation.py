@@ -114,6 +114,7 @@ class Generation:
     def position(self) -> Checkpoint:
         """The checkpoint that goes with everything read so far."""
         checkpoint = replace(self._checkpoint, saved_at=self._origin.now(), commit_interval=self._interval)
+        checkpoint = replace(checkpoint, saved_locally_at=self._runtime.wall_time())
         if self._loading:
             checkpoint = replace(checkpoint, loads=(self._loading.position(), *checkpoint.loads[1:]))
         checkpoint = replace(checkpoint.without_hashed_keys(), doubts=self._shaper.doubts, outages=self._health.outages)
@@ -151,6 +152,8 @@ class Generation:
             until_commit = self._committer.tend(self._interval, rest)
         else:
             until_commit = self._committer.tend(max(self._interval, BULK_INTERVAL))
+        if self._options.interval is None:  # one that the user has set may be meant to let a warehouse sleep
+            self._committer.probe()
         seconds = min(until_commit, _TURN_SECONDS) if phase is Phase.WAITING else until_commit
         self._scheduler.step(paused=self._committer.full, seconds=seconds, also=self._committer.in_flight)
         lag = following.lag() if following else None

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from tailrace.aws.limiter import Limiter
@@ -60,7 +61,7 @@ class Queue:
             if self.limiter:
                 self.limiter.charge(read.capacity)
             read.effort = read.effort or Effort(End.SOURCE)
-            self.running[self.runtime.start(read.run)] = read
+            self.running[self.runtime.start(partial(_attempt, read.run, read.effort))] = read
         return math.inf
 
     def take_results(self) -> None:
@@ -72,14 +73,29 @@ class Queue:
                 read.backoff = read.backoff or Backoff(self.runtime)
                 self.add(read, read.backoff.delay_after(error))
                 continue
-            with read.effort:
-                result = future.result()
-            read.then(result)
+            if error:
+                with read.effort:
+                    raise error
+            read.then(future.result())
 
-    def abandon(self) -> None:
-        for read in [*self.running.values(), *(read for _, _, read in self._waiting)]:
+    def excuse_waiting(self) -> None:
+        """They are held back, so their failures no longer say anything of the source."""
+        for _, _, read in self._waiting:
             if read.effort:
                 read.effort.finish(has_succeeded=False)
+                read.effort = None
+
+    def abandon(self) -> None:
+        self.excuse_waiting()
+        for read in self.running.values():
+            assert read.effort
+            read.effort.finish(has_succeeded=False)
+
+
+def _attempt(run: Callable[[], T], effort: Effort) -> T:
+    result = run()
+    effort.finish(has_succeeded=True)  # here, since a long commit may keep the result from being taken
+    return result
 
 
 class Scheduler:
@@ -111,3 +127,5 @@ class Scheduler:
         self._runtime.wait(running, min(seconds, until_due, longest))
         for queue in self._queues:
             queue.take_results()
+            if paused and queue.is_pausable:
+                queue.excuse_waiting()

@@ -15,7 +15,6 @@ from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
 from tailrace.errors import (
-    BusyError,
     ReopenError,
     ResyncNeededError,
     RewoundError,
@@ -30,6 +29,7 @@ from tailrace.model.intake import Intake
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 from tailrace.runtime import Restarts
 from tailrace.sources.kinesis.sifting import UnmaskedError
+from tailrace.sources.table import NoSuchTableError
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +135,10 @@ class Sync:
             try:
                 return self.run()
             except (TailraceError, OSError) as error:
-                is_final = isinstance(error, BusyError) or (isinstance(error, TailraceError) and error.is_lasting)
+                # A table that is deleted can come back only as another, which takes a resync.
+                is_final = isinstance(error, TailraceError) and (
+                    error.is_lasting or isinstance(error, NoSuchTableError)
+                )
                 if is_final or not (self._options.follow and self._has_begun):
                     raise
                 delay = restarts.delay_after(runtime.now() - started)

@@ -191,6 +191,8 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     current_to: float | None = None
     """The time up to which the table is believed to be complete. For display only."""
     saved_at: float = 0
+    saved_locally_at: float | None = None
+    """On the clock of the sync's machine, which is the one that `status` most likely goes by."""
     commit_interval: float | None = None
     """Set while a sync runs, and cleared when it ends in good order."""
     outages: Outages = ()
@@ -260,15 +262,18 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
         return GapError(Gap(cause, self.current_to or self.started_at, now))
 
     def is_running(self, now: float) -> bool:
-        return self.commit_interval is not None and now - self.saved_at < _GONE_SECONDS + 2 * self.commit_interval
+        return self.commit_interval is not None and self._silence(now) < _GONE_SECONDS + 2 * self.commit_interval
 
     def outages_at(self, now: float) -> Outages:
         """A sync that cannot commit cannot say so either, so its silence counts."""
-        if self.commit_interval is None or now - self.saved_at < _LATE_SECONDS + 2 * self.commit_interval:
+        if self.commit_interval is None or self._silence(now) < _LATE_SECONDS + 2 * self.commit_interval:
             return self.outages
         cause = "No commit has arrived: the sync is locked out of it, is in one long transaction, or was killed."
         others = (outage for outage in self.outages if outage.end is not End.DESTINATION)
         return (*others, Outage(End.DESTINATION, Fault.SILENT, cause, self.saved_at))
+
+    def _silence(self, now: float) -> float:
+        return now - (self.saved_locally_at or self.saved_at)
 
 
 def is_same_source(one: str, other: str) -> bool:

@@ -10,7 +10,16 @@ from tailrace.aws.client import CredentialsError
 from tailrace.connections.definition import Connection
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.progress import Phase, Progress, phase_of
-from tailrace.errors import End, InputError, LoginError, OvertakenError, ResyncNeededError, TailraceError, UsageError
+from tailrace.errors import (
+    End,
+    InputError,
+    LoginError,
+    OvertakenError,
+    ResyncNeededError,
+    TailraceError,
+    TypeChangeError,
+    UsageError,
+)
 from tailrace.health import Outages
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.forecast import plain_copies
@@ -62,6 +71,7 @@ _CAUSES = {
     CredentialsError: Cause.CREDENTIALS,
     UsageError: Cause.SETTINGS,
     InputError: Cause.SETTINGS,
+    TypeChangeError: Cause.SETTINGS,
 }
 
 

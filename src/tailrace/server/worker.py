@@ -27,7 +27,7 @@ from tailrace.engine.options import Options
 from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.ruling import wanted_rules
 from tailrace.engine.sync import SyncResult
-from tailrace.errors import OvertakenError, ResyncNeededError, StoppedError, UsageError
+from tailrace.errors import BusyError, OvertakenError, ResyncNeededError, StoppedError, UsageError
 from tailrace.health import Outages
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Table
@@ -86,6 +86,7 @@ class _Steward(Steward):
     def __init__(self, order: Order, stop: threading.Event) -> None:
         self._order = order
         self._stop = stop
+        self._follows = order.connection.sync_frequency is None
         self._noted: dict[str, tuple[Phase, float]] = {}
         self._scrubber = Scrubber(order, _send, stop)
         self._aside = ThreadPoolExecutor(1)
@@ -95,11 +96,16 @@ class _Steward(Steward):
     def run(self) -> None:
         """Of a paused connection, it only scrubs."""
         connection = self._order.connection
-        follow = connection.sync_frequency is None
         try:
             if not connection.paused:
                 jobs.sync(
-                    [connection], (), follow=follow, resync=False, stop=self._stop, observe=self.note, steward=self
+                    [connection],
+                    (),
+                    follow=self._follows,
+                    resync=False,
+                    stop=self._stop,
+                    observe=self.note,
+                    steward=self,
                 )
         finally:
             self._is_over.set()
@@ -148,7 +154,8 @@ class _Steward(Steward):
         elif outcome.error:
             failure = Failure.of(outcome.error)
             _send(messages.Ended(outcome.table, failure))
-            if failure.cause is Cause.CREDENTIALS:  # only a new process reads them again
+            # Only a new process reads credentials again, or tries a table that has waited out its lock_timeout.
+            if failure.cause is Cause.CREDENTIALS or (isinstance(outcome.error, BusyError) and self._follows):
                 self._stop.set()
         elif outcome.result:
             _send(messages.Ended(outcome.table, None, is_complete=True, unloaded=outcome.result.unloaded))

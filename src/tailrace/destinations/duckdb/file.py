@@ -309,6 +309,7 @@ class DatabaseFile:
         self._is_merge_due = merged_rows is not None
         self._rows_too_wide_to_merge |= self.merging.rows_are_too_wide
         while True:
+            self._exists()  # it may be moved meanwhile, and attaching would make another
             try:
                 lock = self._attach(read_only, merged_rows)
             except BlockingIOError:

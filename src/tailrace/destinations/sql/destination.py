@@ -108,6 +108,9 @@ class SqlDestination(ABC, Generic[TransactionT]):
     def expect_database(self) -> None:
         pass
 
+    def ping(self) -> None:
+        self._write(lambda sql: sql.query("SELECT 1"), wait=False)
+
     def peek(self) -> Stored | None:
         return self._query(lambda sql: self._stored(self._find(sql)))
 
