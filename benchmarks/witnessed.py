@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from tailrace import cli
+from tailrace.cli import commands
 
 
 def _log_commits(path: Path) -> None:
@@ -24,13 +25,13 @@ def _log_commits(path: Path) -> None:
 
 
 def _main(log: Path) -> None:
-    commands = cli.app
+    app = commands.app
 
     def witnessed(**settings: object) -> None:
         _log_commits(log)  # no earlier, since it imports Arrow, which `main` must first set up
-        commands(**settings)
+        app(**settings)
 
-    cli.app = witnessed
+    commands.app = witnessed
     cli.main()
 
 

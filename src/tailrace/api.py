@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
@@ -27,14 +27,15 @@ from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
 from tailrace.engine.options import OnGap, Options, key_of
-from tailrace.engine.origins import Origin, may_name, name_of, origin_at
+from tailrace.engine.origins import Origin, has_stream, may_name, name_of, origin_at
 from tailrace.engine.planning import PlanResult
 from tailrace.engine.progress import Observer, Progress
 from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.status import Status
 from tailrace.engine.sync import Sync, SyncResult
 from tailrace.engine.verify import VerifyResult
-from tailrace.errors import TailraceError, UsageError
+from tailrace.errors import End, StoppedError, TailraceError, UsageError
+from tailrace.health import Outage, diagnosis
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Amendments
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
@@ -220,8 +221,22 @@ class Config:
 
 def _sync(source: Location, dest: Location, settings: SyncSettings, resync: bool) -> SyncResult:
     _refuse_unknown(settings, SyncSettings)
-    with _both_ends(source, dest, settings, _options(settings, resync)) as (origin, destination):
+    with ExitStack() as stack:
+        try:
+            origin, destination = stack.enter_context(_both_ends(source, dest, settings, _options(settings, resync)))
+        except TailraceError as error:
+            if error.end is End.SOURCE and not isinstance(error, StoppedError) and has_stream(fspath(source)):
+                _note_unreached(source, dest, settings, error)
+            raise
         return Sync(origin, destination, settings.get("on_progress") or _ignore).run_with_restarts()
+
+
+def _note_unreached(source: Location, dest: Location, settings: TableSettings, error: TailraceError) -> None:
+    """For `status`, although no sync could begin. It waits for nothing."""
+    settings = settings | {"lock_timeout": 0}
+    with suppress(TailraceError, OSError), _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as destination:
+        if (stored := destination.peek()) and may_name(fspath(source), stored.checkpoint.source):
+            destination.note_failure((Outage(End.SOURCE, *diagnosis(error), time.time()),), is_retried=False)
 
 
 @contextmanager

@@ -91,6 +91,14 @@ class SilenceError(TransientError):
     """A deadline has passed."""
 
 
+class OutageError(TailraceError):
+    """A failure that may pass has lasted for longer than the job waits."""
+
+    def __init__(self, last: TransientError, seconds: float) -> None:
+        super().__init__(f"{str(last).rstrip('.')}. Gave up after {seconds:.0f} seconds. Run again once it answers.")
+        self.last, self.end = last, last.end
+
+
 class StoppedError(TailraceError):
     """The job was asked to stop before it was done."""
 

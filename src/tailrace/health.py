@@ -17,6 +17,7 @@ from tailrace.errors import (
     BusyError,
     End,
     HeldError,
+    OutageError,
     OvertakenError,
     SilenceError,
     TailraceError,
@@ -47,6 +48,17 @@ class Fault(StrEnum):
 
 
 _FAULTS = {ThrottledError: Fault.THROTTLED, HeldError: Fault.HELD, BusyError: Fault.HELD, SilenceError: Fault.SILENT}
+
+
+def diagnosis(error: Exception) -> tuple[Fault, str]:
+    """Of a run that has ended. That it gave up on an outage is left out, since another may follow."""
+    if isinstance(error, OutageError):
+        return _fault_of(error.last), f"{str(error.last).rstrip('.')}."
+    return Fault.FAILED, str(error)
+
+
+def _fault_of(error: TailraceError) -> Fault:
+    return _FAULTS.get(type(error), Fault.UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -102,7 +114,7 @@ class Health:
         with self._lock:
             since = next((outage.since for outage in self.outages if outage.end is end), time.time())
             others = (outage for outage in self.outages if outage.end not in (end, None))
-            self.outages, self._is_proven = (*others, Outage(end, Fault.FAILED, str(error), since)), False
+            self.outages, self._is_proven = (*others, Outage(end, *diagnosis(error), since)), False
 
     def prove(self) -> None:
         """Rows have gone from one end to the other, or none were left to go."""
@@ -151,7 +163,7 @@ class Effort:
         """An attempt has failed, and another may follow."""
         error.end = self.end
         self.cause = f"{str(error).rstrip('.')}."
-        self.fault = _FAULTS.get(type(error), Fault.UNAVAILABLE)
+        self.fault = _fault_of(error)
         self.grace = _THROTTLED_SECONDS if self.fault is Fault.THROTTLED else FAILING_SECONDS
         if self._health:
             self._health.review()

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
-from tailrace.errors import End, StoppedError, TailraceError, ThrottledError, TransientError, UsageError
+from tailrace.errors import End, OutageError, StoppedError, ThrottledError, TransientError, UsageError
 from tailrace.health import Effort
 
 log = logging.getLogger(__name__)
@@ -119,6 +119,7 @@ class Backoff:
         self._runtime = runtime
         self._patience = runtime.patience if patience is None else patience
         self._attempts = 0
+        self._began = runtime.now()
         self._down_since: float | None = None
 
     def delay_after(self, error: TransientError) -> float:
@@ -129,11 +130,7 @@ class Backoff:
         elif self._down_since is None:
             self._down_since = now
         elif now - self._down_since > self._patience:
-            failure = TailraceError(
-                f"{_sentence(error)} Gave up after {self._patience:.0f} seconds. Run again once it answers."
-            )
-            failure.end = error.end
-            raise failure
+            raise OutageError(error, now - self._began)
         self._attempts += 1
         if self._attempts > _SILENT_ATTEMPTS:
             self._runtime.warn_of_retries(error)

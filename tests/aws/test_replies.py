@@ -171,6 +171,12 @@ def test_a_listing_or_removal_in_s3_must_be_complete(answered_by):
         delete_objects(call(b"<DeleteResult/>"), ["key"])
 
 
+@pytest.mark.parametrize("status", [302, 403, 407])
+def test_a_proxys_login_or_denial_may_pass(answered_by, status):
+    with pytest.raises(TransientError, match="is a web page"):
+        answered_by("dynamodb", web_page(0)._replace(status=status)).call("list_tables")
+
+
 def test_an_object_must_state_its_length_and_may_be_a_web_page_of_the_users(answered_by):
     page = from_proxy(b"<html>", 0, "text/html", ETag="1")
     with pytest.raises(TransientError, match="is a web page"):

@@ -106,7 +106,7 @@ def test_a_pattern_that_matches_nothing_is_named_and_its_near_miss_held_back(run
     sim.create_table("dev-secret", stream=None)
     write('exclude = ["*-secret"]', include='"prod-*", "stage-*"')
     result = run("sync", *FILE)
-    assert (result.exit_code, "prod-secrets: It is held back" in result.stderr) == (1, True)
+    assert (result.exit_code, "prod-secrets: It is held back" in result.stderr) == (2, True)
     assert tables() == ["prod_orders", "prod_users"]
     for command in ("check", "plan", "status"):
         output = run(command, *FILE).stdout

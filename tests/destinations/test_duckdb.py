@@ -176,6 +176,9 @@ def test_a_file_that_is_moved_away_is_not_made_anew(warehouse, orders, tmp_path)
         with pytest.raises(TailraceError, match=r"shop\.duckdb is gone"):
             use()
     assert list(tmp_path.iterdir()) == [away]
+    duckdb.connect(warehouse.path).close()  # as a notebook would
+    with pytest.raises(TailraceError, match="no longer the file"):
+        orders.destination.open()
     away.rename(warehouse.path)
     orders.write({"id": 2})
     assert orders.values() == [(1, False), (2, False)]

@@ -98,7 +98,7 @@ class Follower:
         if self._fault and seconds >= KNOWN_WITHIN:
             assert ends == [FAULTS[self._fault]], f"{self._fault} goes unnoticed"
             # The one thread of this runtime makes no commit while it waits for a listing, so status may come later.
-            assert seconds < KNOWN_WITHIN + 15 + 2 * self._interval or not self._status().ok, (
+            assert seconds < KNOWN_WITHIN + 40 + 2 * self._interval or not self._status().ok, (
                 f"status hides {self._fault}"
             )
         elif self._fault:

@@ -2,10 +2,12 @@
 
 import math
 import os
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 
 import pytest
 
+import tailrace
 from tailrace import health
 from tailrace.aws.client import AwsError, CredentialsError
 from tailrace.engine.scheduler import Read, Scheduler
@@ -66,7 +68,7 @@ def test_status_says_which_end_fails_and_why_while_commits_go_on(sim, replica, f
     assert (progress.phase, found.phase, found.running, progress.outages) == ("stalled", "stalled", True, (outage,))
     assert (outage.end, outage.code, "InternalServerError" in outage.cause) == ("source", "unavailable", True)
     assert found.lag_seconds > 40
-    assert status_of(sim, replica).phase == "idle"
+    assert status_of(sim, replica).phase == "failed"  # stopping has mended nothing
 
 
 def test_after_an_outage_it_catches_up_before_it_is_live(sim, replica, follower):
@@ -165,3 +167,32 @@ def test_a_read_that_is_held_back_or_not_yet_taken_is_no_outage(sim):
         runtime.sleep(2 * health.SILENT_SECONDS)
         well.review()
     assert well.outages == ()
+
+
+def test_status_says_that_a_follower_runs_between_its_restarts(sim, replica, follower):
+    def observe(progress):
+        if progress.phase == "stalled":
+            seen.append(status(replica.destination(), time.time()))
+            replica.runtime.stop.set()
+
+    seen = []
+    sim.deny("GetRecords")
+    with pytest.raises(AwsError):
+        follower(observe)
+    assert [(each.phase, each.running) for each in seen] == [("stalled", True)]
+
+
+@pytest.mark.parametrize("by_file", [False, True])
+def test_status_tells_of_a_run_that_could_not_begin(sim, duckdb_warehouse, tmp_path, by_file):
+    put(sim.create_table("orders", partitions=1), a=1)
+    ends = ("dynamodb://orders", duckdb_warehouse.location)
+    (file := tmp_path / "t.toml").write_text('[connections.shop]\nsource = "{}"\ndestination = "{}"'.format(*ends))
+    tailrace.sync(*ends)
+    with pytest.raises(tailrace.UsageError):
+        tailrace.sync(*ends, mode="packed")
+    assert tailrace.status(*ends).phase == "idle"
+    sim.deny("DescribeTable")
+    with suppress(AwsError):
+        tailrace.Config(file).sync() if by_file else tailrace.sync(*ends)
+    found = tailrace.status(*ends)
+    assert (found.phase, [each.end for each in found.outages]) == ("failed", ["source"])

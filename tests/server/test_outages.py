@@ -1,11 +1,15 @@
 """A real worker on the real clock, while both ends fail. Every front must tell the same."""
 
 import json
+import os
 import queue
+import signal
+import sys
 import threading
 import time
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -91,3 +95,27 @@ def test_every_front_names_each_end_that_fails_until_both_work(sim, own_postgres
     site.await_phase("live", "orders")
     assert (site.health()[0], site.status()["tasks"], outages_in_metrics(site)) == (200, [], {})
     eventually(lambda: tailrace.status("dynamodb://orders", database).live_rows == 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds the worker in /proc")
+def test_a_frozen_worker_is_reported_and_replaced(sim, serve):
+    put(table := sim.create_table("orders", partitions=1), a=1)
+    site = serve(SHOP.replace(', "users"', ""))
+    site.await_phase("live", "orders")
+    children = " ".join(path.read_text() for path in Path("/proc/self/task").glob("*/children")).split()
+    (worker,) = (pid for pid in children if b"serve-worker" in Path("/proc", pid, "cmdline").read_bytes())
+    os.kill(int(worker), signal.SIGSTOP)
+    put(table, b=2)
+    assert "has shown no progress" in eventually(lambda: site.events("failure"))[0]["message"]
+    eventually(lambda: site.table("orders")["rows"] >= 2 and site.health()[0] == 200)
+    assert not Path("/proc", worker).exists()
+
+
+def test_a_scheduled_run_that_meets_an_outage_says_so_once(sim, serve):
+    sim.faults = Faults(server_error=1)
+    site = serve(SHOP.replace(', "users"', "") + "sync_frequency = 60\n")
+    eventually(lambda: 'tailrace_connection_runs_total{connection="shop"} 2' in site.request("GET", "/metrics").text)
+    eventually(lambda: site.status()["sync_state"] == "rescheduled")
+    ((task,), (event,)) = site.status()["tasks"], site.events("failure")
+    assert (task["code"], task["end"], "Run again" in event["message"]) == ("unavailable", "source", False)
+    assert 'phase="failed",table="orders"} 1' in site.request("GET", "/metrics").text

@@ -92,6 +92,8 @@ def check_form(model: Any, status: int, headers: Mapping[str, str], body: Any, *
         flaw = _page_flaw(headers, body) or (None if is_raw else _result_flaw(model, status, headers, body))
     elif status in _TOLD_BY_CODE:
         flaw = _page_flaw(headers, body) or _refusal_flaw(model, body)
+    elif status < 500 and body:  # a proxy's login or denial
+        flaw = _page_flaw(headers, body)
     if flaw:
         raise FlawedReplyError(model.name, flaw)
 

@@ -13,6 +13,7 @@ from tailrace.destinations.protocol import Destination, Roster, Target
 from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin, Origin, has_stream, may_name, name_of, origin_at
 from tailrace.errors import StoppedError, TailraceError, UsageError
+from tailrace.health import FAILING_SECONDS
 from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -30,6 +31,7 @@ class Link:
         self.has_patterns = self._is_many and bool(self.selection.patterns)
         self._prefix = f"{connection.name}/" if is_one_of_many else ""
         self._withheld: set[str] = set()
+        self._listing_patience = FIRST_CONTACT_SECONDS
         self.idle_patterns: list[str] = []
         """The entries of `include` and `exclude` that matched no table when the account was last listed."""
         self._schema: Destination | None = None
@@ -57,7 +59,8 @@ class Link:
         """Those that the account holds now, that are selected, and that `allow_new` lets in."""
         if not self.has_patterns:
             return set()
-        listed = list_tables(self.connection.source, self.runtime, self._access)
+        listed = list_tables(self.connection.source, self.runtime, self._access, self._listing_patience)
+        self._listing_patience = FAILING_SECONDS
         before = self._shared_state().roster(self.connection.name)
         roster = self.selection.admit(listed, before)
         self._note_idle(roster, is_worth_a_warning=remember)

@@ -32,13 +32,15 @@ def address_of(source: str, table: str) -> str:
     return f"dynamodb://{table}?{query}" if query else f"dynamodb://{table}"
 
 
-def list_tables(source: str, runtime: Runtime, access: Access | None = None) -> list[str]:
+def list_tables(
+    source: str, runtime: Runtime, access: Access | None = None, patience: float = FIRST_CONTACT_SECONDS
+) -> list[str]:
     client = (access or access_of(source)).client("dynamodb", "the account's tables")
     names: list[str] = []
     request: dict[str, str] = {}
     while True:
         try:
-            page = runtime.persist(partial(client.call, "list_tables", **request), FIRST_CONTACT_SECONDS)
+            page = runtime.persist(partial(client.call, "list_tables", **request), patience)
         except AwsError as error:
             if not error.is_denial:
                 raise

@@ -15,7 +15,7 @@ from tailrace.connections.steward import Steward
 from tailrace.connections.wording import with_keys
 from tailrace.destinations.protocol import Destination
 from tailrace.engine.progress import Phase, Progress
-from tailrace.engine.sync import Sync, SyncResult
+from tailrace.engine.sync import Sync, SyncResult, noting_failure
 from tailrace.engine.turn import Turn
 from tailrace.errors import TailraceError
 from tailrace.health import Health
@@ -84,8 +84,9 @@ class TableSync(threading.Thread):
             with closing(self.link.destination(self.table)) as destination:
                 options = self.link.options(self.table, follow=self._follow, resync=self._owes_resync(destination))
                 options = self._steward.prepare(self.table, destination, options)
-                origin, peers = self.link.origin(self.table, options), ConnectionPeers(self.link, self.table)
                 destination.owner = self._owner  # so that a retry takes the table from no process that came since
+                with noting_failure(destination, self._health, self._follow):
+                    origin, peers = self.link.origin(self.table, options), ConnectionPeers(self.link, self.table)
                 try:
                     result = Sync(origin, destination, self._note, self._turn, peers, self._health).run()
                 finally:

@@ -122,8 +122,8 @@ class Destination(Protocol):
     def open(self) -> Stored | None:
         """Become the table's owner. The previous owner's next write raises OvertakenError, and so does its `open`."""
 
-    def note_failure(self, outages: Outages) -> None:
-        """Say in the stored checkpoint why the run has ended, if it still owns the table. It tries once."""
+    def note_failure(self, outages: Outages, *, is_retried: bool) -> None:
+        """Say in the stored checkpoint why the run has ended, unless another sync is running. It tries once."""
 
     def stager(self) -> Stager | None:
         """For the table as of the last commit. None where workers cannot stage now. Cheap, and safe in any thread."""

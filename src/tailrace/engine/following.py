@@ -13,7 +13,7 @@ from tailrace.engine.activity import Activity
 from tailrace.engine.follower import Outlet
 from tailrace.engine.scheduler import Read
 from tailrace.engine.shaping import FEW_CHANGES
-from tailrace.errors import TailraceError
+from tailrace.errors import TransientError
 from tailrace.gate import Gate
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Gap, GapError, Shard, StreamPosition
@@ -38,6 +38,7 @@ _QUIET_POLL_SECONDS = 0.5  # every call is billed
 _QUIET_AFTER_PAGES = 25
 _IDLE_POLL_SECONDS = 5
 _POLL_SECONDS_PER_TABLE = 0.05  # or the empty polls of many active tables would take the CPU from their commits
+_DOUBT_SECONDS = 30  # for a listing to bear out the end of a shard
 _BEHIND_SECONDS = 2  # record times are rounded down to the second
 _LISTING_SECONDS = 10
 _IDLE_LISTING_SECONDS = 60
@@ -180,14 +181,24 @@ class Following(Generic[T]):
 
     def _read(self, shard_id: str, delay: float = 0) -> None:
         iterator, is_light = self._readers[shard_id].iterator, self._readers[shard_id].is_light
-        shard, was_closed = self._lineage[shard_id], self._lineage.is_closed(shard_id)
+        shard, doubted_since = self._lineage[shard_id], self._readers[shard_id].doubted_since
         queue, gate = (self._polls, self._poll_gate) if delay else (self._backlog, self._backlog_gate)
 
-        def run() -> tuple[ShardPage | Refusal, T | None]:
+        def run() -> tuple[bool, ShardPage | Refusal, T | None]:
+            was_closed = self._lineage.is_closed(shard_id)
             with gate:
-                return self._executor.call(self._task, shard_id, shard, iterator, self._prepare, is_light=is_light)
+                page, batch = self._executor.call(
+                    self._task, shard_id, shard, iterator, self._prepare, is_light=is_light
+                )
+            is_bare_end = isinstance(page, ShardPage) and not (page.iterator or page.last_record or was_closed)
+            if is_bare_end and doubted_since is not None and self._runtime.now() - doubted_since > _DOUBT_SECONDS:
+                raise TransientError(
+                    f"GetRecords says that shard {shard_id} has ended, but the stream still lists it as open. "
+                    "Nothing was skipped. If this lasts, check the endpoint and any proxy."
+                )
+            return was_closed, page, batch
 
-        queue.add(Read(run, lambda result: self._take(shard_id, was_closed, *result)), delay)
+        queue.add(Read(run, lambda result: self._take(shard_id, *result)), delay)
 
     def _take(self, shard_id: str, was_closed: bool, page: ShardPage | Refusal, batch: T | None) -> None:
         now = self._stream.client.now()
@@ -258,11 +269,6 @@ class Following(Generic[T]):
             reader.doubted_since = now
         if self._lineage.is_closed(shard_id):
             self._read(shard_id)
-        elif now - reader.doubted_since > LATE_SHARD_SECONDS:
-            raise TailraceError(
-                f"GetRecords says that shard {shard_id} has ended, but the stream still lists it as open. "
-                "Nothing was skipped. If this lasts, check the endpoint and any proxy."
-            )
         else:
             self._awaiting_listing.append(shard_id)
             self._listing_is_stale = True

@@ -1,7 +1,8 @@
 """The main job: take over a table, run its generation, and begin another after a gap."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
 
@@ -15,6 +16,7 @@ from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.ruling import under_rules, with_attributes_admitted
 from tailrace.engine.turn import Turn
 from tailrace.errors import (
+    End,
     ReopenError,
     ResyncNeededError,
     RewoundError,
@@ -33,7 +35,9 @@ from tailrace.sources.table import NoSuchTableError
 
 log = logging.getLogger(__name__)
 
-NOT_SYNCED = "The destination holds no table from this source. Run `tailrace sync` first."
+NOT_SYNCED = (
+    "The destination holds no table from this source. Run `tailrace sync` first, unless DEST is wrong or has moved."
+)
 
 _MAX_GAPS_IN_A_ROW = 5
 
@@ -87,6 +91,28 @@ def can_resume(found: Look, origin: Origin) -> bool:
     return not (plan.objection or starts_anew or checkpoint.source != origin.source)
 
 
+@contextmanager
+def noting_failure(destination: Destination, health: Health, follows: bool) -> Iterator[None]:
+    """Work counts for the table's health, and a failure is left where `status` finds it."""
+    try:
+        with health.watching():
+            yield
+    except StoppedError:
+        raise
+    except (TailraceError, OSError) as error:
+        health.fail(error)
+        # A command that was refused says nothing of a table that it never took over.
+        if destination.owner is not None or health.outages[-1].end is End.SOURCE:
+            with suppress(TailraceError, OSError):  # `status` then goes by the silence
+                destination.note_failure(health.outages, is_retried=follows and not _is_final(error))
+        raise
+
+
+def _is_final(error: Exception) -> bool:
+    """A table that is deleted can come back only as another, which takes a resync."""
+    return isinstance(error, TailraceError) and (error.is_lasting or isinstance(error, NoSuchTableError))
+
+
 class Sync:
     def __init__(
         self,
@@ -116,15 +142,8 @@ class Sync:
 
     def run(self) -> SyncResult:
         done = False
-        with self._health.watching():
-            try:
-                with suppress(StoppedError):
-                    done = self._replicate()
-            except (TailraceError, OSError) as error:
-                self._health.fail(error)
-                with suppress(TailraceError, OSError):  # `status` then goes by the silence
-                    self._destination.note_failure(self._health.outages)
-                raise
+        with noting_failure(self._destination, self._health, self._options.follow), suppress(StoppedError):
+            done = self._replicate()
         return self._result(done)
 
     def run_with_restarts(self) -> SyncResult:
@@ -135,11 +154,7 @@ class Sync:
             try:
                 return self.run()
             except (TailraceError, OSError) as error:
-                # A table that is deleted can come back only as another, which takes a resync.
-                is_final = isinstance(error, TailraceError) and (
-                    error.is_lasting or isinstance(error, NoSuchTableError)
-                )
-                if is_final or not (self._options.follow and self._has_begun):
+                if _is_final(error) or not (self._options.follow and self._has_begun):
                     raise
                 delay = restarts.delay_after(runtime.now() - started)
                 log.error("%s Trying again in %g seconds.", self._health.outages[-1], delay)
@@ -233,7 +248,9 @@ class Sync:
                     outcome = generation.run(follow=self._options.follow and not is_last_history)
             except GapError as error:
                 outcome = error.gap
-            checkpoint = replace(generation.position(), commit_interval=None, outages=())
+            # Stopping mends no source, and this commit is about to show that the destination works.
+            outages = () if outcome else tuple(each for each in self._health.outages if each.end is End.SOURCE)
+            checkpoint = replace(generation.position(), commit_interval=None, outages=outages)
             generation.save(checkpoint)
         finally:  # the run goes on after a rewind, so these count then too
             generation.close()

@@ -20,7 +20,7 @@ from tailrace.errors import (
     TypeChangeError,
     UsageError,
 )
-from tailrace.health import Outages
+from tailrace.health import Outages, diagnosis
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.forecast import plain_copies
 from tailrace.model.rules import Rules
@@ -64,6 +64,9 @@ class Cause(StrEnum):
     SILENT = "silent"
 
 
+OUTAGES = (Cause.UNAVAILABLE, Cause.THROTTLED, Cause.HELD, Cause.SILENT)
+MAY_PASS = (Cause.FAILED, Cause.CREDENTIALS, *OUTAGES)
+
 _CAUSES = {
     OvertakenError: Cause.TAKEN_OVER,
     ResyncNeededError: Cause.RESYNC_NEEDED,
@@ -82,8 +85,9 @@ class Failure(Struct, frozen=True):
 
     @classmethod
     def of(cls, error: TailraceError) -> Self:
-        cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), Cause.FAILED)
-        return cls(cause, str(error), error.end)
+        fault, text = diagnosis(error)
+        cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), Cause(fault))
+        return cls(cause, text, error.end)
 
 
 class StoredColumn(Struct, frozen=True):

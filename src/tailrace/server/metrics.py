@@ -80,8 +80,9 @@ class _Collector(Collector):
         for labels, runner, table in tables:
             for end, standing in (runner.trouble.standing | table.trouble.standing).items():
                 outages.add_metric([*labels, end or "", standing.failure.cause], standing.since)
+            has_failed = table.phase is Phase.IDLE and (table.trouble or runner.trouble)
             for phase in _PHASES:
-                phases.add_metric([*labels, phase.value], table.phase is phase)
+                phases.add_metric([*labels, phase.value], phase is (Phase.FAILED if has_failed else table.phase))
             for health in Health:
                 healths.add_metric([*labels, health.value], runner.health_of(table, now) is health)
         yield from (phases, healths, outages)

@@ -3,9 +3,7 @@
 from collections.abc import Collection
 
 from tailrace.runtime import Restarts
-from tailrace.server.messages import Cause
-
-_MAY_PASS = (Cause.FAILED, Cause.CREDENTIALS)
+from tailrace.server.messages import MAY_PASS, Cause
 
 
 class Pacing:
@@ -17,7 +15,7 @@ class Pacing:
         if Cause.LOGIN_REFUSED in causes:
             return None
         times = [] if period is None else [max(now, started + period)]
-        if any(cause in _MAY_PASS for cause in causes):
+        if any(cause in MAY_PASS for cause in causes):
             times.append(now + self._restarts.delay_after(now - started))
         else:
             self._restarts = Restarts()

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
+from tailrace.deadline import Deadline
 from tailrace.server.messages import Logged, Message, Order
 from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE
 from tailrace.server.worker import GRACE_SECONDS
@@ -20,7 +21,7 @@ _decode = msgspec.json.Decoder(Message).decode
 
 
 async def run_worker(order: Order, hear: Callable[[Message], None], stop: asyncio.Event) -> int:
-    """Returns its exit status."""
+    """Returns its exit status. One that is frozen is killed, and raises SilenceError."""
     process = await asyncio.create_subprocess_exec(
         *_COMMAND,
         stdin=asyncio.subprocess.PIPE,
@@ -35,13 +36,24 @@ async def run_worker(order: Order, hear: Callable[[Message], None], stop: asynci
     stopping = asyncio.create_task(_end_when(stop, process))
     try:
         process.stdin.write(pickle.dumps(order))  # not as arguments, since a destination may hold a password
-        async for line in process.stdout:
-            hear(_message_in(line))
+        deadline = Deadline("Its process")
+        while line := await _next_line(process.stdout, deadline):
+            if line != b"\n":
+                hear(_message_in(line))
         return await process.wait()
     finally:
         stopping.cancel()
         process.stdin.close()
         await _kill(process)
+
+
+async def _next_line(output: asyncio.StreamReader, deadline: Deadline) -> bytes:
+    deadline.renew()
+    while True:
+        seconds = deadline.remaining()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await output.readline()
 
 
 async def _end_when(stop: asyncio.Event, process: asyncio.subprocess.Process) -> None:

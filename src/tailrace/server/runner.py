@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tailrace.connections.definition import AllowNew, Connection
 from tailrace.connections.selection import Selection, is_account
-from tailrace.errors import TailraceError
+from tailrace.errors import SilenceError, TailraceError
 from tailrace.model.consequences import Effect
 from tailrace.server import messages, probes, process
 from tailrace.server.debts import Debt, Debts
@@ -256,6 +256,8 @@ class Runner:
         """Returns how the worker failed, as opposed to its tables."""
         try:
             status = await process.run_worker(order, self._hear, self._interrupted)
+        except SilenceError as error:
+            return f"{error} It was ended."
         except OSError as error:
             return f"Cannot start a process for it: {error.strerror}."
         except Exception as error:  # supervision must outlive it

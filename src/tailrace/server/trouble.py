@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tailrace.errors import End
 from tailrace.health import Fault, Outage, Outages
 from tailrace.server.events import Journal, Topic
-from tailrace.server.messages import Cause, Failure
+from tailrace.server.messages import OUTAGES, Cause, Failure
 
 _REMEDIES = {
     Cause.TAKEN_OVER: "The service leaves it alone. Once the other process has stopped, take the table back.",
@@ -54,7 +54,8 @@ class Trouble:
         before = self.standing.get(failure.end)
         self.standing = {end: each for end, each in self.standing.items() if each.outage}
         self.standing[failure.end] = standing = Standing(failure, before.since if before else now)
-        if not before or before.failure != failure:
+        is_same_outage = before and before.failure.cause in OUTAGES and failure.cause in OUTAGES
+        if not (is_same_outage or (before and before.failure == failure)):
             told = Outage(failure.end, Fault.FAILED, failure.message, standing.since)
             self._announce(standing, str(told) if failure.end and standing.remedy is _KEEPS_TRYING else failure.message)
 

@@ -45,6 +45,7 @@ GRACE_SECONDS = 20
 """For the last commit. Being killed after that loses nothing."""
 
 _PROGRESS_SECONDS = 0.5
+_PULSE_SECONDS = 2
 _sending = threading.Lock()
 
 
@@ -52,6 +53,7 @@ def work() -> None:
     order: Order = pickle.load(sys.stdin.buffer)
     stop = threading.Event()
     threading.Thread(target=_stop_with_service, args=(stop,), daemon=True).start()
+    threading.Thread(target=_beat, daemon=True).start()
     logging.getLogger("tailrace").setLevel(logging.INFO)
     logging.getLogger("tailrace").addHandler(_Relay())
     steward = _Steward(order, stop)
@@ -67,6 +69,15 @@ def _stop_with_service(stop: threading.Event) -> None:
     stop.set()
     time.sleep(GRACE_SECONDS)
     os._exit(1)
+
+
+def _beat() -> None:
+    """An empty line says that the process lives."""
+    with suppress(BrokenPipeError):
+        while True:
+            with _sending:
+                os.write(sys.stdout.fileno(), b"\n")  # not the buffered writer, for the same reason
+            time.sleep(_PULSE_SECONDS)
 
 
 def _send(message: Message) -> None:

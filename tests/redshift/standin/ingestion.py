@@ -53,8 +53,9 @@ class Ingestion:
         self._execute(insert, name, region, statement.literal(role))
 
     def _create_view(self, statement, name, automatic, select, schema, stream, condition):
-        is_external = "SELECT 1 FROM redshift.external_schemas WHERE schema = %s::regnamespace"
-        if not self._execute(is_external, statement.spelled(schema)).fetchone():
+        is_ordinary = "SELECT 1 FROM pg_namespace WHERE oid = to_regnamespace(%s) "
+        is_ordinary += "AND oid NOT IN (SELECT schema FROM redshift.external_schemas)"
+        if self._execute(is_ordinary, statement.spelled(schema)).fetchone():
             self._create_view_on_tables(statement, name, f"{select} from {schema}.{stream}{condition}")
             return
         if _NOT_INCREMENTAL.search(select + condition):

@@ -22,11 +22,12 @@ from tailrace.destinations.duckdb.failures import ANYONE, FOREIGN, HELD, OUT_OF_
 from tailrace.destinations.duckdb.locking import FirmLock
 from tailrace.destinations.duckdb.merging import Merging
 from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
+from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.gate import Gate
-from tailrace.health import Effort
-from tailrace.runtime import Runtime
+from tailrace.health import FAILING_SECONDS, Effort
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ _MEMORY_MB = 128
 _MAX_MEMORY_MB = 16_384
 
 _USUAL_LOCK_TIMEOUT = 300
+_USUAL_TIMEOUTS = {math.inf: math.inf, FIRST_CONTACT_SECONDS: FAILING_SECONDS}  # of a follower, and of a quick look
 _LONGEST_HOLD_SECONDS = 0.5
 _REST_FOR_EACH_HOLD = 4
 _LONGEST_CYCLE_SECONDS = 0.6  # of a hold and its rest, so that a change still arrives within a second
@@ -87,12 +89,13 @@ class DatabaseFile:
         self._instance: Connection | None = None
         self._writers_turn = _writers_turns.setdefault(Path(os.path.realpath(path)), threading.Lock())
         self._runtime = runtime
-        usual_timeout = math.inf if runtime.patience == math.inf else _USUAL_LOCK_TIMEOUT
+        usual_timeout = _USUAL_TIMEOUTS.get(runtime.patience, _USUAL_LOCK_TIMEOUT)
         self._lock_timeout = usual_timeout if lock_timeout is None else lock_timeout
         self._waiting: set[Effort] = set()
         self._rests_until = -math.inf
+        self._known_inode: int | None = None
         self.must_exist = False
-        """It has been written, so making it anew would leave two files that each seem to be the one."""
+        """A sync has opened a table in it, so making it anew would leave two files that each seem to be the one."""
         self._memory_mb = _MEMORY_MB
         self._gate = Gate()
         self._handle: _Handle | None = None
@@ -129,9 +132,7 @@ class DatabaseFile:
         if not self._exists():
             self.check()
             self._create()
-        result = self._hold(partial(self._transact, work), read_only=False, wait=wait)
-        self.must_exist = True
-        return result
+        return self._hold(partial(self._transact, work), read_only=False, wait=wait)
 
     def replace_with_copy(self) -> None:
         """DuckDB leaves deleted values in the file until it needs their room. A copy has only what is live."""
@@ -172,12 +173,22 @@ class DatabaseFile:
     def _exists(self) -> bool:
         if (exists := self._path.exists()) or not self.must_exist:
             return exists
+        raise self._gone()
+
+    def _require_same(self, connection: Connection) -> None:
+        """Whoever opens the path of a file that is away leaves an empty database there."""
+        if self.must_exist and (inode := self._path.stat().st_ino) != self._known_inode:
+            if not connection.execute("FROM duckdb_tables() WHERE table_name = ?", [CHECKPOINTS]).fetchall():
+                raise self._gone()
+            self._known_inode = inode
+
+    def _gone(self) -> TailraceError:
         gone = TailraceError(
-            f"{self._name} is gone. If it was moved, put it back, and nothing is lost. "
-            "To read the source again into a new file, restart Tailrace."
+            f"{self._name} is gone, or no longer the file that it was. If it was moved, put it back, and nothing is "
+            "lost. To read the source again into a new file, restart Tailrace."
         )
         gone.end = End.DESTINATION
-        raise gone
+        return gone
 
     def _copy_to(self, draft: Path, connection: Connection) -> None:
         """In the file's own format, so that the same clients open it."""
@@ -263,11 +274,12 @@ class DatabaseFile:
             with closing(self._started().cursor()) as connection:  # its temporary tables end with it
                 # Alone, the name could be taken for a schema in memory. The progress bar would print to stdout.
                 connection.execute(f"USE {self._catalog}.main; SET enable_progress_bar = false").fetchall()
+                self._require_same(connection)
                 result = work(connection)
             keep = self._gate.has_queue and self._runtime.now() < handle.kept_until
             return result
         except BaseException:
-            self._is_spoiled = True
+            self._is_spoiled, self._known_inode = True, None
             raise
         finally:
             if not keep:

@@ -150,6 +150,7 @@ class SqlDestination(ABC, Generic[TransactionT]):
         self._write(self._create_state_tables)
         state = self._write(take_over)
         self.owner, self._commits, self._erasures = state.owner, 0, None
+        self.expect_database()
         self.witness.opened(state.owner)
         self._planner.plan = None
         if state.catalog.has_remnants or self._planner.may_have_erased_items:
@@ -160,15 +161,18 @@ class SqlDestination(ABC, Generic[TransactionT]):
                 log.warning("%s", error)
         return self._stored(state)
 
-    def note_failure(self, outages: Outages) -> None:
+    def note_failure(self, outages: Outages, *, is_retried: bool) -> None:
         def work(sql: TransactionT) -> None:
             sql.lock(self.table)
-            states = StateTables(sql)
-            if (state := states.load(self.table)) and state.checkpoint and state.owner == self.owner:
-                checkpoint = replace(state.checkpoint, outages=outages, commit_interval=None)
+            states, now = StateTables(sql), time.time()
+            if not ((state := states.load(self.table)) and (checkpoint := state.checkpoint)):
+                return
+            if (is_ours := state.owner == self.owner) or not checkpoint.is_running(now):
+                interval = (checkpoint.commit_interval or 0) if is_ours and is_retried else None
+                checkpoint = replace(checkpoint, outages=outages, commit_interval=interval, saved_locally_at=now)
                 states.save(self.table, replace(state, checkpoint=checkpoint))
 
-        if self.owner is not None:
+        if self.owner is not None or self.peek():
             self._write(work, wait=False)
 
     def stager(self) -> Stager | None:

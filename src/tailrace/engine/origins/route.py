@@ -27,7 +27,7 @@ from tailrace.sources.stream import Stream
 T = TypeVar("T")
 
 _DELIVERY_SECONDS = 30  # a sender takes about one
-_FOLLOWING_SECONDS = 600  # between looks during a run, and for a delivery then
+_FOLLOWING_SECONDS = 20  # between looks during a run
 _RETRY_SECONDS = 2
 _FIRST_PAGES = 5
 _MOST_PAGES = 50
@@ -69,7 +69,7 @@ class Route:
     @property
     def verdict(self) -> Verdict:
         if self._verdict is None:
-            self._verdict, self._judged_at = self._judge(_DELIVERY_SECONDS, waits=True), self._runtime.now()
+            self._verdict, self._judged_at = self._judge(waits=True), self._runtime.now()
         return self._verdict
 
     def note(self, feed: Feed) -> None:
@@ -82,11 +82,11 @@ class Route:
         self.note(feed)
         if self.verdict.proof is Proof.RIGHT or self._runtime.now() - self._judged_at < _FOLLOWING_SECONDS:
             return
-        self._verdict, self._judged_at = self._judge(_FOLLOWING_SECONDS, waits=False), self._runtime.now()
+        self._verdict, self._judged_at = self._judge(waits=False), self._runtime.now()
         if self._verdict.proof is Proof.WRONG:
             raise TailraceError(str(self._verdict))
 
-    def _judge(self, delivery_seconds: float, waits: bool) -> Verdict:
+    def _judge(self, waits: bool) -> Verdict:
         name, stream, info = self._address.name, self._address.stream, self._source.info
         self._denied.clear()
         forwarded = self._ask("cloudformation:GetTemplate", partial(forwarded_table, self._address))
@@ -105,7 +105,7 @@ class Route:
         if destinations:
             return self._wrong(f"DynamoDB sends that to {listed(arn.rpartition('/')[2] for arn in destinations)}")
         if info.stream_arn:
-            if verdict := self._judge_by_change(info.stream_arn, delivery_seconds, waits):
+            if verdict := self._judge_by_change(info.stream_arn, waits):
                 return verdict
         elif destinations is not None:
             return self._wrong("that table has neither a Kinesis destination nor a stream for a forwarder to read")
@@ -115,7 +115,7 @@ class Route:
         unasked = f"; {listed(sorted(self._denied))} could tell" if self._denied else ""
         return Verdict(Proof.OPEN, f"not known until table {name} changes{unasked}")
 
-    def _judge_by_change(self, arn: str, delivery_seconds: float, waits: bool) -> Verdict | None:
+    def _judge_by_change(self, arn: str, waits: bool) -> Verdict | None:
         """A change that the table's own stream shows must arrive."""
         self.has_sought_changes = True
         own, kinesis = Stream(self._source.table, self._source.info.key, None), self._feed.info
@@ -123,10 +123,10 @@ class Route:
         now = self._feed.stream.client.now()
         if changed_at is None or changed_at < max(kinesis.created_at, now - kinesis.retention_seconds / 2):
             return None
-        due = self._runtime.now() + changed_at + delivery_seconds - now
+        due = self._runtime.now() + changed_at + _DELIVERY_SECONDS - now
         while True:
             is_overdue = self._runtime.now() >= due
-            found = self._has_record(changed_at - _RETRY_SECONDS, _MOST_PAGES, changed_at + delivery_seconds)
+            found = self._has_record(changed_at - _RETRY_SECONDS, _MOST_PAGES, changed_at + _DELIVERY_SECONDS)
             if found is not False:
                 return self._seen if found else None
             if is_overdue:

@@ -15,7 +15,7 @@ from tailrace.server.api import replies
 from tailrace.server.attributes import Attribute, Attributes, Treatment
 from tailrace.server.dry_run import DryRun, TableConsequence
 from tailrace.server.events import Event
-from tailrace.server.messages import Cause
+from tailrace.server.messages import MAY_PASS, OUTAGES
 from tailrace.server.runner import Runner
 from tailrace.server.samples import attributes_of
 from tailrace.server.selection import rules_of
@@ -43,8 +43,9 @@ def status(runner: Runner) -> replies.Status:
     tasks, health = list(_tasks(runner, tables)), runner.health(now)
     statuses = [_table_status(runner, table, table.name in pending, now) for table in tables]
     has_worked = any(table.holding for table in tables)
+    is_broken = any(task.code not in OUTAGES or not has_worked for task in tasks)
     return replies.Status(
-        setup_state="broken" if tasks else "connected" if has_worked else "incomplete",
+        setup_state="broken" if is_broken else "connected" if has_worked else "incomplete",
         sync_state=_sync_state(runner, tasks),
         update_state="delayed" if health in (Health.STALE, Health.STALLED) else "on_schedule",
         health=health,
@@ -66,7 +67,7 @@ def _sync_state(
         return "paused"
     if runner.next_run_at is None:
         return "idle"
-    return "rescheduled" if any(task.code in (Cause.FAILED, Cause.CREDENTIALS) for task in tasks) else "scheduled"
+    return "rescheduled" if any(task.code in MAY_PASS for task in tasks) else "scheduled"
 
 
 def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.Task]:
