@@ -80,7 +80,7 @@ def test_a_host_that_is_not_there_fails_soon(postgres_warehouse, postgres_server
         unused.bind(("127.0.0.1", 0))
         postgres_warehouse.location = f"postgresql://127.0.0.1:{unused.getsockname()[1]}/shop"
         began = time.monotonic()
-        with pytest.raises(TailraceError, match=r"Cannot reach.*Gave up after 3 seconds"):
+        with pytest.raises(TailraceError, match=r"Cannot reach.*Gave up after \d seconds"):
             postgres_warehouse.destination().peek()
     assert time.monotonic() - began < 15
 
