@@ -210,8 +210,8 @@ def test_a_refused_connection_in_this_process_lets_no_other_in(warehouse, orders
     assert is_open_to_another_process()
 
 
-@pytest.mark.parametrize(("held", "rest"), [(0.05, 0.2), (0.2, 0.4)])
-def test_the_file_rests_for_longer_than_it_was_held(sim, warehouse, held, rest):
+@pytest.mark.parametrize(("held", "rest"), [(0.01, 0.2), (0.25, 0.1)])
+def test_the_file_rests_as_long_as_a_lag_of_a_second_allows(sim, warehouse, held, rest):
     runtime = VirtualRuntime(sim)
     file = DatabaseFile(warehouse.path, runtime, 0)
     file.write(lambda _: runtime.sleep(held), wait=False)

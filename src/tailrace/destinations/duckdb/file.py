@@ -51,8 +51,8 @@ _MAX_MEMORY_MB = 16_384
 _USUAL_LOCK_TIMEOUT = 300
 _USUAL_TIMEOUTS = {math.inf: math.inf, FIRST_CONTACT_SECONDS: FAILING_SECONDS}  # of a follower, and of a quick look
 _LONGEST_HOLD_SECONDS = 0.5
-_REST_FOR_EACH_HOLD = 4
-_LONGEST_CYCLE_SECONDS = 0.6  # of a hold and its rest, so that a change still arrives within a second
+_REST_FOR_EACH_HOLD = 20
+_LONGEST_DELAY_SECONDS = 0.6  # a change may wait for a hold, a rest and its own hold, and must arrive within a second
 _POLL_SECONDS = 0.02
 _READERS_TURN_SECONDS = 0.05
 _SILENT_WAIT_SECONDS = 1
@@ -301,7 +301,7 @@ class DatabaseFile:
         if not handle.is_read_only:
             self._released_at = now = self._runtime.now()
             held = now - handle.since
-            self._rests_until = now + min(_REST_FOR_EACH_HOLD * held, _LONGEST_CYCLE_SECONDS - held)
+            self._rests_until = now + min(_REST_FOR_EACH_HOLD * held, _LONGEST_DELAY_SECONDS - 2 * held)
 
     def _started(self) -> Connection:
         if not self._instance:
