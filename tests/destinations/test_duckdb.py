@@ -1,10 +1,12 @@
 """What is peculiar to a DuckDB file: its lock, its path and its row groups."""
 
+import math
 import os
 import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +15,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
+from tailrace import health
 from tailrace.destinations.duckdb.file import DatabaseFile
 from tailrace.destinations.duckdb.merging import Merging
 from tailrace.errors import BusyError, StoppedError, TailraceError, UsageError
@@ -184,7 +187,23 @@ def test_a_file_that_is_moved_away_is_not_made_anew(warehouse, orders, tmp_path)
     assert orders.values() == [(1, False), (2, False)]
 
 
-def test_nor_is_one_that_is_moved_during_a_wait(warehouse, orders, tmp_path):
+@pytest.mark.usefixtures("short_waits")
+def test_a_follower_outwaits_a_notebook_and_reports_it(warehouse, orders, monkeypatch):
+    def on_change(outages):
+        heard.append([(each.end, each.code, f"PID {reader.pid}" in each.cause) for each in outages])
+        reader.stdin.close()
+
+    monkeypatch.setattr("tailrace.destinations.duckdb.file._USUAL_LOCK_TIMEOUT", 0)
+    monkeypatch.setattr(health, "FAILING_SECONDS", 0.2)
+    orders.write({"id": 1})
+    heard, well = [], health.Health(time.monotonic, on_change)
+    with reader_process(warehouse) as reader, well.watching():
+        warehouse.destination(runtime=Runtime(patience=math.inf), lock_timeout=None).open()
+    well.prove()
+    assert heard == [[("destination", "held", True)], []]
+
+
+def test_a_file_that_is_moved_during_a_wait_is_not_made_anew(warehouse, orders, tmp_path):
     orders.write({"id": 1})
     with reader_process(warehouse):
         threading.Timer(0.5, warehouse.path.rename, [tmp_path / "away"]).start()
