@@ -25,6 +25,11 @@ def _rebuilt(kind: type[TailraceError], args: tuple[object, ...]) -> TailraceErr
     return kind.__new__(kind, *args)
 
 
+def sentence(error: Exception) -> str:
+    """Its message with one full stop, since a library's text may end without."""
+    return f"{str(error).rstrip('.')}."
+
+
 class UsageError(TailraceError):
     """The arguments cannot work as given."""
 
@@ -95,7 +100,7 @@ class OutageError(TailraceError):
     """A failure that may pass has lasted for longer than the job waits."""
 
     def __init__(self, last: TransientError, seconds: float) -> None:
-        super().__init__(f"{str(last).rstrip('.')}. Gave up after {seconds:.0f} seconds. Run again once it answers.")
+        super().__init__(f"{sentence(last)} Gave up after {seconds:.0f} seconds. Run again once it answers.")
         self.last, self.end = last, last.end
 
 

@@ -23,6 +23,7 @@ from tailrace.errors import (
     TailraceError,
     ThrottledError,
     UsageError,
+    sentence,
 )
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ _FAULTS = {ThrottledError: Fault.THROTTLED, HeldError: Fault.HELD, BusyError: Fa
 def diagnosis(error: Exception) -> tuple[Fault, str]:
     """Of a run that has ended. That it gave up on an outage is left out, since another may follow."""
     if isinstance(error, OutageError):
-        return _fault_of(error.last), f"{str(error.last).rstrip('.')}."
+        return _fault_of(error.last), sentence(error.last)
     return Fault.FAILED, str(error)
 
 
@@ -162,7 +163,7 @@ class Effort:
     def note(self, error: TailraceError) -> None:
         """An attempt has failed, and another may follow."""
         error.end = self.end
-        self.cause = f"{str(error).rstrip('.')}."
+        self.cause = sentence(error)
         self.fault = _fault_of(error)
         self.grace = _THROTTLED_SECONDS if self.fault is Fault.THROTTLED else FAILING_SECONDS
         if self._health:

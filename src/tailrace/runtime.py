@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
-from tailrace.errors import End, OutageError, StoppedError, ThrottledError, TransientError, UsageError
+from tailrace.errors import End, OutageError, StoppedError, ThrottledError, TransientError, UsageError, sentence
 from tailrace.health import Effort
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ class Runtime:
     def warn_of_retries(self, error: TransientError) -> None:
         if self.now() - self._warned_at >= _WARNING_SECONDS:
             self._warned_at = self.now()
-            log.warning("%s Backing off and trying again.", _sentence(error))
+            log.warning("%s Backing off and trying again.", sentence(error))
 
     def on_close(self, release: Callable[[], None]) -> None:
         self._closing.callback(release)
@@ -149,7 +149,3 @@ class Restarts:
             self._delay = 0
         self._delay = min(max(_FIRST_RESTART, 2 * self._delay), _LONGEST_RESTART)
         return self._delay
-
-
-def _sentence(error: Exception) -> str:
-    return f"{str(error).rstrip('.')}."
