@@ -1,8 +1,10 @@
 """What is peculiar to a DuckDB file: its lock, its path and its row groups."""
 
+import fcntl
 import math
 import os
 import sqlite3
+import struct
 import subprocess
 import sys
 import threading
@@ -10,6 +12,7 @@ import time
 from contextlib import closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import pyarrow as pa
@@ -212,7 +215,23 @@ def test_a_file_that_is_moved_during_a_wait_is_not_made_anew(warehouse, orders, 
     assert not warehouse.path.exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only there can a lock belong to a descriptor")
+@pytest.fixture(params=["this system", "macOS"])
+def lock_calls(request, monkeypatch):
+    """Takes the calls as macOS's fcntl.h declares them, and has Linux carry them out."""
+
+    def translated(file, command, argument):
+        start, length, pid, kind, whence = struct.unpack("qqihh", argument)
+        commands = {8: fcntl.F_SETLK, 90: fcntl.F_OFD_SETLK, 92: fcntl.F_OFD_GETLK}
+        kinds = {1: fcntl.F_RDLCK, 2: fcntl.F_UNLCK, 3: fcntl.F_WRLCK}
+        fcntl.fcntl(file, commands[command], struct.pack("hhqqi4x", kinds[kind], whence, start, length, pid))
+
+    if request.param == "macOS" and sys.platform == "linux":
+        module = SimpleNamespace(fcntl=translated, F_SETLK=8, F_RDLCK=1, F_UNLCK=2, F_WRLCK=3)
+        monkeypatch.setattr("tailrace.destinations.duckdb.locking.fcntl", module)
+        monkeypatch.setattr("tailrace.destinations.duckdb.locking.sys", SimpleNamespace(platform="darwin"))
+
+
+@pytest.mark.usefixtures("lock_calls")
 def test_a_refused_connection_in_this_process_lets_no_other_in(warehouse, orders):
     def is_open_to_another_process():
         connect = "import duckdb, sys; duckdb.connect(sys.argv[1])"

@@ -1,16 +1,15 @@
 """A lock on a DuckDB file that the rest of the process cannot drop.
 
 DuckDB's own belongs to the process, and goes as soon as any part of that closes the file, as a refused
-`duckdb.connect` does. On Linux it is exchanged for one that belongs to a single descriptor.
+`duckdb.connect` does. So it is exchanged for one that belongs to a single descriptor.
 """
 
 import fcntl
-import os
 import struct
 import sys
 from pathlib import Path
 
-_FLOCK = struct.Struct("hhqqi4x")  # its kind, and zeros for the whole file
+_MACOS_COMMANDS = 92, 90  # F_OFD_GETLK and F_OFD_SETLK, which Python names there only if it was built with a new SDK
 
 
 class FirmLock:
@@ -37,15 +36,19 @@ class FirmLock:
                 self._set(self._command, fcntl.F_UNLCK)
 
     def _set(self, command: int, kind: int) -> None:
-        fcntl.fcntl(self._file, command, _FLOCK.pack(kind, os.SEEK_SET, 0, 0, 0))
+        fcntl.fcntl(self._file, command, _whole_file(kind))
+
+
+def _whole_file(kind: int) -> bytes:
+    """A `struct flock` that is all zeros but for its kind, which macOS puts after the range and the process."""
+    return struct.pack("20xh2x" if sys.platform == "darwin" else "h30x", kind)
 
 
 def _firm_command(descriptor: int) -> int | None:
     """None where the system has no such locks."""
-    if sys.platform != "linux":
-        return None
+    ask, command = _MACOS_COMMANDS if sys.platform == "darwin" else (fcntl.F_OFD_GETLK, fcntl.F_OFD_SETLK)
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))
+        fcntl.fcntl(descriptor, ask, _whole_file(fcntl.F_RDLCK))
     except OSError:
         return None
-    return fcntl.F_OFD_SETLK
+    return command
