@@ -1,11 +1,15 @@
 """A stream that does not carry the table is refused, and one that does never is."""
 
+import time
+
 import pytest
 
 import tailrace
 from tailrace.engine.origins import route
-from tailrace.errors import TailraceError
+from tailrace.engine.status import status
+from tailrace.errors import End, TailraceError
 from tailrace.model.consequences import RefusedError
+from tailrace.model.rules import Amendments
 from tests.engine.virtual import VirtualRuntime
 from tests.kinesis.courier import forwarded, native
 from tests.kinesis.running import run_kinesis_sync
@@ -143,3 +147,92 @@ def test_a_role_without_the_newer_permissions_goes_on_and_check_names_them(pipe)
     assert pipe.sync(deliver=False).items == 1
     pipe.courier.deliver()
     assert sender_finding(pipe).ok
+
+
+@pytest.fixture
+def old_role(pipe):
+    for operation in NEWER_PERMISSIONS:
+        pipe.sim.deny(operation)
+
+
+def standing(pipe):
+    return status(pipe.warehouse.destination(), time.time())
+
+
+def assert_blames_the_stream(pipe):
+    (outage,) = (found := standing(pipe)).outages
+    assert (found.ok, outage.end) == (False, End.SOURCE)
+    assert "Stream changes does not carry table orders" in outage.cause
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("is_old_role", [False, True])
+def test_a_run_fails_once_the_table_has_changed_in_vain(pipe, request, is_shared, is_old_role):
+    if is_old_role:
+        request.getfixturevalue("old_role")
+    if is_shared:
+        share_with_users(pipe)
+    pipe.sync(deliver=False)
+    change_in_vain(pipe)
+    for _ in range(2):
+        with pytest.raises(TailraceError, match="does not carry table orders"):
+            pipe.sync(deliver=False)
+        assert_blames_the_stream(pipe)
+    pipe.sync()
+    assert (standing(pipe).ok, pipe.live()) == (True, {"a": 1})
+
+
+@pytest.mark.usefixtures("old_role")
+def test_a_follower_needs_no_newer_permission_to_notice(pipe):
+    started, runtime = pipe.sim.now, VirtualRuntime(pipe.sim)
+
+    def change_once():
+        if pipe.sim.now > started + 5 and not pipe.table.count:
+            pipe.put("a", 1)
+        assert pipe.sim.now < started + 100
+
+    runtime.on_step = change_once
+    with pytest.raises(TailraceError, match="no change of it has arrived"):
+        run_kinesis_sync(runtime, pipe.warehouse.destination(runtime=runtime), follow=True)
+    assert_blames_the_stream(pipe)
+
+
+@pytest.mark.usefixtures("old_role")
+def test_a_quiet_table_on_a_shared_stream_and_a_slow_forwarder_raise_no_alarm(pipe):
+    pipe.put("a", 1, tags={"SS": ["x", "y"]})
+    pipe.courier.collect().clear()
+    share_with_users(pipe)
+    for count in (0, 1, 1, 1):  # DynamoDB counts late
+        pipe.table.reported_count = count
+        assert not pipe.sync(deliver=False).unloaded
+        pipe.sim.advance(7 * 3600)
+    pipe.put("a", 2)
+    started = pipe.sim.now
+    pipe.sim.before_request = lambda *_: pipe.sim.now > started + 20 and pipe.courier.deliver()
+    pipe.sync(deliver=False)
+    assert (standing(pipe).ok, pipe.live()) == (True, {"a": 2})
+
+
+@pytest.mark.usefixtures("old_role")
+def test_a_change_beyond_the_first_items_shows_in_the_count(pipe):
+    for _ in range(2):
+        pipe.sync(deliver=False)
+        pipe.sim.advance(13 * 3600)
+    pipe.table.reported_count = 5
+    with pytest.raises(TailraceError, match="no change of it has arrived"):
+        pipe.sync(deliver=False)
+
+
+@pytest.mark.usefixtures("old_role")
+def test_what_is_kept_of_the_table_holds_nothing_masked_and_outlives_a_new_mask(pipe):
+    def digest():
+        return pipe.warehouse.destination().peek().checkpoint.stream.feed.glimpse.digest
+
+    pipe.put("a", 1, secret={"S": "one"})
+    pipe.sync(deliver=False)
+    plain = digest()
+    pipe.sync(deliver=False, rules=Amendments(block=("secret",)))
+    masked = digest()
+    pipe.put("a", 1, secret={"S": "two"})
+    pipe.sync(deliver=False)
+    assert plain != masked == digest()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace as copy_with
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from tailrace.engine.scheduler import Read
 from tailrace.engine.shaping import FEW_CHANGES, Shaped
 from tailrace.model.batch import Batch
 from tailrace.model.changes import Changes
-from tailrace.model.checkpoint import Checkpoint, Feed, Gap, GapError, Shard, ShardState, StreamPosition
+from tailrace.model.checkpoint import Checkpoint, Feed, Gap, GapError, Glimpse, Shard, ShardState, StreamPosition
 from tailrace.runtime import Runtime
 from tailrace.sources.kinesis.records import Sender
 from tailrace.sources.kinesis.sifting import Sifted, require_one_sender, require_same_masks, sift, unruled_hashes
@@ -29,6 +29,16 @@ _POLL_SECONDS = 0.4
 _LISTING_SECONDS = 60
 _RETENTION_MARGIN = 600  # arrival times are approximate
 _MAX_WARNINGS = 100
+
+
+class Expectation(Protocol):
+    """What the table shows of the records that must come."""
+
+    glimpse: Glimpse | None
+
+    def is_waiting(self, feed: Feed) -> bool: ...
+
+    def require_arrival(self, feed: Feed, read_until: float) -> None: ...
 
 
 class _Listing(NamedTuple):
@@ -54,6 +64,7 @@ class KinesisFollowing:
         outlet: Outlet[Shaped],
         runtime: Runtime,
         workers: int,
+        expectation: Expectation | None,
     ) -> None:
         """`confirm` raises GapError if the stream or the table behind it has been replaced."""
         assert checkpoint.stream is not None
@@ -67,6 +78,7 @@ class KinesisFollowing:
         self._listed_at = checkpoint.stream.listed_at
         self._stream = stream
         self._confirm = confirm
+        self._expectation = expectation
         self._outlet = outlet
         self._task = Task(partial(_read_page, stream, checkpoint, checkpoint.stream.floor))
         self._runtime = runtime
@@ -95,7 +107,7 @@ class KinesisFollowing:
     def caught_up(self) -> bool:
         """With the stream, not with the table: a forwarder may be behind too."""
         self._caught_up |= not self._behind
-        return self._caught_up
+        return self._caught_up and not (self._expectation and self._expectation.is_waiting(self._feed))
 
     def current_to(self) -> float | None:
         return min((self._shards[shard_id].since for shard_id in self._reading), default=None)
@@ -105,16 +117,19 @@ class KinesisFollowing:
         return None if current_to is None else max(0, self._stream.client.now() - current_to)
 
     def position(self) -> StreamPosition:
+        glimpse = self._expectation.glimpse if self._expectation and self._feed.is_forwarded is None else None
         return replace(
             self._start,
             shards=dict(self._shards),
             listed_at=self._listed_at,
-            feed=self._feed,
+            feed=replace(self._feed, glimpse=glimpse),
             caught_up=self.caught_up,
             retention_seconds=self._retention,
         )
 
     def tend(self) -> None:
+        if self._expectation and not self._behind:
+            self._expectation.require_arrival(self._feed, self.current_to() or 0)
         if not self._is_listing and self._runtime.now() >= self._next_listing:
             self._is_listing, self._next_listing = True, self._runtime.now() + _LISTING_SECONDS
             self._listings.add(Read(self._list, self._absorb))

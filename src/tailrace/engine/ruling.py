@@ -40,6 +40,8 @@ def under_rules(checkpoint: Checkpoint, rules: Rules, doubts: Doubts) -> Checkpo
     admitted = None
     if checkpoint.admitted is not None and not rules.allow_new_attributes:
         admitted = checkpoint.admitted.union(rules.attributes)
+    if (rules.block, rules.hash) != (checkpoint.rules.block, checkpoint.rules.hash):
+        checkpoint = checkpoint.without_glimpsed_values()
     baseline = checkpoint.baseline if rules.history else None
     return replace(
         checkpoint,

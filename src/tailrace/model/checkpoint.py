@@ -47,6 +47,18 @@ class Shard(Struct, frozen=True, array_like=True, gc=False):
     ended_at: float | None = None
 
 
+class Glimpse(Struct, frozen=True):
+    """How a table looked, kept until its Kinesis stream has proved to carry it."""
+
+    since: float
+    items: int
+    """How many of the table's first go into the digest."""
+    digest: str | None = None
+    count: int | None = None
+    changed_by: float | None = None
+    """When it was found to look otherwise, so that a record is due."""
+
+
 class Feed(Struct, frozen=True):
     """Whose records are taken from a Kinesis stream. What is None is settled by the first record."""
 
@@ -57,6 +69,7 @@ class Feed(Struct, frozen=True):
     """Of the latest DynamoDB stream that a forwarder can have read."""
     hashed: tuple[str, ...] = ()
     """What arrived as a forwarder's hash although no rule of the table hashes it."""
+    glimpse: Glimpse | None = None
 
 
 class StreamPosition(Struct, frozen=True):
@@ -250,6 +263,12 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
 
     def without_hashed_keys(self) -> "Checkpoint":
         return self.without_cursors(bool) if self.rules.hashed_part(self.key) else self
+
+    def without_glimpsed_values(self) -> "Checkpoint":
+        if not (self.stream and (feed := self.stream.feed) and feed.glimpse):
+            return self
+        feed = replace(feed, glimpse=replace(feed.glimpse, digest=None))
+        return replace(self, stream=replace(self.stream, feed=feed))
 
     def widened(self, entities: Iterable[str]) -> "Checkpoint":
         """For one that format 1 stored."""

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from tailrace.engine.follower import Follower, Outlet
-from tailrace.engine.kinesis_following import KinesisFollowing
+from tailrace.engine.kinesis_following import Expectation, KinesisFollowing
 from tailrace.engine.options import Options
 from tailrace.engine.shaping import Shaped
 from tailrace.errors import InputError, UsageError
@@ -42,14 +42,20 @@ class KinesisFeed:
         if checkpoint.stream is None or checkpoint.stream.arn != self.info.identity:
             raise checkpoint.gap_until(self.stream.client.now(), "the changes now come from another stream")
 
-    def follow(self, checkpoint: Checkpoint, outlet: Outlet[Shaped], confirm_table: Callable[[Feed], None]) -> Follower:
+    def follow(
+        self,
+        checkpoint: Checkpoint,
+        outlet: Outlet[Shaped],
+        confirm_table: Callable[[Feed], None],
+        expectation: Expectation | None = None,
+    ) -> Follower:
         def confirm(feed: Feed) -> StreamInfo:
             self.info = self.stream.describe()
             self.require_same(checkpoint)
             confirm_table(feed)
             return self.info
 
-        return KinesisFollowing(checkpoint, self.stream, confirm, outlet, self._runtime, self._workers)
+        return KinesisFollowing(checkpoint, self.stream, confirm, outlet, self._runtime, self._workers, expectation)
 
     def oldest_records(self) -> Iterator[Record]:
         for page in self.oldest_pages(_OLDEST_PAGES):

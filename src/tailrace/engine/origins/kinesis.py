@@ -43,12 +43,15 @@ class KinesisTableOrigin(LiveOrigin):
         self.route = Route(address, self.feed, self, runtime)
 
     def consequences(self, previous: Checkpoint | None) -> list[Consequence]:
-        if previous and previous.stream and previous.stream.arn == self.feed.info.identity and previous.stream.feed:
-            self.route.note(previous.stream.feed)
+        stream = previous.stream if previous else None
+        if feed := stream.feed if stream and stream.arn == self.feed.info.identity else None:
+            self.route.note(feed)
         verdict = self.route.verdict
         if verdict.proof is not Proof.WRONG:
             return []
-        return [Consequence(Effect.NOT_FOUND, self._address.stream, verdict.finding, verdict.remedy, stops=True)]
+        # A table that relies on this stream has a failing source, which its run must record.
+        stops = feed is None or self.options.resync
+        return [Consequence(Effect.NOT_FOUND, self._address.stream, verdict.finding, verdict.remedy, stops=stops)]
 
     def forwarded_masks(self, previous: Checkpoint | None) -> Rules:
         rules, check = Rules(), Secrets.of_environment().check
@@ -100,9 +103,10 @@ class KinesisTableOrigin(LiveOrigin):
             if feed.is_forwarded is not False and self._stream_label > (feed.stream_label or ""):
                 cause = "the table has a new stream, which a forwarder reads only once it is deployed again"
                 raise checkpoint.gap_until(self.now(), cause)
-            self.route.confirm(feed)
+            self.route.confirm(feed, checkpoint.rules)
 
-        return self.feed.follow(checkpoint, outlet, confirm_table)
+        self.route.glimpse = checkpoint.stream.feed.glimpse if checkpoint.stream and checkpoint.stream.feed else None
+        return self.feed.follow(checkpoint, outlet, confirm_table, self.route)
 
     @property
     def _stream_label(self) -> str:

@@ -13,10 +13,12 @@ from typing import TypeVar
 
 from tailrace.aws.client import AwsError
 from tailrace.engine.origins.feed import KinesisFeed
+from tailrace.engine.origins.glimpse import digest_of_first, first_glimpse, renewed
 from tailrace.engine.origins.live import LiveOrigin
-from tailrace.errors import InputError, TailraceError
-from tailrace.model.checkpoint import Feed, iso_time
+from tailrace.errors import End, InputError, TailraceError
+from tailrace.model.checkpoint import Feed, Glimpse, iso_time
 from tailrace.model.consequences import listed
+from tailrace.model.rules import Rules
 from tailrace.runtime import Runtime
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.kinesis.forwarder import forwarded_table
@@ -56,6 +58,7 @@ class Route:
     def __init__(self, address: KinesisAddress, feed: KinesisFeed, source: LiveOrigin, runtime: Runtime) -> None:
         self.has_sought_changes = False
         """In the table's own stream, which otherwise takes no permission."""
+        self.glimpse: Glimpse | None = None
         self._address = address
         self._feed = feed
         self._source = source
@@ -77,14 +80,34 @@ class Route:
         if feed.is_forwarded is not None:
             self._verdict = self._seen
 
-    def confirm(self, feed: Feed) -> None:
+    def confirm(self, feed: Feed, rules: Rules) -> None:
         """During a run, since a table that was quiet at its start may have changed."""
+
+        def digest_of(items: int) -> str | None:
+            return self._ask("dynamodb:Scan", partial(digest_of_first, self._source, rules, items))
+
         self.note(feed)
-        if self.verdict.proof is Proof.RIGHT or self._runtime.now() - self._judged_at < _FOLLOWING_SECONDS:
-            return
-        self._verdict, self._judged_at = self._judge(waits=False), self._runtime.now()
-        if self._verdict.proof is Proof.WRONG:
-            raise TailraceError(str(self._verdict))
+        if self.verdict.proof is not Proof.RIGHT and self._runtime.now() - self._judged_at >= _FOLLOWING_SECONDS:
+            self._verdict, self._judged_at = self._judge(waits=False), self._runtime.now()
+        if self.verdict.proof is Proof.WRONG:
+            raise _failure(self.verdict)
+        if self.verdict.proof is Proof.RIGHT:
+            self.glimpse = None
+        else:
+            self.glimpse = renewed(self.glimpse or first_glimpse(self._source), self._source, digest_of)
+
+    def is_waiting(self, feed: Feed) -> bool:
+        """The table has changed, and no record of it has ever come."""
+        return self._unanswered_change(feed) is not None
+
+    def require_arrival(self, feed: Feed, read_until: float) -> None:
+        if (changed_by := self._unanswered_change(feed)) and read_until > changed_by + _DELIVERY_SECONDS:
+            reason = f"that table had changed by {iso_time(changed_by)}, and no change of it has arrived"
+            raise _failure(self._wrong(reason))
+
+    def _unanswered_change(self, feed: Feed) -> float | None:
+        glimpse = self.glimpse  # a listing may replace it meanwhile
+        return glimpse.changed_by if glimpse and feed.is_forwarded is None else None
 
     def _judge(self, waits: bool) -> Verdict:
         name, stream, info = self._address.name, self._address.stream, self._source.info
@@ -169,3 +192,9 @@ class Route:
     def _wrong(self, reason: str) -> Verdict:
         finding = f"Stream {self._address.stream} does not carry table {self._address.name}: {reason}."
         return Verdict(Proof.WRONG, finding, _REMEDY)
+
+
+def _failure(verdict: Verdict) -> TailraceError:
+    error = TailraceError(str(verdict))
+    error.end = End.SOURCE
+    return error
