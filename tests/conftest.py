@@ -21,7 +21,9 @@ from tests.redshift.fixtures import (  # noqa: F401 (fixtures)
 from tests.sim.fixtures import sim  # noqa: F401 (a fixture)
 from tests.warehouses import DuckDBWarehouse, MemoryWarehouse, PostgresWarehouse
 
-pytest.register_assert_rewrite("tests.engine.seeds", "tests.engine.histories")
+pytest.register_assert_rewrite(
+    "tests.engine.seeds", "tests.engine.histories", "tests.golden.files", "tests.golden.life"
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 

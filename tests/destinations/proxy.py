@@ -23,6 +23,8 @@ class Proxy:
         """The connection that sends these bytes next becomes a black hole, after which neither end hears a thing."""
         self.is_dark = False
         """Every connection is a black hole."""
+        self.new_tap = None
+        """Gives, for each connection, a function that is shown what its client sends."""
         self._closing = threading.Event()
 
     def before(self, url):
@@ -39,12 +41,15 @@ class Proxy:
                 self._relay(client, server)
 
     def _relay(self, client, server):
+        tap = self.new_tap and self.new_tap()
         while not self._closing.is_set():
             for end in select.select([client, server], [], [], 0.1)[0]:
                 if self.is_dark:
                     self._closing.wait()
                 if not (data := end.recv(2**16)):
                     return
+                if tap and end is client:
+                    tap(data)
                 (server if end is client else client).sendall(data)
                 if end is client and self.swallows_after and self.swallows_after in data:
                     self.swallows_after = None

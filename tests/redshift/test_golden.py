@@ -1,6 +1,5 @@
 """The SQL of a table's life, for review and for a parser of Redshift's grammar. UPDATE_GOLDEN=1 rewrites it."""
 
-import os
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -14,6 +13,7 @@ from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.pins import pin
 from tailrace.model.rules import Rules, Split
 from tests.destinations.replica import Replica, put
+from tests.golden.files import assert_as_recorded
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -77,10 +77,7 @@ def test_the_sql_is_as_recorded(warehouse, cluster):
             text = re.sub(r"s3://\S+/manifest", "s3://BUCKET/FOLDER/manifest", text)
             recorded[name] = re.sub(r"(?<=\$2, ')[0-9a-f]{32}", "KEYED DIGEST", text)
         cluster.received.clear()
-    if os.environ.get("UPDATE_GOLDEN"):
-        for name, text in recorded.items():
-            (GOLDEN / name).write_text(text)
-    assert recorded == {path.name: path.read_text() for path in GOLDEN.iterdir()}
+    assert_as_recorded(GOLDEN, recorded)
 
 
 def test_the_recorded_sql_parses_as_redshifts():

@@ -1,0 +1,43 @@
+BEGIN;
+CREATE SCHEMA IF NOT EXISTS "shop"."main";
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_checkpoints" (table_name TEXT NOT NULL, source_name TEXT NOT NULL, format INTEGER NOT NULL, owner BIGINT NOT NULL, commits BIGINT NOT NULL, part INTEGER NOT NULL, checkpoint TEXT, layouts TEXT);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_gaps" (table_name TEXT NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL, cause TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_connections" (connection_name TEXT NOT NULL, part INTEGER NOT NULL, roster TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_derived_tables" (table_name TEXT NOT NULL, belongs_to TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_erased" (source TEXT NOT NULL, seal VARCHAR(128) NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_masks" (table_name TEXT NOT NULL, source TEXT NOT NULL, secret_check VARCHAR(16), part INTEGER NOT NULL, record TEXT NOT NULL);
+COMMIT;
+
+BEGIN;
+ALTER TABLE "shop"."main"."orders" ADD COLUMN "data" JSON;
+DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN;
+CREATE OR REPLACE TEMP TABLE met AS SELECT stored._tailrace_key AS digest, incoming._tailrace_version AS version, incoming._tailrace_deleted AS deleted, incoming._tailrace_expired AS expired, stored._tailrace_version < incoming._tailrace_version AS outranked FROM "shop"."main"."orders" AS stored JOIN incoming ON stored._tailrace_key = incoming._tailrace_key::UUID;
+DELETE FROM "shop"."main"."orders" WHERE _tailrace_key IN (SELECT digest FROM met WHERE outranked);
+INSERT INTO "shop"."main"."orders" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "price", "email", "photo", "tags", "paid", "data", _tailrace_synced) SELECT "_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "price", "email", "photo", "tags", "paid", "data", ? FROM incoming WHERE TRUE;
+DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN;
+UPDATE "shop"."main"."orders" SET _tailrace_deleted = TRUE, _tailrace_synced = CAST($1 AS TIMESTAMP) WHERE _tailrace_version < $2 AND NOT _tailrace_deleted AND NOT _tailrace_expired;
+DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN;
+COPY (SELECT _tailrace_key, _tailrace_version, _tailrace_synced, _tailrace_deleted, _tailrace_expired, "pk" AS "pk", regexp_replace(regexp_replace("price"::VARCHAR, '^(-?)\.', '\10.'), '\.?0*$', '') AS "price", "email" AS "email", "photo"::VARCHAR AS "photo", "tags"::VARCHAR AS "tags", "paid" AS "paid", "data"::VARCHAR AS "data", "_tailrace_rescued"::VARCHAR AS "_tailrace_rescued" FROM "shop"."main"."orders" WHERE _tailrace_deleted OR _tailrace_expired) TO ? (FORMAT parquet, ROW_GROUP_SIZE_BYTES '8MB');
+ALTER TABLE "shop"."main"."orders" DROP COLUMN "price";
+ALTER TABLE "shop"."main"."orders" DROP COLUMN "email";
+ALTER TABLE "shop"."main"."orders" DROP COLUMN "photo";
+ALTER TABLE "shop"."main"."orders" DROP COLUMN "tags";
+ALTER TABLE "shop"."main"."orders" DROP COLUMN "paid";
+UPDATE "shop"."main"."orders" SET _tailrace_rescued = NULL WHERE _tailrace_rescued IS NOT NULL;
+DELETE FROM "shop"."main"."orders" WHERE _tailrace_deleted OR _tailrace_expired;
+INSERT INTO "shop"."main"."orders" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "data", _tailrace_synced) SELECT "_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "data", ? FROM incoming WHERE TRUE;
+DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;

@@ -1,0 +1,52 @@
+BEGIN;
+CREATE SCHEMA IF NOT EXISTS "shop"."main";
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_checkpoints" (table_name TEXT NOT NULL, source_name TEXT NOT NULL, format INTEGER NOT NULL, owner BIGINT NOT NULL, commits BIGINT NOT NULL, part INTEGER NOT NULL, checkpoint TEXT, layouts TEXT);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_gaps" (table_name TEXT NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL, cause TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_connections" (connection_name TEXT NOT NULL, part INTEGER NOT NULL, roster TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_derived_tables" (table_name TEXT NOT NULL, belongs_to TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_erased" (source TEXT NOT NULL, seal VARCHAR(128) NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL);
+CREATE TABLE IF NOT EXISTS "shop"."main"."_tailrace_masks" (table_name TEXT NOT NULL, source TEXT NOT NULL, secret_check VARCHAR(16), part INTEGER NOT NULL, record TEXT NOT NULL);
+COMMIT;
+
+BEGIN;
+DELETE FROM "shop"."main"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
+UPDATE "shop"."main"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);
+COMMIT;
+
+BEGIN;
+DELETE FROM "shop"."main"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
+UPDATE "shop"."main"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);
+DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN;
+CREATE TABLE "shop"."main"."users" ("pk" VARCHAR, _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR NOT NULL, _tailrace_key UUID NOT NULL, _tailrace_rescued JSON);
+DELETE FROM "shop"."main"."_tailrace_derived_tables" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_derived_tables" VALUES ($1, $2);
+CREATE TABLE "shop"."main"."users_history" ("pk" VARCHAR, _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR NOT NULL, _tailrace_key UUID NOT NULL, _tailrace_rescued JSON, "_tailrace_start" TIMESTAMP, "_tailrace_end" TIMESTAMP, "_tailrace_active" BOOLEAN, "_tailrace_content" VARCHAR);
+DELETE FROM "shop"."main"."_tailrace_derived_tables" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_derived_tables" VALUES ($1, $2);
+CREATE TABLE "shop"."main"."users_guest" ("pk" VARCHAR, "kind" VARCHAR, "at" TIMESTAMP, "email" VARCHAR, _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR NOT NULL, _tailrace_key UUID NOT NULL, _tailrace_rescued JSON);
+DELETE FROM "shop"."main"."_tailrace_derived_tables" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_derived_tables" VALUES ($1, $2);
+CREATE TABLE "shop"."main"."users_guest_history" ("pk" VARCHAR, "kind" VARCHAR, "at" TIMESTAMP, "email" VARCHAR, _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR NOT NULL, _tailrace_key UUID NOT NULL, _tailrace_rescued JSON, "_tailrace_start" TIMESTAMP, "_tailrace_end" TIMESTAMP, "_tailrace_active" BOOLEAN, "_tailrace_content" VARCHAR);
+CREATE TEMP TABLE _tailrace__listed AS SELECT * REPLACE (digest::UUID AS digest) FROM incoming;
+DROP TABLE temp._tailrace__listed;
+INSERT INTO "shop"."main"."users_guest_history" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "kind", "at", "email", "_tailrace_start", "_tailrace_end", "_tailrace_active", "_tailrace_content", _tailrace_synced) SELECT "_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "kind", "at", "email", "_tailrace_start", "_tailrace_end", "_tailrace_active", "_tailrace_content", ? FROM incoming WHERE TRUE;
+CREATE OR REPLACE TEMP TABLE met AS SELECT stored._tailrace_key AS digest, incoming._tailrace_version AS version, incoming._tailrace_deleted AS deleted, incoming._tailrace_expired AS expired, stored._tailrace_version < incoming._tailrace_version AS outranked FROM "shop"."main"."users_guest" AS stored JOIN incoming ON stored._tailrace_key = incoming._tailrace_key::UUID;
+INSERT INTO "shop"."main"."users_guest" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "kind", "at", "email", _tailrace_synced) SELECT "_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "kind", "at", "email", ? FROM incoming WHERE TRUE;
+DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN;
+UPDATE "shop"."main"."users" SET _tailrace_deleted = TRUE, _tailrace_synced = CAST($1 AS TIMESTAMP) WHERE _tailrace_version < $2 AND NOT _tailrace_deleted AND NOT _tailrace_expired;
+UPDATE "shop"."main"."users_guest" SET _tailrace_deleted = TRUE, _tailrace_synced = CAST($1 AS TIMESTAMP) WHERE _tailrace_version < $2 AND NOT _tailrace_deleted AND NOT _tailrace_expired;
+UPDATE "shop"."main"."users_history" SET _tailrace_end = GREATEST(_tailrace_start, CAST($1 AS TIMESTAMP)), _tailrace_active = FALSE, _tailrace_deleted = TRUE, _tailrace_synced = CAST($2 AS TIMESTAMP) WHERE _tailrace_active AND NOT EXISTS (SELECT 1 FROM "shop"."main"."users" AS live WHERE live._tailrace_key = "shop"."main"."users_history"._tailrace_key AND NOT live._tailrace_deleted);
+UPDATE "shop"."main"."users_guest_history" SET _tailrace_end = GREATEST(_tailrace_start, CAST($1 AS TIMESTAMP)), _tailrace_active = FALSE, _tailrace_deleted = TRUE, _tailrace_synced = CAST($2 AS TIMESTAMP) WHERE _tailrace_active AND NOT EXISTS (SELECT 1 FROM "shop"."main"."users_guest" AS live WHERE live._tailrace_key = "shop"."main"."users_guest_history"._tailrace_key AND NOT live._tailrace_deleted);
+DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;

@@ -1,0 +1,51 @@
+BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock_shared(5312479980640984921); SELECT pg_backend_pid()::TEXT, extract(epoch FROM now())::TEXT;
+SAVEPOINT ending;
+RELEASE ending;
+SELECT pg_advisory_xact_lock($1::BIGINT);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_checkpoints" (table_name TEXT NOT NULL, source_name TEXT NOT NULL, format INTEGER NOT NULL, owner BIGINT NOT NULL, commits BIGINT NOT NULL, part INTEGER NOT NULL, checkpoint TEXT, layouts TEXT);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_gaps" (table_name TEXT NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL, cause TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_connections" (connection_name TEXT NOT NULL, part INTEGER NOT NULL, roster TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_derived_tables" (table_name TEXT NOT NULL, belongs_to TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_erased" (source TEXT NOT NULL, seal VARCHAR(128) NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_masks" (table_name TEXT NOT NULL, source TEXT NOT NULL, secret_check VARCHAR(16), part INTEGER NOT NULL, record TEXT NOT NULL);
+COMMIT;
+
+BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock_shared(5312479980640984921); SELECT pg_backend_pid()::TEXT, extract(epoch FROM now())::TEXT;
+SAVEPOINT ending;
+RELEASE ending;
+SELECT pg_advisory_xact_lock($1::BIGINT);
+SELECT pg_advisory_xact_lock($1::BIGINT);
+DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock_shared(5312479980640984921); SELECT pg_backend_pid()::TEXT, extract(epoch FROM now())::TEXT;
+SELECT pg_advisory_xact_lock($1::BIGINT);
+SELECT pg_advisory_xact_lock($1::BIGINT);
+UPDATE "public"."_tailrace_erased" SET seal = $1 WHERE seal = $2;
+DELETE FROM "public"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
+UPDATE "public"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);
+DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock_shared(5312479980640984921); SELECT pg_backend_pid()::TEXT, extract(epoch FROM now())::TEXT;
+SELECT pg_advisory_xact_lock($1::BIGINT);
+LOCK TABLE "public"."orders" IN ACCESS SHARE MODE;
+DELETE FROM "public"."orders" WHERE TRUE;
+CREATE TEMP TABLE pg_temp._tailrace_staged AS SELECT "_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "email", "pk", "price", "paid", "photo", "tags", "note" FROM "public"."orders" WITH NO DATA;
+COPY pg_temp._tailrace_staged FROM STDIN (FORMAT csv);
+INSERT INTO "public"."orders" AS stored ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "email", "pk", "price", "paid", "photo", "tags", "note", _tailrace_synced) SELECT *, $1::TIMESTAMP FROM pg_temp._tailrace_staged ;
+DROP TABLE pg_temp._tailrace_staged;
+DELETE FROM "public"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
+UPDATE "public"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);
+DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock_shared(5312479980640984921); SELECT pg_backend_pid()::TEXT, extract(epoch FROM now())::TEXT;
+SELECT pg_advisory_xact_lock($1::BIGINT);
+ANALYZE "public"."orders";
+COMMIT;

@@ -1,0 +1,10 @@
+BEGIN;
+LOCK "public"."_tailrace_checkpoints";
+CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "pk" VARCHAR(1), "price" VARCHAR(1), "email" VARCHAR(13), "note" VARCHAR(3)) DISTKEY (_tailrace_key);
+COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
+DELETE FROM "public"."orders" USING _tailrace__staged WHERE "public"."orders"._tailrace_key = _tailrace__staged._tailrace_key AND "public"."orders"._tailrace_version <= _tailrace__staged._tailrace_version;
+INSERT INTO "public"."orders" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "price", "email", "note", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."pk", CAST(_tailrace__staged."price" AS DECIMAL(38,6)), _tailrace__staged."email", _tailrace__staged."note", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE NOT EXISTS (SELECT 1 FROM "public"."orders" AS stored WHERE stored._tailrace_key = _tailrace__staged._tailrace_key);
+DROP TABLE _tailrace__staged;
+DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;

@@ -1,0 +1,68 @@
+BEGIN;
+CREATE TEMP TABLE _tailrace__staged ("digest" VARCHAR(32)) DISTKEY (digest);
+COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
+DROP TABLE _tailrace__staged;
+COMMIT;
+
+BEGIN;
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_checkpoints" (table_name VARCHAR(65535) NOT NULL, source_name VARCHAR(65535) NOT NULL, format INTEGER NOT NULL, owner BIGINT NOT NULL, commits BIGINT NOT NULL, part INTEGER NOT NULL, checkpoint VARCHAR(65535), layouts VARCHAR(65535));
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_gaps" (table_name VARCHAR(65535) NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL, cause VARCHAR(65535) NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_connections" (connection_name VARCHAR(65535) NOT NULL, part INTEGER NOT NULL, roster VARCHAR(65535) NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_derived_tables" (table_name VARCHAR(65535) NOT NULL, belongs_to VARCHAR(65535) NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_erased" (source VARCHAR(65535) NOT NULL, seal VARCHAR(128) NOT NULL, digest VARCHAR(32) NOT NULL, erased_at TIMESTAMP NOT NULL);
+CREATE TABLE IF NOT EXISTS "public"."_tailrace_masks" (table_name VARCHAR(65535) NOT NULL, source VARCHAR(65535) NOT NULL, secret_check VARCHAR(16), part INTEGER NOT NULL, record VARCHAR(65535) NOT NULL);
+COMMIT;
+
+BEGIN;
+LOCK "public"."_tailrace_checkpoints";
+DELETE FROM "public"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
+UPDATE "public"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);
+COMMIT;
+
+BEGIN;
+LOCK "public"."_tailrace_checkpoints";
+DELETE FROM "public"."_tailrace_masks" WHERE table_name = $1 AND source = $2;
+UPDATE "public"."_tailrace_masks" SET secret_check = NULL WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_masks" VALUES ($1, $2, $3, 0, $4);
+DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN;
+LOCK "public"."_tailrace_checkpoints";
+CREATE TABLE "public"."users" ("pk" VARCHAR(65535), _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR(64) NOT NULL, _tailrace_key VARCHAR(32) NOT NULL, "_tailrace_rescued" SUPER) DISTKEY (_tailrace_key) SORTKEY (_tailrace_synced);
+DELETE FROM "public"."_tailrace_derived_tables" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_derived_tables" VALUES ($1, $2);
+CREATE TABLE "public"."users_history" ("pk" VARCHAR(65535), _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR(64) NOT NULL, _tailrace_key VARCHAR(32) NOT NULL, "_tailrace_rescued" SUPER, "_tailrace_start" TIMESTAMP WITHOUT TIME ZONE, "_tailrace_end" TIMESTAMP WITHOUT TIME ZONE, "_tailrace_active" BOOLEAN, "_tailrace_content" VARCHAR(65535)) DISTKEY (_tailrace_key) SORTKEY (_tailrace_synced);
+DELETE FROM "public"."_tailrace_derived_tables" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_derived_tables" VALUES ($1, $2);
+CREATE TABLE "public"."users_guest" ("pk" VARCHAR(65535), "kind" VARCHAR(65535), "at" TIMESTAMP WITHOUT TIME ZONE, "email" VARCHAR(65535), _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR(64) NOT NULL, _tailrace_key VARCHAR(32) NOT NULL, "_tailrace_rescued" SUPER) DISTKEY (_tailrace_key) SORTKEY (_tailrace_synced);
+DELETE FROM "public"."_tailrace_derived_tables" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_derived_tables" VALUES ($1, $2);
+CREATE TABLE "public"."users_guest_history" ("pk" VARCHAR(65535), "kind" VARCHAR(65535), "at" TIMESTAMP WITHOUT TIME ZONE, "email" VARCHAR(65535), _tailrace_deleted BOOLEAN NOT NULL, _tailrace_expired BOOLEAN NOT NULL, _tailrace_synced TIMESTAMP NOT NULL, _tailrace_version VARCHAR(64) NOT NULL, _tailrace_key VARCHAR(32) NOT NULL, "_tailrace_rescued" SUPER, "_tailrace_start" TIMESTAMP WITHOUT TIME ZONE, "_tailrace_end" TIMESTAMP WITHOUT TIME ZONE, "_tailrace_active" BOOLEAN, "_tailrace_content" VARCHAR(65535)) DISTKEY (_tailrace_key) SORTKEY (_tailrace_synced);
+CREATE TEMP TABLE _tailrace__staged ("digest" VARCHAR(32)) DISTKEY (digest);
+COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
+DROP TABLE _tailrace__staged;
+CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "pk" VARCHAR(1), "kind" VARCHAR(5), "at" VARCHAR(26), "email" VARCHAR(13), "_tailrace_start" VARCHAR(26), "_tailrace_end" VARCHAR(26), "_tailrace_active" BOOLEAN, "_tailrace_content" VARCHAR(32)) DISTKEY (_tailrace_key);
+COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
+INSERT INTO "public"."users_guest_history" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "kind", "at", "email", "_tailrace_start", "_tailrace_end", "_tailrace_active", "_tailrace_content", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."pk", _tailrace__staged."kind", CAST(_tailrace__staged."at" AS TIMESTAMP WITHOUT TIME ZONE), _tailrace__staged."email", CAST(_tailrace__staged."_tailrace_start" AS TIMESTAMP WITHOUT TIME ZONE), CAST(_tailrace__staged."_tailrace_end" AS TIMESTAMP WITHOUT TIME ZONE), _tailrace__staged."_tailrace_active", _tailrace__staged."_tailrace_content", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE TRUE;
+DROP TABLE _tailrace__staged;
+CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "pk" VARCHAR(1), "kind" VARCHAR(5), "at" VARCHAR(26), "email" VARCHAR(13)) DISTKEY (_tailrace_key);
+COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
+DELETE FROM "public"."users_guest" USING _tailrace__staged WHERE "public"."users_guest"._tailrace_key = _tailrace__staged._tailrace_key AND "public"."users_guest"._tailrace_version < _tailrace__staged._tailrace_version;
+INSERT INTO "public"."users_guest" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "kind", "at", "email", _tailrace_synced) SELECT _tailrace__staged."_tailrace_key", _tailrace__staged."_tailrace_version", _tailrace__staged."_tailrace_deleted", _tailrace__staged."_tailrace_expired", _tailrace__staged."pk", _tailrace__staged."kind", CAST(_tailrace__staged."at" AS TIMESTAMP WITHOUT TIME ZONE), _tailrace__staged."email", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE NOT EXISTS (SELECT 1 FROM "public"."users_guest" AS stored WHERE stored._tailrace_key = _tailrace__staged._tailrace_key);
+DROP TABLE _tailrace__staged;
+DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
+
+BEGIN;
+LOCK "public"."_tailrace_checkpoints";
+UPDATE "public"."users" SET _tailrace_deleted = TRUE, _tailrace_synced = CAST($1 AS TIMESTAMP) WHERE _tailrace_version < $2 AND NOT _tailrace_deleted AND NOT _tailrace_expired;
+UPDATE "public"."users_guest" SET _tailrace_deleted = TRUE, _tailrace_synced = CAST($1 AS TIMESTAMP) WHERE _tailrace_version < $2 AND NOT _tailrace_deleted AND NOT _tailrace_expired;
+UPDATE "public"."users_history" SET _tailrace_end = GREATEST(_tailrace_start, CAST($1 AS TIMESTAMP)), _tailrace_active = FALSE, _tailrace_deleted = TRUE, _tailrace_synced = CAST($2 AS TIMESTAMP) WHERE _tailrace_active AND NOT EXISTS (SELECT 1 FROM "public"."users" AS live WHERE live._tailrace_key = "public"."users_history"._tailrace_key AND NOT live._tailrace_deleted);
+UPDATE "public"."users_guest_history" SET _tailrace_end = GREATEST(_tailrace_start, CAST($1 AS TIMESTAMP)), _tailrace_active = FALSE, _tailrace_deleted = TRUE, _tailrace_synced = CAST($2 AS TIMESTAMP) WHERE _tailrace_active AND NOT EXISTS (SELECT 1 FROM "public"."users_guest" AS live WHERE live._tailrace_key = "public"."users_guest_history"._tailrace_key AND NOT live._tailrace_deleted);
+DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
+INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
+COMMIT;
