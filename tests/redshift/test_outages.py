@@ -3,16 +3,20 @@
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
-from tailrace.errors import TailraceError
+from tailrace.destinations.redshift import locks
+from tailrace.engine.status import status
+from tailrace.errors import HeldError, OvertakenError, TailraceError
 from tailrace.runtime import Runtime
 from tests.destinations.proxy import cut_during_tls, delay, running_proxy
-from tests.destinations.replica import Replica
+from tests.destinations.replica import Replica, put
+from tests.destinations.test_postgres_locks import frozen_in
 from tests.redshift.standin.wire import RefusalError
 
 
@@ -87,3 +91,91 @@ def test_a_reply_that_is_lost_ends_the_session_that_holds_the_lock(warehouse, cl
     assert time.monotonic() - began < 20
     assert (orders.values(), cluster.count("SELECT pg_terminate_backend")) == ([(1, False)], 1)
     assert "Giving up that connection" in caplog.text
+
+
+@pytest.mark.usefixtures("short_database_deadlines")
+@pytest.mark.parametrize("begins_with", ["check", "open"])
+def test_a_successor_ends_the_session_of_a_frozen_owner(warehouse, monkeypatch, caplog, begins_with):
+    orders = Replica(warehouse)
+    orders.write({"id": 1})
+    with frozen_in(monkeypatch, lambda: orders.write({"id": 2})) as writing:
+        getattr(warehouse.destination(), begins_with)()
+        Replica(warehouse).write({"id": 3})
+    assert isinstance(writing.exception(), OvertakenError)
+    assert orders.values() == [(1, False), (3, False)]
+    assert "Ended the session of a former sync" in caplog.text
+
+
+@pytest.mark.usefixtures("short_database_deadlines")
+@pytest.mark.parametrize("holder", ["a reader", "a writer at work", "a frozen writer, for status"])
+def test_no_other_session_is_ended(warehouse, cluster, holder):
+    Replica(warehouse).write({"id": 1})
+    warehouse.execute(f"BEGIN; {'SELECT * FROM' if holder == 'a reader' else 'LOCK'} _tailrace_checkpoints")
+    destination = warehouse.destination()
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(destination.peek if "status" in holder else destination.open)
+        for _ in range(25):
+            time.sleep(0.1)
+            if holder == "a writer at work":
+                warehouse.execute("SELECT 1")
+        assert not waiting.done()
+        warehouse.execute("COMMIT")
+    assert waiting.result()
+    assert cluster.count("SELECT pg_terminate_backend") == 0
+
+
+@pytest.mark.parametrize("item", [{"id": 2, "v": "wider"}, {"id": 2, "added": 1}])
+def test_an_alteration_does_not_queue_behind_a_long_query(warehouse, cluster, monkeypatch, item):
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 1)
+    orders = Replica(warehouse)
+    orders.write({"id": 1, "v": 1})
+    warehouse.execute("BEGIN; SELECT * FROM orders")
+    named = rf"long transaction: backend {warehouse.query('SELECT pg_backend_pid()')[0][0]} "
+    cluster.received.clear()
+    for _ in range(3):  # the first finds the query young, and waits until it is not
+        with pytest.raises(HeldError, match=named):
+            orders.commit(put(item, 9), wait=False)
+    assert (cluster.count('LOCK "public"."orders"') <= 1, cluster.count("ALTER")) == (True, 0)
+    release = threading.Timer(0.5, warehouse.execute, ["COMMIT"])
+    release.start()
+    orders.write(item)
+    release.join()
+    assert len(orders.rows()) == 2
+
+
+def test_a_query_that_cannot_be_seen_is_waited_for_only_briefly(warehouse, monkeypatch):
+    monkeypatch.setattr(locks, "_READERS", f"{locks._READERS} AND FALSE")
+    orders = Replica(warehouse)
+    orders.write({"id": 1})
+    warehouse.execute("BEGIN; SELECT * FROM orders")
+    began = time.monotonic()
+    with pytest.raises(HeldError, match="must be altered"):
+        orders.commit(put({"id": 2, "added": 1}, 9), wait=False)
+    assert time.monotonic() - began < 5
+    warehouse.execute("COMMIT")
+
+
+def test_status_misses_a_pulse_within_a_minute_and_one_write_serves_all_tables(warehouse, cluster):
+    runtime, clock = Runtime(), [time.time()]
+    runtime.now = runtime.wall_time = lambda: clock[0]
+    tables = [Replica(warehouse, name, runtime=runtime) for name in ("orders", "users")]
+    for table in tables:
+        table.advance(commit_interval=60, saved_at=clock[0], saved_locally_at=clock[0])
+        table.commit()
+    assert status(warehouse.destination(), clock[0] + 100).ok  # as with an --interval of the user's
+    for _ in range(3):
+        clock[0] += 20
+        cluster.received.clear()
+        for table in tables:
+            table.destination.ping()
+    assert cluster.count("INSERT") == 1
+    for table in tables:
+        assert status(table.destination, clock[0] + 45).ok
+        (outage,) = status(table.destination, clock[0] + 55).outages
+        assert (outage.end, outage.since) == ("destination", int(clock[0]))
+    warehouse.execute("CREATE TABLE orders (taken INT)")
+    with pytest.raises(TailraceError):
+        tables[0].write({"id": 1})
+    clock[0] += 55
+    tables[1].destination.ping()
+    assert [table.destination.pulse(table.destination.owner) == int(clock[0]) for table in tables] == [False, True]

@@ -111,7 +111,10 @@ class Destination(Protocol):
         """An earlier run has written it, so its absence is a fault, and no reason to make another."""
 
     def ping(self) -> None:
-        """Like a commit that does not `wait`, but it writes nothing."""
+        """Like a commit that does not `wait`, but it writes no more than a pulse."""
+
+    def pulse(self, owner: int) -> float | None:
+        """When that owner last got through, if it pings. On the clock of its machine."""
 
     def peek(self) -> Stored | None:
         """What is stored, taking no ownership. None if the table was never synced, or has been dropped."""

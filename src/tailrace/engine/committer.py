@@ -96,7 +96,8 @@ class Committer:
         self._health = health
         self._missed_heartbeat: Effort | None = None
         self._position = position
-        self._started_at = self._probed_at = runtime.now()
+        self._started_at = runtime.now()
+        self._probed_at: float | None = None
         self._hurried = False
         self._holdings = runtime.shared(_Holdings, _Holdings)
         self._gathered = _Cargo()
@@ -148,7 +149,8 @@ class Committer:
     def probe(self) -> None:
         """Where commits are far apart, ask between them whether the destination still answers."""
         period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS
-        is_due = self._runtime.now() - max(self._probed_at, self._started_at) >= period
+        # The first comes at once, since `status` goes by their pulse.
+        is_due = self._probed_at is None or self._runtime.now() - max(self._probed_at, self._started_at) >= period
         if is_due and not self._flight and self._destination.default_interval > HEARTBEAT_SECONDS:
             self._probed_at = self._runtime.now()
             self._flight = _Flight(self._runtime.start(partial(self._try_once, self._destination.ping)), 0, None)

@@ -58,7 +58,7 @@ def status(destination: Destination, now: float) -> Status:
         raise TailraceError(NOT_SYNCED)
     checkpoint = stored.checkpoint
     summary = destination.summary()
-    running, outages = checkpoint.is_running(now), checkpoint.outages_at(now)
+    running, outages = checkpoint.is_running(now), checkpoint.outages_at(now, destination.pulse(stored.owner))
     order = checkpoint.awaited_export
     load = checkpoint.loads[0] if checkpoint.loads and not order else None
     as_of = checkpoint.saved_at if running and not outages else now

@@ -283,13 +283,17 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     def is_running(self, now: float) -> bool:
         return self.commit_interval is not None and self._silence(now) < _GONE_SECONDS + 2 * self.commit_interval
 
-    def outages_at(self, now: float) -> Outages:
-        """A sync that cannot commit cannot say so either, so its silence counts."""
-        if self.commit_interval is None or self._silence(now) < _LATE_SECONDS + 2 * self.commit_interval:
+    def outages_at(self, now: float, pulse: float | None = None) -> Outages:
+        """A sync that cannot commit cannot say so either, so its silence counts. A pulse heeds no interval."""
+        if self.commit_interval is None:
+            return self.outages
+        silence = self._silence(now)
+        has_lost_pulse = pulse is not None and min(silence, now - pulse) >= _LATE_SECONDS
+        if silence < _LATE_SECONDS + 2 * self.commit_interval and not has_lost_pulse:
             return self.outages
         cause = "No commit has arrived: the sync is locked out of it, is in one long transaction, or was killed."
         others = (outage for outage in self.outages if outage.end is not End.DESTINATION)
-        return (*others, Outage(End.DESTINATION, Fault.SILENT, cause, self.saved_at))
+        return (*others, Outage(End.DESTINATION, Fault.SILENT, cause, max(self.saved_at, pulse or 0)))
 
     def _silence(self, now: float) -> float:
         return now - (self.saved_locally_at or self.saved_at)

@@ -4,6 +4,10 @@ SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_ta
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT schemaname, viewname, definition FROM pg_views WHERE definition ILIKE $1;
+SELECT DISTINCT held.pid, held.txn_owner, held.txn_start, own.txn_start FROM svv_transactions AS held JOIN pg_catalog.pg_class AS c ON held.relation = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid JOIN svv_transactions AS own ON held.pid <> own.pid AND held.txn_db = own.txn_db WHERE own.pid = pg_backend_pid() AND held.granted AND n.nspname = $1 AND c.relname = $2;
+SET LOCAL statement_timeout TO 1000;
+LOCK "shop"."orders";
+SET LOCAL statement_timeout TO DEFAULT;
 SELECT usename FROM pg_catalog.pg_user WHERE usename = current_user AND usesuper;
 SELECT privilege_type, identity_type, identity_name FROM svv_column_privileges WHERE namespace_name = $1 AND relation_name = $2 AND column_name = $3;
 ALTER TABLE "shop"."orders" ADD COLUMN "_tailrace__wider" DECIMAL(38,6);

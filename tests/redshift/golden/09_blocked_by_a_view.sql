@@ -4,6 +4,10 @@ SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."_ta
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT a.attname, format_type(a.atttypid, a.atttypmod) FROM pg_catalog.pg_attribute AS a JOIN pg_catalog.pg_class AS c ON a.attrelid = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped;
 SELECT schemaname, viewname, definition FROM pg_views WHERE definition ILIKE $1;
+SELECT DISTINCT held.pid, held.txn_owner, held.txn_start, own.txn_start FROM svv_transactions AS held JOIN pg_catalog.pg_class AS c ON held.relation = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid JOIN svv_transactions AS own ON held.pid <> own.pid AND held.txn_db = own.txn_db WHERE own.pid = pg_backend_pid() AND held.granted AND n.nspname = $1 AND c.relname = $2;
+SET LOCAL statement_timeout TO 1000;
+LOCK "shop"."orders";
+SET LOCAL statement_timeout TO DEFAULT;
 ALTER TABLE "shop"."orders" DROP COLUMN "price";
 SELECT schemaname, viewname, definition FROM pg_views WHERE definition ILIKE $1;
 ALTER TABLE "shop"."orders" DROP COLUMN "photo";

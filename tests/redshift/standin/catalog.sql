@@ -155,12 +155,13 @@ SELECT text 'ACCESS SYSTEM TABLE' AS system_privilege, substr(rolname, 6) AS ide
 WHERE rolname LIKE 'role:%' AND pg_has_role(oid, 'pg_monitor', 'MEMBER') AND pg_has_role(oid, 'MEMBER');
 
 CREATE VIEW pg_stat_activity AS
-SELECT datname, pid AS procpid, usename,
+SELECT datname, pid AS procpid, usename, query_start,
     CASE state WHEN 'active' THEN query WHEN 'idle' THEN '<IDLE>' ELSE '<IDLE> in transaction' END AS current_query
 FROM pg_catalog.pg_stat_activity WHERE backend_type = 'client backend';
 
 CREATE VIEW svv_transactions AS
-SELECT usename::text AS txn_owner, pid, xact_start AT TIME ZONE 'UTC' AS txn_start, relation, granted
+SELECT usename::text AS txn_owner, pid, xact_start AT TIME ZONE 'UTC' AS txn_start, relation, granted,
+    datname::text AS txn_db, mode AS lock_mode
 FROM pg_locks JOIN pg_catalog.pg_stat_activity USING (pid);
 
 CREATE TABLE sys_load_error_detail (

@@ -15,12 +15,14 @@ from tailrace.destinations.redshift.address import Address
 from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
 from tailrace.destinations.redshift.oversize import DECIMAL_DIGITS, DECIMAL_SCALE
 from tailrace.destinations.redshift.parcels import FileParcel, RedshiftStager
+from tailrace.destinations.redshift.pulse import Pulse, last_pulse
 from tailrace.destinations.redshift.statements import Statements
 from tailrace.destinations.server.backends import RedshiftBackends
 from tailrace.destinations.server.connection import Server
 from tailrace.destinations.server.pool import Pool
 from tailrace.destinations.server.watch import Connection
 from tailrace.destinations.sql import SqlDestination
+from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.errors import End, TailraceError, UsageError
 from tailrace.model.layout import Limits, Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -57,14 +59,18 @@ class Redshift(SqlDestination[Statements]):
         self._runtime = runtime
         # Writers of a schema share one lock, so more connections would only wait for it, in no fair order.
         pool = runtime.shared((Pool, url), lambda: Pool(1))
+        self._backends = RedshiftBackends()
+        self._pulse = runtime.shared((Pulse, url, self._schema), lambda: Pulse(runtime))
         self._server = Server(
-            str(self._address), self._address.connect, RedshiftBackends(), pool, runtime, _SESSION_SETTINGS
+            str(self._address), self._address.connect, self._backends, pool, runtime, _SESSION_SETTINGS
         )
+        self._has_pulse = False
         self._folder_in_use: Folder | None = None
 
     def check(self) -> None:
         self._required_staging()
-        self.peek()
+        with self._backends.succeeding(CHECKPOINTS):  # a frozen commit keeps out even this
+            self.peek()
         if not self._query(Statements.may_create):
             raise TailraceError(
                 f"Tailrace's user may not create tables in schema {self._schema} of {self._address}. "
@@ -83,9 +89,19 @@ class Redshift(SqlDestination[Statements]):
 
         # Before a running sync is overtaken.
         self._runtime.persist(partial(self._required_staging().check, self._s3), FIRST_CONTACT_SECONDS, End.DESTINATION)
-        stored = super().open()
+        with self._backends.succeeding(CHECKPOINTS):
+            stored = super().open()
         self._write(remove_leftovers)
         return stored
+
+    def ping(self) -> None:
+        self._has_pulse = True
+        self._join_pulse()
+        is_due = bool(self._pulse.due())
+        self._write(lambda sql: sql.lock(self.table) if is_due else sql.query("SELECT 1"), wait=False)
+
+    def pulse(self, owner: int) -> float | None:
+        return self._query(partial(last_pulse, owner=owner))
 
     def stager(self) -> Stager | None:
         if (plan := self._planner.hand_out()) is None:
@@ -93,6 +109,7 @@ class Redshift(SqlDestination[Statements]):
         return RedshiftStager(plan, replace(self._address.access), self._place())  # a copy has no clients
 
     def close(self) -> None:
+        self._pulse.leave(self.table, self.owner)
         for beginning in self._planner.beginnings_to_clear():
             self._tidy(partial(self._folder().remove_parcels, beginning))
         self._server.close()
@@ -133,11 +150,26 @@ class Redshift(SqlDestination[Statements]):
         return Statements(connection, self._schema, self._address.iam_role, self._folder, read)
 
     def _write(self, work: Callable[[Statements], T], *, wait: bool = True) -> T:
+        def with_pulse(sql: Statements) -> tuple[T, dict[str, int]]:
+            self._pulse.leave(self.table, self.owner)  # other tables must not speak for one whose work fails
+            result = work(sql)
+            self._join_pulse()
+            if owners := self._pulse.due() if sql.is_locked else {}:
+                self._pulse.write(sql, owners)
+            return result, owners
+
         try:
-            return self._query(work, wait)
+            result, pulsed = self._query(with_pulse, wait)
+            if pulsed:
+                self._pulse.note_commit(pulsed)
+            return result
         finally:
             if self._folder_in_use:
                 self._tidy(self._folder_in_use.remove_own_files)
+
+    def _join_pulse(self) -> None:
+        if self._has_pulse and self.owner is not None:
+            self._pulse.join(self.table, self.owner)
 
     def _query(self, work: Callable[[Statements], T], wait: bool = True) -> T:
         def explained(connection: Connection) -> T:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tailrace.destinations.redshift import failures, oversize
 from tailrace.destinations.redshift.bucket import Folder
+from tailrace.destinations.redshift.locks import lock_for_altering
 from tailrace.destinations.redshift.parcels import FileParcel
 from tailrace.destinations.redshift.rows import Columns, columns_of, loadable, spelled_out
 from tailrace.destinations.server.connection import lost_race_to_create, may_pass
@@ -59,7 +60,8 @@ class Statements(ServerStatements):
         self._iam_role = f"'{iam_role}'" if iam_role else "default"
         self._folder = folder
         self._read_kept = read_kept
-        self._locked = False
+        self.is_locked = False
+        self._altered: set[str] = set()
 
     @contextmanager
     def explaining_failures(self, table: str) -> Iterator[None]:
@@ -68,16 +70,16 @@ class Statements(ServerStatements):
         except psycopg.Error as error:
             if failures.has_dependents(error):
                 raise failures.blocked_by_views(self, error, self._schema, table) from None
-            if not self._locked and lost_race_to_create(error):  # the lock's own table, or its schema
+            if not self.is_locked and lost_race_to_create(error):  # the lock's own table, or its schema
                 raise TransientError(f"Another process is setting up schema {self._schema}.") from None
             raise
 
     def lock(self, table: str) -> None:
         # First in the transaction, so that its snapshot is taken after the last writer is done. All tables of a schema
         # share this lock, because locking a replicated table would keep its readers out.
-        if not self._locked:
+        if not self.is_locked:
             self.query(f"LOCK {self.qualified(CHECKPOINTS)}")
-            self._locked = True
+            self.is_locked = True
 
     def columns(self, table: str) -> dict[str, str]:
         return {name: _as_declared(kind) for name, kind in super().columns(table).items()}
@@ -116,6 +118,16 @@ class Statements(ServerStatements):
                 f"A column of table {table} must be replaced, after which the materialized view {', '.join(names)} "
                 "could never be refreshed again. Drop that, run again, and then create it anew. Nothing is lost."
             )
+        self._make_way(table)
+
+    def add_column(self, table: str, column: Column) -> None:
+        self._make_way(table)
+        super().add_column(table, column)
+
+    def _make_way(self, table: str) -> None:
+        if table not in self._altered:
+            lock_for_altering(self, self._schema, table)
+            self._altered.add(table)
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
         system = table.layout.system

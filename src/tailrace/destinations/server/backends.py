@@ -1,10 +1,14 @@
 """What a server tells of the process behind a connection, and how to end one that has lost its client."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Protocol
 
 from tailrace.destinations.server.watch import Connection
+
+log = logging.getLogger(__name__)
 
 Backend = tuple[str, ...]
 Holder = tuple[int | None, str | None, str | None, datetime | None]
@@ -28,6 +32,9 @@ class Backends(Protocol):
         """Only if it is still in the transaction that its client has left."""
 
     def blockers(self, connection: Connection, backend: Backend) -> list[Holder]: ...
+
+    def clear_way(self, connection: Connection, backend: Backend) -> None:
+        """At each look at a backend that is blocked."""
 
 
 class PostgresBackends:
@@ -62,12 +69,28 @@ class PostgresBackends:
         select = f"SELECT {HOLDER_COLUMNS} FROM pg_catalog.pg_stat_activity WHERE pid = ANY (pg_blocking_pids($1))"
         return connection.execute(f"{select} ORDER BY xact_start", backend[:1]).fetchall()
 
+    def clear_way(self, connection: Connection, backend: Backend) -> None:
+        """A successor has ended a frozen owner before it waits."""
+
 
 class RedshiftBackends:
     """Its pg_stat_activity is that of PostgreSQL 8.0."""
 
     waking_seconds: float | None = 180
     locks_time_out = False
+
+    def __init__(self) -> None:
+        self._lock_table: str | None = None
+        self._idle: set[tuple[object, ...]] = set()
+
+    @contextmanager
+    def succeeding(self, lock_table: str) -> Iterator[None]:
+        """Meanwhile a frozen writer is ended. It is known by its user, and by the table that only writers lock."""
+        self._lock_table, self._idle = lock_table, set()
+        try:
+            yield
+        finally:
+            self._lock_table = None
 
     def begin(self, connection: Connection, begin: str) -> None:
         # Not within the transaction, whose snapshot must not be taken before its lock.
@@ -96,6 +119,24 @@ class RedshiftBackends:
         )
         rows = connection.execute(select).fetchall()
         return [(pid, None, user.strip(), since.replace(tzinfo=UTC)) for pid, user, since in rows]
+
+    def clear_way(self, connection: Connection, backend: Backend) -> None:
+        """Frozen is what two looks in a row find idle after the same statement."""
+        if self._lock_table is None:
+            return
+        select = (
+            "SELECT DISTINCT held.pid, held.txn_owner, held.txn_start, a.query_start FROM svv_transactions AS held "
+            "JOIN svv_transactions AS wanted ON held.relation = wanted.relation "
+            "JOIN pg_catalog.pg_class AS c ON held.relation = c.oid JOIN pg_stat_activity AS a ON held.pid = a.procpid "
+            f"WHERE wanted.pid = {int(backend[0])} AND held.granted AND NOT wanted.granted AND c.relname = $1 "
+            "AND held.lock_mode = 'AccessExclusiveLock' AND a.usename = current_user AND a.current_query LIKE $2"
+        )
+        idle = connection.execute(select, [self._lock_table, "<IDLE> in transaction%"]).fetchall()
+        earlier, self._idle = self._idle, set(idle)
+        for pid, user, since, _ in (row for row in idle if row in earlier):
+            connection.execute(f"SELECT pg_terminate_backend({int(pid)})")
+            holder = (pid, None, user.strip(), since.replace(tzinfo=UTC))
+            log.warning("Ended the session of a former sync, frozen in a commit%s", held_by([holder]))
 
 
 def held_by(holders: Iterable[Holder]) -> str:

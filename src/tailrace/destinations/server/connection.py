@@ -170,6 +170,7 @@ class Server:
                     if holders := self._backends.blockers(second, backend):
                         log.warning("%s", held := self._held(holders))
                         report(held)
+                        self._backends.clear_way(second, backend)
                     return Sign.BUSY
             except UnreachableError:
                 return Sign.UNREACHABLE

@@ -111,6 +111,9 @@ class SqlDestination(ABC, Generic[TransactionT]):
     def ping(self) -> None:
         self._write(lambda sql: sql.query("SELECT 1"), wait=False)
 
+    def pulse(self, owner: int) -> float | None:
+        return None
+
     def peek(self) -> Stored | None:
         return self._query(lambda sql: self._stored(self._find(sql)))
 

@@ -21,7 +21,8 @@ DERIVED_TABLES = "_tailrace_derived_tables"
 ERASED = "_tailrace_erased"
 UNKEYED_ERASURES = "_tailrace_erasures"  # of format 1
 MASKS = "_tailrace_masks"
-STATE_TABLES = (CHECKPOINTS, GAPS, CONNECTIONS, DERIVED_TABLES, ERASED, UNKEYED_ERASURES, MASKS)
+PULSES = "_tailrace_pulses"  # only in Redshift
+STATE_TABLES = (CHECKPOINTS, GAPS, CONNECTIONS, DERIVED_TABLES, ERASED, UNKEYED_ERASURES, MASKS, PULSES)
 
 _PARTS_PER_INSERT = 50
 
