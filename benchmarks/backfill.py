@@ -57,8 +57,8 @@ def _speed(report: Report, endpoint: str, manifests: int) -> None:
 
 
 def _race(endpoint: str, manifests: int, sample: int) -> tuple[Usage, Usage]:
+    from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
     from tailrace.demo.postgres import running_postgres
-    from tailrace.destinations.redshift.address import PASSWORD_VARIABLE, Address
     from tests.redshift.standin.cluster import PASSWORD, running_cluster
 
     def slow_copy() -> None:

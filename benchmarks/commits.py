@@ -10,6 +10,7 @@ import msgspec
 from benchmarks import orders
 from benchmarks.measuring import BenchmarkError
 from benchmarks.workload import TABLE, Workload
+from tailrace.decode.batch import to_batch
 
 CHANGES = 1000
 COMMITS = 30
@@ -20,7 +21,6 @@ def median_seconds(url: str, workload: Workload) -> float:
     # Here, so that the measuring process stays small.
     from tailrace.destinations import destination_at
     from tailrace.destinations.protocol import Target
-    from tailrace.model.batch import shape
     from tailrace.model.changes import STREAM_RANK, Change, version
     from tailrace.model.values import Item
     from tailrace.runtime import Runtime
@@ -33,7 +33,7 @@ def median_seconds(url: str, workload: Workload) -> float:
             numbers = pick.sample(range(workload.items), min(CHANGES, workload.items))
             items = [msgspec.convert(orders.typed(workload.order(number, revision))["M"], Item) for number in numbers]
             newer = version(checkpoint.generation, STREAM_RANK, revision)
-            batch = shape([Change(item, newer) for item in items], checkpoint)
+            batch = to_batch([Change(item, newer) for item in items], checkpoint)
             started = time.perf_counter()
             destination.commit([batch], checkpoint)
             seconds.append(time.perf_counter() - started)

@@ -5,7 +5,7 @@ import time
 
 import boto3
 
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.sql.redshift import Address
 
 
 def replay(bucket: str, table: str, address: Address) -> float:

@@ -41,11 +41,11 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
     from tailrace.tuning import tune_process
 
     tune_process()  # before Arrow is imported
+    from tailrace.decode.batch import to_batch
+    from tailrace.decode.columns import Transposer
     from tailrace.destinations import destination_at
     from tailrace.destinations.protocol import Target
-    from tailrace.model.batch import shape
     from tailrace.model.checkpoint import Checkpoint
-    from tailrace.model.transposing import Transposer
     from tailrace.runtime import Runtime
     from tailrace.sources.scan import Scan
     from tailrace.sources.table import Table, TableAddress
@@ -67,7 +67,7 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
         while cursor is not None:
             page = timed(_READING, scan.read, "0", cursor, 1)
             timed(_PARSING, transposer.transposed, page.changes.items)
-            batch, cursor = timed(_SHAPING, shape, page.changes, checkpoint), page.cursor
+            batch, cursor = timed(_SHAPING, to_batch, page.changes, checkpoint), page.cursor
             batches.append(timed(_HANDING_OVER, pickle.loads, timed(_HANDING_OVER, pickle.dumps, batch)))
             if cursor is None or sum(each.bytes for each in batches) >= destination.commit_bytes:
                 timed(_COMMITTING, destination.commit, batches, checkpoint)

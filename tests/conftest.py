@@ -133,5 +133,5 @@ def samples():
 @pytest.fixture
 def short_database_deadlines(monkeypatch):
     monkeypatch.setattr("tailrace.deadline.SILENCE_SECONDS", 0.5)
-    monkeypatch.setattr("tailrace.destinations.server.connection._LOOK_SECONDS", 1)
-    monkeypatch.setattr("tailrace.destinations.server.watch.STOP_SECONDS", 0.3)
+    monkeypatch.setattr("tailrace.clients.sql.server._LOOK_SECONDS", 1)
+    monkeypatch.setattr("tailrace.clients.sql.connection.STOP_SECONDS", 0.3)

@@ -12,9 +12,7 @@ from typing import Literal, TypedDict, Unpack, cast
 
 from tailrace.config.reader import read_config
 from tailrace.connections import jobs
-from tailrace.connections.jobs import Outcome
-from tailrace.copying.backup import backup as backup
-from tailrace.copying.restore import restore as restore
+from tailrace.connections.outcome import Outcome
 from tailrace.dbt import DbtResult, write_package
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Destination, Target
@@ -39,6 +37,8 @@ from tailrace.health import Outage, diagnosis
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Amendments
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
+from tailrace.transfer.backup import backup as backup
+from tailrace.transfer.restore import restore as restore
 from tailrace.workers import Execution, ExecutorName
 
 Location = str | PathLike[str]

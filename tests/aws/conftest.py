@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.aws.session import Access
+from tailrace.clients.aws.session import Access
 from tests.engine.conftest import replica  # noqa: F401 (a fixture)
 from tests.sim.server import Server
 

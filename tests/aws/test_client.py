@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.aws.session import Access
+from tailrace.clients.aws.session import Access
 from tailrace.errors import ThrottledError, TransientError
 from tests.sim import server
 

@@ -10,8 +10,8 @@ import pytest
 import trustme
 
 from tailrace import deadline
-from tailrace.aws.client import aws_errors
-from tailrace.aws.session import Access
+from tailrace.clients.aws.client import aws_errors
+from tailrace.clients.aws.session import Access
 from tailrace.errors import SilenceError, TransientError
 from tests.sim.server import from_proxy
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tailrace.aws.client import AwsError
-from tailrace.copying.definition import create_like, read_definition
+from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError, TransientError
 from tailrace.sources.table import Table, TableAddress
+from tailrace.transfer.definition import create_like, read_definition
 from tests.engine.virtual import VirtualRuntime
 from tests.sim.server import cut, from_proxy
 

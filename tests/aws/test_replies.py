@@ -5,15 +5,15 @@ from functools import partial
 
 import pytest
 
-from tailrace.aws.limiter import Limiter
-from tailrace.aws.s3 import delete_objects, objects_under
-from tailrace.copying.writer import Writer
+from tailrace.clients.aws.limiter import Limiter
+from tailrace.clients.aws.s3 import delete_objects, objects_under
 from tailrace.errors import TailraceError, TransientError
 from tailrace.model.changes import Change
 from tailrace.model.values import Value
 from tailrace.sources.fetch import Fetcher
 from tailrace.sources.table import Table, TableAddress
 from tailrace.streaming.forwarder import function, sending
+from tailrace.transfer.writer import Writer
 from tests.engine.virtual import VirtualRuntime
 from tests.kinesis.courier import native
 from tests.kinesis.test_source import Pipe

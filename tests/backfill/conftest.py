@@ -7,7 +7,7 @@ import boto3
 import psycopg
 import pytest
 
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.sql.redshift import Address
 from tests.backfill.scenes import Scene
 from tests.cli.conftest import run, shell  # noqa: F401 (fixtures)
 from tests.redshift.standin.dialect import TEMPLATE

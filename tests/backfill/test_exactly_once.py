@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from tailrace.aws.client import Client
 from tailrace.backfill import loading
 from tailrace.backfill.ledger import LEDGER, Ledger
+from tailrace.clients.aws.client import Client
 from tailrace.errors import TailraceError, TransientError
 from tests.redshift.standin.backend import conflict
 

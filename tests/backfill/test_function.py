@@ -13,7 +13,7 @@ import pytest
 
 from tailrace import backfill
 from tailrace.backfill.function.handler import handler
-from tailrace.destinations.redshift.address import PASSWORD_VARIABLE, Address
+from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
 from tailrace.errors import TailraceError, UsageError
 from tests.redshift.login_api import running_login_api
 from tests.redshift.standin.cluster import ADMIN, PASSWORD, ROLE

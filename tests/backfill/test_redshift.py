@@ -8,7 +8,7 @@ import pytest
 from sqlfluff.core import FluffConfig, Linter
 
 from tailrace import backfill
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.sql.redshift import Address
 from tailrace.errors import TailraceError, UsageError
 from tests.backfill.scenes import COLUMNS
 from tests.redshift.standin.cluster import PASSWORD, ROLE

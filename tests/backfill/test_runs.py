@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace import backfill
-from tailrace.aws.client import AwsError, Client
 from tailrace.backfill import running
+from tailrace.clients.aws.client import AwsError, Client
 from tailrace.errors import TailraceError
 from tests.backfill.scenes import records
 

@@ -7,8 +7,8 @@ from tailrace.config import keys
 from tailrace.connections.definition import AllowNew, Connection, TablePlan
 from tailrace.engine.options import Options
 from tailrace.model.checkpoint import Mode
-from tailrace.model.pins import pin
 from tailrace.model.rules import Rules, Split, TypeChange
+from tailrace.model.types import pin
 
 ROOT = Path(__file__).parents[2]
 SHOP = '[connections.shop]\nsource = "dynamodb://?region=eu-west-1"\ndestination = "shop.duckdb"\n'

@@ -1,4 +1,4 @@
-from tailrace.aws.client import CredentialsError
+from tailrace.clients.aws.client import CredentialsError
 from tailrace.connections.definition import TablePlan
 from tailrace.engine.progress import Phase
 from tailrace.engine.sync import Sync

@@ -8,9 +8,9 @@ import boto3
 import duckdb
 import pytest
 
+from tailrace.clients.sql import server as connection
 from tailrace.destinations.duckdb.file import DatabaseFile
 from tailrace.destinations.parcel import Parcel
-from tailrace.destinations.server import connection
 from tailrace.engine import committer
 from tailrace.engine.committer import Committer
 from tailrace.errors import LoginError

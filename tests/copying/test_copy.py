@@ -1,11 +1,11 @@
 import pytest
 
-from tailrace.aws.limiter import Limiter
-from tailrace.copying.copy import copy, scan_load
-from tailrace.copying.writer import Writer
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import OvertakenError
 from tailrace.model.checkpoint import Load
 from tailrace.sources.scan import Scan
+from tailrace.transfer.copy import copy, scan_load
+from tailrace.transfer.writer import Writer
 from tests.copying.tables import item, table_named
 from tests.engine.virtual import VirtualRuntime
 from tests.sim import Faults

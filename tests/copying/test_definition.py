@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tailrace.copying.definition import (
+from tailrace.transfer.definition import (
     Definition,
     Index,
     Throughput,

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 import tailrace
-from tailrace.aws.limiter import Limiter
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.model.values import Item
 from tailrace.sources.fetch import Fetcher
 from tests.copying.tables import table_named

@@ -3,8 +3,8 @@ from typer.testing import CliRunner
 
 import tailrace
 from tailrace.cli.commands import app
-from tailrace.copying import restore as restoring
 from tailrace.errors import InputError, TailraceError
+from tailrace.transfer import restore as restoring
 from tests.copying.tables import AWKWARD, item
 from tests.exports import T0, ExportTree
 

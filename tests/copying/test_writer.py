@@ -1,9 +1,9 @@
 import pytest
 
-from tailrace.aws.limiter import Limiter
-from tailrace.copying.definition import Definition, Index, create_like
-from tailrace.copying.writer import Writer
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import OvertakenError
+from tailrace.transfer.definition import Definition, Index, create_like
+from tailrace.transfer.writer import Writer
 from tests.copying.tables import AWKWARD, delete, item, put, table_named
 from tests.sim import Faults
 

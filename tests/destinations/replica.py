@@ -5,11 +5,11 @@ import pickle
 
 from msgspec.structs import replace
 
+from tailrace.decode.batch import to_batch
+from tailrace.decode.transform import Transform
 from tailrace.destinations.parcel import Parcel
-from tailrace.model.batch import shape
 from tailrace.model.changes import STREAM_RANK, Change, deletion, version
 from tailrace.model.checkpoint import Checkpoint, Mode
-from tailrace.model.intake import Intake
 from tailrace.model.keys import key_digest
 from tailrace.model.rules import Rules
 from tests.model.oracle import item_of
@@ -47,7 +47,7 @@ class Replica:
         self.destination.revise(self.checkpoint, SECRET)
 
     def batch(self, *changes):
-        return shape(Intake(self.checkpoint, SECRET).all(changes), self.checkpoint)
+        return to_batch(Transform(self.checkpoint, SECRET).all(changes), self.checkpoint)
 
     def commit(self, *changes, **options):
         self.destination.commit([self.batch(*changes)] if changes else [], self.checkpoint, **options)

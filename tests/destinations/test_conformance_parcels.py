@@ -8,14 +8,14 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from tailrace.aws.client import Client
+from tailrace.clients.aws.client import Client
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.protocol import Witness
 from tailrace.destinations.sql import SqlDestination
 from tailrace.errors import OvertakenError, RewoundError, TailraceError
 from tailrace.model.checkpoint import Mode
-from tailrace.model.pins import pin
 from tailrace.model.rules import Rules, Split
+from tailrace.model.types import pin
 from tests.destinations.replica import Replica, delete, put
 from tests.redshift.fixtures import LIVE_REDSHIFT
 

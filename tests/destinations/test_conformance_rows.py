@@ -8,7 +8,7 @@ import pytest
 from tailrace.errors import TailraceError
 from tailrace.model.changes import Change, version
 from tailrace.model.checkpoint import Mode
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import Value
 from tests.destinations.replica import Replica, delete, put
 from tests.model.oracle import item_of
@@ -104,7 +104,7 @@ def test_a_sweep_flags_what_the_new_generation_did_not_write(orders):
 
 
 def test_a_sweep_creates_the_table_of_an_empty_source(orders):
-    orders.destination.sweep(orders.checkpoint, {"id": Shape(Kind.NUMBER)})
+    orders.destination.sweep(orders.checkpoint, {"id": ColumnType(Kind.NUMBER)})
     assert (orders.types(), orders.rows()) == ({"id": "bigint"}, [])
 
 

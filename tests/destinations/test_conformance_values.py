@@ -35,7 +35,7 @@ def assert_holds(warehouse, replica, items):
     layout = replica.destination.peek().tables[0].layout
     attributes = {name for item in items for name in item} if mode is Mode.UNPACKED else key
     decimals = warehouse.decimal_digits, warehouse.decimal_scale
-    types = {name: oracle.column_type([item[name] for item in items if name in item], *decimals) for name in attributes}
+    types = {name: oracle.type_name([item[name] for item in items if name in item], *decimals) for name in attributes}
     expected = [
         {layout.columns[name].name: oracle.cell(item.get(name), types[name]) for name in types} for item in items
     ]

@@ -14,8 +14,8 @@ import psycopg
 import pytest
 import trustme
 
+from tailrace.clients.sql.postgres import Address
 from tailrace.demo.postgres import running_postgres
-from tailrace.destinations.postgres.address import Address
 from tailrace.errors import LoginError, TailraceError, TransientError
 from tests.destinations.proxy import cut_during_tls, refusal, running_proxy
 from tests.prerequisites import lacking

@@ -143,7 +143,7 @@ class TestSilence:
 
 
 def test_a_request_to_stop_lets_a_last_commit_through_and_ends_a_long_one(warehouse, monkeypatch):
-    monkeypatch.setattr("tailrace.destinations.server.watch.STOP_SECONDS", 1)
+    monkeypatch.setattr("tailrace.clients.sql.connection.STOP_SECONDS", 1)
     runtime = EagerRuntime()
     orders = Replica(warehouse, runtime=runtime)
     orders.write({"id": 0})

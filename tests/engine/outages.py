@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import closing
 from random import Random
 
-from tailrace.aws import client
+from tailrace.clients.aws import client
 from tailrace.engine.status import status
 from tailrace.engine.sync import Sync
 from tailrace.errors import End, HeldError, TailraceError, TransientError

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.aws import client
+from tailrace.clients.aws import client
 from tailrace.engine import following, generation
 from tests.engine import histories
 from tests.engine.chaos import ENTITIES, Life, item_in, replica_state, source_state

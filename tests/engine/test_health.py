@@ -9,7 +9,7 @@ import pytest
 
 import tailrace
 from tailrace import health
-from tailrace.aws.client import AwsError, CredentialsError
+from tailrace.clients.aws.client import AwsError, CredentialsError
 from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.engine.status import status
 from tailrace.engine.sync import Sync

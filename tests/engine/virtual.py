@@ -8,7 +8,7 @@ from random import Random
 
 from botocore.handlers import disable_signing
 
-from tailrace.aws.session import Access
+from tailrace.clients.aws.session import Access
 from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.sync import Sync

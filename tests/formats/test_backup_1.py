@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import tailrace
-from tailrace.copying.definition import Definition, Index, create_like, enable_ttl, read_definition
+from tailrace.transfer.definition import Definition, Index, create_like, enable_ttl, read_definition
 from tests.copying.tables import AWKWARD, item, table_named
 from tests.engine.virtual import VirtualRuntime
 

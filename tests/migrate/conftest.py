@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.aws import client
+from tailrace.clients.aws import client
 from tailrace.engine import following
 from tailrace.migrate import joining
 from tailrace.model.checkpoint import Load

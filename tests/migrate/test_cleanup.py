@@ -2,11 +2,11 @@ from functools import partial
 
 import pytest
 
-from tailrace.copying.definition import IN_USE_TAG
 from tailrace.errors import StoppedError
 from tailrace.migrate import cleaning, starting
 from tailrace.migrate.state import Phase, Side
 from tailrace.model.consequences import RefusedError
+from tailrace.transfer.definition import IN_USE_TAG
 from tests.migrate.moves import HOUR, item, key, versions
 
 

@@ -66,7 +66,7 @@ def packed_text(item, key):
     return object_text(item, [*sorted(key), *sorted(item.keys() - set(key))])
 
 
-def column_type(values, decimal_digits, decimal_scale):
+def type_name(values, decimal_digits, decimal_scale):
     tags = {_tagged(value)[0] for value in values} - {"NULL"} or {"S"}
     if tags != {"N"}:
         return _SCALAR_TYPES.get(tags.pop(), "json") if len(tags) == 1 else "json"

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
+from tailrace.decode import columns as transposing
+from tailrace.decode.batch import to_batch
+from tailrace.decode.columns import Transposer
 from tailrace.errors import TailraceError
-from tailrace.model import transposing
-from tailrace.model.batch import shape
 from tailrace.model.changes import Change, RawChanges, version
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.transposing import Transposer
 from tailrace.model.values import Value
 from tailrace.sources.wire import decode_item
 from tests import strategies
@@ -52,9 +52,9 @@ def page_of(items, spell=msgspec.json.encode):
 
 
 def assert_same_by_column(page, table):
-    batch = pickle.loads(pickle.dumps(shape(page, table)))
+    batch = pickle.loads(pickle.dumps(to_batch(page, table)))
     assert not page.went_by_item
-    expected = shape(list(page), table)
+    expected = to_batch(list(page), table)
     assert batch == expected
     assert list(batch.groups[""].attributes) == list(expected.groups[""].attributes)
 
@@ -84,8 +84,8 @@ def test_any_values_side_by_side_at_any_depth(values, spell):
 def test_many_numbers_are_spelled_and_measured_as_few_are(numbers):
     def cells(repeats):
         changes = [Change({"id": Value(S="a"), "v": Value(N=number)}, "") for number in numbers] * repeats
-        (found,) = shape(changes, checkpoint("id")).groups[""].attributes["v"]
-        return found.shape, found.values.to_pylist()[: len(numbers)]
+        (found,) = to_batch(changes, checkpoint("id")).groups[""].attributes["v"]
+        return found.type, found.values.to_pylist()[: len(numbers)]
 
     assert cells(200) == cells(1)
 
@@ -126,9 +126,9 @@ def test_a_faulty_item_is_refused_in_the_same_words(text):
     table, page = checkpoint("id"), Page([*sound, text])
     assert_same_by_column(Page(sound), table)
     with pytest.raises(TailraceError) as by_item:
-        shape(iter(page), table)
+        to_batch(iter(page), table)
     with pytest.raises(by_item.type) as by_column:
-        shape(page, table)
+        to_batch(page, table)
     assert str(by_column.value) == str(by_item.value)
 
 
@@ -137,7 +137,7 @@ def test_a_value_with_two_types_does_not_make_up_for_one_with_none():
     values = (b'{"S":"a"}', b'{"N":"1"}', b'{"S":"a","N":"1"}', b"{}")
     table, page = checkpoint("id"), Page([b'{"id":{"S":"a"},"v":%s}' % value for value in values])
     assert_same_by_column(Page(page.items[:2]), table)
-    assert shape(page, table) == shape(iter(page), table)
+    assert to_batch(page, table) == to_batch(iter(page), table)
 
 
 def test_only_pages_of_many_like_items_go_by_column():

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tailrace.decode.sample import sample_of
 from tailrace.model.rules import Rules
-from tailrace.model.sample import sample_of
 from tests.model.oracle import item_of
 
 

@@ -6,9 +6,8 @@ from tailrace.destinations.sql.state import Catalog
 from tailrace.model.checkpoint import Baseline, Checkpoint, Feed, Gap, Load, Mode, Shard, ShardState, StreamPosition
 from tailrace.model.fingerprints import content_of
 from tailrace.model.layout import Column, Layout, Table
-from tailrace.model.pins import pin
 from tailrace.model.rules import Rules, Split, TypeChange
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind, pin
 from tests.model.oracle import item_of
 
 CHECKPOINT = """{
@@ -96,12 +95,12 @@ def test_a_stored_checkpoint_decodes():
 def test_a_stored_layout_decodes():
     assert msgspec.json.decode(LAYOUT, type=Layout) == Layout(
         columns={
-            "Pk": Column("pk", Shape(Kind.TEXT)),
-            "n": Column("n", Shape(Kind.NUMBER, digits=3, scale=2)),
-            "b": Column("b", Shape(Kind.BINARY)),
-            "f": Column("f", Shape(Kind.BOOLEAN)),
-            "j": Column("j", Shape(Kind.JSON)),
-            "z": Column("z", Shape(Kind.NULL)),
+            "Pk": Column("pk", ColumnType(Kind.TEXT)),
+            "n": Column("n", ColumnType(Kind.NUMBER, digits=3, scale=2)),
+            "b": Column("b", ColumnType(Kind.BINARY)),
+            "f": Column("f", ColumnType(Kind.BOOLEAN)),
+            "j": Column("j", ColumnType(Kind.JSON)),
+            "z": Column("z", ColumnType(Kind.NULL)),
         },
         packed="data",
     )

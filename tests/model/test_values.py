@@ -3,12 +3,12 @@ from itertools import permutations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace.model.batch import pack, shape
+from tailrace.decode.batch import pack, to_batch
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.evolution import evolved
 from tailrace.model.layout import Layout, Limits
 from tailrace.model.values import Value, validate
+from tailrace.replica.evolution import evolved
 from tests import strategies
 from tests.model import oracle
 
@@ -28,7 +28,9 @@ def test_a_column_type_depends_on_neither_order_nor_batches(values):
         layout = Layout()
         for batch in batches:
             changes = [Change({"id": Value(S="a"), "v": value}, "") for value in batch]
-            layout = evolved(layout, CHECKPOINT, shape(changes, CHECKPOINT).groups[""].shapes(), Limits(63, 38, 38))
+            layout = evolved(
+                layout, CHECKPOINT, to_batch(changes, CHECKPOINT).groups[""].column_types(), Limits(63, 38, 38)
+            )
         return layout.columns["v"]
 
     assert {column_after([value] for value in order) for order in permutations(values)} == {column_after([values])}

@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 from botocore.loaders import create_loader
 
-from tailrace.destinations.redshift.address import PASSWORD_VARIABLE
+from tailrace.clients.sql.redshift import PASSWORD_VARIABLE
 from tests.redshift.standin.cluster import PASSWORD, running_cluster
 from tests.redshift.warehouse import throwaway_warehouse
 

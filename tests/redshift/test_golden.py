@@ -10,8 +10,8 @@ from sqlfluff.core import FluffConfig, Linter
 
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Gap, Mode
-from tailrace.model.pins import pin
 from tailrace.model.rules import Rules, Split
+from tailrace.model.types import pin
 from tests.destinations.replica import Replica, put
 from tests.golden.files import assert_as_recorded
 

@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 
 import tailrace
+from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
-from tailrace.destinations.redshift.address import PASSWORD_VARIABLE, Address
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
 from tests.redshift.login_api import USER, running_login_api

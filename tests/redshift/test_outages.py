@@ -27,8 +27,8 @@ def peek(url):
 
 @pytest.fixture
 def short_first_contact(monkeypatch):
-    monkeypatch.setattr("tailrace.destinations.server.connection.FIRST_CONTACT_SECONDS", 0.1)
-    monkeypatch.setattr("tailrace.destinations.server.login.timeout_from_conninfo", lambda _: 0.3)
+    monkeypatch.setattr("tailrace.clients.sql.server.FIRST_CONTACT_SECONDS", 0.1)
+    monkeypatch.setattr("tailrace.clients.sql.login.timeout_from_conninfo", lambda _: 0.3)
 
 
 @pytest.mark.usefixtures("short_first_contact")

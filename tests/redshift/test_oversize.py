@@ -6,7 +6,7 @@ import json
 import pytest
 
 import tailrace
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.destinations.redshift.bucket import read_kept
 from tailrace.model.checkpoint import Mode
 from tailrace.model.fingerprints import fingerprint

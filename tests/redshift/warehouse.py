@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import msgspec
 import psycopg
 
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.sql.redshift import Address
 from tests.warehouses import JsonText, ServerWarehouse
 
 _VARBYTE = 6551

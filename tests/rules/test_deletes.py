@@ -7,7 +7,7 @@ import pytest
 from tailrace import Config
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.changes import STREAM_RANK, Change, version
-from tailrace.model.pins import pin
+from tailrace.model.types import pin
 from tests.destinations.replica import Replica
 from tests.model.oracle import item_of
 from tests.rules.masks import SECRET

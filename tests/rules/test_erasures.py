@@ -5,8 +5,8 @@ import pytest
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Load
 from tailrace.model.keys import key_digest
-from tailrace.model.pins import pin
 from tailrace.model.secret import secret_check
+from tailrace.model.types import pin
 from tests.destinations.replica import Replica
 from tests.engine.virtual import run_sync
 from tests.model.oracle import item_of

@@ -6,8 +6,8 @@ import pytest
 
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Mode
-from tailrace.model.pins import pin
 from tailrace.model.rules import Rules, TypeChange
+from tailrace.model.types import pin
 from tests.rules.masks import hashed
 
 MASKS = {"block": ("card", "homes.street"), "hash": ("email", "profile.phone")}

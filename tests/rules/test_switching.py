@@ -15,7 +15,7 @@ from tailrace.config.reader import read_config
 from tailrace.engine.erase import erase
 from tailrace.engine.scrub import scrub
 from tailrace.model.checkpoint import Mode, timestamp
-from tailrace.model.history import FOREVER, INSTANT
+from tailrace.replica.history import FOREVER, INSTANT
 from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
 from tests.model.oracle import item_of
 

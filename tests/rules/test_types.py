@@ -10,8 +10,8 @@ import pytest
 
 from tailrace.engine.status import status
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.pins import pin
 from tailrace.model.rules import TypeChange
+from tailrace.model.types import pin
 
 NOON = datetime.fromisoformat("2024-01-31 12:00:00.250")
 CASES = {  # attribute: its pin, a value that fits, its cell, and a value that does not

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.aws import client
+from tailrace.clients.aws import client
 from tests.sim import Simulator
 
 

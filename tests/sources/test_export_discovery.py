@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tailrace.aws.client import AwsError, Client
+from tailrace.clients.aws.client import AwsError, Client
 from tailrace.errors import InputError, TransientError, UsageError
 from tailrace.sources.bulk import START
 from tailrace.sources.export import ExportReader, find_exports, is_export, key_from_incrementals

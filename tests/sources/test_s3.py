@@ -1,8 +1,8 @@
 import uuid
 from functools import partial
 
-from tailrace.aws import s3
-from tailrace.aws.session import Access
+from tailrace.clients.aws import s3
+from tailrace.clients.aws.session import Access
 
 
 def test_every_page_is_listed_and_every_batch_deleted(ministack, monkeypatch):

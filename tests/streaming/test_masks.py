@@ -8,7 +8,7 @@ import pytest
 
 import tailrace
 from tailrace import TailraceError, streaming
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.model.keys import part_digests
 from tailrace.model.rules import Rules
 from tailrace.model.secret import secret_check

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailrace.decode.masks import Mask
 from tailrace.model.keys import key_digest
-from tailrace.model.masking import Mask
 from tailrace.model.secret import secret_check
 from tailrace.model.values import Item, Value, encode_json, plain
 from tailrace.streaming import archive

@@ -11,13 +11,13 @@ import pytest
 
 import tailrace
 from tailrace import migrate
-from tailrace.aws import session
-from tailrace.copying.copier import Copier
+from tailrace.clients.aws import session
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.postgres import Postgres
 from tailrace.errors import TailraceError
 from tailrace.migrate import captures, filling, lease
 from tailrace.sources.export.places import LocalPlace
+from tailrace.transfer.copier import Copier
 from tailrace.workers import Execution, WorkerLostError
 from tests.exports import T0, ExportTree
 from tests.items import item, key

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from tailrace.aws.client import AwsError, CredentialsError
 from tailrace.backfill.database import Sql
 from tailrace.backfill.finding import DONE_SUFFIX, Found
 from tailrace.backfill.history import History, Outcome, Record, detail, label
@@ -13,6 +12,7 @@ from tailrace.backfill.ledger import Entry, Kind, Ledger, Way, utc_now
 from tailrace.backfill.names import TableName
 from tailrace.backfill.results import Problem
 from tailrace.backfill.storage import Place, Storage
+from tailrace.clients.aws.client import AwsError, CredentialsError
 
 _SKIPPED = {
     Way.LOADED: "were loaded for another manifest",

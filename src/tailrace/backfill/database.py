@@ -11,11 +11,10 @@ import psycopg
 
 from tailrace.backfill.deadline import TimedRuntime
 from tailrace.backfill.names import Spelling, TableName, listed, quoted
-from tailrace.destinations.redshift.address import Address
-from tailrace.destinations.server.backends import PostgresBackends, RedshiftBackends
-from tailrace.destinations.server.connection import Server, connect, lost_race_to_create
-from tailrace.destinations.server.pool import Pool
-from tailrace.destinations.server.watch import Connection
+from tailrace.clients.sql.backends import PostgresBackends, RedshiftBackends
+from tailrace.clients.sql.connection import Connection
+from tailrace.clients.sql.redshift import Address
+from tailrace.clients.sql.server import Pool, Server, connect, lost_race_to_create
 from tailrace.errors import TransientError
 
 T = TypeVar("T")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tailrace.aws.client import AwsError
-from tailrace.aws.session import Access
 from tailrace.backfill.storage import Place
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 

@@ -10,7 +10,6 @@ from typing import Any, TypedDict, Unpack
 
 from psycopg.conninfo import conninfo_to_dict
 
-from tailrace.aws.session import Access
 from tailrace.backfill.database import Database, Sql
 from tailrace.backfill.deadline import TimedRuntime
 from tailrace.backfill.function.planning import PlanResult, write_plan
@@ -20,9 +19,10 @@ from tailrace.backfill.names import DEFAULT_SCHEMA
 from tailrace.backfill.results import RunResult
 from tailrace.backfill.running import Observer, backfill
 from tailrace.backfill.settings import Flags
+from tailrace.clients.aws.session import Access
+from tailrace.clients.sql.redshift import Address
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
-from tailrace.destinations.redshift.address import Address
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
 

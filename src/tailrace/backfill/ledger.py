@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tailrace.backfill import truncation
 from tailrace.backfill.database import Database, Row, Sql
 from tailrace.backfill.names import TableName, listed
-from tailrace.destinations.server.publication import identification, needs_identity
+from tailrace.clients.sql.publication import identification, needs_identity
 from tailrace.errors import TailraceError
 
 LEDGER = "_tailrace_backfill_ledger"

@@ -8,7 +8,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from tailrace.aws.session import Access
 from tailrace.backfill import consequences, firehose
 from tailrace.backfill.adoption import Adoption
 from tailrace.backfill.attributes import first_names, misfits, unmatched
@@ -27,7 +26,8 @@ from tailrace.backfill.results import PlannedFile, Problem, RunResult, legible
 from tailrace.backfill.settings import Flags, Settings
 from tailrace.backfill.storage import MissingError, Place, Storage, UnreadableError
 from tailrace.backfill.target import loader_for
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.aws.session import Access
+from tailrace.clients.sql.redshift import Address
 from tailrace.errors import StoppedError
 from tailrace.model.consequences import Consequence, RefusedError, require_allowed
 

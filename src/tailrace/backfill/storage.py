@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from tailrace.aws.client import AwsError, Client, aws_errors
-from tailrace.aws.s3 import Reply, delete_objects, objects_under
-from tailrace.aws.session import Access
+from tailrace.clients.aws.client import AwsError, Client, aws_errors
+from tailrace.clients.aws.s3 import Reply, delete_objects, objects_under
+from tailrace.clients.aws.session import Access
 from tailrace.errors import InputError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 

@@ -13,8 +13,8 @@ from tailrace.cli.session import EXIT_INCOMPLETE, EXIT_USAGE, session
 from tailrace.model.checkpoint import iso_time
 
 if TYPE_CHECKING:
-    from tailrace.copying.backup import BackupResult
-    from tailrace.copying.restore import RestoreResult
+    from tailrace.transfer.backup import BackupResult
+    from tailrace.transfer.restore import RestoreResult
 
 _TABLE_HELP = "dynamodb://TABLE or a table ARN."
 
@@ -33,7 +33,7 @@ def backup(
     json: Json = False,
 ) -> None:
     """Write a table and its definition to files. It is read by a Scan, which is not a point in time."""
-    from tailrace.copying.backup import backup
+    from tailrace.transfer.backup import backup
 
     with session() as (stop, display):
         show = partial(display.show, "")
@@ -72,7 +72,7 @@ def restore(
     json: Json = False,
 ) -> None:
     """Load a backup or AWS's exports into a new or empty table. Exports may be full or incremental."""
-    from tailrace.copying.restore import restore
+    from tailrace.transfer.restore import restore
 
     with session() as (stop, display):
         result = restore(

@@ -9,7 +9,7 @@ import msgspec
 
 def joined(policies: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
     """Statements that differ only in their resources become one, since IAM limits a policy's size."""
-    from tailrace.aws.policy import policy  # it brings boto3, which `--help` should not wait for
+    from tailrace.clients.aws.policy import policy  # it brings boto3, which `--help` should not wait for
 
     resources: dict[bytes, set[str]] = defaultdict(set)
     for statement in (statement for each in policies for statement in each["Statement"]):

@@ -15,7 +15,7 @@ from tailrace.model.checkpoint import iso_time
 from tailrace.model.consequences import RefusedError
 
 if TYPE_CHECKING:
-    from tailrace.connections.jobs import Outcome
+    from tailrace.connections.outcome import Outcome
     from tailrace.dbt import DbtResult
     from tailrace.engine.check import CheckResult
     from tailrace.engine.erase import EraseResult

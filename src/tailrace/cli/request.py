@@ -19,7 +19,7 @@ from tailrace.cli.reports import Report
 from tailrace.cli.session import EXIT_USAGE, fail, job_session, session
 
 if TYPE_CHECKING:
-    from tailrace.connections.jobs import Outcome
+    from tailrace.connections.outcome import Outcome
 
 T = TypeVar("T")
 Command = Callable[..., None]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from typing import Any
 
-from tailrace.aws.session import Access
+from tailrace.clients.aws.session import Access
 from tailrace.config import keys
 from tailrace.config.keys import Form, Level
 from tailrace.config.secrets import refuse_secret_key

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from tailrace.aws.client import AwsError, Client
+from tailrace.clients.aws.client import AwsError, Client
 from tailrace.runtime import Runtime
 
 _CALLS_AT_ONCE = 8

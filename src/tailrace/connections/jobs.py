@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from tailrace.aws.policy import listing_statement
+from tailrace.clients.aws.policy import listing_statement
 from tailrace.connections.choosing import Finder, chosen
 from tailrace.connections.definition import Connection
 from tailrace.connections.link import Link
@@ -24,6 +24,7 @@ from tailrace.connections.steward import Steward
 from tailrace.connections.supervisor import Supervisor, find_and_remember
 from tailrace.connections.table_sync import TableObserver
 from tailrace.connections.wording import with_keys
+from tailrace.decode.sample import Sample
 from tailrace.destinations.protocol import Destination
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
@@ -44,7 +45,6 @@ from tailrace.engine.sync import SyncResult
 from tailrace.engine.verify import VerifyResult
 from tailrace.errors import UsageError
 from tailrace.model.consequences import Consequence, Effect
-from tailrace.model.sample import Sample
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 
 __all__ = ["Outcome", "check", "destinations", "erase", "plan", "sample", "scrub", "status", "sync", "verify"]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
-from tailrace.aws.session import Access
+from tailrace.clients.aws.session import Access
 from tailrace.connections.definition import Connection, TablePlan
 from tailrace.connections.selection import Selection, access_of, address_of, is_account, list_tables
 from tailrace.destinations import destination_at

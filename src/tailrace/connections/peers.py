@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tailrace.connections.link import Link
+from tailrace.decode.sample import Sample
 from tailrace.engine.planning import Peers
 from tailrace.engine.ruling import wanted_rules
 from tailrace.engine.sampling import sample_rows, sample_source
 from tailrace.errors import StoppedError, TailraceError
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.sample import Sample
 
 T = TypeVar("T")
 

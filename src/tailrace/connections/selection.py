@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import partial
 
-from tailrace.aws.client import AwsError
-from tailrace.aws.session import Access
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.session import Access
 from tailrace.connections.definition import AllowNew, Connection
 from tailrace.destinations.protocol import Roster
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime

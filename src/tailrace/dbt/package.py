@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
+from tailrace.clients.sql import quoted
 from tailrace.dbt.properties import models_yaml, sources_yaml
 from tailrace.dbt.relations import Relation
-from tailrace.destinations.sql.transaction import quoted
 
 _MACROS = ("macros/as_of.sql", "macros/current_to.sql", "macros/no_overlap.sql")
 

@@ -62,7 +62,7 @@ def _item_column(relation: Relation, attribute: str | None, column: Column) -> _
     description = "The whole item." if attribute is None else f"The attribute {attribute}."
     entry: _Entry = {"name": column.name, "quote": True, "description": _verbatim(description)}
     # A key that does not fit its pinned type is rescued, and its column is then NULL.
-    if attribute in relation.stored.checkpoint.key and not column.shape.pin:
+    if attribute in relation.stored.checkpoint.key and not column.type.pin:
         entry["data_tests"] = ["not_null"]
     return entry
 

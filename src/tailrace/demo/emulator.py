@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
-from tailrace.aws.client import aws_errors
+from tailrace.clients.aws.client import aws_errors
 from tailrace.errors import TailraceError
 
 _HOST = "127.0.0.1"

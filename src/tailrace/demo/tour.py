@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tailrace.aws.client import aws_errors
+from tailrace.clients.aws.client import aws_errors
 from tailrace.demo.commands import Command, running_tailrace
 from tailrace.demo.emulator import loopback_only, running_ministack
 from tailrace.demo.replica import Replica

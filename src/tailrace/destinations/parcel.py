@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tailrace.model.batch import Batch
+from tailrace.decode.batch import Batch
 from tailrace.model.layout import Layout
 from tailrace.model.rules import Rules
 

@@ -4,17 +4,17 @@ from collections.abc import Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tailrace.aws.policy import Statement
+from tailrace.clients.aws.policy import Statement
+from tailrace.decode.batch import Batch
+from tailrace.decode.rows import Stamp, StoredRow
 from tailrace.destinations.parcel import Parcel
 from tailrace.health import Outages
-from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint, Gap
 from tailrace.model.erasures import Erasures
 from tailrace.model.inventory import Inventory
 from tailrace.model.keys import Key
 from tailrace.model.layout import Table
-from tailrace.model.stored import Stamp, StoredRow
-from tailrace.model.types import Shape
+from tailrace.model.types import ColumnType
 from tailrace.model.values import Value
 
 
@@ -142,7 +142,7 @@ class Destination(Protocol):
     def revise(self, checkpoint: Checkpoint, secret: bytes) -> None:
         """Save the checkpoint, and rewrite the stored rows as far as its rules or mode differ from the last one's."""
 
-    def sweep(self, checkpoint: Checkpoint, key_shapes: Mapping[str, Shape]) -> None:
+    def sweep(self, checkpoint: Checkpoint, key_types: Mapping[str, ColumnType]) -> None:
         """Flag unarchived rows of older generations as deleted, and save the checkpoint. Creates missing tables."""
 
     def repair(self, batch: Batch, seen: Mapping[bytes, Stamp]) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tailrace.aws.policy import (
+from tailrace.clients.aws.policy import (
     Statement,
     destinations_statement,
     export_statements_at,
@@ -181,7 +181,9 @@ def _try_stream(origin: LiveOrigin) -> str:
 
 
 def _try_item_read(origin: LiveOrigin) -> str:
-    origin.fetcher().fetch([{name: _ANY_VALUE[shape.kind] for name, shape in origin.info.key_shapes.items()}])
+    origin.fetcher().fetch(
+        [{name: _ANY_VALUE[column_type.kind] for name, column_type in origin.info.key_types.items()}]
+    )
     return "allowed"
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from tailrace.decode.batch import Batch
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.protocol import Destination
 from tailrace.errors import BusyError, End, TailraceError, TransientError
 from tailrace.health import Effort, Health
-from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import HEARTBEAT_SECONDS, Checkpoint
 from tailrace.model.layout import MAX_COLUMNS
 from tailrace.runtime import Runtime

@@ -13,21 +13,19 @@ from itertools import product
 
 import msgspec
 
+from tailrace.decode.masks import hashed
+from tailrace.decode.rows import members_of
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.origins import LiveOrigin, Origin
 from tailrace.engine.planning import require_same_source
-from tailrace.engine.sync import NOT_SYNCED, intake_for
+from tailrace.engine.sync import NOT_SYNCED, transform_for
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, part_digest
-from tailrace.model.masking import hashed
-from tailrace.model.numbers import canonical
 from tailrace.model.paths import covers
-from tailrace.model.pins import TIME_KINDS, as_time
 from tailrace.model.secret import FORMER_SECRET_VARIABLE, SECRET_VARIABLE, Secrets
-from tailrace.model.staging import members_of
-from tailrace.model.types import Kind
-from tailrace.model.values import Item, Value, encode_json, plain
+from tailrace.model.types import TIME_KINDS, Kind, as_time
+from tailrace.model.values import Item, Value, canonical, encode_json, plain
 from tailrace.sources.table import NoSuchTableError
 
 MAX_KEYS = 5000
@@ -99,7 +97,7 @@ def erase(
         if not copies:
             raise TailraceError(NOT_SYNCED)
         first = copies[0]
-        intake_for(first.stored)  # refuses another secret
+        transform_for(first.stored)  # refuses another secret
         subjects = _subjects(items, partitions, first.stored.checkpoint.key, first.kinds)
         time = _time_without(subjects, origin, first)
         found = [copy.find(subjects) for copy in copies]
@@ -146,9 +144,13 @@ class _Copy:
         self.stored = stored
         # As far as they are known. A column that is empty, pinned or of several types does not tell.
         columns = (pair for table in stored.tables for pair in table.layout.columns.items())
-        shapes = (origin and origin.key_shapes.items()) or ((attribute, column.shape) for attribute, column in columns)
+        column_types = (origin and origin.key_types.items()) or (
+            (attribute, column.type) for attribute, column in columns
+        )
         self.kinds = {
-            attribute: shape.kind for attribute, shape in shapes if shape.kind in _KEY_KINDS and not shape.pin
+            attribute: column_type.kind
+            for attribute, column_type in column_types
+            if column_type.kind in _KEY_KINDS and not column_type.pin
         }
 
     def find(self, subjects: Sequence[_Subject]) -> dict[str, dict[bytes, int]]:

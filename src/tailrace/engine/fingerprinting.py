@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tailrace.decode.transform import Transform
 from tailrace.engine.ledger import SourceEntry
 from tailrace.model.changes import Change, Changes
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.erasures import Erasures
 from tailrace.model.fingerprints import fingerprint
-from tailrace.model.intake import Intake
 from tailrace.model.keys import identities, key_digest, key_of
 
 
 @dataclass(frozen=True)
 class Fingerprinter:
     checkpoint: Checkpoint
-    intake: Intake
+    transform: Transform
     erasures: Erasures
     is_scan: bool
     """A Scan yields each key once, so it needs no versions."""
@@ -32,7 +32,7 @@ class Fingerprinter:
         return fingerprint(change.item, checkpoint.key, checkpoint.mode, checkpoint.rules.types, change.entity)
 
     def _entry(self, read: Change) -> SourceEntry:
-        (change,) = self.intake.all([read])
+        (change,) = self.transform.all([read])
         key = self.checkpoint.key
         digest = key_digest(change.item, key)
         is_gone = change.deleted

@@ -19,7 +19,7 @@ from tailrace.engine.turn import Turn
 from tailrace.health import Health, Outages
 from tailrace.model.checkpoint import Checkpoint, ExportOrder
 from tailrace.model.secret import hash_secret
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
 
 log = logging.getLogger(__name__)
 
@@ -227,9 +227,9 @@ class Generation:
             ended = replace(ended, is_partial=True)
             self._committer.flush(ended)
             return ended
-        hashed = dict.fromkeys(ended.rules.hashed_part(ended.key), Shape(Kind.TEXT))
+        hashed = dict.fromkeys(ended.rules.hashed_part(ended.key), ColumnType(Kind.TEXT))
         ended = replace(ended, baseline=None)
-        self._destination.sweep(ended, {**self._origin.key_shapes, **hashed})
+        self._destination.sweep(ended, {**self._origin.key_types, **hashed})
         log.info("The snapshot is complete, with %s items.", f"{items:,}")
         if ended.generation > 1 and (swept := before.live_rows - self._destination.summary().live_rows):
             log.info("It lacks the items of %s row(s), which are now flagged as deleted.", f"{swept:,}")

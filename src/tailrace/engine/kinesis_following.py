@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from tailrace.decode.batch import Batch
 from tailrace.engine.follower import Outlet
 from tailrace.engine.scheduler import Read
 from tailrace.engine.shaping import FEW_CHANGES, Shaped
-from tailrace.model.batch import Batch
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, Feed, Gap, GapError, Glimpse, Shard, ShardState, StreamPosition
 from tailrace.runtime import Runtime

@@ -3,11 +3,11 @@
 import msgspec
 from msgspec.structs import replace
 
+from tailrace.decode.batch import to_batch
+from tailrace.decode.rows import Stamp
 from tailrace.destinations.protocol import Destination
-from tailrace.model.batch import shape
 from tailrace.model.changes import Change, version
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.stored import Stamp
 
 _MAX_JSON_BYTES = 8 * 2**20
 
@@ -34,6 +34,6 @@ class Mender:
 
     def flush(self) -> None:
         if self._changes:
-            batch = shape(list(self._changes.values()), self._checkpoint, list(self._changes))
+            batch = to_batch(list(self._changes.values()), self._checkpoint, list(self._changes))
             self.mended += self._destination.repair(batch, self._seen)
             self._changes, self._seen, self._bytes = {}, {}, 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tailrace.aws.session import check_workers
+from tailrace.clients.aws.session import check_workers
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key

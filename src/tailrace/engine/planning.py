@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
+from tailrace.decode.sample import Sample
 from tailrace.destinations.protocol import Destination
 from tailrace.engine.options import Options
 from tailrace.engine.origins import Origin
@@ -14,14 +15,13 @@ from tailrace.engine.sampling import sample_rows, sample_source
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Checkpoint, is_same_source
 from tailrace.model.consequences import Consequence, Effect, Voice
-from tailrace.model.forecast import forecast
 from tailrace.model.inventory import Inventory
 from tailrace.model.keys import Key
 from tailrace.model.paths import covers, within_any
-from tailrace.model.plan import Evidence, Plan, Request
-from tailrace.model.sample import Sample
 from tailrace.model.secret import Secrets
 from tailrace.model.types import Kind
+from tailrace.replica.forecast import forecast
+from tailrace.replica.plan import Evidence, Plan, Request
 
 log = logging.getLogger(__name__)
 
@@ -155,9 +155,9 @@ def _other_key_type(origin: Origin, inventory: Inventory) -> str | None:
         return None
     for name, kind in origin.key_kinds().items():
         column = None if checkpoint.rules.hides((name,)) else inventory.tables[0].layout.columns.get(name)
-        if column and not column.shape.pin and column.shape.kind not in (kind, Kind.JSON, Kind.NULL):
+        if column and not column.type.pin and column.type.kind not in (kind, Kind.JSON, Kind.NULL):
             return (
-                f"its key {name} is {column.shape.kind.value} and here {kind.value}, so these are another table's items"
+                f"its key {name} is {column.type.kind.value} and here {kind.value}, so these are another table's items"
             )
     return None
 

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import msgspec
 
+from tailrace.decode.sample import Sample, met_by, sample_of
 from tailrace.destinations.protocol import Destination
 from tailrace.engine.origins import Origin
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
-from tailrace.model.sample import Sample, met_by, sample_of
 from tailrace.model.values import Item
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from tailrace.aws.limiter import Limiter
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import End, TransientError
 from tailrace.health import Effort
 from tailrace.runtime import Backoff, Runtime

@@ -87,7 +87,9 @@ def _only_additions(asked: Rules | Amendments, stored: Rules) -> Rules | Amendme
     if isinstance(asked, Amendments):
         return replace(asked, history=None)
     # A file may have other changes too. A pin that the hash would not fit goes with it.
-    types = {name: shape for name, shape in stored.types.items() if name in asked.types or not asked.masks(name)}
+    types = {
+        name: column_type for name, column_type in stored.types.items() if name in asked.types or not asked.masks(name)
+    }
     hashed = tuple(rule for rule in stored.hash if not within_any(rule, asked.block))
     kept = tuple(rule for rule in asked.reveal if not within_any(rule, stored.masked))
     rules = structs.replace(stored, types=types, hash=hashed, reveal=kept, optional=asked.optional)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tailrace.decode.batch import Batch, to_batch
+from tailrace.decode.transform import MAX_WITHHELD, Transform
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.protocol import Stager
 from tailrace.gate import Gate
-from tailrace.model.batch import Batch, shape
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, Doubts
 from tailrace.model.consequences import Voice
-from tailrace.model.intake import MAX_WITHHELD, Intake
 
 log = logging.getLogger(__name__)
 
@@ -62,17 +62,17 @@ class Shaper:
             self._checkpoint = replace(self._checkpoint, doubts=self.doubts.shared_with(shaped.doubts))
 
     def __call__(self, changes: Changes) -> Shaped:
-        intake = Intake(self._checkpoint, self._secret, self._voice, self._familiar)
-        batch = self._shape(changes, intake)
+        transform = Transform(self._checkpoint, self._secret, self._voice, self._familiar)
+        batch = self._shape(changes, transform)
         rows = self.stager.stage(batch) if self.stager else batch
-        return Shaped(rows, intake.withheld, intake.unseen, intake.doubts, intake.new_attributes)
+        return Shaped(rows, transform.withheld, transform.unseen, transform.doubts, transform.new_attributes)
 
     def batch(self, changes: Changes) -> Batch:
-        return self._shape(changes, Intake(self._checkpoint, self._secret, self._voice))
+        return self._shape(changes, Transform(self._checkpoint, self._secret, self._voice))
 
-    def _shape(self, changes: Changes, intake: Intake) -> Batch:
+    def _shape(self, changes: Changes, transform: Transform) -> Batch:
         with _turns if len(changes) > FEW_CHANGES else nullcontext():
-            return shape(intake.all(changes), self._checkpoint)
+            return to_batch(transform.all(changes), self._checkpoint)
 
 
 class Remarks:

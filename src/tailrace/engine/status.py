@@ -8,7 +8,7 @@ from tailrace.engine.sync import NOT_SYNCED
 from tailrace.errors import TailraceError
 from tailrace.health import Outage
 from tailrace.model.checkpoint import Gap, Mode
-from tailrace.model.forecast import plain_copies
+from tailrace.replica.forecast import plain_copies
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
+from tailrace.decode.transform import Transform
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.generation import Generation
 from tailrace.engine.origins import Origin
@@ -27,7 +28,6 @@ from tailrace.errors import (
 from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
 from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
-from tailrace.model.intake import Intake
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 from tailrace.runtime import Restarts
 from tailrace.sources.kinesis.sifting import UnmaskedError
@@ -67,12 +67,12 @@ def require_synced(origin: Origin, destination: Destination) -> Stored:
     return stored
 
 
-def intake_for(stored: Stored) -> Intake:
+def transform_for(stored: Stored) -> Transform:
     """For a job that follows the table's rules as they are."""
     rules = stored.checkpoint.rules
     if check_of_secret(rules) != stored.checkpoint.secret_check:
         raise UsageError(f"{SECRET_VARIABLE} is not the secret that the hashes of table {stored.table} were made with.")
-    return Intake(stored.checkpoint, hash_secret(rules))
+    return Transform(stored.checkpoint, hash_secret(rules))
 
 
 def can_resume(found: Look, origin: Origin) -> bool:

@@ -4,10 +4,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from tailrace.decode.batch import Batch, each_header
 from tailrace.destinations.protocol import Destination
-from tailrace.model.batch import Batch
 from tailrace.model.changes import Change, Changes, above_ties, deletion, time_part
-from tailrace.model.headers import each_header
 from tailrace.model.keys import Key, key_digest
 from tailrace.model.values import Item
 from tailrace.sources.fetch import Fetcher

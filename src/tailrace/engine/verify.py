@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from tailrace.decode.rows import Stamp
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.fingerprinting import Fingerprinter
 from tailrace.engine.ledger import Ledger, Suspect, temporary_ledger
@@ -19,12 +20,11 @@ from tailrace.engine.origins import LiveOrigin, Origin
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.ruling import require_scrubbed
 from tailrace.engine.scheduler import Scheduler
-from tailrace.engine.sync import intake_for, require_synced
+from tailrace.engine.sync import require_synced, transform_for
 from tailrace.errors import InputError, TailraceError
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Load
 from tailrace.model.keys import key_digest, key_of
-from tailrace.model.stored import Stamp
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.sources.fetch import MAX_KEYS
 
@@ -99,7 +99,7 @@ class _Comparison:
         self._origin = origin
         self._runtime = origin.runtime
         self._destination = destination
-        self._intake = intake_for(stored)
+        self._transform = transform_for(stored)
         self._checkpoint = stored.checkpoint
         self._key = stored.checkpoint.key
         self._has_hashed_key = bool(stored.checkpoint.rules.hashed_part(self._key))
@@ -108,7 +108,7 @@ class _Comparison:
         self._mender = Mender(destination, stored.checkpoint) if repair else None
         self._fingerprinter = Fingerprinter(
             replace(stored.checkpoint, stream=None),
-            self._intake,
+            self._transform,
             destination.erasures(),
             is_scan=self._fetcher is not None,
             keeps_items=repair and self._fetcher is None,
@@ -198,7 +198,7 @@ class _Comparison:
             fetched = self._fetch([change.item for change in read.values() if change])
             for suspect, as_read in read.items():
                 row = rows.get(suspect.digest)
-                (change,) = self._intake.all([as_read]) if as_read else (None,)
+                (change,) = self._transform.all([as_read]) if as_read else (None,)
                 key = key_of(change.item, self._key) if change else row.key if row else {}
                 if self._fetcher:
                     change = fetched.get(suspect.digest)
@@ -219,7 +219,7 @@ class _Comparison:
 
     def _fetch(self, keys: list[Item]) -> dict[bytes, Change]:
         items = self._fetcher.fetch(keys).values() if self._fetcher else ()
-        changes = self._intake.all(Change(item, "", time=self._origin.now()) for item in items)
+        changes = self._transform.all(Change(item, "", time=self._origin.now()) for item in items)
         return {key_digest(change.item, self._key): change for change in changes}
 
     def _is_key(self, key: Item, digest: bytes) -> bool:

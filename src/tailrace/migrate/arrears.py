@@ -12,8 +12,6 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from tailrace.copying.definition import count_items
-from tailrace.copying.fingerprints import fingerprint, is_expired
 from tailrace.engine.ledger import temporary_database
 from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.migrate.captures import Captures, Record
@@ -27,6 +25,8 @@ from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.keys import key_digest
 from tailrace.model.values import Item
 from tailrace.sources.fetch import MAX_KEYS
+from tailrace.transfer.definition import count_items
+from tailrace.transfer.fingerprints import fingerprint, is_expired
 
 _LARGE_SHARE = 0.1
 _FEW_DELETES = 10  # in a small table, fewer are ordinary unless they empty it

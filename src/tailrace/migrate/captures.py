@@ -8,8 +8,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.copying.fingerprints import fingerprint, is_expired
-from tailrace.copying.writer import without_replication_attributes
 from tailrace.engine.follower import Outlet
 from tailrace.engine.following import Following
 from tailrace.engine.scheduler import Scheduler
@@ -21,6 +19,8 @@ from tailrace.model.checkpoint import Gap, GapError
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
 from tailrace.sources.stream import StreamListing
+from tailrace.transfer.fingerprints import fingerprint, is_expired
+from tailrace.transfer.writer import without_replication_attributes
 
 ARRIVAL_SECONDS = 1.0
 """What a write is given to show in its stream."""

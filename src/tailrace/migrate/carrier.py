@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from tailrace.copying.writer import Guard, Writer
 from tailrace.engine.scheduler import Scheduler
 from tailrace.migrate.captures import Record
 from tailrace.migrate.draft import Draft
@@ -15,6 +14,7 @@ from tailrace.migrate.migration import End, Migration
 from tailrace.migrate.state import Side
 from tailrace.model.keys import key_digest
 from tailrace.model.values import Item
+from tailrace.transfer.writer import Guard, Writer
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tailrace.copying.left_behind import Inquiry
 from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.migrate.items import batches
 from tailrace.migrate.lease import Lease
@@ -16,6 +15,7 @@ from tailrace.migrate.state import Phase, Series, Side, State
 from tailrace.migrate.stragglers import unread_stragglers
 from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
+from tailrace.transfer.left_behind import Inquiry
 
 log = logging.getLogger(__name__)
 

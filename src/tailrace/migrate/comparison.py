@@ -11,7 +11,6 @@ from functools import partial
 
 import msgspec
 
-from tailrace.copying.fingerprints import fingerprint, is_expired
 from tailrace.engine import progress
 from tailrace.engine.ledger import CHUNK, Ledger, SourceEntry, temporary_ledger
 from tailrace.engine.loading import Loading
@@ -28,6 +27,7 @@ from tailrace.model.consequences import require_allowed
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
 from tailrace.sources.scan import segment_count
+from tailrace.transfer.fingerprints import fingerprint, is_expired
 
 _ROUNDS = 3
 _KEYS_TO_JUDGE = 50  # for each worker at a time. An item may take 400 KB

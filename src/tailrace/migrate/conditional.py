@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tailrace.aws.client import AwsError
-from tailrace.copying.fingerprints import are_same
-from tailrace.copying.sizes import write_units
-from tailrace.copying.writer import CONFLICTS, Guard
+from tailrace.clients.aws.client import AwsError
 from tailrace.errors import ThrottledError, TransientError
 from tailrace.migrate.lines import Pending
 from tailrace.migrate.migration import End
 from tailrace.model.values import Item
 from tailrace.runtime import Runtime
 from tailrace.sources.wire import for_request
+from tailrace.transfer.fingerprints import are_same
+from tailrace.transfer.sizes import write_units
+from tailrace.transfer.writer import CONFLICTS, Guard
 
 
 class Result(StrEnum):

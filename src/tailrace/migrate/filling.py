@@ -4,8 +4,6 @@ import logging
 from contextlib import closing
 from functools import partial
 
-from tailrace.copying.cluster_copy import ClusterCopying, Fence
-from tailrace.copying.copy import OPEN_PARTS, Copying, VerbatimScan
 from tailrace.engine import progress
 from tailrace.engine.progress import Progress
 from tailrace.errors import InputError
@@ -16,6 +14,8 @@ from tailrace.model.checkpoint import Load
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.export import ExportReader, find_exports
 from tailrace.sources.scan import estimate
+from tailrace.transfer.cluster_copy import ClusterCopying, Fence
+from tailrace.transfer.copy import OPEN_PARTS, Copying, VerbatimScan
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Unpack
 
-from tailrace.aws.client import DENIAL_ADVICE, AwsError
+from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
 from tailrace.engine.progress import Observer
 from tailrace.errors import UsageError
 from tailrace.migrate import cleaning, planning, standing, starting, switching, verifying

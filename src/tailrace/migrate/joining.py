@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from tailrace.copying.copy import scan_load
 from tailrace.engine.origins.exports import loads_of
 from tailrace.engine.origins.seed import seed_exports
 from tailrace.errors import UsageError
@@ -12,6 +11,7 @@ from tailrace.migrate.settings import Settings
 from tailrace.migrate.state import Capture, Phase, Side
 from tailrace.sources.lineage import Lineage
 from tailrace.sources.table import TableInfo
+from tailrace.transfer.copy import scan_load
 
 _CLOCK_SECONDS = 2  # by which AWS's time may be ahead of what is known of it
 

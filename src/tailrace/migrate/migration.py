@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from tailrace.aws.limiter import Limiter
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.progress import Observer
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.journal import Journal

@@ -8,8 +8,6 @@ from collections import deque
 from functools import partial
 from typing import Any, NamedTuple
 
-from tailrace.copying.fingerprints import fingerprint
-from tailrace.copying.writer import MAX_WRITES, Write
 from tailrace.engine.scheduler import Read
 from tailrace.migrate.captures import Record
 from tailrace.migrate.carrier import Tools
@@ -18,6 +16,8 @@ from tailrace.migrate.lines import Entry, Kind
 from tailrace.migrate.state import Phase, Series, Side
 from tailrace.model.changes import Change
 from tailrace.model.values import Item
+from tailrace.transfer.fingerprints import fingerprint
+from tailrace.transfer.writer import MAX_WRITES, Write
 
 _WINDOW_PAGES = 100
 _ECHO_SECONDS = 10  # by which a stream must be past a write before that is no longer expected back

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tailrace.aws.client import DENIAL_ADVICE
-from tailrace.aws.policy import (
+from tailrace.clients.aws.client import DENIAL_ADVICE
+from tailrace.clients.aws.policy import (
     Statement,
     allow,
     bucket_arn,
@@ -17,9 +17,7 @@ from tailrace.aws.policy import (
     policy,
     table_statements,
 )
-from tailrace.aws.session import partition_of
-from tailrace.copying.definition import Definition, reading_statements, writing_statements
-from tailrace.copying.sizes import UNIT_BYTES
+from tailrace.clients.aws.session import partition_of
 from tailrace.engine.check import Finding
 from tailrace.errors import TailraceError
 from tailrace.migrate import preparing
@@ -34,6 +32,8 @@ from tailrace.sources.bulk import START
 from tailrace.sources.export.places import S3_SCHEME, S3Place
 from tailrace.sources.scan import Scan
 from tailrace.sources.table import TableInfo
+from tailrace.transfer.definition import Definition, reading_statements, writing_statements
+from tailrace.transfer.sizes import UNIT_BYTES
 
 _DENIAL_ADVICE = "The IAM policies of this dry run allow that."
 _READ_UNIT_BYTES = 4096

@@ -5,17 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tailrace.aws.client import AwsError
-from tailrace.copying.definition import (
-    IN_USE_TAG,
-    Definition,
-    create_like,
-    is_empty,
-    lacks_recovery,
-    mismatches,
-    read_definition,
-)
-from tailrace.copying.left_behind import PROTECTION, STREAM
+from tailrace.clients.aws.client import AwsError
 from tailrace.engine.origins.seed import seed_exports
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.joining import require_stream
@@ -26,6 +16,16 @@ from tailrace.migrate.state import Identity, Phase, Side, State
 from tailrace.model.consequences import Consequence, Effect, RefusedError, listed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
 from tailrace.sources.table import TableInfo
+from tailrace.transfer.definition import (
+    IN_USE_TAG,
+    Definition,
+    create_like,
+    is_empty,
+    lacks_recovery,
+    mismatches,
+    read_definition,
+)
+from tailrace.transfer.left_behind import PROTECTION, STREAM
 
 log = logging.getLogger(__name__)
 

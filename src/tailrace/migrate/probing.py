@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from tailrace.aws.client import AwsError
-from tailrace.aws.limiter import Limiter
-from tailrace.copying.definition import Definition
-from tailrace.copying.writer import Writer
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.model.changes import Change
 from tailrace.model.values import Value
 from tailrace.runtime import Runtime
 from tailrace.sources.table import Table
 from tailrace.sources.wire import for_request
+from tailrace.transfer.definition import Definition
+from tailrace.transfer.writer import Writer
 
 _DIGITS = 38  # as many as a number may have
 

@@ -7,7 +7,7 @@ from typing import TypedDict
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.aws.session import check_workers
+from tailrace.clients.aws.session import check_workers
 from tailrace.errors import UsageError
 
 _KEY_ARN = re.compile(r"arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+")

@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tailrace.copying.fingerprints import are_same, fingerprint, is_expired
 from tailrace.engine.scheduler import Read
 from tailrace.migrate.backlog import Backlog, Step, Task
 from tailrace.migrate.captures import Record
@@ -21,6 +20,7 @@ from tailrace.migrate.lines import Kind, Pending, Settled
 from tailrace.migrate.state import Side
 from tailrace.model.changes import Change
 from tailrace.model.values import Item
+from tailrace.transfer.fingerprints import are_same, fingerprint, is_expired
 
 _REVIEWS_AT_ONCE = 1000  # so that a large backlog does not keep the lease waiting
 _RESTORES_REMEMBERED = 4  # for each contested key, so that their records are not reported as further conflicts

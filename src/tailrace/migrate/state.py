@@ -8,9 +8,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from tailrace.copying.definition import Definition
 from tailrace.migrate.settings import Settings
 from tailrace.model.checkpoint import Gap, Load, StreamPosition
+from tailrace.transfer.definition import Definition
 
 FORMAT = 2
 """Of the state, the pages and the findings. Format 1 lacks only what has a default, so it is read as it is."""

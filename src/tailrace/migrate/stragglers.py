@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from tailrace.copying.fingerprints import fingerprint
 from tailrace.engine.ledger import temporary_database
 from tailrace.engine.scheduler import Scheduler
 from tailrace.migrate.captures import Captures, Record
@@ -16,6 +15,7 @@ from tailrace.model.checkpoint import GapError
 from tailrace.model.consequences import Consequence, Effect
 from tailrace.model.keys import key_digest
 from tailrace.runtime import FIRST_CONTACT_SECONDS
+from tailrace.transfer.fingerprints import fingerprint
 
 _STEP_SECONDS = 0.1
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 
-from tailrace.aws.client import AwsError
-from tailrace.copying.definition import enable_ttl
+from tailrace.clients.aws.client import AwsError
 from tailrace.engine.verify import Difference
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.arrears import Arrears, arrears_of
@@ -22,6 +21,7 @@ from tailrace.migrate.verifying import stragglers_to_keep
 from tailrace.model.checkpoint import GapError
 from tailrace.sources.bulk import START
 from tailrace.sources.scan import Scan
+from tailrace.transfer.definition import enable_ttl
 
 
 @dataclass

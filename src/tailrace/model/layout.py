@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tailrace.model.names import DEFAULT_PREFIX, SystemNames
 from tailrace.model.rules import REST
-from tailrace.model.types import JSON, Kind, Shape
+from tailrace.model.types import JSON, ColumnType, Kind
 
 MAX_COLUMNS = 1000
 
@@ -26,30 +26,32 @@ class Limits:
     scale_steps: tuple[int, ...] = ()
     """The scales that a column widens to, where each widening costs much."""
 
-    def fit(self, shape: Shape) -> Shape:
+    def fit(self, column_type: ColumnType) -> ColumnType:
         """JSON, for numbers that no decimal holds."""
-        too_large = shape.digits + shape.scale > self.decimal_digits or shape.scale > self.decimal_scale
-        return JSON if too_large else shape
+        too_large = (
+            column_type.digits + column_type.scale > self.decimal_digits or column_type.scale > self.decimal_scale
+        )
+        return JSON if too_large else column_type
 
-    def widened(self, shape: Shape, seen: Shape) -> Shape:
+    def widened(self, column_type: ColumnType, seen: ColumnType) -> ColumnType:
         """A column's type stays for as long as it has room."""
-        wider = self.fit(shape.merge(seen))
+        wider = self.fit(column_type.merge(seen))
         if not self.scale_steps or wider.kind is not Kind.NUMBER or wider.pin:
             return wider
         most = min(self.decimal_scale, self.decimal_digits - wider.digits)
-        if wider.scale <= shape.declared_scale <= most:
-            return replace(wider, room=shape.declared_scale if wider.scale else 0)
+        if wider.scale <= column_type.declared_scale <= most:
+            return replace(wider, room=column_type.declared_scale if wider.scale else 0)
         step = next((step for step in self.scale_steps if step >= wider.scale), most)
         return replace(wider, room=min(step, most))
 
-    def is_one_type(self, first: Shape, second: Shape) -> bool:
+    def is_one_type(self, first: ColumnType, second: ColumnType) -> bool:
         same_scale = first.declared_scale == second.declared_scale or not self.fixes_scale
         return first.kind is second.kind and first.is_bigint == second.is_bigint and same_scale
 
 
 class Column(Struct, frozen=True):
     name: str
-    shape: Shape
+    type: ColumnType = field(name="shape")
 
 
 class Layout(Struct, frozen=True, dict=True):
@@ -78,19 +80,24 @@ class Layout(Struct, frozen=True, dict=True):
 
     @cached_property
     def history_columns(self) -> list[Column]:
-        system, time = self.system, Shape(Kind.TIMESTAMP)
-        shapes = {system.start: time, system.end: time, system.active: Shape(Kind.BOOLEAN), system.content: _TEXT}
-        return [Column(*column) for column in shapes.items()] if self.history else []
+        system, time = self.system, ColumnType(Kind.TIMESTAMP)
+        column_types = {
+            system.start: time,
+            system.end: time,
+            system.active: ColumnType(Kind.BOOLEAN),
+            system.content: _TEXT,
+        }
+        return [Column(*column) for column in column_types.items()] if self.history else []
 
     @cached_property
-    def shapes(self) -> dict[str, Shape]:
+    def column_types(self) -> dict[str, ColumnType]:
         """By name, of every column but the `head`."""
         columns = [*self.item_columns.values(), Column(self.system.rescued, JSON), *self.history_columns]
-        return {column.name: column.shape for column in columns}
+        return {column.name: column.type for column in columns}
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
-        return {name: shape.kind for name, shape in self.shapes.items()}
+        return {name: column_type.kind for name, column_type in self.column_types.items()}
 
     @property
     def head(self) -> tuple[str, ...]:
@@ -114,4 +121,4 @@ class Table(Struct, frozen=True):
     """Its entity is of an earlier split."""
 
 
-_TEXT = Shape(Kind.TEXT)
+_TEXT = ColumnType(Kind.TEXT)

@@ -22,7 +22,7 @@ from tailrace.model.paths import (
     widened,
     within_any,
 )
-from tailrace.model.types import Shape
+from tailrace.model.types import ColumnType
 from tailrace.model.values import Item, encode_json, plain
 
 SWITCHES = ("history", "keep_expired")
@@ -85,7 +85,7 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """By default the table's name and `_history`."""
     keep_expired: bool = False
     """Rows of items that TTL deleted stay live."""
-    types: dict[str, Shape] = {}
+    types: dict[str, ColumnType] = {}
     """By attribute, as `pins.pin` gives them."""
     on_type_change: TypeChange = TypeChange.WIDEN
     rename: dict[str, str] = {}
@@ -155,9 +155,11 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if not all(map(str.strip, self.masked + self.reveal + self.optional)):
             raise UsageError("What is blocked or hashed is an attribute, or a path such as address.street.")
         _require_apart(self.block, self.hash)
-        for attribute, shape in self.types.items():
-            if shape.pin != "text" and _covers(self.hash, attribute):
-                raise UsageError(f"{attribute} is hashed, and a hash is text, so it cannot be pinned as {shape.pin}.")
+        for attribute, column_type in self.types.items():
+            if column_type.pin != "text" and _covers(self.hash, attribute):
+                raise UsageError(
+                    f"{attribute} is hashed, and a hash is text, so it cannot be pinned as {column_type.pin}."
+                )
         if self.split and not self.split.prefixes and self.masks(self.split.by):
             raise UsageError(
                 f"{self.split.by} is blocked or hashed, but the split would name tables after its values. "

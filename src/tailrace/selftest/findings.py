@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
-from tailrace.aws.client import DENIAL_ADVICE
+from tailrace.clients.aws.client import DENIAL_ADVICE
 from tailrace.demo.commands import CommandError
 from tailrace.errors import LoginError, TailraceError
 

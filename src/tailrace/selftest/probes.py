@@ -6,10 +6,10 @@ from contextlib import closing
 import psycopg
 import pyarrow as pa
 
+from tailrace.clients.sql.connection import Connection
+from tailrace.clients.sql.server import may_pass
 from tailrace.destinations.redshift.bucket import Folder
 from tailrace.destinations.redshift.failures import has_dependents
-from tailrace.destinations.server.connection import may_pass
-from tailrace.destinations.server.watch import Connection
 from tailrace.selftest.findings import Findings, MismatchError, UndecidedError
 from tailrace.selftest.servers import RedshiftSchema
 from tailrace.selftest.staging import ScratchFolder

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from tailrace.aws.client import AwsError
-from tailrace.aws.session import Access
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.session import Access
 from tailrace.connections.selection import access_of, address_of, is_account
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
@@ -128,7 +128,7 @@ class Selftest:
         if not is_url:
             return DuckDBSchema(name, Path(dest).expanduser(), self.redact)
         # Only now, since these need psycopg.
-        from tailrace.destinations.redshift.address import Address
+        from tailrace.clients.sql.redshift import Address
         from tailrace.selftest.probes import Probes
         from tailrace.selftest.servers import PostgresSchema, RedshiftSchema
         from tailrace.selftest.staging import ScratchFolder

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from tailrace.destinations.postgres.address import Address as PostgresAddress
-from tailrace.destinations.redshift.address import Address as RedshiftAddress
-from tailrace.destinations.server.backends import Backends, PostgresBackends, RedshiftBackends
-from tailrace.destinations.server.connection import first_contact, may_pass
-from tailrace.destinations.server.login import Patience
-from tailrace.destinations.server.watch import Connection, Stop, Watch
+from tailrace.clients.sql.backends import Backends, PostgresBackends, RedshiftBackends
+from tailrace.clients.sql.connection import Connection, Stop, Watch
+from tailrace.clients.sql.login import Patience
+from tailrace.clients.sql.postgres import Address as PostgresAddress
+from tailrace.clients.sql.redshift import Address as RedshiftAddress
+from tailrace.clients.sql.server import first_contact, may_pass
 from tailrace.errors import End, SilenceError, TailraceError, TransientError
 from tailrace.runtime import Runtime
 from tailrace.selftest.redaction import Redactor

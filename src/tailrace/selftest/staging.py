@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Any
 
-from tailrace.aws.client import AwsError
-from tailrace.aws.s3 import delete_objects, objects_under
-from tailrace.aws.session import Access
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.s3 import delete_objects, objects_under
+from tailrace.clients.aws.session import Access
 from tailrace.destinations.redshift.bucket import Staging, read_kept
 from tailrace.errors import End, TailraceError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime

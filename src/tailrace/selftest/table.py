@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from tailrace.aws.client import AwsError, Client
-from tailrace.aws.session import Access
+from tailrace.clients.aws.client import AwsError, Client
+from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.selftest.findings import MismatchError

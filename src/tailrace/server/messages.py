@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from tailrace.aws.client import CredentialsError
+from tailrace.clients.aws.client import CredentialsError
 from tailrace.connections.definition import Connection
 from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.progress import Phase, Progress, phase_of
@@ -22,9 +22,9 @@ from tailrace.errors import (
 )
 from tailrace.health import Outages, diagnosis
 from tailrace.model.checkpoint import Gap, Mode
-from tailrace.model.forecast import plain_copies
 from tailrace.model.rules import Rules
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
+from tailrace.replica.forecast import plain_copies
 from tailrace.server.overlaps import overlap
 from tailrace.server.selection import selects
 
@@ -146,17 +146,17 @@ class Holding(Struct, frozen=True):
 
 def columns_of(stored: Stored) -> list[StoredColumn]:
     return [
-        StoredColumn(table.name, attribute, column.name, _type_of(column.shape))
+        StoredColumn(table.name, attribute, column.name, _type_of(column.type))
         for table in stored.tables
         if not table.layout.history
         for attribute, column in table.layout.columns.items()
     ]
 
 
-def _type_of(shape: Shape) -> str:
-    if shape.pin or shape.kind is not Kind.NUMBER:
-        return shape.pin or shape.kind.value
-    return "integer" if shape.is_bigint else f"decimal(*,{shape.scale})"
+def _type_of(column_type: ColumnType) -> str:
+    if column_type.pin or column_type.kind is not Kind.NUMBER:
+        return column_type.pin or column_type.kind.value
+    return "integer" if column_type.is_bigint else f"decimal(*,{column_type.scale})"
 
 
 class Listed(Struct, tag=True):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from os.path import realpath
 
-from tailrace.aws.session import Access
+from tailrace.clients.aws.session import Access
 from tailrace.connections.definition import Connection
 from tailrace.connections.selection import Selection, access_of, is_account
 from tailrace.model.names import snake_case

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from tailrace.aws.limiter import Limiter
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import ThrottledError
 from tailrace.model.keys import Key, key_digest
 from tailrace.model.values import Item

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
 from tailrace.model.changes import STREAM_RANK, Change, Changes, LazyChanges, RawChanges, deletion, version
 from tailrace.model.checkpoint import Shard, ShardState, StreamPosition

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tailrace.aws.client import AwsError
-from tailrace.aws.session import Access, require_same_account
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.session import Access, require_same_account
 from tailrace.errors import TailraceError, TransientError, UsageError
 from tailrace.model.keys import Key
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
 from tailrace.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class TableAddress:
 class TableInfo:
     arn: str
     id: str
-    key_shapes: dict[str, Shape]
+    key_types: dict[str, ColumnType]
     """The partition key first."""
     created_at: float
     size_bytes: int
@@ -77,7 +77,7 @@ class TableInfo:
 
     @property
     def key(self) -> Key:
-        return tuple(self.key_shapes)
+        return tuple(self.key_types)
 
 
 class NoSuchTableError(TailraceError):
@@ -176,7 +176,7 @@ def _info(table: dict[str, Any]) -> TableInfo:
     return TableInfo(
         arn=table["TableArn"],
         id=table.get("TableId", ""),
-        key_shapes={name: Shape(_KEY_KINDS[types[name]]) for name in key},
+        key_types={name: ColumnType(_KEY_KINDS[types[name]]) for name in key},
         created_at=table["CreationDateTime"].timestamp(),
         size_bytes=table.get("TableSizeBytes", 0),
         item_count=table.get("ItemCount", 0),

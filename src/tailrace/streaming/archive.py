@@ -1,6 +1,6 @@
 """The function's zip."""
 
-from tailrace.aws.functions import modules, zipped
+from tailrace.clients.aws.functions import modules, zipped
 
 HANDLER = "tailrace.streaming.forwarder.function.handler"
 

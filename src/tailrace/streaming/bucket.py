@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from tailrace.aws.client import AwsError, aws_errors
-from tailrace.aws.s3 import objects_under
+from tailrace.clients.aws.client import AwsError, aws_errors
+from tailrace.clients.aws.s3 import objects_under
 from tailrace.streaming.forwarder import overflow
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED_PREFIX, UNSENT_PREFIX
 from tailrace.streaming.names import Names

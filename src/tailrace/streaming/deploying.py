@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from tailrace.aws.functions import object_key
+from tailrace.clients.aws.functions import object_key
 from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.model.rules import Rules
 from tailrace.model.secret import Secrets, hash_secret

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tailrace.aws.functions import CODE_PREFIX
+from tailrace.clients.aws.functions import CODE_PREFIX
 from tailrace.errors import StoppedError, TailraceError
 from tailrace.model.consequences import Consequence, Effect, RefusedError, listed
 from tailrace.streaming import protection, warehouse

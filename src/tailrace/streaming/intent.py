@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tailrace.aws.functions import object_key
+from tailrace.clients.aws.functions import object_key
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.model.revision import added_masks

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+from tailrace.decode.sample import Sample
 from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.sampling import sample_source
 from tailrace.model.consequences import Consequence, Effect
-from tailrace.model.forecast import forecast
 from tailrace.model.inventory import Inventory, MaskRecord
-from tailrace.model.plan import Evidence, Plan, Request
 from tailrace.model.rules import Amendments, Rules
-from tailrace.model.sample import Sample
 from tailrace.model.secret import SECRET_VARIABLE, STRAY_SPACE, Secrets, how_to_replace
+from tailrace.replica.forecast import forecast
+from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.streaming.pipeline import Pipeline
 
 _OF_RULES = (Effect.REVEAL, Effect.UNMET_RULE, Effect.COPY)

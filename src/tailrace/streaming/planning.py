@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.aws.functions import object_key
+from tailrace.clients.aws.functions import object_key
 from tailrace.model.consequences import Consequence
 from tailrace.streaming import cost, roles, warehouse
 from tailrace.streaming.copies import plain_copies

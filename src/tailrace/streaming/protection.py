@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from tailrace.aws.functions import Json
-from tailrace.aws.policy import Statement, allow, policy
+from tailrace.clients.aws.functions import Json
+from tailrace.clients.aws.policy import Statement, allow, policy
 from tailrace.streaming.bucket import FAILURE_PREFIXES, Bucket
 from tailrace.streaming.forwarder import overflow
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX

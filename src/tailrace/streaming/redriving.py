@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from functools import partial
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
 from tailrace.streaming.bucket import FAILURE_PREFIXES
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, Failure

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
 from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.revision import added_masks
@@ -204,7 +204,7 @@ def strictest(several: Iterable[Rules]) -> Rules:
 def with_pins(rules: Rules, *pinned: Rules) -> Rules:
     """Without those that a hash rules out."""
     hashed = Rules(hash=rules.hash)
-    pins = {name: shape for each in reversed(pinned) for name, shape in each.types.items()}
+    pins = {name: column_type for each in reversed(pinned) for name, column_type in each.types.items()}
     return replace(
         rules, types={name: pin for name, pin in pins.items() if pin.pin == "text" or not hashed.masks(name)}
     )

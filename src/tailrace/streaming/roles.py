@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tailrace.aws.functions import CODE_PREFIX, role
-from tailrace.aws.policy import Statement, allow, key_statement
+from tailrace.clients.aws.functions import CODE_PREFIX, role
+from tailrace.clients.aws.policy import Statement, allow, key_statement
 from tailrace.destinations.redshift.bucket import Staging
 from tailrace.sources.table import TableInfo
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, SCRUB_KEY

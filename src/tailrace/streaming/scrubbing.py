@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from tailrace.decode.rows import members_of
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.secret import Secrets
-from tailrace.model.staging import members_of
 from tailrace.streaming.bucket import FAILURE_PREFIXES, SCRUB_KEY, Bucket
 from tailrace.streaming.forwarder import failures, overflow
 from tailrace.streaming.forwarder.masks import Masks

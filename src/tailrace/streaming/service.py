@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from tailrace.aws.client import AwsError, Client
+from tailrace.clients.aws.client import AwsError, Client
 from tailrace.runtime import Runtime
 
 Reply = dict[str, Any]

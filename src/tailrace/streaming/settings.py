@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from tailrace.destinations.redshift.bucket import Staging
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.pins import pin
 from tailrace.model.rules import Amendments, Rules
+from tailrace.model.types import pin
 
 T = TypeVar("T")
 
@@ -88,9 +88,9 @@ class Settings(Struct, frozen=True, kw_only=True):
             name: value for name, value in flags.items() if value is not None and name not in _MASK_FLAGS
         }
         pins = given.pop("types", {})
-        types = {name: shape for name, shape in self.rules.types.items() if name not in pins}
+        types = {name: column_type for name, column_type in self.rules.types.items() if name not in pins}
         types |= {name: pin(text) for name, text in pins.items() if text != INFERRED}
-        if any(shape.rounds for shape in types.values()):
+        if any(column_type.rounds for column_type in types.values()):
             raise UsageError("The views do not round. Leave out `rounded`, and round in your query.")
         rules = amendments(flags).applied_to(replace(self.rules, types={}))
         # Sorted, so that the order of flags is no change to deploy.

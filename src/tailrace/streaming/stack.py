@@ -5,7 +5,7 @@ import logging
 import uuid
 from typing import Any
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
 from tailrace.streaming.service import Reply, Service
 

@@ -2,7 +2,7 @@
 
 import json
 
-from tailrace.aws.functions import LOG_DAYS, RUNTIME, Json, resource
+from tailrace.clients.aws.functions import LOG_DAYS, RUNTIME, Json, resource
 from tailrace.sources.table import TableInfo
 from tailrace.streaming import archive, roles
 from tailrace.streaming.alarms import ALARMS

@@ -8,8 +8,8 @@ from decimal import Decimal
 
 from boto3.dynamodb.types import TypeSerializer
 
-from tailrace.model.pins import pin
 from tailrace.model.rules import Rules
+from tailrace.model.types import pin
 from tailrace.streaming import warehouse as redshift
 from tailrace.streaming.forwarder.forwarding import Forwarder
 from tailrace.streaming.forwarder.masks import Masks

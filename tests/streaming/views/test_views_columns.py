@@ -8,11 +8,10 @@ import pytest
 from msgspec import Raw
 
 from tailrace.errors import TailraceError
-from tailrace.model.numbers import canonical
-from tailrace.model.pins import as_time, holds_number
 from tailrace.model.rules import Rules
 from tailrace.model.secret import secret_check
-from tailrace.model.types import Kind
+from tailrace.model.types import Kind, as_time, holds_number
+from tailrace.model.values import canonical
 from tests.streaming.views.pipeline import SECRET, pins
 
 NUMBERS = """0 1 -1 1.5 0.01 -0.99 0.001 99999999.99 -99999999.99 100000000 2147483647 2147483648 -2147483648
@@ -29,14 +28,14 @@ VALUES = [
 ]
 
 
-def as_sync_stores(shape, value):
+def as_sync_stores(column_type, value):
     number = canonical(str(value)) if isinstance(value, Decimal) else None
-    if shape.kind is Kind.NUMBER:
-        return value if number and holds_number(shape, number) else None
-    if shape.kind in (Kind.TEXT, Kind.BOOLEAN):
-        return value if isinstance(value, str if shape.kind is Kind.TEXT else bool) else None
-    spelled = as_time(shape, Raw(number) if number else value)
-    return spelled and (date if shape.kind is Kind.DATE else datetime).fromisoformat(spelled)
+    if column_type.kind is Kind.NUMBER:
+        return value if number and holds_number(column_type, number) else None
+    if column_type.kind in (Kind.TEXT, Kind.BOOLEAN):
+        return value if isinstance(value, str if column_type.kind is Kind.TEXT else bool) else None
+    spelled = as_time(column_type, Raw(number) if number else value)
+    return spelled and (date if column_type.kind is Kind.DATE else datetime).fromisoformat(spelled)
 
 
 def test_a_pin_takes_what_it_takes_in_a_sync(pipeline):
@@ -50,7 +49,7 @@ def test_a_pin_takes_what_it_takes_in_a_sync(pipeline):
 
     rows = pipeline.current(f"{', '.join(rules.types)}, _tailrace_misfits")
     for key, value in enumerate(VALUES):
-        expected = {name: as_sync_stores(shape, value) for name, shape in rules.types.items()}
+        expected = {name: as_sync_stores(column_type, value) for name, column_type in rules.types.items()}
         misfits = " ".join(name for name, cell in expected.items() if cell is None and value is not None)
         assert rows[str(key)] == (*expected.values(), misfits or None), value
     assert pipeline.items() == {item["order_id"]: item for item in items}

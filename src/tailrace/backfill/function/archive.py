@@ -7,13 +7,13 @@ import zipfile
 from importlib.metadata import version
 from pathlib import Path
 
-from tailrace.aws.functions import PYTHON, modules, zipped
+from tailrace.clients.aws.functions import PYTHON, modules, zipped
 from tailrace.errors import TailraceError
 
 HANDLER = "tailrace.backfill.function.handler.handler"
 ARCHITECTURE = "x86_64"
 
-_FOLDERS = ("backfill", "backfill/function", "backfill/redshift", "aws")
+_FOLDERS = ("backfill", "backfill/function", "backfill/redshift", "clients", "clients/aws", "clients/sql")
 _SHARED = (
     "deadline.py",
     "errors.py",
@@ -22,20 +22,8 @@ _SHARED = (
     "runtime.py",
     "model/__init__.py",
     "model/consequences.py",
-    "destinations/redshift/address.py",
-    "destinations/server/backends.py",
-    "destinations/server/connection.py",
-    "destinations/server/login.py",
-    "destinations/server/pool.py",
-    "destinations/server/publication.py",
-    "destinations/server/watch.py",
 )
-_EMPTIED = (
-    "__init__.py",
-    "destinations/__init__.py",
-    "destinations/redshift/__init__.py",
-    "destinations/server/__init__.py",
-)
+_EMPTIED = ("__init__.py",)
 _NEWEST_GLIBC = 34  # of Amazon Linux 2023
 _PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, _NEWEST_GLIBC + 1)))
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tailrace.aws.policy import Statement, allow, bucket_key_statement
 from tailrace.backfill.settings import Settings
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.aws.policy import Statement, allow, bucket_key_statement
+from tailrace.clients.sql.redshift import Address
 
 _NETWORK_ACTIONS = [
     "CreateNetworkInterface",

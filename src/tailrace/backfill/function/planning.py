@@ -8,15 +8,15 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.aws.functions import object_key
-from tailrace.aws.session import Access
 from tailrace.backfill import firehose
 from tailrace.backfill.function import archive, variables
 from tailrace.backfill.function.permissions import function_statements
 from tailrace.backfill.function.template import BUCKET_PARAMETER, PASSWORD_PARAMETER, Hosting, template
 from tailrace.backfill.names import Spelling
 from tailrace.backfill.settings import Flags, Settings
-from tailrace.destinations.redshift.address import PASSWORD_VARIABLE, Address
+from tailrace.clients.aws.functions import object_key
+from tailrace.clients.aws.session import Access
+from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
 

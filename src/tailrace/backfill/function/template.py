@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tailrace.aws.functions import LOG_DAYS, RUNTIME, Json, resource, role
-from tailrace.aws.policy import Statement
 from tailrace.backfill.function.archive import ARCHITECTURE, HANDLER
 from tailrace.backfill.function.variables import PASSWORD
+from tailrace.clients.aws.functions import LOG_DAYS, RUNTIME, Json, resource, role
+from tailrace.clients.aws.policy import Statement
 from tailrace.errors import UsageError
 
 DEFAULT_SCHEDULE = "rate(1 hour)"

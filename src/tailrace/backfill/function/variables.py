@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from tailrace.aws.client import AwsError
 from tailrace.backfill.settings import Flags
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.sql.redshift import Address
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 

@@ -17,7 +17,7 @@ from tailrace.backfill.redshift.failures import culprits, is_interruption
 from tailrace.backfill.redshift.logs import LoadLogs
 from tailrace.backfill.settings import Settings
 from tailrace.backfill.storage import Place, Storage
-from tailrace.destinations.redshift.address import Address
+from tailrace.clients.sql.redshift import Address
 from tailrace.errors import UsageError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import psycopg
 
 from tailrace.backfill.database import Sql
 from tailrace.backfill.names import TableName
-from tailrace.destinations.server.connection import may_pass
+from tailrace.clients.sql.server import may_pass
 from tailrace.errors import TailraceError
 
 _OF_DATA = re.compile(r"load_error|inflate|gzip|decompress|mandatory url|spectrum scan|null value", re.IGNORECASE)

@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
+from tailrace.clients.sql import quoted
+from tailrace.decode.rows import key_array
 from tailrace.destinations.duckdb.merging import Merging
-from tailrace.destinations.sql.transaction import quoted
 from tailrace.destinations.sql.user_columns import added_by_users, keeping_user_values
 from tailrace.model.layout import Column, Table
-from tailrace.model.staging import key_array
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import encode_json
 
 DECIMAL_DIGITS = 38
@@ -70,8 +70,8 @@ class Statements:
         )
         return [name for (name,) in rows]
 
-    def column_type(self, shape: Shape) -> str:
-        return _type(shape)
+    def type_name(self, column_type: ColumnType) -> str:
+        return _type(column_type)
 
     def user_columns(self, table: Table) -> list[str]:
         # Far quicker than `columns`, which lists every table first.
@@ -100,10 +100,10 @@ class Statements:
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         name = value = quoted(new.name)
         if not keep_values:
-            value = f"CAST(NULL AS {_type(new.shape)})"
-        elif new.shape.kind is Kind.JSON:
-            value = _as_json(name, old.shape)
-        self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {_type(new.shape)} USING {value}")
+            value = f"CAST(NULL AS {_type(new.type)})"
+        elif new.type.kind is Kind.JSON:
+            value = _as_json(name, old.type)
+        self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {_type(new.type)} USING {value}")
         # Left in the write-ahead log, the conversion would be done again each time that the file is opened.
         self.query("PRAGMA enable_checkpoint_on_shutdown")
 
@@ -162,7 +162,10 @@ class Statements:
 
     def copy_out(self, table: Table, condition: str, path: Path) -> None:
         layout = table.layout
-        values = [f"{_as_staged(quoted(name), shape)} AS {quoted(name)}" for name, shape in layout.shapes.items()]
+        values = [
+            f"{_as_staged(quoted(name), column_type)} AS {quoted(name)}"
+            for name, column_type in layout.column_types.items()
+        ]
         self.query(
             f"COPY (SELECT {', '.join([*layout.head, *values])} FROM {self.qualified(table.name)} WHERE {condition}) "
             "TO ? (FORMAT parquet, ROW_GROUP_SIZE_BYTES '8MB')",
@@ -192,30 +195,30 @@ class Statements:
         )
 
 
-def _type(shape: Shape) -> str:
-    return shape.number_type(DECIMAL_DIGITS) if shape.kind is Kind.NUMBER else _TYPES[shape.kind]
+def _type(column_type: ColumnType) -> str:
+    return column_type.number_type(DECIMAL_DIGITS) if column_type.kind is Kind.NUMBER else _TYPES[column_type.kind]
 
 
 def _definition(column: Column) -> str:
-    return f"{quoted(column.name)} {_type(column.shape)}"
+    return f"{quoted(column.name)} {_type(column.type)}"
 
 
-def _as_staged(column: str, shape: Shape) -> str:
+def _as_staged(column: str, column_type: ColumnType) -> str:
     """A stored value in the form in which it arrived: a number, a time or JSON as canonical text."""
-    if shape.kind is Kind.NUMBER and shape.scale:
+    if column_type.kind is Kind.NUMBER and column_type.scale:
         # A DECIMAL pads with zeros, and one with no room for whole digits leaves out the zero before its point.
         return rf"regexp_replace(regexp_replace({column}::VARCHAR, '^(-?)\.', '\10.'), '\.?0*$', '')"
-    if shape.kind is Kind.TIMESTAMP:
+    if column_type.kind is Kind.TIMESTAMP:
         return f"strftime({column}, '%Y-%m-%d %H:%M:%S.%f')"
-    return f"{column}::VARCHAR" if shape.kind in (Kind.NUMBER, Kind.JSON, Kind.DATE) else column
+    return f"{column}::VARCHAR" if column_type.kind in (Kind.NUMBER, Kind.JSON, Kind.DATE) else column
 
 
-def _as_json(column: str, shape: Shape) -> str:
+def _as_json(column: str, column_type: ColumnType) -> str:
     """A stored value as our encoder writes it. DuckDB's to_json rounds numbers and spells escapes otherwise."""
-    if shape.kind is Kind.BINARY:
+    if column_type.kind is Kind.BINARY:
         return f"""'"' || base64({column}) || '"'"""
-    if shape.kind is not Kind.TEXT:
-        return f"{_as_staged(column, shape)}::VARCHAR"
+    if column_type.kind is not Kind.TEXT:
+        return f"{_as_staged(column, column_type)}::VARCHAR"
     common = _escaped(column, '\\"')
     rare = _escaped(common, "".join(map(chr, range(32))))
     return rf"""'"' || CASE WHEN regexp_matches({column}, '[\x00-\x1f]') THEN {rare} ELSE {common} END || '"'"""

@@ -7,22 +7,21 @@ from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
+from tailrace.clients.sql import quoted
+from tailrace.clients.sql.backends import PostgresBackends
+from tailrace.clients.sql.connection import Connection, Length, expecting
+from tailrace.clients.sql.postgres import Address
+from tailrace.clients.sql.publication import identification
+from tailrace.clients.sql.server import Pool, Server
+from tailrace.decode.batch import Batch
 from tailrace.destinations.parcel import Parcel, sorted_out
-from tailrace.destinations.postgres.address import Address
 from tailrace.destinations.postgres.locks import Alterations, end_frozen_owner, owners_mark
 from tailrace.destinations.postgres.parcels import PostgresStager
 from tailrace.destinations.postgres.statements import Statements
 from tailrace.destinations.protocol import Stager, Stored, Target
-from tailrace.destinations.server.backends import PostgresBackends
-from tailrace.destinations.server.connection import Server
-from tailrace.destinations.server.pool import Pool
-from tailrace.destinations.server.publication import identification
-from tailrace.destinations.server.watch import Connection, Length, expecting
 from tailrace.destinations.sql import SqlDestination
 from tailrace.destinations.sql.state import CHECKPOINTS, MASKS, STATE_TABLES
-from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import End, TailraceError
-from tailrace.model.batch import Batch
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Limits, Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime

@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 import psycopg
 
-from tailrace.destinations.server.backends import HOLDER_COLUMNS, held_by
+from tailrace.clients.sql.backends import HOLDER_COLUMNS, held_by
 from tailrace.destinations.server.statements import ServerStatements
 from tailrace.errors import HeldError
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from tailrace.clients.sql.backends import PostgresBackends
+from tailrace.clients.sql.connection import Connection, Length, expecting
+from tailrace.clients.sql.postgres import Address
+from tailrace.clients.sql.server import Pool, Server
 from tailrace.destinations.parcel import Parcel
-from tailrace.destinations.postgres.address import Address
 from tailrace.destinations.postgres.statements import Statements
-from tailrace.destinations.server.backends import PostgresBackends
-from tailrace.destinations.server.connection import Server
-from tailrace.destinations.server.pool import Pool
-from tailrace.destinations.server.watch import Connection, Length, expecting
 from tailrace.destinations.sql.parcels import SqlStager
 from tailrace.runtime import Runtime
 

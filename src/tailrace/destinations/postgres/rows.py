@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from tailrace.decode.batch import DIGEST_TYPE
+from tailrace.decode.rows import members_of, plain_cell
 from tailrace.destinations.server.rewriting import Row, rewrite, warn_once
-from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Layout
-from tailrace.model.staging import members_of, plain_cell
 from tailrace.model.values import encode_json
 
 MAX_VALUES = 280
@@ -46,7 +46,7 @@ def _narrow(layout: Layout, table: str, row: Row) -> Row:
     rescued = members_of(row[system.rescued])
     present = [(attribute, column) for attribute, column in layout.columns.items() if row.get(column.name) is not None]
     for attribute, column in present[MAX_VALUES:]:
-        rescued[attribute] = plain_cell(row.pop(column.name), column.shape.kind)
+        rescued[attribute] = plain_cell(row.pop(column.name), column.type.kind)
     return row | {system.rescued: encode_json(rescued)}
 
 

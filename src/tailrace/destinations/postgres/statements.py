@@ -9,22 +9,22 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tailrace.clients.sql import quoted
+from tailrace.clients.sql.connection import Connection, Length, expecting
+from tailrace.clients.sql.publication import identification, needs_identity
+from tailrace.decode.batch import DIGEST_TYPE
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.postgres.locks import Alterations, advisory_key
 from tailrace.destinations.postgres.rows import as_csv, narrowed
 from tailrace.destinations.postgres.views import views_set_aside
 from tailrace.destinations.server import nul
-from tailrace.destinations.server.publication import identification, needs_identity
-from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, write_parquet
-from tailrace.destinations.server.watch import Connection, Length, expecting
+from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_types, write_parquet
 from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
-from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TransientError
 from tailrace.model.changes import INCREMENTAL_RANK, version
-from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Table
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
 
 _TYPES = COMMON_TYPES | {Kind.NULL: "TEXT", Kind.TEXT: "TEXT", Kind.BINARY: "BYTEA", Kind.JSON: "JSONB"}
 _LISTED_TYPES = {DIGEST_TYPE: "UUID", pa.string(): "TEXT", pa.bool_(): "BOOLEAN"}
@@ -118,9 +118,9 @@ class Statements(ServerStatements):
 
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         name = quoted(new.name)
-        value = _widened(name, old.shape, new.shape) if keep_values else "NULL"
+        value = _widened(name, old.type, new.type) if keep_values else "NULL"
         self.prepare_to_replace(table)
-        with expecting(Length.ANY), views_set_aside(self, table, new.name, kind := self.column_type(new.shape)):
+        with expecting(Length.ANY), views_set_aside(self, table, new.name, kind := self.type_name(new.type)):
             self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {kind} USING {value}")
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
@@ -145,7 +145,7 @@ class Statements(ServerStatements):
     def store_parcel(self, table: Table, parcel: Parcel, rows: pa.Table) -> None:
         layout, name = parcel.layout, self.qualified(_parcel_table(table.name, parcel.place))
         system, rows = layout.system, nul.escape(narrowed(rows, layout, table.name), layout)
-        columns = ", ".join(self._definition(Column(*column)) for column in filled_shapes(layout).items())
+        columns = ", ".join(self._definition(Column(*column)) for column in filled_types(layout).items())
         self.query(
             f'CREATE UNLOGGED TABLE {name} ({system.key} UUID, {system.version} TEXT COLLATE "C", '
             f"{system.deleted} BOOLEAN, {system.expired} BOOLEAN, {columns}) WITH (autovacuum_enabled = FALSE)"
@@ -162,8 +162,8 @@ class Statements(ServerStatements):
                 raise ParcelsLostError(table.name)
             self._read_ahead(table, source)
             values = {name: name for name in (system.key, system.version, system.deleted, system.expired)}
-            for name, shape in filled_shapes(parcel.layout).items():
-                values[quoted(name)] = _widened(quoted(name), shape, layout.shapes[name])
+            for name, column_type in filled_types(parcel.layout).items():
+                values[quoted(name)] = _widened(quoted(name), column_type, layout.column_types[name])
             self.query(
                 f"INSERT INTO {self.qualified(table.name)} AS stored ({', '.join(values)}, {system.synced}) "
                 f"SELECT DISTINCT ON ({system.key}) {', '.join(values.values())}, $1::TIMESTAMP FROM {source} "
@@ -217,10 +217,12 @@ class Statements(ServerStatements):
         if is_empty:
             self.query(f"DELETE FROM {target} WHERE {layout.system.version} = ''")
 
-    def column_type(self, shape: Shape) -> str:
-        if shape.kind is not Kind.NUMBER:
-            return _TYPES[shape.kind]
-        return shape.pin.upper().replace("DECIMAL", "NUMERIC") or ("BIGINT" if shape.is_bigint else "NUMERIC")
+    def type_name(self, column_type: ColumnType) -> str:
+        if column_type.kind is not Kind.NUMBER:
+            return _TYPES[column_type.kind]
+        return column_type.pin.upper().replace("DECIMAL", "NUMERIC") or (
+            "BIGINT" if column_type.is_bigint else "NUMERIC"
+        )
 
     def _parcel_places(self, table: str) -> list[str]:
         prefix = _parcel_table(table, "")
@@ -273,8 +275,8 @@ def _parcel_table(table: str, place: str) -> str:
     return f"_tailrace__parcel_{blake2b(table.encode(), digest_size=5).hexdigest()}_{place}"
 
 
-def _widened(column: str, old: Shape, new: Shape) -> str:
-    """The column's value, for a column of the new shape."""
+def _widened(column: str, old: ColumnType, new: ColumnType) -> str:
+    """The column's value, for a column of the new type."""
     if old.kind is Kind.NULL:
         return "NULL"
     if old.kind is new.kind or new.kind is not Kind.JSON:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import psycopg
 
-from tailrace.destinations.server.connection import may_pass
+from tailrace.clients.sql.server import may_pass
 from tailrace.destinations.server.statements import ServerStatements
 from tailrace.errors import TailraceError
 

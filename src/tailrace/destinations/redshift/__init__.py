@@ -7,20 +7,19 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import TypeVar, cast
 
-from tailrace.aws.client import Client
-from tailrace.aws.policy import Statement
+from tailrace.clients.aws.client import Client
+from tailrace.clients.aws.policy import Statement
+from tailrace.clients.sql.backends import RedshiftBackends
+from tailrace.clients.sql.connection import Connection
+from tailrace.clients.sql.redshift import Address
+from tailrace.clients.sql.server import Pool, Server
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.protocol import Stager, Stored, Target
-from tailrace.destinations.redshift.address import Address
 from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
 from tailrace.destinations.redshift.oversize import DECIMAL_DIGITS, DECIMAL_SCALE
 from tailrace.destinations.redshift.parcels import FileParcel, RedshiftStager
 from tailrace.destinations.redshift.pulse import Pulse, last_pulse
 from tailrace.destinations.redshift.statements import Statements
-from tailrace.destinations.server.backends import RedshiftBackends
-from tailrace.destinations.server.connection import Server
-from tailrace.destinations.server.pool import Pool
-from tailrace.destinations.server.watch import Connection
 from tailrace.destinations.sql import SqlDestination
 from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.errors import End, TailraceError, UsageError

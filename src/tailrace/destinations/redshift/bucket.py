@@ -13,9 +13,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.aws.client import AwsError, Client, aws_errors
-from tailrace.aws.policy import Statement, allow, bucket_arn, bucket_key_statement
-from tailrace.aws.s3 import delete_objects, objects_under
+from tailrace.clients.aws.client import AwsError, Client, aws_errors
+from tailrace.clients.aws.policy import Statement, allow, bucket_arn, bucket_key_statement
+from tailrace.clients.aws.s3 import delete_objects, objects_under
 from tailrace.destinations.server.rewriting import warn_once
 from tailrace.errors import TailraceError, UsageError
 

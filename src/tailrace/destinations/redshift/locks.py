@@ -4,8 +4,8 @@ from datetime import UTC
 
 import psycopg
 
-from tailrace.destinations.server.backends import held_by
-from tailrace.destinations.server.connection import may_pass
+from tailrace.clients.sql.backends import held_by
+from tailrace.clients.sql.server import may_pass
 from tailrace.destinations.server.statements import ServerStatements
 from tailrace.errors import HeldError
 

@@ -8,10 +8,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.decode.rows import members_of, plain_cell
 from tailrace.destinations.server.nul import escaped_bytes
 from tailrace.destinations.server.rewriting import Row, rewrite
 from tailrace.model.layout import Layout
-from tailrace.model.staging import members_of, plain_cell
 from tailrace.model.types import Kind
 from tailrace.model.values import encode_json
 
@@ -75,9 +75,9 @@ def _fitted(layout: Layout, keep: Callable[[bytes, bytes], str], row: Row) -> Ro
     room = _ROW_BYTES - 2 * JSON_BYTES  # what the packed and rescued columns cannot take
     for attribute, column in layout.columns.items():
         if (cell := row.get(column.name)) is not None:
-            size = _size_if_it_fits(cell, column.shape.kind)
+            size = _size_if_it_fits(cell, column.type.kind)
             if size is None or size > room:
-                aside[attribute] = plain_cell(row.pop(column.name), column.shape.kind)
+                aside[attribute] = plain_cell(row.pop(column.name), column.type.kind)
             else:
                 room -= size
     if layout.packed and row[layout.packed] and _size_if_it_fits(row[layout.packed], Kind.JSON) is None:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.decode.batch import DIGEST_TYPE
+from tailrace.decode.rows import with_columns
 from tailrace.destinations.redshift import oversize
 from tailrace.destinations.server import nul
-from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Layout
-from tailrace.model.staging import with_columns
 from tailrace.model.types import Kind
 
 Columns = dict[str, tuple[str, int]]

@@ -13,25 +13,24 @@ import msgspec
 import psycopg
 import pyarrow as pa
 
+from tailrace.clients.sql import quoted
+from tailrace.clients.sql.connection import Connection
+from tailrace.clients.sql.server import lost_race_to_create, may_pass
+from tailrace.decode.batch import DIGEST_TYPE
+from tailrace.decode.rows import key_array
 from tailrace.destinations.redshift import failures, oversize
 from tailrace.destinations.redshift.bucket import Folder
 from tailrace.destinations.redshift.locks import lock_for_altering
 from tailrace.destinations.redshift.parcels import FileParcel
 from tailrace.destinations.redshift.rows import Columns, columns_of, loadable, spelled_out
-from tailrace.destinations.server.connection import lost_race_to_create, may_pass
 from tailrace.destinations.server.rewriting import Row, warn_once
-from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_shapes, row_of, write_parquet
-from tailrace.destinations.server.watch import Connection
+from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_types, row_of, write_parquet
 from tailrace.destinations.sql.parcels import ParcelsLostError
 from tailrace.destinations.sql.state import CHECKPOINTS
-from tailrace.destinations.sql.transaction import quoted
 from tailrace.destinations.sql.user_columns import UserValues
 from tailrace.errors import TailraceError, TransientError
-from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Layout, Table
-from tailrace.model.pins import TIME_KINDS
-from tailrace.model.staging import key_array
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import TIME_KINDS, ColumnType, Kind
 
 _TEXT = f"VARCHAR({oversize.TEXT_BYTES})"
 _DIGEST = "VARCHAR(32)"
@@ -98,9 +97,9 @@ class Statements(ServerStatements):
         target, name = self.qualified(table), quoted(new.name)
         self.prepare_to_replace(table)
         grants = self._column_grants(table, new.name)
-        self.add_column(table, Column(_WIDER, new.shape))
-        if keep_values and old.shape.kind is not Kind.NULL:
-            converted = self._widened(name, old.shape, new.shape)
+        self.add_column(table, Column(_WIDER, new.type))
+        if keep_values and old.type.kind is not Kind.NULL:
+            converted = self._widened(name, old.type, new.type)
             self.query(f"UPDATE {target} SET {_WIDER} = {converted} WHERE {name} IS NOT NULL")
         self.query(f"ALTER TABLE {target} DROP COLUMN {name}")
         self.query(f"ALTER TABLE {target} RENAME COLUMN {_WIDER} TO {name}")
@@ -179,9 +178,9 @@ class Statements(ServerStatements):
             self._load_parcels(table, alike)
             users = self._delete_outranked(table, on_tie=False)
             values = {name: self._parsed(name, layout) for name in alike[0].columns}
-            for name, shape in filled_shapes(layout).items():
-                if self.column_type(shape) != self.column_type(table.layout.shapes[name]):
-                    values[name] = self._widened(values[name], shape, table.layout.shapes[name])
+            for name, column_type in filled_types(layout).items():
+                if self.type_name(column_type) != self.type_name(table.layout.column_types[name]):
+                    values[name] = self._widened(values[name], column_type, table.layout.column_types[name])
             rank = f"ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {version} DESC)"
             ranked = f"(SELECT *, {rank} AS {_RANK} FROM {_STAGED}) AS {_STAGED}"
             self._insert(table, values, synced, f"{ranked} WHERE {_RANK} = 1 AND {self._is_new(table)}")
@@ -290,12 +289,14 @@ class Statements(ServerStatements):
         if kind is Kind.JSON:
             return f"JSON_PARSE({value})"
         return (
-            f"CAST({value} AS {self.column_type(layout.shapes[name])})" if kind in (Kind.NUMBER, *TIME_KINDS) else value
+            f"CAST({value} AS {self.type_name(layout.column_types[name])})"
+            if kind in (Kind.NUMBER, *TIME_KINDS)
+            else value
         )
 
-    def _widened(self, value: str, old: Shape, new: Shape) -> str:
+    def _widened(self, value: str, old: ColumnType, new: ColumnType) -> str:
         text = self._selected(value, Kind.BINARY) if old.kind is Kind.BINARY else value
-        return f"CAST({text} AS {self.column_type(new)})"
+        return f"CAST({text} AS {self.type_name(new)})"
 
     def _load(self, rows: pa.Table) -> None:
         rows, key = spelled_out(rows)
@@ -325,8 +326,12 @@ class Statements(ServerStatements):
                 raise
             raise failures.load_failure(self, error, manifest) from None
 
-    def column_type(self, shape: Shape) -> str:
-        return shape.number_type(oversize.DECIMAL_DIGITS) if shape.kind is Kind.NUMBER else _TYPES[shape.kind]
+    def type_name(self, column_type: ColumnType) -> str:
+        return (
+            column_type.number_type(oversize.DECIMAL_DIGITS)
+            if column_type.kind is Kind.NUMBER
+            else _TYPES[column_type.kind]
+        )
 
     def _selected(self, column: str, kind: Kind) -> str:
         # SUPER arrives as JSON by itself. A cast would give NULL, and JSON_SERIALIZE stops at 65,535 bytes.

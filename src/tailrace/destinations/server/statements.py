@@ -10,16 +10,15 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tailrace.clients.sql import quoted
+from tailrace.clients.sql.connection import Connection
+from tailrace.decode.batch import DIGEST_TYPE, arrow_type
 from tailrace.destinations.server.nul import unescape
 from tailrace.destinations.server.rewriting import Row
-from tailrace.destinations.server.watch import Connection
-from tailrace.destinations.sql.transaction import digest_from, quoted
+from tailrace.destinations.sql.transaction import digest_from
 from tailrace.destinations.sql.user_columns import added_by_users
-from tailrace.model.batch import arrow_type
-from tailrace.model.headers import DIGEST_TYPE
 from tailrace.model.layout import Column, Layout, Table
-from tailrace.model.pins import spelled
-from tailrace.model.types import JSON, Kind, Shape
+from tailrace.model.types import JSON, ColumnType, Kind, spelled
 from tailrace.model.values import encode_json
 
 COMMON_TYPES = {Kind.BOOLEAN: "BOOLEAN", Kind.DATE: "DATE", Kind.TIMESTAMP: "TIMESTAMP WITHOUT TIME ZONE"}
@@ -35,7 +34,7 @@ class ServerStatements(ABC):
         self._schema = schema
 
     @abstractmethod
-    def column_type(self, shape: Shape) -> str: ...
+    def type_name(self, column_type: ColumnType) -> str: ...
 
     @abstractmethod
     def _selected(self, column: str, kind: Kind) -> str:
@@ -98,7 +97,7 @@ class ServerStatements(ABC):
         return f"{table.layout.system.key} IN ({', '.join(repr(key.hex()) for key in keys)})" if keys else "FALSE"
 
     def _definition(self, column: Column) -> str:
-        return f"{quoted(column.name)} {self.column_type(column.shape)}"
+        return f"{quoted(column.name)} {self.type_name(column.type)}"
 
     def _column_list(self, layout: Layout, version: str, key: str) -> str:
         """Of a new table, given the types of the version and of the key's digest."""
@@ -130,9 +129,9 @@ def row_of(layout: Layout, selected: Sequence[Any]) -> Row:
     return row
 
 
-def filled_shapes(layout: Layout) -> dict[str, Shape]:
+def filled_types(layout: Layout) -> dict[str, ColumnType]:
     """Without the columns that have only ever been NULL, whose type is still open."""
-    return {name: shape for name, shape in layout.shapes.items() if shape.kind is not Kind.NULL}
+    return {name: column_type for name, column_type in layout.column_types.items() if column_type.kind is not Kind.NULL}
 
 
 def write_parquet(rows: Iterable[Row], layout: Layout, path: Path) -> None:

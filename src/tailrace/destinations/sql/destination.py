@@ -13,7 +13,9 @@ from typing import Generic, TypeVar, cast
 
 from msgspec.structs import replace
 
-from tailrace.aws.policy import Statement
+from tailrace.clients.aws.policy import Statement
+from tailrace.decode.batch import Batch
+from tailrace.decode.rows import Stamp, StoredRow, stored_rows
 from tailrace.destinations.parcel import Parcel, sorted_out
 from tailrace.destinations.protocol import Roster, Stager, Stored, Summary, Target, Witness
 from tailrace.destinations.sql import erasing, history, reading, rewriting, writing
@@ -25,7 +27,6 @@ from tailrace.destinations.sql.tables import Tables, require_intact
 from tailrace.destinations.sql.transaction import Transaction
 from tailrace.errors import OvertakenError, ReopenError, RewoundError, StoppedError, TailraceError, UsageError
 from tailrace.health import Outages
-from tailrace.model.batch import Batch
 from tailrace.model.changes import version
 from tailrace.model.checkpoint import Checkpoint, timestamp
 from tailrace.model.erasures import Erasures, check_of_seal
@@ -33,11 +34,10 @@ from tailrace.model.inventory import Inventory, MaskRecord
 from tailrace.model.keys import Key, part_digests
 from tailrace.model.layout import MAX_COLUMNS, Limits, Table
 from tailrace.model.names import DEFAULT_PREFIX, candidates
-from tailrace.model.revision import Revision
 from tailrace.model.rules import REST
-from tailrace.model.stored import Stamp, StoredRow, stored_rows
-from tailrace.model.types import Shape
+from tailrace.model.types import ColumnType
 from tailrace.model.values import Value
+from tailrace.replica.rewrite import Revision
 
 log = logging.getLogger(__name__)
 
@@ -218,10 +218,10 @@ class SqlDestination(ABC, Generic[TransactionT]):
         if scrubs or leaves_remnants:
             self._purge()
 
-    def sweep(self, checkpoint: Checkpoint, key_shapes: Mapping[str, Shape]) -> None:
+    def sweep(self, checkpoint: Checkpoint, key_types: Mapping[str, ColumnType]) -> None:
         def work(tables: Tables, state: State) -> None:
             split, synced = checkpoint.rules.split, _now()
-            tables.evolve(checkpoint, dict.fromkeys([REST, *(split.prefixes if split else ())], key_shapes.items()))
+            tables.evolve(checkpoint, dict.fromkeys([REST, *(split.prefixes if split else ())], key_types.items()))
             for table in tables.current.values():
                 system = table.layout.system
                 tables.sql.query(

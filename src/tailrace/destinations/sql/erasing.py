@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from tailrace.clients.sql import quoted
 from tailrace.destinations.sql.state import CHECKPOINTS, ERASED, UNKEYED_ERASURES, seconds_of
-from tailrace.destinations.sql.transaction import Transaction, digest_from, quoted
+from tailrace.destinations.sql.transaction import Transaction, digest_from
 from tailrace.model.checkpoint import Checkpoint, is_same_source, timestamp
 from tailrace.model.erasures import Erasures, check_of_seal, keyed, new_key, sealed, unsealed
 from tailrace.model.inventory import MaskRecord
@@ -136,12 +137,12 @@ def remove_rows(sql: Transaction, tables: Iterable[Table], keys: Collection[byte
 def narrowed(sql: Transaction, table: Table, attribute: str, values: Sequence[Value]) -> Iterator[str]:
     """Conditions that together cover the rows in which a key attribute has one of the values, and perhaps others."""
     column = table.layout.columns[attribute]
-    kind = None if column.shape.pin else column.shape.kind
+    kind = None if column.type.pin else column.type.kind
     texts = [value.S for value in values if value.S is not None]
     name, select = quoted(column.name), f"SELECT DISTINCT {table.layout.system.key} FROM {sql.qualified(table.name)}"
     if kind is Kind.TEXT and all(text.isprintable() and "␀" not in text for text in texts):  # or it is stored escaped
         found = (sql.query(f"{select} WHERE {name} IN ({_places(some)})", *some) for some in _chunks(texts))
-    elif kind is Kind.NUMBER and column.shape.is_bigint:
+    elif kind is Kind.NUMBER and column.type.is_bigint:
         numbers = [value.N for value in values if value.N and value.N.lstrip("-").isdigit()]
         found = (sql.query(f"{select} WHERE {name} IN ({', '.join(some)})") for some in _chunks(numbers))
     else:

@@ -7,16 +7,16 @@ from operator import attrgetter
 
 import pyarrow as pa
 
+from tailrace.decode.batch import Group
+from tailrace.decode.rows import key_array, only, stage, with_columns
 from tailrace.destinations.sql.tables import Tables
 from tailrace.destinations.sql.transaction import Transaction, digest_from
-from tailrace.model.batch import Group
 from tailrace.model.changes import STREAM_RANK, rank_of
 from tailrace.model.checkpoint import Baseline, timestamp
-from tailrace.model.history import FOREVER, INSTANT, Span, Timeline
 from tailrace.model.layout import Table
-from tailrace.model.pins import spelled
-from tailrace.model.placing import Arrival
-from tailrace.model.staging import key_array, only, stage, with_columns
+from tailrace.model.types import spelled
+from tailrace.replica.history import FOREVER, INSTANT, Span, Timeline
+from tailrace.replica.routing import Arrival
 
 _Spans = list[tuple[bytes, Span]]
 

@@ -10,15 +10,15 @@ from hashlib import blake2b
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.decode.batch import Batch, Group
+from tailrace.decode.rows import stage
 from tailrace.destinations.parcel import Parcel, Terms
 from tailrace.destinations.sql.state import State
 from tailrace.errors import RewoundError
-from tailrace.model.batch import Batch, Group
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Layout, Limits, Table
 from tailrace.model.rules import REST
-from tailrace.model.staging import stage
-from tailrace.model.types import Shape
+from tailrace.model.types import ColumnType
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +54,11 @@ class Plan:
         # A delete without values must come after every other change of its commit, so that its row keeps the last ones.
         if pc.any(group.headers["key_only"]).as_py() or pc.min(group.headers["time"]).as_py() <= self.erased_until:
             return None
-        return group if all(self._has_room(*seen) for seen in group.shapes()) else None
+        return group if all(self._has_room(*seen) for seen in group.column_types()) else None
 
-    def _has_room(self, attribute: str, seen: Shape) -> bool:
+    def _has_room(self, attribute: str, seen: ColumnType) -> bool:
         column = self.table.layout.columns.get(attribute)
-        return column.shape.merge(seen) == column.shape if column else not self.table.layout.unpacked
+        return column.type.merge(seen) == column.type if column else not self.table.layout.unpacked
 
 
 @dataclass(frozen=True)
@@ -159,8 +159,8 @@ def _has_only_grown(old: Layout, new: Layout, limits: Limits) -> bool:
         return False
     for attribute, before in old.columns.items():
         after = new.columns.get(attribute)
-        if not after or (after.name, after.shape.pin) != (before.name, before.shape.pin):
+        if not after or (after.name, after.type.pin) != (before.name, before.type.pin):
             return False
-        if after.shape != before.shape and limits.fit(after.shape.merge(before.shape)) != after.shape:
+        if after.type != before.type and limits.fit(after.type.merge(before.type)) != after.type:
             return False
     return True

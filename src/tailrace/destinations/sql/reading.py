@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tailrace.decode.rows import Stamp
 from tailrace.destinations.sql.transaction import Transaction, digest_from
 from tailrace.model.checkpoint import timestamp
 from tailrace.model.layout import Table
-from tailrace.model.stored import Stamp
 
 _CELLS_PER_PIECE = 200_000
 

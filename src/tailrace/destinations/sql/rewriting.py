@@ -8,19 +8,18 @@ from typing import NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
+from tailrace.decode.batch import Group, to_batch
+from tailrace.decode.rows import only, stage, stored_rows, with_columns
 from tailrace.destinations.sql import history
 from tailrace.destinations.sql.reading import pieces, scratch_folder
 from tailrace.destinations.sql.tables import Tables
 from tailrace.destinations.sql.user_columns import keeping_user_values
-from tailrace.model.batch import Group, shape
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Table
-from tailrace.model.placing import highest
-from tailrace.model.revision import Revision
 from tailrace.model.rules import TypeChange
-from tailrace.model.staging import only, stage, with_columns
-from tailrace.model.stored import stored_rows
-from tailrace.model.types import Shape
+from tailrace.model.types import ColumnType
+from tailrace.replica.rewrite import Revision
+from tailrace.replica.routing import highest
 
 
 def revise(tables: Tables, revision: Revision, synced: datetime) -> None:
@@ -60,14 +59,14 @@ def _rewrite(tables: Tables, table: Table, condition: str, revision: Revision, s
     with scratch_folder() as folder:
         copy = folder / "rows.parquet"
         sql.copy_out(table, condition, copy)
-        seen: dict[str, Shape] = {}
+        seen: dict[str, ColumnType] = {}
         for rows in pieces(copy) if revision.may_meet_hashes else ():
             for row in stored_rows(rows, table):
                 revision.survey(row)
             sql.query("SELECT 1")
         for piece in _revised(copy, table, revision):
-            for attribute, found in piece.group.shapes():
-                seen[attribute] = seen.get(attribute, Shape()).merge(found)
+            for attribute, found in piece.group.column_types():
+                seen[attribute] = seen.get(attribute, ColumnType()).merge(found)
             sql.query("SELECT 1")  # a server ends a transaction that seems to hang
         if revision.new.rules.on_type_change is not TypeChange.WIDEN:  # what was rescued stays so
             seen = {name: found for name, found in seen.items() if revision.is_unsettled(name, table.layout)}
@@ -110,7 +109,9 @@ def _revised(copy: Path, table: Table, revision: Revision) -> Iterator[_Piece]:
         rows = {place: row for place, row in enumerate(stored_rows(piece, table)) if revision.keeps(row)}
         if rows:
             keys = [row.key for row in rows.values()]
-            batch = shape(map(revision.change_for, rows.values()), checkpoint, None if revision.changes_keys else keys)
+            batch = to_batch(
+                map(revision.change_for, rows.values()), checkpoint, None if revision.changes_keys else keys
+            )
             spans = piece.select([system.start, system.end, system.active] if table.layout.history else [])
             yield _Piece(batch.groups[table.entity], spans.take(list(rows)) if table.layout.history else spans, keys)
 

@@ -7,21 +7,22 @@ from dataclasses import replace as copy_with
 import pyarrow as pa
 from msgspec.structs import replace
 
+from tailrace.clients.sql import quoted
+from tailrace.decode.rows import members_of
 from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
-from tailrace.destinations.sql.transaction import Transaction, quoted
+from tailrace.destinations.sql.transaction import Transaction
 from tailrace.destinations.sql.user_columns import added_by_users
 from tailrace.errors import ReopenError, TailraceError, TypeChangeError, UsageError
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.evolution import evolved
 from tailrace.model.layout import Column, Layout, Limits, Table
 from tailrace.model.names import candidates, snake_case
 from tailrace.model.rules import MAX_ENTITIES, REST
-from tailrace.model.staging import members_of
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
+from tailrace.replica.evolution import evolved
 
 log = logging.getLogger(__name__)
 
-Seen = Collection[tuple[str, Shape]]
+Seen = Collection[tuple[str, ColumnType]]
 
 
 class Tables:
@@ -63,7 +64,7 @@ class Tables:
 
     def note_misfits(self, table: Table, rows: pa.Table) -> None:
         layout = table.layout
-        pinned = {attribute: column.name for attribute, column in layout.columns.items() if column.shape.pin}
+        pinned = {attribute: column.name for attribute, column in layout.columns.items() if column.type.pin}
         if pinned and layout.system.rescued in rows.column_names:
             rescued = {
                 name for text in rows[layout.system.rescued].drop_null().to_pylist() for name in members_of(text)
@@ -176,16 +177,16 @@ class Tables:
                 sql.add_column(table.name, column)
                 continue
             rename(before.name, column.name)
-            if sql.column_type(before.shape) != sql.column_type(column.shape):
+            if sql.type_name(before.type) != sql.type_name(column.type):
                 sql.retype(table.name, before, column, keep_values=start.item_columns.get(content) == before)
-                _log_retyping(table.name, column, *map(sql.column_type, (before.shape, column.shape)))
+                _log_retyping(table.name, column, *map(sql.type_name, (before.type, column.type)))
         if old.unpacked and not new.unpacked:
             sql.clear_rescued(replace(table, layout=new))
 
 
 def _log_retyping(table: str, column: Column, before: str, after: str) -> None:
     message, extra = f"Column %s of table %s changes from {before} to {after}.", {"topic": "schema_change"}
-    if column.shape.kind is Kind.JSON and not column.shape.pin:
+    if column.type.kind is Kind.JSON and not column.type.pin:
         log.warning(f"{message} Queries on it may fail. To keep a type, pin it.", column.name, table, extra=extra)
     else:
         log.info(message, column.name, table, extra=extra)
@@ -196,7 +197,7 @@ def require_intact(sql: Transaction, table: Table, types: Mapping[str, str]) -> 
     if not types:
         raise TailraceError(f"Table {table.name} was dropped during the run. Run again to start afresh.")
     for column in table.layout.item_columns.values():
-        found, expected = types.get(column.name), sql.column_type(column.shape)
+        found, expected = types.get(column.name), sql.type_name(column.type)
         if found is None:
             raise TailraceError(
                 f"Table {table.name} has lost its column {column.name}. Add it back as {expected} and run "

@@ -10,11 +10,7 @@ import pyarrow as pa
 
 from tailrace.destinations.sql.state import Queries
 from tailrace.model.layout import Column, Table
-from tailrace.model.types import Shape
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+from tailrace.model.types import ColumnType
 
 
 def digest_from(stored: object) -> bytes:
@@ -25,7 +21,7 @@ def digest_from(stored: object) -> bytes:
 class Transaction(Queries, Protocol):
     """One open transaction, and the statements that differ between databases."""
 
-    def column_type(self, shape: Shape) -> str:
+    def type_name(self, column_type: ColumnType) -> str:
         """Spelled as `columns` reports it."""
 
     def tables_with(self, column: str) -> list[str]:

@@ -5,15 +5,16 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tailrace.destinations.sql.transaction import Transaction, quoted
+from tailrace.clients.sql import quoted
+from tailrace.decode.rows import key_array
+from tailrace.destinations.sql.transaction import Transaction
 from tailrace.model.layout import Layout, Table
-from tailrace.model.staging import key_array
 
 _KEY, _END, _MOVES = "_tailrace__key", "_tailrace__end", "_tailrace__moves"
 
 
 def added_by_users(columns: Iterable[str], layout: Layout) -> list[str]:
-    return [name for name in columns if name not in layout.shapes and name not in layout.system_columns]
+    return [name for name in columns if name not in layout.column_types and name not in layout.system_columns]
 
 
 class UserValues:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.decode.batch import Batch, Group
+from tailrace.decode.rows import bare_rows, key_array, only, stage
 from tailrace.destinations.sql import history
 from tailrace.destinations.sql.tables import Tables
 from tailrace.destinations.sql.transaction import digest_from
-from tailrace.model.batch import Batch, Group
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.erasures import Erasures
 from tailrace.model.layout import Table
-from tailrace.model.placing import HOMES, Placement, arrivals, each_arrival, highest, place
-from tailrace.model.staging import bare_rows, key_array, only, stage
+from tailrace.replica.routing import HOMES, Placement, arrivals, each_arrival, highest, place
 
 
 class Written(NamedTuple):
@@ -38,7 +38,10 @@ def write(
     for batch in batches:
         for entity, group in batch.groups.items():
             groups[entity].append(group)
-    seen = {entity: [shape for group in parts for shape in group.shapes()] for entity, parts in groups.items()}
+    seen = {
+        entity: [column_type for group in parts for column_type in group.column_types()]
+        for entity, parts in groups.items()
+    }
     tables.evolve(checkpoint, seen)
     if not groups:
         return Written([], 0)

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from tailrace.aws.limiter import Limiter
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.options import Options
 from tailrace.engine.shaping import Shaped
@@ -17,7 +17,7 @@ from tailrace.model.checkpoint import Checkpoint, GapError, Load, Mode
 from tailrace.model.consequences import Consequence
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import Item
 from tailrace.runtime import Runtime
 from tailrace.sources.bulk import START, Bulk
@@ -35,7 +35,7 @@ class Origin(ABC):
         self.options = options
         self.runtime = runtime
         self.limiter: Limiter | None = None
-        self.key_shapes: Mapping[str, Shape] = {}
+        self.key_types: Mapping[str, ColumnType] = {}
         self.shortfall: str | None = None
         """What the source holds but cannot be loaded."""
 

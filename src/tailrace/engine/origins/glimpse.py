@@ -5,9 +5,9 @@ from hashlib import blake2b
 
 import msgspec
 
+from tailrace.decode.masks import Mask
 from tailrace.engine.origins.live import LiveOrigin
 from tailrace.model.checkpoint import Glimpse
-from tailrace.model.masking import Mask
 from tailrace.model.rules import Rules
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.sources.wire import Capacity

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import islice
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from tailrace.aws.limiter import Limiter
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.exporting import require_no_failed_export
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.following import Following
@@ -246,7 +246,7 @@ class LiveOrigin(Origin):
     def _refresh(self, patience: float | None = None) -> None:
         self.info = self.runtime.persist(self.table.describe, patience)
         self.source_id = self.info.id
-        self.key_shapes = self.info.key_shapes
+        self.key_types = self.info.key_types
 
     def _scan(self, segments: int) -> Scan:
         log.info("Scanning table %s: %s.", self.name, estimate(self.info, self._rate))

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.engine.origins.feed import KinesisFeed
 from tailrace.engine.origins.glimpse import digest_of_first, first_glimpse, renewed
 from tailrace.engine.origins.live import LiveOrigin

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tailrace.aws.client import AwsError
-from tailrace.aws.session import Access, query_settings
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.session import Access, query_settings
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import ExportOrder, iso_time
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime

@@ -10,9 +10,9 @@ from io import BufferedRandom, BufferedReader
 from pathlib import Path
 from typing import Self
 
-from tailrace.aws.client import AwsError, Client, aws_errors
-from tailrace.aws.s3 import listing_pages
-from tailrace.aws.session import Access
+from tailrace.clients.aws.client import AwsError, Client, aws_errors
+from tailrace.clients.aws.s3 import listing_pages
+from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError, TransientError, UsageError
 from tailrace.sources.export import disk
 from tailrace.sources.input_checks import file_errors

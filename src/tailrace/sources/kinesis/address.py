@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from tailrace.aws.session import Access, query_settings
+from tailrace.clients.aws.session import Access, query_settings
 from tailrace.errors import UsageError
 from tailrace.sources.table import TableAddress
 

@@ -5,7 +5,7 @@ import json
 import msgspec
 from msgspec import Struct
 
-from tailrace.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.kinesis.records import Masks

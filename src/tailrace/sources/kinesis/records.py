@@ -9,11 +9,11 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from tailrace.decode.rows import typed
 from tailrace.errors import InputError, TailraceError
 from tailrace.model.changes import STREAM_RANK, Change, deletion, timed_sequence, version
 from tailrace.model.paths import widened
 from tailrace.model.rules import Rules
-from tailrace.model.stored import typed
 from tailrace.model.values import MAX_NESTING, Item, Value, validate
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from tailrace.aws.client import AwsError, Client, aws_errors
-from tailrace.aws.session import require_same_account
+from tailrace.clients.aws.client import AwsError, Client, aws_errors
+from tailrace.clients.aws.session import require_same_account
 from tailrace.errors import InputError, TailraceError
 from tailrace.model.checkpoint import Shard
 from tailrace.sources.kinesis.address import KinesisAddress

@@ -1,6 +1,6 @@
 """Records that Kinesis would refuse, or that Redshift's SUPER would refuse or alter."""
 
-from tailrace.model.numbers import canonical
+from tailrace.model.values import canonical
 from tailrace.streaming.forwarder.records import Change, compact
 from tailrace.streaming.forwarder.values import Item, Value, item_json
 

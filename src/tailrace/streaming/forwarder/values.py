@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from tailrace.errors import InputError
-from tailrace.model.numbers import canonical, is_short_canonical
+from tailrace.model.values import canonical, is_short_canonical
 
 Value = dict[str, Any]
 Item = dict[str, Value]

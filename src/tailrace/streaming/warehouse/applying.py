@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 
-from tailrace.destinations.sql.transaction import quoted
+from tailrace.clients.sql import quoted
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
-from tailrace.model.types import Shape
+from tailrace.model.types import ColumnType
 from tailrace.runtime import Runtime
 from tailrace.streaming.warehouse import catalog, ledger, role, scrubbing, statements, survey
 from tailrace.streaming.warehouse.casts import sql_type
@@ -48,7 +48,7 @@ def apply(views: Views, dest: str, runtime: Runtime, on_ingest: Callable[[], Non
             session.query(statement)
         if views.rules.masked:
             lines += _scrub(session, start_of(checkpoint))
-        lines += _type(session, snapshot.key_shapes)
+        lines += _type(session, snapshot.key_types)
     if views.has_capitals:
         lines.append(
             f"The name of stream {views.stream_name} has capitals, so Redshift refreshes by itself only if "
@@ -122,7 +122,7 @@ def _scrub(session: Session, start: Start) -> Iterator[str]:
         )
 
 
-def _type(session: Session, key: Mapping[str, Shape]) -> list[str]:
+def _type(session: Session, key: Mapping[str, ColumnType]) -> list[str]:
     views, old = session.views, ledger.columns(session)
     new = evolved(old, key, survey.of_warehouse(session), views.rules)
     typed = statements.typed_views(views, new)
@@ -154,4 +154,4 @@ def _type(session: Session, key: Mapping[str, Shape]) -> list[str]:
 
 
 def _declared(columns: Columns) -> list[str]:
-    return [f"{column.name} {sql_type(column.shape)}" for column in columns.values()]
+    return [f"{column.name} {sql_type(column.type)}" for column in columns.values()]

@@ -5,7 +5,7 @@ A bare cast would round numbers, read numbers out of strings, and take many spel
 
 from textwrap import indent
 
-from tailrace.model.types import Kind, Shape
+from tailrace.model.types import ColumnType, Kind
 from tailrace.streaming.warehouse.columns import LIMITS
 
 _TEXT = "VARCHAR(65535)"
@@ -23,36 +23,36 @@ _HOUR = "([01][0-9]|2[0-3])"
 _TIME = f"{_DATE}([T ]{_HOUR}:[0-5][0-9](:[0-5][0-9]([.][0-9]{{1,6}}0*)?)?(Z|[+-]{_HOUR}(:?[0-5][0-9])?)?)?"
 
 
-def sql_type(shape: Shape) -> str:
-    if shape.kind is Kind.NUMBER:
-        return shape.number_type(LIMITS.decimal_digits)
-    return _TYPES.get(shape.kind, shape.kind.upper())
+def sql_type(column_type: ColumnType) -> str:
+    if column_type.kind is Kind.NUMBER:
+        return column_type.number_type(LIMITS.decimal_digits)
+    return _TYPES.get(column_type.kind, column_type.kind.upper())
 
 
-def typed(value: str, shape: Shape) -> str:
-    kind = sql_type(shape)
-    match shape.kind:
+def typed(value: str, column_type: ColumnType) -> str:
+    kind = sql_type(column_type)
+    match column_type.kind:
         case Kind.JSON:
             return value
         case Kind.TIMESTAMP:
-            return _case(_time_from_text(value), _time_from_epoch(value, shape))
+            return _case(_time_from_text(value), _time_from_epoch(value, column_type))
         case Kind.DATE:
             return f"CAST({_case((_matches(value, _DATE), _text(value)))} AS DATE)"
         case Kind.NUMBER if kind.startswith("DECIMAL"):
-            digits = shape.digits if shape.pin else LIMITS.decimal_digits - shape.scale
-            largest = f"{'9' * digits or 0}.{'9' * shape.scale}".removesuffix(".")
-            fits = f"{_has_scale(value, shape.scale)}\n    AND {value} BETWEEN -{largest} AND {largest}"
+            digits = column_type.digits if column_type.pin else LIMITS.decimal_digits - column_type.scale
+            largest = f"{'9' * digits or 0}.{'9' * column_type.scale}".removesuffix(".")
+            fits = f"{_has_scale(value, column_type.scale)}\n    AND {value} BETWEEN -{largest} AND {largest}"
             return f"CAST({_case((fits, value))} AS {kind})"
         case _:
             return f"CAST(CASE WHEN IS_{kind.partition('(')[0]}({value}) THEN {value} END AS {kind})"
 
 
 def epoch_time(value: str) -> str:
-    return _case(_time_from_epoch(value, Shape(Kind.TIMESTAMP, pin="timestamp")))
+    return _case(_time_from_epoch(value, ColumnType(Kind.TIMESTAMP, pin="timestamp")))
 
 
-def _time_from_epoch(value: str, shape: Shape) -> tuple[str, str]:
-    scale = _MICROSECOND_DIGITS[shape.pin]
+def _time_from_epoch(value: str, column_type: ColumnType) -> tuple[str, str]:
+    scale = _MICROSECOND_DIGITS[column_type.pin]
     per_second = 10 ** (6 - scale)
     in_range = f"{value} >= {_YEAR_1 * per_second} AND {value} < {_YEAR_10000 * per_second}"
     microseconds = f"CAST(CAST({value} AS DECIMAL(24,{scale})) * {10**scale} AS BIGINT)"

@@ -1,6 +1,6 @@
 """What the warehouse holds under the pipeline's names, and what users have built on it."""
 
-from tailrace.destinations.sql.transaction import quoted
+from tailrace.clients.sql import quoted
 from tailrace.model.names import DEFAULT_PREFIX
 from tailrace.streaming.warehouse.session import Session
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tailrace.destinations.sql.transaction import quoted
+from tailrace.clients.sql import quoted
 from tailrace.errors import UsageError
 from tailrace.model.names import candidates
 from tailrace.model.rules import Rules

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
 
+from tailrace.decode.rows import members_of, typed
 from tailrace.model import erasures
 from tailrace.model.checkpoint import timestamp
 from tailrace.model.keys import part_digests
-from tailrace.model.staging import members_of
-from tailrace.model.stored import typed
 from tailrace.model.values import Value
 from tailrace.runtime import Runtime
 from tailrace.streaming.warehouse import scrubbing

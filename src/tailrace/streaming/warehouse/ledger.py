@@ -7,7 +7,7 @@ import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.model.layout import Column
-from tailrace.model.types import Shape
+from tailrace.model.types import ColumnType
 from tailrace.streaming.warehouse import catalog, statements
 from tailrace.streaming.warehouse.columns import Columns
 from tailrace.streaming.warehouse.definition import Views
@@ -110,7 +110,10 @@ def columns(session: Session) -> Columns:
         f"SELECT attribute, column_name, shape FROM {session.views.qualified(_COLUMNS)} WHERE name = $1 ORDER BY place",
         session.views.base,
     )
-    return {attribute: Column(name, msgspec.json.decode(shape, type=Shape)) for attribute, name, shape in rows}
+    return {
+        attribute: Column(name, msgspec.json.decode(column_type, type=ColumnType))
+        for attribute, name, column_type in rows
+    }
 
 
 def save_columns(session: Session, columns: Columns) -> None:
@@ -118,7 +121,7 @@ def save_columns(session: Session, columns: Columns) -> None:
     rows, values = [], [session.views.base]
     for place, (attribute, column) in enumerate(columns.items()):
         rows.append(f"($1, {place}, ${len(values) + 1}, ${len(values) + 2}, ${len(values) + 3})")
-        values += [attribute, column.name, msgspec.json.encode(column.shape).decode()]
+        values += [attribute, column.name, msgspec.json.encode(column.type).decode()]
     if rows:
         session.query(f"INSERT INTO {session.views.qualified(_COLUMNS)} VALUES {', '.join(rows)}", *values)
 

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from tailrace.clients.sql import quoted
 from tailrace.destinations.redshift.bucket import Folder, Staging
 from tailrace.destinations.sql.state import CHECKPOINTS
-from tailrace.destinations.sql.transaction import quoted
 from tailrace.errors import TailraceError
 from tailrace.runtime import Runtime
 from tailrace.streaming.warehouse import catalog, ledger

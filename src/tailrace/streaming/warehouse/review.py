@@ -2,7 +2,7 @@
 
 from textwrap import indent
 
-from tailrace.destinations.sql.transaction import quoted
+from tailrace.clients.sql import quoted
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.table import Table, TableAddress
 from tailrace.streaming.warehouse import ledger, snapshot, statements, survey
@@ -14,7 +14,7 @@ def script(views: Views, runtime: Runtime) -> str:
     """Its columns are inferred from a sample of the table."""
     table = Table(TableAddress.parse(views.source))
     info = runtime.persist(table.describe, FIRST_CONTACT_SECONDS)
-    columns = evolved({}, info.key_shapes, survey.of_sample(table, info, views.rules, runtime), views.rules)
+    columns = evolved({}, info.key_types, survey.of_sample(table, info, views.rules, runtime), views.rules)
     names = views.names
     made = statements.untyped_views(views) | statements.typed_views(views, columns)
     sections = {

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from tailrace.decode.masks import Mask
 from tailrace.errors import UsageError
-from tailrace.model.masking import Mask
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
 from tailrace.streaming.forwarder.masks import rules_of

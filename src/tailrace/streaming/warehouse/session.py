@@ -14,8 +14,8 @@ from tailrace.streaming.warehouse.definition import Views
 from tailrace.streaming.warehouse.statements import SETTINGS, case_sensitive_identifiers
 
 if TYPE_CHECKING:  # these need the `redshift` extra, which writing the script does not
-    from tailrace.destinations.redshift.address import Address
-    from tailrace.destinations.server.watch import Connection
+    from tailrace.clients.sql.connection import Connection
+    from tailrace.clients.sql.redshift import Address
 
 
 class RefusedError(TailraceError):
@@ -74,7 +74,7 @@ def snapshot_destination(views: Views, dest: str, runtime: Runtime) -> Destinati
 
 def name_of(dest: str) -> str:
     """Without the login, which may differ from one command to the next."""
-    from tailrace.destinations.redshift.address import Address
+    from tailrace.clients.sql.redshift import Address
 
     return str(Address.parse(dest))
 
@@ -82,9 +82,9 @@ def name_of(dest: str) -> str:
 @contextmanager
 def connected(views: Views, dest: str, runtime: Runtime) -> Iterator[Session]:
     snapshot_destination(views, dest, runtime)  # says so if DEST or the extra is wrong
-    from tailrace.destinations.redshift.address import Address
-    from tailrace.destinations.server.backends import RedshiftBackends
-    from tailrace.destinations.server.connection import first_contact
+    from tailrace.clients.sql.backends import RedshiftBackends
+    from tailrace.clients.sql.redshift import Address
+    from tailrace.clients.sql.server import first_contact
 
     address = Address.parse(dest)
     with closing(first_contact(runtime, RedshiftBackends(), address.connect)) as connection:

@@ -14,11 +14,11 @@ from tailrace.engine.sync import Sync
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Mode, timestamp
 from tailrace.model.consequences import Consequence, Effect, RefusedError, require_allowed
-from tailrace.model.forecast import forecast
 from tailrace.model.paths import named_by_any
-from tailrace.model.plan import Evidence, Plan, Request
 from tailrace.model.rules import Rules
 from tailrace.model.secret import Secrets
+from tailrace.replica.forecast import forecast
+from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.runtime import Runtime
 from tailrace.sources.table import TableAddress
 from tailrace.streaming.warehouse.definition import Views
@@ -36,7 +36,7 @@ class Snapshot:
         self._destination = snapshot_destination(views, dest, runtime)
         options = Options(mode=Mode.PACKED, rules=_rules(views))
         self._origin = LiveOrigin(TableAddress.parse(views.source), options, runtime)
-        self.key_shapes = self._origin.key_shapes
+        self.key_types = self._origin.key_types
         self.checkpoint = self._peek()
         self._objection = self._objection_to(self.checkpoint, entry, has_records) if self.checkpoint else None
 

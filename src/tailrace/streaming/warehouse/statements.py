@@ -5,7 +5,7 @@ The views are bound to their tables, because only such views keep the case setti
 
 from textwrap import indent
 
-from tailrace.destinations.sql.transaction import quoted
+from tailrace.clients.sql import quoted
 from tailrace.model.types import Kind
 from tailrace.streaming.warehouse.casts import epoch_time, typed
 from tailrace.streaming.warehouse.columns import Columns
@@ -207,7 +207,7 @@ WHERE NOT s._tailrace_deleted AND latest._tailrace_key IS NULL"""
 
 def _typed(columns: Columns, system: tuple[str, ...], rows: str) -> str:
     values = [
-        f"{typed(f'c._tailrace_item.{quoted(attribute)}', column.shape)} AS {quoted(column.name)}"
+        f"{typed(f'c._tailrace_item.{quoted(attribute)}', column.type)} AS {quoted(column.name)}"
         for attribute, column in columns.items()
     ]
     selected = ",\n".join([*values, *(f"c._tailrace_{name}" for name in system)])
@@ -215,7 +215,7 @@ def _typed(columns: Columns, system: tuple[str, ...], rows: str) -> str:
         f"CASE WHEN t.{quoted(column.name)} IS NULL AND JSON_TYPEOF(t._tailrace_item.{quoted(attribute)}) <> 'null' "
         f"THEN '{column.name} ' ELSE '' END"
         for attribute, column in columns.items()
-        if column.shape.kind is not Kind.JSON
+        if column.type.kind is not Kind.JSON
     ]
     listed = "\n|| ".join(misfits or ["''"])
     return f"""\

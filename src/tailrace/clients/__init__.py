@@ -1,0 +1,1 @@
+"""Sessions with AWS and with database servers. They know nothing of items or tables."""

@@ -1,0 +1,253 @@
+"""A thin boto3 client: Tailrace's errors, the service's own clock, and raw bodies on the hot path."""
+
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import msgspec
+import urllib3.exceptions
+from botocore import exceptions, handlers
+from botocore.parsers import ResponseParserError
+
+from tailrace.clients.aws.replies import FlawedReplyError, check_form, check_members, decode_raw
+from tailrace.clients.aws.transport import use_deadlines
+from tailrace.errors import SilenceError, TailraceError, ThrottledError, TransientError
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+DENIAL_ADVICE = "`tailrace check` prints the IAM policy that is needed."
+
+_THROTTLED = {
+    "BandwidthLimitExceeded",
+    "EC2ThrottledException",
+    "KMSThrottlingException",
+    "LimitExceededException",
+    "ProvisionedThroughputExceededException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "SlowDown",
+    "ThrottledException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+}
+# Not among the throttles, after which a write is known not to have been made.
+_PASSING = {
+    "BadDigest",
+    "IDPCommunicationError",
+    "IncompleteBody",
+    "OperationAborted",
+    "PriorRequestNotComplete",
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "TransactionInProgressException",
+}
+_PASSING_STATUSES = (408, 429)
+_UNDER_QUOTAS = ("CreateStack", "CreateTable", "UpdateStack", "UpdateTable")
+_DENIED = {"AccessDenied", "AccessDeniedException", "403"}
+_BAD_CREDENTIALS = {
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+}
+_CONNECTION_FAILURES = (
+    exceptions.ChecksumError,
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.FlexibleChecksumError,
+    exceptions.IncompleteReadError,
+    urllib3.exceptions.HTTPError,  # botocore lets some through while a body is read
+)
+_RAW_OPERATIONS = ("BatchGetItem", "BatchWriteItem", "GetRecords", "Scan")
+
+
+class AwsError(TailraceError):
+    """AWS refused a call, and would refuse it again."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def is_denial(self) -> bool:
+        return self.code in _DENIED
+
+
+class CredentialsError(AwsError):
+    """A session keeps the credentials that it began with, so only a new run can get past this."""
+
+    is_lasting = True
+
+
+class QuotaError(TransientError):
+    """AWS has one code for too many changes at once, which passes, and for a quota of the account, which does not."""
+
+
+def flawed_reply(operation: str, subject: str, flaw: str) -> TransientError:
+    return TransientError(
+        f"The reply to {operation} on {subject} {flaw}, so it was cut short or is not from AWS. "
+        "If this lasts, check the endpoint and any proxy."
+    )
+
+
+@contextmanager
+def aws_errors(subject: str) -> Iterator[None]:
+    """Turn botocore's failures into errors that name `subject` and say whether to try again."""
+    try:
+        yield
+    except exceptions.ClientError as error:
+        raise _explain(error, subject) from None
+    except FlawedReplyError as error:
+        raise flawed_reply(error.operation, subject, str(error)) from None
+    except ResponseParserError:  # its message quotes the reply
+        raise flawed_reply("a call", subject, "cannot be parsed") from None
+    except (exceptions.ReadTimeoutError, urllib3.exceptions.ReadTimeoutError):
+        raise SilenceError(f"Cannot reach AWS for {subject}: its reply did not come, or came too slowly.") from None
+    except _CONNECTION_FAILURES as error:
+        raise TransientError(f"Cannot reach AWS for {subject}: {error}") from None
+    except exceptions.NoCredentialsError:
+        raise CredentialsError(
+            f"No AWS credentials were found for {subject}. "
+            "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        ) from None
+    except exceptions.NoRegionError:
+        raise AwsError(f"No AWS Region is set for {subject}. Add ?region=REGION or set AWS_REGION.") from None
+    except exceptions.BotoCoreError as error:
+        raise AwsError(f"Cannot use AWS for {subject}: {error}") from None
+
+
+def _explain(error: exceptions.ClientError, subject: str) -> TailraceError:
+    details = error.response.get("Error", {})
+    code = details.get("Code", "")
+    finding = f"{error.operation_name} on {subject} failed with {code}: {details.get('Message', '').rstrip('.')}."
+    if code == "LimitExceededException" and error.operation_name in _UNDER_QUOTAS:
+        return QuotaError(f"{finding} If that is a quota of the account, raise it in Service Quotas, or ask for less.")
+    if code in _THROTTLED:
+        return ThrottledError(finding)
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    if code in _PASSING or status >= 500 or status in _PASSING_STATUSES:
+        return TransientError(finding)
+    if code in _DENIED:
+        return AwsError(f"{finding} {DENIAL_ADVICE}", code)
+    if code in _BAD_CREDENTIALS:
+        return CredentialsError(f"{finding} The AWS credentials are wrong or have expired: renew them.", code)
+    return AwsError(finding, code)
+
+
+class Client:
+    """Calls to one service about one subject. Each is a single attempt: callers decide when to try again."""
+
+    def __init__(self, boto_client: Any, subject: str, remake: Callable[[], "Client"]) -> None:
+        """`remake` makes its like in a worker."""
+        self._remake = remake
+        self._boto = boto_client
+        self._subject = subject
+        self._last_date = (time.time(), time.monotonic())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._remake, ()
+
+    @property
+    def region(self) -> str:
+        return str(self._boto.meta.region_name)
+
+    @property
+    def endpoint(self) -> str:
+        return str(self._boto.meta.endpoint_url)
+
+    def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        """The reply to a Scan, GetRecords or batch of items is left unparsed, as bytes under "Raw", for `decoded`.
+
+        BatchWriteItem also takes its body as `Raw`. The other arguments then only choose the endpoint.
+        """
+        with aws_errors(self._subject):
+            response: dict[str, Any] = getattr(self._boto, operation)(**arguments)
+        if date := response["ResponseMetadata"]["HTTPHeaders"].get("date"):
+            self._last_date = (parsedate_to_datetime(date).timestamp(), time.monotonic())
+        return response
+
+    def decoded(self, response: dict[str, Any], kind: type[T]) -> T:
+        """A raw reply. The fields that `kind` requires are those that show it to be the service's."""
+        with aws_errors(self._subject):
+            return decode_raw(response["Operation"], response["Raw"], kind)
+
+    def flawed(self, operation: str, flaw: str) -> TransientError:
+        return flawed_reply(operation, self._subject, flaw)
+
+    def now(self) -> float:
+        """The service's time in whole seconds. What is safe to skip must not depend on this machine's clock."""
+        date, seen = self._last_date
+        return date + int(time.monotonic() - seen)
+
+
+def with_hooks(boto_client: Any) -> Any:
+    """Make a new boto3 client fit for `Client`."""
+    events = boto_client.meta.events
+    service = boto_client.meta.service_model.service_id.hyphenize()
+    # There is only one attempt, and botocore would still count it, and write and sign two headers about it.
+    events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
+    events.unregister("request-created", handlers.add_retry_headers)
+    events.register_first(f"before-parse.{service}", _check_body)
+    events.register("provide-client-params.*.PutItem", _expect_capacity)
+    events.register("provide-client-params.*.DeleteItem", _expect_capacity)
+    events.register_first(f"after-call.{service}", _check_members)
+    events.register("provide-client-params.*.BatchWriteItem", _set_raw_request_aside)
+    events.register("before-call.*.BatchWriteItem", _send_raw_request)
+    use_deadlines(boto_client)
+    return boto_client
+
+
+def _check_body(
+    operation_model: Any, response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
+) -> None:
+    status, headers, body = response_dict["status_code"], response_dict["headers"], response_dict["body"]
+    is_raw = status < 300 and operation_model.name in _RAW_OPERATIONS
+    try:
+        check_form(operation_model, status, headers, body, is_raw=is_raw)
+    except FlawedReplyError:
+        _close(body)
+        raise
+    # botocore looks at DynamoDB's checksum only while it has attempts left.
+    if (expected := headers.get("x-amz-crc32")) and (actual := str(zlib.crc32(body))) != expected:
+        raise exceptions.ChecksumError(checksum_type="crc32", expected_checksum=expected, actual_checksum=actual)
+    # botocore's parser takes ten times as long as everything else that happens to an item.
+    if is_raw:
+        customized_response_dict.update(Raw=body, Operation=operation_model.name)
+        response_dict["body"] = b"{}"
+
+
+def _expect_capacity(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    # Without it, a write that was made is answered with `{}`.
+    if params.get("ReturnConsumedCapacity") == "TOTAL":
+        context["members"] = ["ConsumedCapacity"]
+
+
+def _check_members(http_response: Any, parsed: dict[str, Any], model: Any, context: dict[str, Any], **_: Any) -> None:
+    if http_response.status_code < 300:
+        try:
+            check_members(model.name, parsed, context.get("members", ()))
+        except FlawedReplyError:
+            _close(parsed.get("Body"))
+            raise
+
+
+def _close(body: Any) -> None:
+    if hasattr(body, "close"):
+        body.close()
+
+
+def _set_raw_request_aside(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    # Likewise its validator and serializer.
+    context["raw_request"] = params.pop("Raw", None)
+
+
+def _send_raw_request(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    params["body"] = context["raw_request"] or params["body"]

@@ -1,0 +1,141 @@
+"""Where a Redshift database is, and how to log in to it."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from botocore.httpsession import get_cert_path
+
+from tailrace.clients.aws.policy import Statement, allow
+from tailrace.clients.aws.session import Access, query_settings
+from tailrace.clients.sql.connection import Connection
+from tailrace.clients.sql.login import Patience
+from tailrace.clients.sql.server import connect
+from tailrace.errors import TailraceError, UsageError
+
+PASSWORD_VARIABLE = "TAILRACE_REDSHIFT_PASSWORD"
+
+_SETTINGS = ("cluster", "workgroup", "secret", "iam_role", "sslmode", "sslrootcert")
+_SSL_MODES = ("verify-full", "verify-ca", "require", "disable")  # not "prefer", which repeats a refused login
+_HOST = re.compile(r"([^.]+)\.[^.]+\.([^.]+)\.redshift(-serverless)?\.amazonaws\.com(?:\.cn)?")
+_ROLE = r"arn:[a-z-]+:iam::\d{12}:role/[\w+=.@/-]+"
+_ROLES = re.compile(rf"{_ROLE}(?:,{_ROLE})*", re.ASCII)  # it goes into SQL, where COPY takes no parameters
+
+
+class _Secret(msgspec.Struct):
+    username: str
+    password: str
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    database: str
+    user: str | None
+    access: Access
+    cluster: str | None = None
+    workgroup: str | None = None
+    secret: str | None = None
+    iam_role: str | None = None
+    """The role that COPY assumes. None is the warehouse's default role."""
+    sslmode: str = "verify-full"
+    sslrootcert: str | None = None
+    password: str | None = field(default=None, repr=False)
+    """In place of the variable's. It never comes from a URL."""
+
+    @classmethod
+    def parse(cls, location: str) -> "Address":
+        shape = "Write redshift://[USER@]HOST[:PORT]/DATABASE"
+        no_password = f"a password goes in {PASSWORD_VARIABLE}, never in the URL"
+        try:
+            url = urlsplit(location)
+            port = url.port or 5439
+        except ValueError:
+            raise UsageError(f"The destination is not a valid Redshift URL. {shape}; {no_password}.") from None
+        database = url.path.strip("/")
+        # A password with a slash, question mark or hash in it spills over into the parts that errors quote.
+        has_password = url.password is not None or url.fragment or "@" in url.path + url.query
+        if has_password or not (url.hostname and database):
+            raise UsageError(f"The destination is not a valid Redshift URL. {shape}; {no_password}.")
+        settings = query_settings(url.query, also=_SETTINGS)
+        own = {name: settings.pop(name) for name in _SETTINGS if name in settings}
+        if known := _HOST.fullmatch(url.hostname):
+            settings.setdefault("region", known[2])
+            own.setdefault("workgroup" if known[3] else "cluster", known[1])
+        user = url.username and unquote(url.username)
+        address = cls(url.hostname, port, unquote(database), user, Access(**settings), **own)
+        return address._validated()
+
+    def __str__(self) -> str:
+        return f"Redshift at {self.host}/{self.database}"
+
+    def connect(self, patience: Patience | None = None) -> Connection:
+        # Fetched for each connection, since a temporary password expires and a secret rotates.
+        user, password = self._login()
+        settings = {"host": self.host, "port": self.port, "dbname": self.database, "user": user, "password": password}
+        settings |= {"sslmode": self.sslmode, "gssencmode": "disable"}
+        if self.sslmode.startswith("verify"):
+            settings["sslrootcert"] = self.sslrootcert or get_cert_path(True)
+        return connect(str(self), settings, patience)
+
+    def iam_statements(self) -> list[Statement]:
+        partition, region = self.access.partition, self.access.region or "*"
+        if self.secret:
+            named = f"arn:{partition}:secretsmanager:{region}:*:secret:{self.secret}-??????"
+            arn = self.secret if self.secret.startswith("arn:") else named
+            return [allow("RedshiftLogin", "secretsmanager", ["GetSecretValue"], arn)]
+        if self.password or os.environ.get(PASSWORD_VARIABLE):
+            return []
+        if self.workgroup:  # its ARN holds an id, not its name
+            arn = f"arn:{partition}:redshift-serverless:{region}:*:workgroup/*"
+            return [allow("RedshiftLogin", "redshift-serverless", ["GetCredentials"], arn)]
+        resources = [f"arn:{partition}:redshift:{region}:*:dbname:{self.cluster}/{self.database}"]
+        if not self.user:
+            return [allow("RedshiftLogin", "redshift", ["GetClusterCredentialsWithIAM"], resources)]
+        resources.append(f"arn:{partition}:redshift:{region}:*:dbuser:{self.cluster}/{self.user}")
+        return [allow("RedshiftLogin", "redshift", ["GetClusterCredentials"], resources)]
+
+    def _validated(self) -> "Address":
+        if self.sslmode not in _SSL_MODES:
+            raise UsageError(f"sslmode is {self.sslmode!r}, but must be one of {', '.join(_SSL_MODES)}.")
+        if self.cluster and self.workgroup:
+            raise UsageError("The Redshift URL names both a cluster and a Serverless workgroup. Name one.")
+        if self.iam_role and self.iam_role.lower() == "default":
+            return replace(self, iam_role=None)
+        if self.iam_role and not _ROLES.fullmatch(self.iam_role):
+            raise UsageError("iam_role is not the ARN of a role, as in arn:aws:iam::123456789012:role/NAME.")
+        return self
+
+    def _login(self) -> tuple[str, str]:
+        subject = f"the login to {self}"
+        if self.secret:
+            reply = self.access.client("secretsmanager", subject).call("get_secret_value", SecretId=self.secret)
+            try:
+                secret = msgspec.json.decode(reply.get("SecretString", ""), type=_Secret)
+            except msgspec.DecodeError:
+                raise TailraceError(f"The secret {self.secret} is not JSON with a username and a password.") from None
+            return secret.username, secret.password
+        if password := self.password or os.environ.get(PASSWORD_VARIABLE):
+            if not self.user:
+                raise UsageError(f"{PASSWORD_VARIABLE} is set, but the URL names no user. Write redshift://USER@HOST/…")
+            return self.user, password
+        if self.workgroup:
+            client = self.access.client("redshift-serverless", subject)
+            reply = client.call("get_credentials", workgroupName=self.workgroup, dbName=self.database)
+            return reply["dbUser"], reply["dbPassword"]
+        if self.cluster:
+            client, request = self.access.client("redshift", subject), {"DbName": self.database}
+            if self.user:
+                reply = client.call(
+                    "get_cluster_credentials", ClusterIdentifier=self.cluster, DbUser=self.user, **request
+                )
+            else:
+                reply = client.call("get_cluster_credentials_with_iam", ClusterIdentifier=self.cluster, **request)
+            return reply["DbUser"], reply["DbPassword"]
+        raise UsageError(
+            f"There is no way to log in to {self}. Add ?cluster=ID or ?workgroup=NAME for IAM, ?secret=ARN for "
+            f"Secrets Manager, or set {PASSWORD_VARIABLE}."
+        )

@@ -1,0 +1,1 @@
+"""Items become Arrow columns, under their table's rules."""

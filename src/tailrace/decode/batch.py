@@ -1,0 +1,274 @@
+"""Shaping: changes become Arrow columns under the source's own names. It needs nothing from the destination."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from tailrace.decode.columns import Transposer, by_kind, canonical_numbers
+from tailrace.model.changes import Change, RawChanges
+from tailrace.model.checkpoint import Checkpoint, Mode
+from tailrace.model.fingerprints import content_of
+from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, key_digests, key_of, part_digest
+from tailrace.model.rules import REST, Rules
+from tailrace.model.types import ColumnType, Kind
+from tailrace.model.values import Item, canonical, encode_json, plain
+
+DIGEST_TYPE = pa.binary(DIGEST_BYTES)
+
+
+class Header(Struct, gc=False):
+    key: bytes
+    version: str
+    deleted: bool
+    key_only: bool = False
+    time: float = 0
+    expired: bool = False
+    plain_digests: bytes | None = None
+    content: str | None = None
+
+
+_TYPES = (DIGEST_TYPE, pa.string(), pa.bool_(), pa.bool_(), pa.float64(), pa.bool_(), pa.binary(), pa.string())
+_SCHEMA = pa.schema(zip(Header.__struct_fields__, _TYPES, strict=True))
+
+
+def header_table(headers: Sequence[Header]) -> pa.Table:
+    columns = list(zip(*map(astuple, headers), strict=True)) or [()] * len(_TYPES)
+    return pa.Table.from_arrays(list(map(pa.array, columns, _TYPES)), schema=_SCHEMA)
+
+
+def each_header(headers: pa.Table) -> Iterator[Header]:
+    return map(Header, *(headers[name].to_pylist() for name in _SCHEMA.names))
+
+
+_VALUE_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BOOLEAN, Kind.BINARY, Kind.JSON)
+_KEY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BINARY)
+_FEW_NUMBERS = 200  # for fewer, calling Arrow's kernels costs more than they save
+_ROW_OVERHEAD = 250  # bytes of key, version and flags
+_ATTRIBUTE_OVERHEAD = 1000  # bytes of Python and Arrow objects around an attribute's values
+
+
+def arrow_type(kind: Kind) -> pa.DataType:
+    """Numbers, times and JSON travel as text."""
+    return pa.binary() if kind is Kind.BINARY else pa.bool_() if kind is Kind.BOOLEAN else pa.string()
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The values of one attribute that are of one kind."""
+
+    type: ColumnType
+    values: pa.Array
+    rows: pa.Array | None
+    """The row of each value, or None if every row has one."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The changes of one entity."""
+
+    headers: pa.Table
+    """With the fields of `Header`."""
+    attributes: dict[str, list[Cells]]
+    """The most frequent kind first. An attribute that is only ever NULL has none."""
+    packed: pa.Array | None
+
+    def column_types(self) -> Iterator[tuple[str, ColumnType]]:
+        for attribute, kinds in self.attributes.items():
+            yield attribute, ColumnType()
+            yield from ((attribute, cells.type) for cells in kinds)
+
+    def part_digests(self, key: Key) -> list[list[bytes]]:
+        """For each change, the digest of each part of its key. There are none where the key has only one."""
+        digests: list[list[bytes]] = [[] for _ in range(len(self.headers))]
+        for name in key if len(key) > 1 else ():
+            for cells in self.attributes.get(name, ()):
+                rows = range(len(digests)) if cells.rows is None else cells.rows.to_pylist()
+                for row, digest in zip(
+                    rows, key_digests({name: (cells.type.kind, cells.values.to_pylist())}), strict=True
+                ):
+                    digests[row].append(part_digest(name, digest))
+        return digests
+
+    @property
+    def bytes(self) -> int:
+        arrays = [cells.values for kinds in self.attributes.values() for cells in kinds]
+        size = sum(array.nbytes + _ATTRIBUTE_OVERHEAD for array in arrays) + (self.packed.nbytes if self.packed else 0)
+        return int(size + len(self.headers) * _ROW_OVERHEAD)
+
+
+@dataclass(frozen=True)
+class Batch:
+    generation: int
+    rules: Rules
+    groups: dict[str, Group]
+    """By entity."""
+    timed_keys: dict[str, Item] = field(default_factory=dict)
+    """By version, the plain keys of changes that may be tied. They are never stored."""
+
+    def __len__(self) -> int:
+        return sum(len(group.headers) for group in self.groups.values())
+
+    @property
+    def keys(self) -> list[bytes]:
+        return [key for group in self.groups.values() for key in group.headers["key"].to_pylist()]
+
+    @property
+    def attributes(self) -> set[str]:
+        return {attribute for group in self.groups.values() for attribute in group.attributes}
+
+    @cached_property
+    def bytes(self) -> int:
+        """Roughly the memory that it holds."""
+        return sum(group.bytes for group in self.groups.values())
+
+
+def to_batch(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None = None) -> Batch:
+    """`digests` address stored rows directly, whose key columns may have been altered."""
+    needs_items = Mode.PACKED in checkpoint.modes or checkpoint.rules.history or digests
+    if isinstance(changes, RawChanges) and not needs_items and (group := _by_column(changes, checkpoint)):
+        return Batch(checkpoint.generation, checkpoint.rules, {REST: group})
+    return Batch(checkpoint.generation, checkpoint.rules, _by_item(changes, checkpoint, digests))
+
+
+def _by_column(changes: RawChanges, checkpoint: Checkpoint) -> Group | None:
+    """At half the cost, where the items are many and alike. Whatever is amiss is left for `_by_item` to explain."""
+    table = _transposer(checkpoint.source).transposed(changes.items)
+    if table is None or len(table) != len(changes):
+        return None
+    columns = dict(zip(table.column_names, (column.chunk(0) for column in table.combine_chunks().columns), strict=True))
+    first_rows = {pc.index(column.is_valid(), True).as_py() for column in columns.values()} - {-1}
+    in_order_of_arrival = {name: None for row in sorted(first_rows) for name in changes.decode(changes.items[row])}
+    try:
+        attributes = {name: _compacted(by_kind(columns[name])) for name in in_order_of_arrival}
+    except msgspec.ValidationError:
+        return None
+    keys = {
+        name: (cells.type.kind, cells.values.to_pylist())
+        for name in checkpoint.key
+        for cells in attributes.get(name, ())
+        if cells.rows is None and cells.type.kind in _KEY_KINDS
+    }
+    if len(keys) < len(checkpoint.key):
+        return None
+    return Group(header_table(list(map(_header, changes.blanks, key_digests(keys)))), attributes, None)
+
+
+@lru_cache(maxsize=1024)
+def _transposer(source: str) -> Transposer:
+    return Transposer()
+
+
+def _compacted(kinds: dict[Kind, pa.Array]) -> list[Cells]:
+    found = []
+    for kind, array in kinds.items():
+        rows = pc.indices_nonzero(array.is_valid()).cast(pa.int32()) if array.null_count else None
+        found.append(_cells(kind, array if rows is None else array.take(rows), rows))
+    return _most_frequent_first(found)
+
+
+def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None) -> dict[str, Group]:
+    """Each item is used up before the next is asked for.
+
+    So a page that is decoded lazily is never in memory as a whole, and its items are still in the processor's cache.
+    """
+    key, unpacked, packed = checkpoint.key, Mode.UNPACKED in checkpoint.modes, Mode.PACKED in checkpoint.modes
+    rules = checkpoint.rules
+    gathered: dict[str, tuple[list[Header], _Attributes, list[bytes | None]]] = defaultdict(
+        lambda: ([], _Attributes(), [])
+    )
+    for place, change in enumerate(changes):
+        item = change.item
+        headers, attributes, wholes = gathered[change.entity]
+        attributes.add(len(headers), item if unpacked else key_of(item, key))
+        if packed:
+            wholes.append(pack(item, key) if item else None)
+        digest = digests[place] if digests else key_digest(item, key)
+        headers.append(_header(change, digest, content_of(item, rules.types) if rules.history else None))
+    return {
+        entity: Group(
+            header_table(headers), attributes.cells(len(headers)), pa.array(wholes, pa.string()) if packed else None
+        )
+        for entity, (headers, attributes, wholes) in gathered.items()
+    }
+
+
+def _header(change: Change, key: bytes, content: str | None = None) -> Header:
+    return Header(
+        key, change.version, change.deleted, change.key_only, change.time, change.expired, change.plain_digests, content
+    )
+
+
+def pack(item: Item, key: Key) -> bytes:
+    """The whole item as plain JSON: its key first, then the other attributes by name."""
+    rest = {name: plain(value) for name, value in item.items()}
+    head = {name: rest.pop(name) for name in key if name in rest}
+    return encode_json(head)[:-1] + b"," + encode_json(rest)[1:] if head and rest else encode_json(head or rest)
+
+
+class _Attributes:
+    """Values gathered by kind, then by attribute, then by row."""
+
+    def __init__(self) -> None:
+        self._names: Item = {}  # in order of arrival; one that is only ever NULL still gets its column
+        self._by_kind: dict[Kind, dict[str, dict[int, Any]]] = {kind: defaultdict(dict) for kind in _VALUE_KINDS}
+        self._gatherers = tuple(self._by_kind.values())
+
+    def add(self, row: int, item: Item) -> None:
+        texts, numbers, booleans, binaries, documents = self._gatherers
+        self._names.update(item)
+        for name, value in item.items():
+            if value.S is not None:
+                texts[name][row] = value.S
+            elif value.N is not None:
+                numbers[name][row] = value.N
+            elif value.BOOL is not None:
+                booleans[name][row] = value.BOOL
+            elif value.B is not None:
+                binaries[name][row] = value.B
+            elif value.NULL is None:
+                documents[name][row] = encode_json(plain(value))
+
+    def cells(self, row_count: int) -> dict[str, list[Cells]]:
+        return {name: self._kinds(name, row_count) for name in self._names}
+
+    def _kinds(self, name: str, row_count: int) -> list[Cells]:
+        found = []
+        for kind, gathered in self._by_kind.items():
+            if values := gathered.get(name):
+                rows = None if len(values) == row_count else pa.array(list(values), pa.int32())
+                found.append(_cells(kind, pa.array(list(values.values()), arrow_type(kind)), rows))
+        return _most_frequent_first(found)
+
+
+def _most_frequent_first(kinds: Iterable[Cells]) -> list[Cells]:
+    return sorted(kinds, key=lambda cells: -len(cells.values))
+
+
+def _cells(kind: Kind, values: pa.Array, rows: pa.Array | None) -> Cells:
+    if kind is not Kind.NUMBER:
+        return Cells(ColumnType(kind), values, rows)
+    column_type, numbers = _few_numbers(values) if len(values) < _FEW_NUMBERS else _many_numbers(values)
+    return Cells(column_type, numbers, rows)
+
+
+def _few_numbers(values: pa.Array) -> tuple[ColumnType, pa.Array]:
+    numbers = list(map(canonical, values.to_pylist()))
+    wholes, _, fractions = zip(*(number.lstrip("-0").partition(".") for number in numbers), strict=True)
+    return ColumnType(Kind.NUMBER, max(map(len, wholes)), max(map(len, fractions))), pa.array(numbers, pa.string())
+
+
+def _many_numbers(values: pa.Array) -> tuple[ColumnType, pa.Array]:
+    numbers = canonical_numbers(values)
+    significant = pc.ascii_ltrim(numbers, "-0")
+    length, point = pc.binary_length(significant), pc.find_substring(significant, ".")
+    digits = pc.if_else(pc.less(point, 0), length, point)
+    point_and_fraction = pc.max(pc.subtract(length, digits)).as_py()
+    return ColumnType(Kind.NUMBER, pc.max(digits).as_py(), max(0, point_and_fraction - 1)), numbers

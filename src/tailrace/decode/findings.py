@@ -1,0 +1,150 @@
+"""Whether masks and pins do what they were meant to, as far as a sample shows. Every job judges them here."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from difflib import get_close_matches
+
+from tailrace.decode.sample import Sample, nameable
+from tailrace.model.consequences import Consequence, Effect, Voice, listed
+from tailrace.model.keys import Key
+from tailrace.model.lookalikes import are_alike, folded, lookalikes
+from tailrace.model.paths import Names, covers, named_by_any, path_of, spelled
+from tailrace.model.rules import Rules
+
+_SHORTEST_SLIP = 3  # of two letters, every other name is one slip away
+_MOST_HINTS = 5
+
+
+def judged(
+    watched: Collection[str],
+    rules: Rules,
+    key: Key,
+    sample: Sample,
+    voice: Voice,
+    accepted: Collection[str] = (),
+    met_elsewhere: Collection[str] = (),
+) -> list[Consequence]:
+    """A `watched` rule must meet a value, unless it is optional, was `accepted` before, or the sample is empty.
+
+    Nothing excuses a near miss or a copy, except that the user has masked or revealed it.
+    """
+    found: list[Consequence] = []
+    for rule in watched:
+        if rule in sample.met:
+            found += repeats(rule, rules, key, sample, voice)
+        elif misses := _near_misses(rule, rules, sample, only_certain=rule in met_elsewhere):
+            found.append(_near_miss(rule, misses, rules, voice))
+        elif rule in met_elsewhere:
+            found += repeats(rule, rules, key, sample, voice)
+        elif sample.items and rule not in accepted and not named_by_any(rule, rules.optional):
+            found.append(_unmet(rule, rules, sample, voice))
+        else:
+            text = f"The rule for {rule} has met no value yet. An attribute that resembles it will stop the sync."
+            found.append(Consequence(Effect.UNMET_RULE, rule, text))
+    return found
+
+
+def judged_late(new: Collection[str], rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
+    """A `new` attribute, such as the key of an index that was added, may repeat what has long been masked."""
+    copies, namesakes = (
+        {rule: [path for path in paths if path[0] in new] for rule, paths in found.items()}
+        for found in (sample.copies, sample.namesakes)
+    )
+    for rule in rules.masked:
+        for each in repeats(rule, rules, key, replace(sample, copies=copies, namesakes=namesakes), voice):
+            yield replace(
+                each, remedy=f"{each.remedy} While it is rare, add {voice.say('optional', each.subject)} too."
+            )
+
+
+def wrong_split(attribute: str, sample: Sample) -> Iterator[Consequence]:
+    names = {path[0] for path in sample.paths}
+    if attribute not in names and (meant := lookalikes(attribute, sorted(names))):
+        text = f"No item sampled has {attribute}, so the split would put them all into one table."
+        yield Consequence(Effect.UNMET_RULE, attribute, text, f"Split by {meant[0]}.", stops=True)
+
+
+def wrong_units(pinned: Collection[str], rules: Rules, sample: Sample) -> list[Consequence]:
+    return [
+        Consequence(
+            Effect.WRONG_UNIT,
+            name,
+            f"As {rules.types[name].pin}, the numbers in {name} are no likely times: they seem to be in another unit.",
+            f"Pin it as {better}, or leave it a number.",
+            stops=True,
+        )
+        for name in pinned
+        if (better := sample.units.get(name))
+    ]
+
+
+def _unmet(rule: str, rules: Rules, sample: Sample, voice: Voice) -> Consequence:
+    hints = f" Did you mean {' or '.join(hinted)}?" if (hinted := _hints(rule, rules, sample)) else ""
+    return Consequence(
+        Effect.UNMET_RULE,
+        rule,
+        f"None of the {sample.items:,} item(s) sampled has {rule}, so that rule would mask nothing.{hints}",
+        f"Correct it, or for an attribute that is rare add {voice.say('optional', rule)}.",
+        stops=True,
+    )
+
+
+def repeats(rule: str, rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
+    findings = dict.fromkeys(sample.namesakes.get(rule, ()), f"is named like {rule}")
+    for path, finding in (findings | dict.fromkeys(sample.copies.get(rule, ()), f"repeats values of {rule}")).items():
+        copy = spelled(path)
+        way = "hash" if path[0] in key else rules.way_of(rule)
+        yield Consequence(
+            Effect.COPY,
+            copy,
+            f"{copy} {finding}, and would be stored plain.",
+            f"Mask it too with {voice.say(way, copy)}, or keep it with {voice.say('reveal', copy)}.",
+            stops=True,
+        )
+
+
+def _near_miss(rule: str, misses: list[Names], rules: Rules, voice: Voice) -> Consequence:
+    meant = list(map(spelled, misses))
+    renamed = " A rule names the attribute, not its column." if _renamed(rule, rules) else ""
+    return Consequence(
+        Effect.UNMET_RULE,
+        rule,
+        f"The rule for {rule} has met no value, but {listed(meant)} resembles it and would be stored plain.{renamed}",
+        f"If that is meant, write {voice.say(rules.way_of(rule), *meant[:_MOST_HINTS])} "
+        f"instead. If not, keep it with {voice.say('reveal', *meant[:_MOST_HINTS])}.",
+        stops=True,
+    )
+
+
+def _near_misses(rule: str, rules: Rules, sample: Sample, only_certain: bool) -> list[Names]:
+    steps = _folded_steps(rule)
+    whole = "".join(steps)
+
+    def is_near(path: Names) -> bool:
+        names = list(map(folded, path))
+        if (joined := "".join(names)) == whole or only_certain:
+            return joined == whole
+        is_slip = max(len(whole), len(joined)) >= _SHORTEST_SLIP and are_alike(whole, joined)
+        return is_slip or names[-len(steps) :] == steps  # or the same name, deeper in the item
+
+    misses = {*map(nameable, filter(is_near, sample.paths)), *_renamed(rule, rules)}
+    return sorted(path for path in misses if not (rules.hides(path) or rules.reveals(path)))
+
+
+def _renamed(rule: str, rules: Rules) -> list[Names]:
+    first, *inner = path_of(rule)
+    rest = [step.exact or step.words for step in inner]
+    return [(attribute, *rest) for attribute, column in rules.rename.items() if covers(first.words, [column])]
+
+
+def _hints(rule: str, rules: Rules, sample: Sample) -> list[str]:
+    """More loosely than near misses, since these stop nothing by themselves."""
+    plain = {folded("".join(path)): path for path in sorted(sample.named_paths) if not rules.hides(path)}
+    steps = _folded_steps(rule)
+    close = get_close_matches("".join(steps), plain, _MOST_HINTS, cutoff=0.7)
+    close += [name for name in plain if steps[-1] in name]
+    return [spelled(plain[name]) for name in dict.fromkeys(close)][:_MOST_HINTS]
+
+
+def _folded_steps(rule: str) -> list[str]:
+    return [folded(step.words if step.exact is None else step.exact) for step in path_of(rule)]

@@ -1,0 +1,262 @@
+"""The consequences of a plan. It is a pure function, so every front shows the list that a run then obeys."""
+
+from collections.abc import Collection, Iterator
+
+from tailrace.decode.findings import judged, wrong_split, wrong_units
+from tailrace.decode.sample import Sample
+from tailrace.model.checkpoint import Mode
+from tailrace.model.consequences import Consequence, Effect, Voice, listed
+from tailrace.model.erasures import locked_out
+from tailrace.model.inventory import Inventory, may_hold
+from tailrace.model.paths import covers, is_same, is_within, named_by_any, within_any
+from tailrace.model.revision import added_masks
+from tailrace.model.rules import REST, Rules
+from tailrace.model.secret import SECRET_VARIABLE, STRAY_SPACE, how_to_replace
+from tailrace.replica.plan import Evidence, Plan, is_slip
+
+
+def forecast(plan: Plan, evidence: Evidence) -> list[Consequence]:
+    """Those that stop the run come first."""
+    sample, rules, met_elsewhere = evidence.sample, plan.rules, evidence.met_elsewhere | plan.met_before
+    found = [
+        *_lost_masks(plan),
+        *_idle_reveals(plan, sample),
+        *_idle_optionals(plan),
+        *judged(plan.watched, rules, plan.request.key, sample, plan.voice, plan.accepted, met_elsewhere),
+        *wrong_units(plan.new_timestamps, rules, sample),
+        *(wrong_split(plan.new_split, sample) if plan.new_split else ()),
+        *_secrets(plan),
+        *_seals(plan),
+        *_reveals(plan, sample),
+        *_new_masks(plan),
+        *_dropped_columns(plan),
+        *_switches(plan),
+        *_rounding(plan),
+        *_left_behind(plan),
+        *plain_copies(plan.inventory, rules, new=plan.new_masks),
+        *_strays(plan, evidence),
+        *_full_read(plan, evidence),
+    ]
+    return sorted(dict.fromkeys(found), key=lambda consequence: not consequence.stops)
+
+
+def plain_copies(inventory: Inventory, rules: Rules, new: Collection[str] = ()) -> Iterator[Consequence]:
+    """A table in which the user has revealed a value is named only once, for a mask that is `new`."""
+    say = Voice.FLAGS.say
+    for sibling in inventory.siblings:
+        plain = [
+            rule
+            for rule in rules.masked
+            if not within_any(rule, sibling.rules.masked)
+            and (rule in new or not named_by_any(rule, sibling.rules.reveal))
+            and any(may_hold(table, rule) for table in sibling.tables)
+        ]
+        if plain:
+            names = [table.name for table in sibling.tables if any(may_hold(table, rule) for rule in plain)]
+            masks = " ".join(say(rules.way_of(rule), rule) for rule in plain)
+            yield Consequence(
+                Effect.PLAIN_COPY,
+                sibling.table,
+                f"{listed(plain)} is still plain in {listed(names)}, of the same source.",
+                f"Drop that, or run `tailrace scrub SOURCE DEST {say('dest-table', sibling.table)} {masks}`. "
+                f"To keep it plain, run that with {say('reveal', *plain)} instead.",
+            )
+
+
+def _strays(plan: Plan, evidence: Evidence) -> Iterator[Consequence]:
+    for name, columns in evidence.strays.items():
+        if plain := [rule for rule in plan.new_masks if any(covers(rule, [column]) for column in columns)]:
+            text = f"Table {name} looks like a renamed or copied table of this source, and has {listed(plain)}."
+            yield Consequence(Effect.PLAIN_COPY, name, text, "No mask reaches it, so drop that column or the table.")
+
+
+def _lost_masks(plan: Plan) -> Iterator[Consequence]:
+    rules, table, say, reported = plan.rules, plan.inventory.table, plan.voice.say, set()
+    for record in plan.records:
+        for rule in record.rules.masked:
+            is_corrected = rule in (record.unmet or ()) and any(is_slip(new, rule) for new in rules.masked)
+            if within_any(rule, rules.masked) or named_by_any(rule, rules.reveal) or is_corrected or rule in reported:
+                continue
+            reported.add(rule)
+            way = record.rules.way_of(rule)
+            place = "" if record.table == table else f" in table {record.table}, of the same source"
+            fate = "holds" if place and plan.inventory.may_hold(rule) else "would get"
+            yield Consequence(
+                Effect.REVEAL,
+                rule,
+                f"{rule} is {way}ed{place}, but table {table} {fate} it plain, and nothing asks for that.",
+                f"Mask it with {say(way, rule)}. To store it plain, say so with {say('reveal', rule)}.",
+                stops=True,
+            )
+
+
+def _idle_reveals(plan: Plan, sample: Sample) -> Iterator[Consequence]:
+    """A word that would do nothing must not seem to have worked."""
+    rules = plan.rules
+    for rule in rules.reveal:
+        is_new = rule in plan.new_reveals
+        outer = [mask for mask in rules.masked if is_within(rule, mask) and not is_same(rule, mask)]
+        if within_any(rule, plan.request.forwarded.masked) and (is_new or not within_any(rule, plan.before.masked)):
+            text = f"The forwarder masks {rule} before it reaches Kinesis, so it cannot be revealed here."
+            remedy = "Reveal it there with `tailrace streaming deploy` and wait five minutes, or mask it here too."
+        elif outer and is_new:
+            text = f"{rule} cannot be revealed by itself, since the rule for {outer[0]} covers it."
+            remedy = f"Reveal {outer[0]}, and mask by name what is to stay hidden."
+        elif rule in plan.doubtful_reveals and not _may_exist(rule, rules, sample):
+            text = f"{rule} is neither blocked nor hashed, so there is nothing to reveal."
+            remedy = f"The masks are {listed(rules.masked)}." if rules.masked else "Leave it out."
+        else:
+            continue
+        yield Consequence(Effect.REVEAL, rule, text, remedy, stops=True)
+
+
+def _may_exist(rule: str, rules: Rules, sample: Sample) -> bool:
+    return _has(sample, rule) or (bool(rules.masked) and (not sample.items or named_by_any(rule, rules.optional)))
+
+
+def _idle_optionals(plan: Plan) -> Iterator[Consequence]:
+    rules, say = plan.rules, plan.voice.say
+    for rule in rules.optional:
+        is_of_a_mask = any(named_by_any(mask, [rule]) for mask in rules.masked) or within_any(rule, rules.masked)
+        if not (is_of_a_mask or rule in plan.before.optional or named_by_any(rule, rules.reveal)):
+            text = f"{rule} is marked optional, but is neither blocked nor hashed."
+            remedy = f"Add {say('block', rule)} or {say('hash', rule)} as well."
+            yield Consequence(Effect.UNMET_RULE, rule, text, remedy, stops=True)
+
+
+def _switches(plan: Plan) -> Iterator[Consequence]:
+    def turning_off(switch: str, kind: Effect, subject: str, text: str) -> Consequence:
+        if plan.voice is Voice.FLAGS or switch in plan.request.turned_off:
+            return Consequence(kind, subject, text)
+        remedy = f"Put {switch} = true back, or if that is meant, write {switch} = false."
+        return Consequence(kind, subject, f"{text} Nothing asks for that: {switch} is merely gone.", remedy, stops=True)
+
+    old, new, name = plan.stored.rules if plan.stored else plan.rules, plan.rules, plan.inventory.table
+    for table in plan.inventory.tables if old.history and not new.history else ():
+        if table.layout.history:
+            text = f"The history in table {table.name} ends, and its active versions are closed."
+            yield turning_off("history", Effect.CLOSED_HISTORY, table.name, text)
+    if old.keep_expired and not new.keep_expired:
+        text = f"The rows that table {name} has kept of expired items are flagged as deleted."
+        yield turning_off("keep_expired", Effect.ENDED_ARCHIVE, name, text)
+
+
+def _rounding(plan: Plan) -> Iterator[Consequence]:
+    for name, column_type in plan.rules.types.items():
+        if column_type.rounds and column_type != plan.before.types.get(name):
+            stored = ", for good in the stored rows too" if plan.stored else ""
+            yield Consequence(Effect.ROUNDING, name, f"{name} is rounded to {column_type.pin}{stored}.")
+
+
+def _secrets(plan: Plan) -> Iterator[Consequence]:
+    secrets, check, others = plan.request.secrets, plan.secret_check, plan.inventory.secrets
+    own = plan.stored.secret_check if plan.stored else None
+    if not plan.rules.hash or (check and check == own):
+        return
+    if check is None:
+        remedy = "Set it to a long random text, as from `openssl rand -hex 32`, and keep that."
+        if own or others or plan.request.forwarded.hash:
+            remedy = "Set it to the one that the existing hashes were made with."
+        yield _about_secret(f"Hashing {plan.rules.hash[0]} needs a secret, and {SECRET_VARIABLE} is not set.", remedy)
+    elif check not in others and secrets.has_stray_space:
+        yield _about_secret(*STRAY_SPACE)
+    elif check not in others and (rivals := [rival for rival in others if not secrets.replaces(rival)]):
+        yield _about_secret(
+            f"{SECRET_VARIABLE} is not the secret that table {others[rivals[0]]} is hashed under, so joins between "
+            "the two would find nothing.",
+            f"Set it to that one. {how_to_replace(rivals[0])}",
+        )
+    elif own:
+        text = "Live items are hashed anew under another secret. Deleted rows and past versions keep their hashes."
+        yield Consequence(Effect.SECRET, SECRET_VARIABLE, text)
+
+
+def _seals(plan: Plan) -> Iterator[Consequence]:
+    secrets = plan.request.secrets
+    for check in sorted(plan.inventory.erasure_checks):
+        if secrets.is_lost(check):
+            text = "The erasures of this source are forgotten, so unread records or an old export may restore them."
+            yield Consequence(Effect.SECRET, SECRET_VARIABLE, text, "Erase those items again.")
+        elif not secrets.with_check(check):
+            yield _about_secret(*locked_out(check, secrets))
+
+
+def _reveals(plan: Plan, sample: Sample) -> Iterator[Consequence]:
+    rules, before = plan.rules, plan.before
+    lifted = [rule for rule in plan.recorded if not within_any(rule, rules.masked)]
+    for rule in lifted:
+        if named_by_any(rule, rules.reveal if rule in before.masked else plan.new_reveals):
+            kept = [mask for mask in rules.masked if is_within(mask, rule)]
+            but = f", except {listed(kept)}" if kept else ""
+            text = f"{rule} is revealed: table {plan.inventory.table} gets its plain values{but}."
+            yield Consequence(Effect.REVEAL, rule, text)
+    for word in plan.new_reveals:
+        lifts = any(named_by_any(rule, [word]) for rule in lifted)
+        if _has(sample, word) and not (lifts or within_any(word, rules.masked)):
+            yield Consequence(Effect.REVEAL, word, f"{word} is kept plain, whatever masked values it repeats.")
+    for rule in before.block:
+        if not within_any(rule, rules.block) and within_any(rule, rules.hash):
+            yield Consequence(Effect.REVEAL, rule, f"{rule} is no longer blocked, and its hash is stored.")
+
+
+def _new_masks(plan: Plan) -> Iterator[Consequence]:
+    added = added_masks(plan.stored.rules if plan.stored else Rules(), plan.rules)
+    for rule in added.masked:
+        text = f"{rule} is {added.way_of(rule)}ed{_on_whose_word(plan, rule)}"
+        if plan.inventory.may_hold(rule):
+            text += ", and scrubbed for good from the stored rows, deleted ones and history too."
+            yield Consequence(Effect.SCRUB, rule, text)
+        else:
+            yield Consequence(Effect.MASK, rule, f"{text}.")
+
+
+def _on_whose_word(plan: Plan, rule: str) -> str:
+    if rule in plan.request.rules.block + plan.request.rules.hash:
+        return ""
+    if rule in plan.request.forwarded.masked:
+        return ", as the forwarder does it"
+    record = next((record for record in plan.records if rule in record.rules.masked), None)
+    return f", as it was in table {record.table}" if record else ""
+
+
+def _dropped_columns(plan: Plan) -> Iterator[Consequence]:
+    mode, blocked = plan.request.mode, Rules(block=plan.rules.block)
+    for table in plan.inventory.tables:
+        columns = {attribute: column.name for attribute, column in table.layout.columns.items()}
+        dropped = [name for attribute, name in columns.items() if blocked.masks(attribute)]
+        if mode is Mode.PACKED:
+            dropped = [name for attribute, name in columns.items() if attribute not in plan.request.key]
+        elif mode is Mode.UNPACKED and table.layout.packed:
+            dropped.append(table.layout.packed)
+        if dropped:
+            text = f"Table {table.name} loses its column{'s' * (len(dropped) > 1)} {listed(dropped)}."
+            yield Consequence(Effect.DROPPED_COLUMN, table.name, text)
+
+
+def _left_behind(plan: Plan) -> Iterator[Consequence]:
+    split = plan.rules.split
+    if plan.stored is None:
+        for name in (sibling.table for sibling in plan.inventory.siblings):
+            text = f"Table {name} is of the same source. It stays as it is, and this run does not update it."
+            yield Consequence(Effect.LEFT_BEHIND, name, text)
+    elif plan.stored.rules.split != split:
+        for table in plan.inventory.tables:
+            if table.entity not in (REST, *(split.prefixes if split else ())):
+                text = f"Table {table.name} is of the old split. It stays behind unless the new one fills it."
+                yield Consequence(Effect.LEFT_BEHIND, table.name, text)
+
+
+def _full_read(plan: Plan, evidence: Evidence) -> Iterator[Consequence]:
+    asked = "a resync is asked for" if plan.request.resync else None
+    if reason := (plan.objection or asked or evidence.full_read) if plan.stored else "it has not been synced yet":
+        text = f"The source is read in full, since {reason}{f': {evidence.cost}' if evidence.cost else ''}."
+        remedy = "That takes `tailrace resync`." if plan.needs_resync else None
+        yield Consequence(Effect.FULL_READ, plan.inventory.table, text, remedy)
+
+
+def _has(sample: Sample, rule: str) -> bool:
+    return any(covers(rule, path) for path in sample.paths)
+
+
+def _about_secret(text: str, remedy: str) -> Consequence:
+    return Consequence(Effect.SECRET, SECRET_VARIABLE, text, remedy, stops=True)

@@ -1,0 +1,164 @@
+"""A table and its definition, written to many files by a parallel Scan."""
+
+import logging
+import threading
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.limiter import Limiter
+from tailrace.clients.aws.session import check_workers
+from tailrace.engine.progress import Observer, Phase, Progress
+from tailrace.engine.scheduler import Read, Scheduler
+from tailrace.errors import StoppedError, TailraceError, UsageError
+from tailrace.model.consequences import require_allowed
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.sources.bulk import START
+from tailrace.sources.export import exports_in
+from tailrace.sources.export.manifests import ROOT_FOLDER
+from tailrace.sources.export.places import Place, place_at
+from tailrace.sources.export.writer import Draft, ExportWriter
+from tailrace.sources.scan import RawPage, Scan, estimate, segment_count
+from tailrace.sources.table import Table, TableAddress, TableInfo
+from tailrace.transfer.consequences import of_sharing
+from tailrace.transfer.copy import OPEN_PARTS, spread
+from tailrace.transfer.definition import read_definition
+from tailrace.transfer.settings import DEFAULT_WORKERS, checked_location, read_rate, running
+
+log = logging.getLogger(__name__)
+
+FILE_BYTES = 8 * 2**20  # compressed; every worker holds one
+
+
+@dataclass(frozen=True)
+class BackupResult:
+    table: str
+    location: str
+    """The folder of this one backup."""
+    items: int
+    files: int
+    size_bytes: int
+    started_at: float
+    """It holds every write from before this time, and none from after `ended_at`."""
+    ended_at: float
+    left_behind: list[str]
+
+
+def backup(
+    source: str,
+    url: str | PathLike[str],
+    *,
+    max_rcu: float | None = None,
+    read_percent: float | None = None,
+    workers: int = DEFAULT_WORKERS,
+    stop: threading.Event | None = None,
+    on_progress: Observer | None = None,
+) -> BackupResult:
+    """Write a table and its definition to S3 or a folder. It is read by a Scan, which is not a point in time."""
+    root = place_at(checked_location(url))
+    if ROOT_FOLDER in (root.name, root.parent.name):
+        raise UsageError(f"A restore would not find a backup inside {ROOT_FOLDER}/. Name the folder that holds that.")
+    check_workers(workers)
+    table = Table(TableAddress.parse(source))
+    with running(stop) as runtime:
+        info = runtime.persist(table.describe, FIRST_CONTACT_SECONDS)
+        rate = read_rate(info, max_rcu, read_percent)
+        is_first = _claim(root, info, runtime, FIRST_CONTACT_SECONDS)
+        definition = read_definition(table, runtime)
+        writer = ExportWriter(root, runtime)
+        log.info("Scanning table %s: %s.", table.address.name, estimate(info, rate))
+        # As many segments as a restore reads at once, so that it can spread its writes.
+        scan = Scan(table, info, segment_count(info, max(workers, OPEN_PARTS)), rate)
+        started_at = table.client.now()
+        try:
+            _Saving(scan, writer, Limiter(rate, runtime.now), runtime).run(workers, on_progress)
+            if runtime.persist(table.describe).id != info.id:
+                raise TailraceError(f"Table {table.address.name} was deleted and created again during the Scan.")
+            ended_at = table.client.now() + 1  # that clock rounds down
+            if is_first:  # another table's may have begun at the same time
+                _claim(root, info, runtime)
+            writer.finish(info, definition, started_at, ended_at)
+        except TailraceError:
+            log.warning("The backup in %s is unfinished, and will never be read. Remove it.", writer.folder)
+            raise
+    return BackupResult(
+        table=table.address.name,
+        location=str(writer.folder),
+        items=writer.items,
+        files=len(writer.files),
+        size_bytes=writer.size_bytes,
+        started_at=started_at,
+        ended_at=ended_at,
+        left_behind=definition.left_behind,
+    )
+
+
+def _claim(root: Place, info: TableInfo, runtime: Runtime, patience: float | None = None) -> bool:
+    """Refuses another table's place. True if it is seen to be empty.
+
+    A role that can only write is a safeguard, and no reason to go without a backup.
+    """
+    try:
+        found = runtime.persist(partial(exports_in, root), patience)
+    except AwsError as error:
+        if not error.is_denial:
+            raise
+        log.warning("Cannot check that %s holds no other table. Allow s3:ListBucket and s3:GetObject for that.", root)
+        return False
+    consequences = list(of_sharing(str(root), info.arn, found))
+    require_allowed(consequences)
+    for consequence in consequences:
+        log.warning("%s", consequence)
+    return not found
+
+
+class _Saving:
+    """A worker takes one segment from its first page to its last file."""
+
+    def __init__(self, scan: Scan, writer: ExportWriter, limiter: Limiter, runtime: Runtime) -> None:
+        self._scan = scan
+        self._writer = writer
+        self._limiter = limiter
+        self._runtime = runtime
+        self._items_by_segment = dict.fromkeys(spread(scan.parts()), 0)
+        self._has_ended = False
+
+    def run(self, workers: int, observe: Observer | None) -> None:
+        scheduler = Scheduler(self._runtime)
+        queue = scheduler.queue(workers)
+        unsaved = set(self._items_by_segment)
+        for segment in self._items_by_segment:
+            queue.add(Read(partial(self._save, segment), unsaved.remove))
+        try:
+            while unsaved:
+                self._runtime.raise_if_stopped()
+                scheduler.step()
+                if observe:
+                    items = sum(self._items_by_segment.values())
+                    observe(Progress(Phase.SNAPSHOTTING, items, self._scan.expected_items))
+        finally:
+            self._has_ended = True
+
+    def _save(self, segment: str) -> str:
+        cursor: str | None = START
+        draft, number = Draft(), 0
+        while cursor is not None:
+            page = self._runtime.persist(partial(self._read, segment, cursor))
+            draft.add(page.items)
+            self._items_by_segment[segment] += len(page.items)
+            cursor = page.cursor
+            if draft.size >= FILE_BYTES or (cursor is None and draft.items):
+                self._writer.add(f"{segment:0>5}-{number:05}", draft)
+                draft, number = Draft(), number + 1
+        return segment
+
+    def _read(self, segment: str, cursor: str) -> RawPage:
+        while not self._has_ended and (delay := self._limiter.delay()):
+            self._runtime.sleep(delay)
+        if self._has_ended:
+            raise StoppedError("The backup has ended.")
+        self._limiter.charge(self._scan.page_capacity)
+        page = self._scan.read_raw(segment, cursor)
+        self._limiter.charge(page.capacity - self._scan.page_capacity)
+        return page

@@ -1,0 +1,98 @@
+"""What a backup or a restore would do that its user may not have meant. No I/O."""
+
+from collections.abc import Iterator
+
+from tailrace.model.checkpoint import iso_time
+from tailrace.model.consequences import Consequence, Effect, listed
+from tailrace.sources.export import Export
+from tailrace.transfer.inventory import Overlap
+
+
+def of_sharing(url: str, table_arn: str, found: list[Export]) -> Iterator[Consequence]:
+    """A URL that is shared already gets no worse, and its tables must not go without backups."""
+    tables = {export.table_arn for export in found}
+    if others := sorted(tables - {table_arn}):
+        yield Consequence(
+            Effect.OTHER_TABLE,
+            others[0],
+            f"{url} holds backups or exports of {listed(others)}, not to be mixed with those of {table_arn}.",
+            "Give each table a URL of its own.",
+            stops=table_arn not in tables,
+        )
+
+
+def of_choice(chosen: list[Export], found: list[Export], wants_newest: bool) -> Iterator[Consequence]:
+    """After an accident, the next scheduled backup is of what was left."""
+    full, most_items = chosen[0], sum(export.item_count for export in chosen)
+    older = [export for export in found if export.full and export.item_count and export is not full]
+    fuller = [export for export in older if export.item_count > 2 * most_items]
+    earlier = [export for export in older if export.table_id != full.table_id]
+    is_loss = bool(earlier) and earlier[-1] in fuller
+    if passed_over := earlier if is_loss else fuller or earlier:
+        last = passed_over[-1]
+        stops = (is_loss or not most_items) and not wants_newest
+        since = ", from before the table was deleted and created again," if last in earlier else ""
+        yield Consequence(
+            Effect.OLDER_BACKUP,
+            str(last.folder),
+            f"The newest {_noun(full)} has {full.item_count:,} items. "
+            f"That of {iso_time(last.until)}{since} has {last.item_count:,}.",
+            f"To restore it, give {last.folder} as URL." + (" To restore the newest, add --newest." if stops else ""),
+            stops,
+        )
+
+
+def of_naming(export: Export, from_table: str | None) -> Iterator[Consequence]:
+    if from_table is not None and not export.is_of(from_table):
+        text = f"The {_noun(export)} is of {export.table_arn}, not of {from_table}."
+        yield Consequence(Effect.OTHER_TABLE, export.table_arn, text, "Check URL and --from-table.", stops=True)
+
+
+def of_filled_table(name: str, export: Export) -> Consequence:
+    return Consequence(
+        Effect.REPLACED_ITEMS,
+        name,
+        f"Table {name} is not empty, and the {_noun(export)} of {export.table_arn} would replace its items that have "
+        "the same keys.",
+        "Name a new table. Or count them with --dry-run, and add --overwrite if they may be lost.",
+        stops=True,
+    )
+
+
+def of_overlap(target_arn: str, export: Export, overlap: Overlap, is_related: bool) -> Iterator[Consequence]:
+    if overlap.foreign and not is_related:
+        yield Consequence(
+            Effect.OTHER_TABLE,
+            export.table_arn,
+            f"The {_noun(export)} is of {export.table_arn}, and {target_arn} is another table, with "
+            f"{overlap.foreign:,} item(s) of its own. The restore would replace {overlap.replaced:,}, delete "
+            f"{overlap.deleted:,}, and mix its items with the rest.",
+            f"Check URL and TARGET. Only if both are right, add --from-table {export.table_name}.",
+            stops=True,
+        )
+    if overlap.replaced:
+        text = f"The restore replaces {overlap.replaced:,} item(s) of {target_arn} with other values."
+        yield Consequence(Effect.REPLACED_ITEMS, target_arn, text)
+    if overlap.deleted:
+        text = f"The restore deletes {overlap.deleted:,} item(s) of {target_arn}, as the incremental exports say."
+        yield Consequence(Effect.DELETED_ITEMS, target_arn, text)
+    if overlap.kept:
+        text = f"The restore keeps {overlap.kept:,} item(s) of {target_arn} that the {_noun(export)} lacks."
+        yield Consequence(Effect.LEFT_BEHIND, target_arn, text)
+
+
+def of_expiry(name: str, attribute: str, due: int, is_on: bool) -> Iterator[Consequence]:
+    if due and is_on:
+        text = f"TTL by {attribute} is on in table {name}, so DynamoDB will delete {due:,} expired item(s)."
+        yield Consequence(Effect.DELETED_ITEMS, name, text)
+    elif due:
+        yield Consequence(
+            Effect.LEFT_BEHIND,
+            name,
+            f"TTL by {attribute} is off in table {name}. It would delete {due:,} expired item(s).",
+            "Turn it on once they may go. With --ttl, a restore does so itself.",
+        )
+
+
+def _noun(export: Export) -> str:
+    return "backup" if export.backup else "export"

@@ -1,0 +1,346 @@
+"""What a table is apart from its items, and making another like it."""
+
+import logging
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from tailrace.clients.aws.client import AwsError, QuotaError
+from tailrace.clients.aws.limiter import Limiter
+from tailrace.clients.aws.policy import Statement, allow
+from tailrace.errors import TailraceError, TransientError
+from tailrace.model.keys import Key
+from tailrace.runtime import Runtime
+from tailrace.sources.bulk import START
+from tailrace.sources.scan import Scan
+from tailrace.sources.table import NoSuchTableError, Table
+from tailrace.transfer.left_behind import Inquiry, is_on_demand, left_behind
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+IN_USE_TAG = "tailrace:in-use"
+"""On a migration's target: true from cutover on, false after a rollback. A copy of that table does not get it."""
+
+_QUOTA_SECONDS = 60  # by then, a limit on changes at once would have let this one through
+_POLL_SECONDS = 1
+
+
+class Throughput(Struct, frozen=True):
+    """Provisioned units, or the maximum of a table that is billed on demand. 0 is no maximum."""
+
+    read: int = 0
+    write: int = 0
+
+
+class Index(Struct, frozen=True):
+    name: str
+    partition_key: list[str]
+    sort_key: list[str]
+    projection: str
+    projected: list[str] = []
+    local: bool = False
+    throughput: Throughput = Throughput()
+
+
+class Definition(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    key: Key
+    """The partition key first."""
+    types: dict[str, str]
+    """S, N or B, for each attribute in the key of the table or of an index."""
+    indexes: list[Index] = []
+    on_demand: bool = True
+    throughput: Throughput = Throughput()
+    table_class: str = "STANDARD"
+    tags: dict[str, str] = {}
+    kms: bool = False
+    """Encrypted under a key in the account's KMS, not one that AWS owns."""
+    point_in_time_recovery: bool = False
+    recovery_days: int | None = None
+    ttl_attribute: str | None = None
+    left_behind: list[str] = []
+    """What a table made from this definition lacks, and what could not be read."""
+
+
+def read_definition(table: Table, runtime: Runtime) -> Definition:
+    """Only DescribeTable must be allowed. Any other call that is refused is listed in `left_behind`."""
+    description = runtime.persist(table.description)
+    inquiry = Inquiry(table, runtime)
+    on_demand = is_on_demand(description)
+    named = {"TableName": table.address.reference}
+    ttl = inquiry.ask("TTL", "describe_time_to_live", **named).get("TimeToLiveDescription", {})
+    recovery = _recovery(inquiry, table)
+    recovers = recovery.get("PointInTimeRecoveryStatus") == "ENABLED"
+    return Definition(
+        key=(*_key_part(description, "HASH"), *_key_part(description, "RANGE")),
+        types={entry["AttributeName"]: entry["AttributeType"] for entry in description["AttributeDefinitions"]},
+        indexes=_indexes(description, on_demand),
+        on_demand=on_demand,
+        throughput=_throughput(description, on_demand),
+        table_class=description.get("TableClassSummary", {}).get("TableClass", "STANDARD"),
+        tags=_tags(inquiry, description["TableArn"]),
+        kms=description.get("SSEDescription", {}).get("SSEType") == "KMS",
+        point_in_time_recovery=recovers,
+        recovery_days=recovery.get("RecoveryPeriodInDays") if recovers else None,
+        ttl_attribute=ttl.get("AttributeName") if ttl.get("TimeToLiveStatus") in ("ENABLED", "ENABLING") else None,
+        left_behind=left_behind(description, inquiry) + inquiry.unanswered,
+    )
+
+
+def mismatches(definition: Definition, other: Definition) -> list[str]:
+    """How `other` would hold or find the items differently. Billing, tags and the like may differ."""
+    found = []
+    if (wanted := _spell(definition.key, definition)) != (actual := _spell(other.key, other)):
+        found.append(f"its key is {actual}, not {wanted}")
+    ours, theirs = ({index.name: _outline(index, each) for index in each.indexes} for each in (definition, other))
+    for name in sorted(ours.keys() | theirs.keys()):
+        if name not in theirs:
+            found.append(f"it lacks the index {name}")
+        elif name not in ours:
+            found.append(f"it has an extra index, {name}")
+        elif ours[name] != theirs[name]:
+            found.append(f"its index {name} is {theirs[name]}, not {ours[name]}")
+    if other.ttl_attribute not in (None, definition.ttl_attribute):
+        found.append(f"its TTL deletes items by {other.ttl_attribute}, which the source's does not")
+    return found
+
+
+def create_like(
+    target: Table, definition: Definition, runtime: Runtime, *, kms_key: str | None = None, protected: bool = False
+) -> bool:
+    """True if this call made the table. One that was there is not checked: that is what `mismatches` is for.
+
+    TTL is left off, or it would delete items while they are copied and compared.
+    """
+    request = _creation(definition, kms_key, protected) | {"TableName": target.address.name}
+    was_asked_for = False
+    refused_at = math.inf
+
+    def create() -> None:
+        nonlocal was_asked_for, refused_at
+        if target.exists():
+            return
+        _require_own_account(target)
+        was_asked_for = True
+        try:
+            target.client.call("create_table", **request)
+        except QuotaError as error:
+            refused_at = min(refused_at, runtime.now())
+            if runtime.now() - refused_at > _QUOTA_SECONDS:
+                raise AwsError(str(error), "LimitExceededException") from None
+            raise
+        except AwsError as error:
+            if error.code != "ResourceInUseException":  # as after a lost reply, since DescribeTable lags
+                raise
+
+    runtime.persist(create)
+    if was_asked_for:
+        log.info("Creating table %s.", target.address.name)
+    while not runtime.persist(partial(_is_active, target)):
+        runtime.sleep(_POLL_SECONDS)
+    # Also for a table that was there: an earlier run may have died between the two calls.
+    if definition.point_in_time_recovery and (was_asked_for or lacks_recovery(target, runtime)):
+        runtime.persist(partial(_enable_recovery, target, definition.recovery_days))
+    return was_asked_for
+
+
+def enable_ttl(target: Table, definition: Definition, runtime: Runtime) -> None:
+    named = {"TableName": target.address.reference}
+
+    def enable() -> None:
+        # A second request within the hour is refused, even if it asks for the same.
+        ttl = target.client.call("describe_time_to_live", **named)["TimeToLiveDescription"]
+        is_on = ttl["TimeToLiveStatus"] in ("ENABLED", "ENABLING")
+        if not (is_on and ttl["AttributeName"] == definition.ttl_attribute):
+            wanted = {"Enabled": True, "AttributeName": definition.ttl_attribute}
+            target.client.call("update_time_to_live", TimeToLiveSpecification=wanted, **named)
+
+    if definition.ttl_attribute:
+        runtime.persist(enable)
+
+
+def is_empty(table: Table, runtime: Runtime) -> bool:
+    """By a Scan, since the table's own count is hours old."""
+    # At a rate of 1, the first page has one item.
+    scan = Scan(table, runtime.persist(table.describe), segments=1, rate=1)
+    return not count_items(scan, 1, runtime, Limiter(0, runtime.now))
+
+
+def count_items(scan: Scan, enough: int, runtime: Runtime, limiter: Limiter) -> int:
+    """Of a Scan with one segment. It ends with the page that makes `enough`."""
+    count = 0
+    cursor: str | None = START
+    while cursor is not None and count < enough:
+        while delay := limiter.delay():
+            runtime.sleep(delay)
+        page = runtime.persist(partial(scan.read_raw, "0", cursor))
+        limiter.charge(page.capacity)
+        count, cursor = count + len(page.items), page.cursor
+    return count
+
+
+def reading_statements(table_arn: str) -> list[Statement]:
+    """For `read_definition`."""
+    actions = ["DescribeTable", "DescribeTimeToLive", "DescribeContinuousBackups", "ListTagsOfResource"]
+    actions += ["DescribeKinesisStreamingDestination", "GetResourcePolicy"]
+    return [
+        allow("ReadDefinition", "dynamodb", actions, table_arn),
+        # Neither of these can be narrowed to a table.
+        allow("FindAutoScaling", "application-autoscaling", ["DescribeScalableTargets"], "*"),
+        allow("FindTriggers", "lambda", ["ListEventSourceMappings"], "*"),
+    ]
+
+
+def writing_statements(table_arn: str, kms_key: str | None = None) -> list[Statement]:
+    """For `create_like`, `is_empty`, `enable_ttl` and a `Writer`."""
+    actions = ["DescribeTable", "CreateTable", "TagResource", "DescribeContinuousBackups", "UpdateContinuousBackups"]
+    actions += ["DescribeTimeToLive", "UpdateTimeToLive", "Scan", "BatchWriteItem"]
+    statements = [allow("FillTable", "dynamodb", actions, table_arn)]
+    if kms_key:
+        statements.append(allow("EncryptTable", "kms", ["DescribeKey", "CreateGrant", "Decrypt"], kms_key))
+    return statements
+
+
+def _key_part(keyed: dict[str, Any], role: str) -> list[str]:
+    return [part["AttributeName"] for part in keyed["KeySchema"] if part["KeyType"] == role]
+
+
+def _indexes(description: dict[str, Any], on_demand: bool) -> list[Index]:
+    return [
+        Index(
+            name=index["IndexName"],
+            partition_key=_key_part(index, "HASH"),
+            sort_key=_key_part(index, "RANGE"),
+            projection=index["Projection"]["ProjectionType"],
+            projected=sorted(index["Projection"].get("NonKeyAttributes", [])),
+            local=local,
+            throughput=_throughput(index, on_demand),
+        )
+        for field, local in (("GlobalSecondaryIndexes", False), ("LocalSecondaryIndexes", True))
+        for index in description.get(field, [])
+        if index.get("IndexStatus") != "DELETING"
+    ]
+
+
+def _throughput(part: dict[str, Any], on_demand: bool) -> Throughput:
+    if on_demand:
+        limits = part.get("OnDemandThroughput", {})  # -1 for no maximum
+        return Throughput(max(0, limits.get("MaxReadRequestUnits", 0)), max(0, limits.get("MaxWriteRequestUnits", 0)))
+    units = part.get("ProvisionedThroughput", {})
+    return Throughput(units.get("ReadCapacityUnits", 0), units.get("WriteCapacityUnits", 0))
+
+
+def _tags(inquiry: Inquiry, arn: str) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    request = {"ResourceArn": arn}
+    while True:
+        page = inquiry.ask("tags", "list_tags_of_resource", **request)
+        # Tags under aws: are set by services such as CloudFormation, and refused from anyone else.
+        tags |= {tag["Key"]: tag["Value"] for tag in page.get("Tags", []) if not tag["Key"].startswith("aws:")}
+        if not page.get("NextToken"):
+            return tags
+        request["NextToken"] = page["NextToken"]
+
+
+def _spell(names: Sequence[str], definition: Definition) -> str:
+    return ", ".join(f"{name} ({definition.types[name]})" for name in names)
+
+
+def _outline(index: Index, definition: Definition) -> str:
+    order = f" sorted by {_spell(index.sort_key, definition)}" if index.sort_key else ""
+    kind, holding = "local" if index.local else "global", " ".join([index.projection, *index.projected])
+    return f"{kind} on {_spell(index.partition_key, definition)}{order} with {holding}"
+
+
+def _creation(definition: Definition, kms_key: str | None, protected: bool) -> dict[str, Any]:
+    """DescribeTable's answer is not valid input, and neither is an empty list."""
+    indexes = definition.indexes
+    keyed = {*definition.key, *(name for index in indexes for name in index.partition_key + index.sort_key)}
+    encryption = {"Enabled": True, "SSEType": "KMS"} | ({"KMSMasterKeyId": kms_key} if kms_key else {})
+    request = {
+        "KeySchema": _key_schema(definition.key[:1], definition.key[1:]),
+        "AttributeDefinitions": [
+            {"AttributeName": name, "AttributeType": definition.types[name]} for name in sorted(keyed)
+        ],
+        "BillingMode": "PAY_PER_REQUEST" if definition.on_demand else "PROVISIONED",
+        **_capacity(definition.throughput, definition.on_demand),
+        "GlobalSecondaryIndexes": [
+            _index(index) | _capacity(index.throughput, definition.on_demand) for index in indexes if not index.local
+        ],
+        "LocalSecondaryIndexes": [_index(index) for index in indexes if index.local],
+        "TableClass": definition.table_class,
+        "Tags": [{"Key": name, "Value": value} for name, value in definition.tags.items() if name != IN_USE_TAG],
+        "DeletionProtectionEnabled": protected,
+        "SSESpecification": encryption if kms_key or definition.kms else None,
+    }
+    return {name: value for name, value in request.items() if value}
+
+
+def _key_schema(partition_key: Sequence[str], sort_key: Sequence[str]) -> list[dict[str, str]]:
+    roles = (("HASH", partition_key), ("RANGE", sort_key))
+    return [{"AttributeName": name, "KeyType": role} for role, names in roles for name in names]
+
+
+def _index(index: Index) -> dict[str, Any]:
+    projected = {"NonKeyAttributes": index.projected} if index.projected else {}
+    return {
+        "IndexName": index.name,
+        "KeySchema": _key_schema(index.partition_key, index.sort_key),
+        "Projection": {"ProjectionType": index.projection, **projected},
+    }
+
+
+def _capacity(units: Throughput, on_demand: bool) -> dict[str, Any]:
+    if not on_demand:
+        return {"ProvisionedThroughput": {"ReadCapacityUnits": units.read, "WriteCapacityUnits": units.write}}
+    limits = {"MaxReadRequestUnits": units.read, "MaxWriteRequestUnits": units.write}
+    set_limits = {name: limit for name, limit in limits.items() if limit}
+    return {"OnDemandThroughput": set_limits} if set_limits else {}
+
+
+def _require_own_account(target: Table) -> None:
+    if target.address.reference != target.address.name:
+        raise TailraceError(
+            f"There is no table {target.address.reference}, and a table can be created only by its own account. "
+            f"Write dynamodb://{target.address.name}?profile=… or ?role_arn=… with credentials of that account."
+        )
+
+
+def _is_active(table: Table) -> bool:
+    try:
+        status = table.description()["TableStatus"]
+    except NoSuchTableError:
+        raise TransientError(f"Table {table.address.name} has not appeared since it was created.") from None
+    if status not in ("CREATING", "ACTIVE", "UPDATING"):
+        raise TailraceError(f"Table {table.address.name} is {status}, so it takes no writes. Choose another table.")
+    return bool(status != "CREATING")
+
+
+def lacks_recovery(table: Table, runtime: Runtime) -> bool:
+    """One that has it keeps its own period. One that is reached by a resource policy cannot be asked, nor changed."""
+    inquiry = Inquiry(table, runtime)
+    is_on = _recovery(inquiry, table).get("PointInTimeRecoveryStatus") == "ENABLED"
+    if inquiry.unanswered:
+        log.warning("Check that table %s has point-in-time recovery, which could not be read.", table.address.name)
+    return not (is_on or inquiry.unanswered)
+
+
+def _recovery(inquiry: Inquiry, table: Table) -> dict[str, Any]:
+    backups = inquiry.ask("point-in-time recovery", "describe_continuous_backups", TableName=table.address.reference)
+    return dict(backups.get("ContinuousBackupsDescription", {}).get("PointInTimeRecoveryDescription", {}))
+
+
+def _enable_recovery(table: Table, days: int | None) -> None:
+    wanted = {"PointInTimeRecoveryEnabled": True} | ({"RecoveryPeriodInDays": days} if days else {})
+    try:
+        table.client.call(
+            "update_continuous_backups", TableName=table.address.reference, PointInTimeRecoverySpecification=wanted
+        )
+    except AwsError as error:
+        if error.code == "ContinuousBackupsUnavailableException":  # for a while after the table turns active
+            raise TransientError(str(error)) from None
+        raise

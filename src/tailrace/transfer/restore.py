@@ -1,0 +1,348 @@
+"""Loading a backup, or AWS's own exports, into a table."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+
+import msgspec
+from msgspec.structs import replace
+
+from tailrace.clients.aws.limiter import Limiter
+from tailrace.clients.aws.session import check_workers
+from tailrace.engine.options import Options, key_of
+from tailrace.engine.progress import Observer, Phase, Progress
+from tailrace.errors import InputError, TailraceError, UsageError
+from tailrace.model.checkpoint import Load, iso_time
+from tailrace.model.consequences import Consequence, require_allowed
+from tailrace.model.keys import Key
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.sources.bulk import Bulk
+from tailrace.sources.export import (
+    Export,
+    ExportPlan,
+    ExportReader,
+    SeveralTablesError,
+    find_exports,
+    plan_exports,
+    stated_key,
+)
+from tailrace.sources.export.manifests import exact_time
+from tailrace.sources.export.reader import VerbatimReader
+from tailrace.sources.scan import Scan, estimate, segment_count
+from tailrace.sources.table import Table, TableAddress
+from tailrace.transfer.consequences import of_choice, of_expiry, of_filled_table, of_naming, of_overlap
+from tailrace.transfer.copy import copy
+from tailrace.transfer.definition import (
+    FORMAT,
+    Definition,
+    create_like,
+    enable_ttl,
+    is_empty,
+    mismatches,
+    read_definition,
+)
+from tailrace.transfer.expiry import ExpiryCounter
+from tailrace.transfer.inventory import Overlap, empty_inventory
+from tailrace.transfer.settings import DEFAULT_WORKERS, check_rate, checked_location, read_rate, running
+from tailrace.transfer.undefined import definition_from_items
+from tailrace.transfer.writer import Writer
+
+log = logging.getLogger(__name__)
+
+SETTLING_SECONDS = 30
+ORIGIN_TAG = "tailrace:restored-from"
+
+_MAX_TAGS = 50
+_MAX_TAG_LENGTH = 256
+
+
+@dataclass(frozen=True)
+class RestoreResult:
+    table: str
+    created: bool
+    exports: list[str]
+    """Their ids, in the order of loading."""
+    items: int
+    """Of the backup or full export."""
+    changes: int
+    """Of the incremental exports."""
+    as_of: float
+    left_behind: list[str]
+    unloaded: list[str]
+    source: str
+    """The ARN of the table that was backed up or exported."""
+    scan_ended_at: float | None
+    """A backup shows some of the writes from `as_of` until then."""
+    replaced: int
+    """This and the next two count the items that the table held before."""
+    deleted: int
+    kept: int
+    consequences: list[Consequence]
+    dry_run: bool
+
+
+def restore(
+    url: str | PathLike[str],
+    target: str,
+    *,
+    key: str | Sequence[str] | None = None,
+    overwrite: bool = False,
+    from_table: str | None = None,
+    newest: bool = False,
+    ttl: bool | None = None,
+    dry_run: bool = False,
+    kms_key: str | None = None,
+    max_wcu: float = 0,
+    max_rcu: float | None = None,
+    workers: int = DEFAULT_WORKERS,
+    stop: threading.Event | None = None,
+    on_progress: Observer | None = None,
+) -> RestoreResult:
+    """Load the newest backup or full export at `url`, and the incremental exports that join it, into a table."""
+    location = checked_location(url)
+    check_workers(workers)
+    check_rate("--max-wcu", max_wcu)
+    check_rate("--max-rcu", max_rcu)
+    given_key = Options(key=None if key is None else key_of(key)).key
+    table = Table(TableAddress.parse(target))
+    with running(stop) as runtime:
+        found = _find(location, from_table, runtime)
+        plan = plan_exports(found, None)
+        exports, first = plan.exports, plan.exports[0]
+        job = _Restore(exports, table, given_key, workers, runtime, on_progress)
+        if kms_key and not job.creates:
+            raise UsageError(f"Table {table.address.name} exists, and keeps its encryption. Leave out --kms-key.")
+        consequences = [*of_naming(first, from_table), *of_choice(exports, found, newest)]
+        if job.is_filled and not overwrite:
+            consequences.append(of_filled_table(table.address.name, first))
+        if not dry_run:  # before the reading, which may take hours
+            require_allowed(consequences)
+        consequences += job.look(max_rcu, is_named=from_table is not None, dry_run=dry_run)
+        if not dry_run:
+            require_allowed(consequences)
+            for consequence in consequences:
+                log.info("%s", consequence)
+            job.prepare(kms_key)
+            try:
+                job.load(Limiter(max_wcu, runtime.now))
+            except TailraceError:
+                log.warning("Table %s may be partly filled. To start over in it, add --overwrite.", table.address.name)
+                raise
+        consequences += job.settle_ttl(ttl, dry_run)
+    return RestoreResult(
+        table=table.address.name,
+        created=job.creates,
+        exports=[export.id for export in exports],
+        items=first.item_count,
+        changes=sum(export.item_count for export in exports[1:]),
+        as_of=exports[-1].until,
+        left_behind=[name for name in job.left_behind if name != f"the KMS key {kms_key}"],
+        unloaded=_unloaded(plan, found),
+        source=first.table_arn,
+        scan_ended_at=first.backup.ended_at if first.backup else None,
+        replaced=job.overlap.replaced,
+        deleted=job.overlap.deleted,
+        kept=job.overlap.kept,
+        consequences=consequences,
+        dry_run=dry_run,
+    )
+
+
+class _Restore:
+    """Nothing changes before `prepare`."""
+
+    def __init__(
+        self,
+        exports: list[Export],
+        table: Table,
+        key: Key | None,
+        workers: int,
+        runtime: Runtime,
+        observe: Observer | None,
+    ) -> None:
+        self._exports = exports
+        self._table = table
+        self._workers = workers
+        self._runtime = runtime
+        self._observe = observe
+        self._origin = exports[0].table_arn[-_MAX_TAG_LENGTH:]
+        self._counter: ExpiryCounter | None = None
+        for export in exports:  # a broken manifest should not leave a table behind
+            runtime.persist(ExportReader(export, ()).parts)
+        self._saved = _saved_definition(exports[0], key)
+        self.creates = not runtime.persist(table.exists, FIRST_CONTACT_SECONDS)
+        self._own = self._new_definition(key) if self.creates else self._existing_definition(key)
+        self._is_key_stated = _check_key(self._own.key, exports, runtime)
+        if not self.creates:
+            create_like(table, _key_alone(self._own), runtime)  # it may not be active yet
+        self.is_filled = not self.creates and not is_empty(table, runtime)
+        self.overlap = Overlap()
+
+    @property
+    def left_behind(self) -> list[str]:
+        if self._saved:
+            return self._saved.left_behind + _lacking(self._own, self._saved)
+        return self._own.left_behind if self.creates else []
+
+    def look(self, max_rcu: float | None, *, is_named: bool, dry_run: bool) -> list[Consequence]:
+        """Reads the exports a first time, unless a load follows, with a certain key and nothing to lose."""
+        if self._is_key_stated and not self.is_filled and not dry_run:
+            return []
+        first, runtime = self._exports[0], self._runtime
+        log.info("Checking the items of %s before any is written.", first.table_arn)
+        with empty_inventory(self._own.key, self._workers, runtime, self._observe) as inventory:
+            for export in self._exports:
+                inventory.add(export, self._counted(ExportReader(export, self._own.key)))
+            if not self.is_filled:
+                return []
+            info = runtime.persist(self._table.describe)
+            rate = read_rate(info, max_rcu, None)
+            log.info(
+                "Scanning table %s for what would be replaced: %s.", self._table.address.name, estimate(info, rate)
+            )
+            scan = Scan(self._table, info, segment_count(info, self._workers), rate)
+            self.overlap = inventory.compare(scan, Limiter(rate, runtime.now))
+        is_related = is_named or self._is_copy or info.arn == first.table_arn
+        return list(of_overlap(info.arn, first, self.overlap, is_related))
+
+    def prepare(self, kms_key: str | None) -> None:
+        if self.creates and not create_like(self._table, self._own, self._runtime, kms_key=kms_key):
+            name = self._table.address.name
+            raise TailraceError(f"Someone else has just created table {name}. Check it, and run again.")
+
+    def load(self, limiter: Limiter) -> None:
+        """One export after another, since a table keeps the last write and not the newest."""
+        in_doubt, key, runtime = threading.Event(), self._own.key, self._runtime
+        writer = Writer(self._table, key, limiter, runtime, on_doubt=lambda keys: in_doubt.set())
+        for export in self._exports:
+            if in_doubt.is_set():
+                log.info("A write went unanswered. Waiting %d seconds, lest it land on a newer one.", SETTLING_SECONDS)
+                runtime.sleep(SETTLING_SECONDS)
+                in_doubt.clear()
+            log.info("Loading %s, which shows %s at %s.", export.folder, export.table_name, iso_time(export.until))
+            reader = ExportReader(export, key)
+            if export.backup:
+                reader = VerbatimReader(export, (*key, self._ttl_attribute) if self._ttl_attribute else key)
+            load = Load(export.id, export.full)
+            copy(load, self._counted(reader), writer, runtime, workers=self._workers, on_position=self._show)
+
+    def settle_ttl(self, wanted: bool | None, dry_run: bool) -> list[Consequence]:
+        """Unasked, it is turned on only in a table that is all this backup's, and only if that deletes nothing."""
+        if not (attribute := self._ttl_attribute):
+            return []
+        expired = self._counter.expired if self._counter else 0
+        if wanted is None:
+            wanted = self._is_copy_alone and not expired
+        if wanted and not self._own.ttl_attribute:
+            self._own = replace(self._own, ttl_attribute=attribute)
+            if not dry_run:
+                enable_ttl(self._table, self._own, self._runtime)
+        return list(of_expiry(self._table.address.name, attribute, expired, bool(self._own.ttl_attribute)))
+
+    @property
+    def _ttl_attribute(self) -> str | None:
+        return self._own.ttl_attribute or (self._saved.ttl_attribute if self._saved else None)
+
+    @property
+    def _is_copy(self) -> bool:
+        return self.creates or self._own.tags.get(ORIGIN_TAG) == self._origin
+
+    @property
+    def _is_copy_alone(self) -> bool:
+        return self._is_copy and not self.overlap.foreign
+
+    def _counted(self, reader: Bulk) -> Bulk:
+        # Over several exports one item might be counted twice, or after it was deleted.
+        if not self._ttl_attribute or len(self._exports) > 1:
+            return reader
+        self._counter = ExpiryCounter(reader, self._ttl_attribute, self._table.client.now)
+        return self._counter
+
+    def _new_definition(self, key: Key | None) -> Definition:
+        definition = self._saved or self._runtime.persist(partial(definition_from_items, self._exports, key))
+        tags = definition.tags | {ORIGIN_TAG: self._origin}
+        return replace(definition, tags=tags if len(tags) <= _MAX_TAGS else definition.tags, ttl_attribute=None)
+
+    def _existing_definition(self, key: Key | None) -> Definition:
+        """A table that exists keeps its indexes and settings, which may differ on purpose. Only its key must fit."""
+        name, own = self._table.address.name, read_definition(self._table, self._runtime)
+        if key and key != own.key:
+            raise UsageError(f"The key of table {name} is {','.join(own.key)}. Leave out --key, or name a new table.")
+        if self._saved and (wrong := mismatches(_key_alone(self._saved), _key_alone(own))):
+            source = self._exports[0].table_name
+            raise UsageError(f"Table {name} cannot hold the backup of {source}: {wrong[0]}. Name a new table.")
+        return own
+
+    def _show(self, position: Load) -> None:
+        if self._observe:
+            phase = Phase.SNAPSHOTTING if position.full else Phase.CATCHING_UP
+            self._observe(Progress(phase, position.items, position.expected_items))
+
+
+def _find(location: str, from_table: str | None, runtime: Runtime) -> list[Export]:
+    try:
+        return runtime.persist(partial(find_exports, location, from_table), FIRST_CONTACT_SECONDS)
+    except SeveralTablesError as error:
+        raise UsageError(f"{error}\nOr give one of these ARNs as --from-table.") from None
+
+
+def _key_alone(definition: Definition) -> Definition:
+    return Definition(key=definition.key, types=definition.types)
+
+
+def _lacking(own: Definition, saved: Definition) -> list[str]:
+    kept = {index.name for index in own.indexes}
+    lacks = {f"the index {index.name}": index.name not in kept for index in saved.indexes} | {
+        f"TTL by {saved.ttl_attribute}": saved.ttl_attribute not in (None, own.ttl_attribute),
+        "point-in-time recovery": saved.point_in_time_recovery and not own.point_in_time_recovery,
+    }
+    return [name for name, is_lacking in lacks.items() if is_lacking]
+
+
+def _saved_definition(export: Export, key: Key | None) -> Definition | None:
+    if export.backup is None:
+        return None
+    if export.backup.definition.get("format") != FORMAT:
+        raise InputError(f"The backup in {export.folder} was made by a newer Tailrace. Upgrade to restore it.")
+    try:
+        definition = msgspec.convert(export.backup.definition, Definition)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The table's definition in {export.folder} is damaged: {error}. Copy it again.") from None
+    if key and key != definition.key:
+        raise UsageError(f"The key of the backup is {','.join(definition.key)}. Leave out --key.")
+    return definition
+
+
+def _check_key(key: Key, exports: list[Export], runtime: Runtime) -> bool:
+    """False if the exports do not say what their key is."""
+    stated = runtime.persist(partial(stated_key, exports))
+    if stated and set(stated) != set(key):
+        raise UsageError(
+            f"The key of the exported table is {' and '.join(stated)}, not {' and '.join(key)}. "
+            "Correct --key, or name a new table."
+        )
+    return bool(stated)
+
+
+def _unloaded(plan: ExportPlan, found: list[Export]) -> list[str]:
+    last = plan.exports[-1]
+    if plan.hole:
+        since, until = map(iso_time, plan.hole)
+        return [
+            f"No incremental export covers {since} to {until}, so later ones were not loaded. "
+            "Export that window, and run again with --overwrite."
+        ]
+    if last.backup and found[-1].until > last.until:
+        return [
+            f"Incremental exports reach {iso_time(found[-1].until)}, but cannot carry a backup on, so they were not "
+            "loaded. To restore from AWS's exports instead, move the backups to another prefix."
+        ]
+    if found[-1].until > last.until:
+        return [
+            f"Incremental exports reach {iso_time(found[-1].until)}, but none starts at {exact_time(last.until)}, so "
+            "they were not loaded. Export from that time, and run again with --overwrite."
+        ]
+    return []

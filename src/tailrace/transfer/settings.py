@@ -1,0 +1,55 @@
+"""What a user can set for a backup or a restore, checked before anything is touched."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from os import PathLike, fspath
+
+from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
+from tailrace.errors import UsageError
+from tailrace.runtime import Runtime
+from tailrace.sources.export.places import S3_SCHEME
+from tailrace.sources.table import TableInfo
+
+DEFAULT_READ_PERCENT = 50
+DEFAULT_WORKERS = 8
+
+
+def checked_location(url: str | PathLike[str]) -> str:
+    location = fspath(url)
+    if not location or location.startswith("arn:") or ("://" in location and not location.startswith(S3_SCHEME)):
+        # It is not repeated, since it may hold a password.
+        raise UsageError(
+            "URL must be s3://BUCKET/PREFIX or a folder. The order is `backup SOURCE URL` and `restore URL TARGET`."
+        )
+    return location
+
+
+def check_rate(flag: str, units: float | None) -> None:
+    if units is not None and not 0 <= units < math.inf:
+        raise UsageError(f"{flag} is {units:g}, but must be a positive number, or 0 for no limit.")
+
+
+def read_rate(table: TableInfo, max_rcu: float | None, read_percent: float | None) -> float:
+    """Units a second, where 0 is no limit."""
+    check_rate("--max-rcu", max_rcu)
+    if read_percent is None:
+        return table.read_capacity * DEFAULT_READ_PERCENT / 100 if max_rcu is None else max_rcu
+    if max_rcu is not None:
+        raise UsageError("--max-rcu and --read-percent set the same limit. Give one of them.")
+    if not 0 < read_percent <= 100:
+        raise UsageError(f"--read-percent is {read_percent:g}, but must be above 0 and at most 100.")
+    return table.read_capacity * read_percent / 100
+
+
+@contextmanager
+def running(stop: threading.Event | None) -> Iterator[Runtime]:
+    with closing(Runtime(stop)) as runtime:
+        try:
+            yield runtime
+        except AwsError as error:
+            if not error.is_denial:
+                raise
+            advice = "docs/backup.md lists the permissions that are needed."
+            raise AwsError(str(error).replace(DENIAL_ADVICE, advice), error.code) from None
