@@ -15,6 +15,7 @@ COMMIT;
 
 BEGIN;
 LOCK "public"."_tailrace_checkpoints";
+LOCK "public"."orders";
 ALTER TABLE "public"."orders" ADD COLUMN "note" VARCHAR(65535);
 CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "pk" VARCHAR(1), "note" VARCHAR(3)) DISTKEY (_tailrace_key);
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;

@@ -15,6 +15,7 @@ COMMIT;
 
 BEGIN;
 LOCK "public"."_tailrace_checkpoints";
+LOCK "public"."orders";
 ALTER TABLE "public"."orders" ADD COLUMN "_tailrace__wider" DECIMAL(38,6);
 UPDATE "public"."orders" SET _tailrace__wider = CAST("price" AS DECIMAL(38,6)) WHERE "price" IS NOT NULL;
 ALTER TABLE "public"."orders" DROP COLUMN "price";

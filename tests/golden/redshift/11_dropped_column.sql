@@ -16,6 +16,7 @@ COMMIT;
 
 BEGIN;
 LOCK "public"."_tailrace_checkpoints";
+LOCK "public"."orders";
 ALTER TABLE "public"."orders" DROP COLUMN "note";
 DELETE FROM "public"."orders" WHERE TRUE;
 CREATE TEMP TABLE _tailrace__staged ("_tailrace_key" VARCHAR(32), "_tailrace_version" VARCHAR(58), "_tailrace_deleted" BOOLEAN, "_tailrace_expired" BOOLEAN, "email" VARCHAR(64), "pk" VARCHAR(1), "price" VARCHAR(3), "paid" BOOLEAN, "photo" VARBYTE(6), "tags" VARBYTE(5)) DISTKEY (_tailrace_key);

@@ -15,6 +15,7 @@ COMMIT;
 
 BEGIN;
 LOCK "public"."_tailrace_checkpoints";
+LOCK "public"."orders";
 ALTER TABLE "public"."orders" ADD COLUMN "data" SUPER;
 DELETE FROM "public"."_tailrace_checkpoints" WHERE table_name = $1;
 INSERT INTO "public"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);
@@ -40,6 +41,7 @@ COMMIT;
 
 BEGIN;
 LOCK "public"."_tailrace_checkpoints";
+LOCK "public"."orders";
 ALTER TABLE "public"."orders" DROP COLUMN "price";
 ALTER TABLE "public"."orders" DROP COLUMN "email";
 ALTER TABLE "public"."orders" DROP COLUMN "photo";

@@ -22,6 +22,7 @@ COMMIT;
 
 BEGIN;
 LOCK "public"."_tailrace_checkpoints";
+LOCK "public"."users";
 ALTER TABLE "public"."users" RENAME COLUMN "_tailrace_deleted" TO "_fivetran_deleted";
 ALTER TABLE "public"."users" RENAME COLUMN "_tailrace_expired" TO "_fivetran_expired";
 ALTER TABLE "public"."users" RENAME COLUMN "_tailrace_synced" TO "_fivetran_synced";
@@ -29,6 +30,7 @@ ALTER TABLE "public"."users" RENAME COLUMN "_tailrace_version" TO "_fivetran_ver
 ALTER TABLE "public"."users" RENAME COLUMN "_tailrace_key" TO "_fivetran_key";
 ALTER TABLE "public"."users" RENAME COLUMN "_tailrace_rescued" TO "_fivetran_rescued";
 DELETE FROM "public"."users" WHERE TRUE;
+LOCK "public"."users_guest";
 ALTER TABLE "public"."users_guest" DROP COLUMN "email";
 ALTER TABLE "public"."users_guest" RENAME COLUMN "_tailrace_deleted" TO "_fivetran_deleted";
 ALTER TABLE "public"."users_guest" RENAME COLUMN "_tailrace_expired" TO "_fivetran_expired";
@@ -42,6 +44,7 @@ CREATE TEMP TABLE _tailrace__staged ("_fivetran_key" VARCHAR(32), "_fivetran_ver
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 INSERT INTO "public"."users_guest" ("_fivetran_key", "_fivetran_version", "_fivetran_deleted", "_fivetran_expired", "seen", "kind", "pk", _fivetran_synced) SELECT _tailrace__staged."_fivetran_key", _tailrace__staged."_fivetran_version", _tailrace__staged."_fivetran_deleted", _tailrace__staged."_fivetran_expired", CAST(_tailrace__staged."seen" AS TIMESTAMP WITHOUT TIME ZONE), _tailrace__staged."kind", _tailrace__staged."pk", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE TRUE;
 DROP TABLE _tailrace__staged;
+LOCK "public"."users_member";
 ALTER TABLE "public"."users_member" DROP COLUMN "email";
 ALTER TABLE "public"."users_member" RENAME COLUMN "_tailrace_deleted" TO "_fivetran_deleted";
 ALTER TABLE "public"."users_member" RENAME COLUMN "_tailrace_expired" TO "_fivetran_expired";
@@ -54,6 +57,7 @@ CREATE TEMP TABLE _tailrace__staged ("_fivetran_key" VARCHAR(32), "_fivetran_ver
 COPY _tailrace__staged FROM 's3://BUCKET/FOLDER/manifest.json' IAM_ROLE default FORMAT AS PARQUET MANIFEST;
 INSERT INTO "public"."users_member" ("_fivetran_key", "_fivetran_version", "_fivetran_deleted", "_fivetran_expired", "kind", "pk", _fivetran_synced) SELECT _tailrace__staged."_fivetran_key", _tailrace__staged."_fivetran_version", _tailrace__staged."_fivetran_deleted", _tailrace__staged."_fivetran_expired", _tailrace__staged."kind", _tailrace__staged."pk", CAST($1 AS TIMESTAMP) FROM _tailrace__staged WHERE TRUE;
 DROP TABLE _tailrace__staged;
+LOCK "public"."users_history";
 ALTER TABLE "public"."users_history" RENAME COLUMN "_tailrace_deleted" TO "_fivetran_deleted";
 ALTER TABLE "public"."users_history" RENAME COLUMN "_tailrace_expired" TO "_fivetran_expired";
 ALTER TABLE "public"."users_history" RENAME COLUMN "_tailrace_synced" TO "_fivetran_synced";
@@ -65,6 +69,7 @@ ALTER TABLE "public"."users_history" RENAME COLUMN "_tailrace_end" TO "_fivetran
 ALTER TABLE "public"."users_history" RENAME COLUMN "_tailrace_active" TO "_fivetran_active";
 ALTER TABLE "public"."users_history" RENAME COLUMN "_tailrace_content" TO "_fivetran_content";
 DELETE FROM "public"."users_history" WHERE TRUE;
+LOCK "public"."users_guest_history";
 ALTER TABLE "public"."users_guest_history" DROP COLUMN "email";
 ALTER TABLE "public"."users_guest_history" RENAME COLUMN "_tailrace_deleted" TO "_fivetran_deleted";
 ALTER TABLE "public"."users_guest_history" RENAME COLUMN "_tailrace_expired" TO "_fivetran_expired";
@@ -78,6 +83,7 @@ ALTER TABLE "public"."users_guest_history" RENAME COLUMN "_tailrace_active" TO "
 ALTER TABLE "public"."users_guest_history" RENAME COLUMN "_tailrace_content" TO "_fivetran_content";
 ALTER TABLE "public"."users_guest_history" RENAME COLUMN "at" TO "seen";
 DELETE FROM "public"."users_guest_history" WHERE TRUE;
+LOCK "public"."users_member_history";
 ALTER TABLE "public"."users_member_history" DROP COLUMN "email";
 ALTER TABLE "public"."users_member_history" RENAME COLUMN "_tailrace_deleted" TO "_fivetran_deleted";
 ALTER TABLE "public"."users_member_history" RENAME COLUMN "_tailrace_expired" TO "_fivetran_expired";

@@ -30,6 +30,7 @@ SELECT COALESCE(MAX(GREATEST(0, JSON_SIZE("photo"), JSON_SIZE("tags"), JSON_SIZE
 SELECT COALESCE(MAX(GREATEST(0, JSON_SIZE("photo"), JSON_SIZE("tags"), JSON_SIZE("_tailrace_rescued"))), 0) FROM "public"."orders" WHERE _tailrace_key IN (SELECT _tailrace_key FROM "public"."orders" LIMIT 10000);
 SELECT COALESCE(MAX(GREATEST(0, JSON_SIZE("photo"), JSON_SIZE("tags"), JSON_SIZE("_tailrace_rescued"))), 0) FROM "public"."orders" WHERE _tailrace_version < '0000000001-000000-0000000000000000000000000000000000000000';
 SELECT COALESCE(MAX(GREATEST(0, JSON_SIZE("photo"), JSON_SIZE("tags"), JSON_SIZE("data"), JSON_SIZE("_tailrace_rescued"))), 0) FROM "public"."orders" WHERE _tailrace_deleted OR _tailrace_expired;
+SELECT DISTINCT held.pid, held.txn_owner, held.txn_start, own.txn_start FROM svv_transactions AS held JOIN pg_catalog.pg_class AS c ON held.relation = c.oid JOIN pg_catalog.pg_namespace AS n ON c.relnamespace = n.oid JOIN svv_transactions AS own ON held.pid <> own.pid AND held.txn_db = own.txn_db WHERE own.pid = pg_backend_pid() AND held.granted AND n.nspname = $1 AND c.relname = $2;
 SELECT DISTINCT seal FROM "public"."_tailrace_erased" WHERE source IN ($1);
 SELECT SUBSTRING(checkpoint, POSITION('"secret_check":"' IN checkpoint) + 16, 16), table_name FROM "public"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND POSITION('"secret_check":"' IN checkpoint) > 0 AND table_name NOT IN (SELECT table_name FROM "public"."_tailrace_masks");
 SELECT _fivetran_key, count(*) FROM "public"."users" WHERE _fivetran_key IN ('KEYED DIGEST', 'KEYED DIGEST') AND TRUE GROUP BY _fivetran_key;
@@ -83,6 +84,8 @@ SELECT table_name, belongs_to FROM "public"."_tailrace_derived_tables";
 SELECT table_name, source, record FROM "public"."_tailrace_masks" WHERE source = $1 OR table_name = $2 ORDER BY table_name, source, part;
 SELECT table_name, source_name FROM "public"."_tailrace_checkpoints" WHERE part = 0;
 SELECT usename FROM pg_catalog.pg_user WHERE usename = current_user AND usesuper;
+SET LOCAL statement_timeout TO 1000;
+SET LOCAL statement_timeout TO DEFAULT;
 SET enable_case_sensitive_super_attribute TO TRUE;
 SET json_parse_dedup_attributes TO FALSE;
 SET json_parse_truncate_strings TO FALSE;
