@@ -14,7 +14,7 @@ from benchmarks.measuring import BenchmarkError, Usage, measure
 from benchmarks.report import Rate, Report
 from benchmarks.server import serving
 from benchmarks.workload import TABLE, Change, Workload
-from tailrace.streaming import archive
+from tailrace.streaming import template
 
 _RECORDS_PER_CPU_SECOND = 10_000
 _PEAK_MB = 128
@@ -44,9 +44,9 @@ def forwarder(report: Report, _: EmptyDestination, items: int = 200_000) -> None
 def _run(workload: Workload, batch_size: int) -> Usage:
     with tempfile.TemporaryDirectory() as folder, serving(workload, tables=()) as server:
         code, events = Path(folder, "forwarder.zip"), Path(folder, "events.jsonl")
-        code.write_bytes(archive.build())
+        code.write_bytes(template.forwarder_zip())
         _write_events(events, workload, batch_size)
-        arguments = [str(code), archive.HANDLER, str(events), json.dumps(_VARIABLES)]
+        arguments = [str(code), template.HANDLER, str(events), json.dumps(_VARIABLES)]
         usage = measure([sys.executable, "-m", "benchmarks.invoker", *arguments], server.endpoint)
         count, last = server.forwarded()
     if count != workload.changes:

@@ -12,7 +12,7 @@ from tailrace.model.changes import Change
 from tailrace.model.values import Value
 from tailrace.sources.fetch import Fetcher
 from tailrace.sources.table import Table, TableAddress
-from tailrace.streaming.forwarder import function, sending
+from tailrace.streaming.forwarder import delivery, function
 from tailrace.transfer.writer import Writer
 from tests.engine.virtual import VirtualRuntime
 from tests.kinesis.courier import native
@@ -200,8 +200,8 @@ def test_the_forwarder_sends_again_what_kinesis_has_not_confirmed(garble, sim, l
     lambda_client.cache_clear()
     sim.create_kinesis_stream("changes")
     sim.garble_next("Kinesis.PutRecords", garble)
-    sender = sending.Sender(lambda_client("kinesis").put_records, "changes", lambda: 60)
-    sender.add(sending.Entry(0, "key", b"data"))
+    sender = delivery.KinesisWriter(lambda_client("kinesis").put_records, "changes", lambda: 60)
+    sender.add(delivery.KinesisRecord(0, "key", b"data"))
     sender.flush()
     assert sim.calls["Kinesis.PutRecords"] == 2
 
@@ -209,5 +209,5 @@ def test_the_forwarder_sends_again_what_kinesis_has_not_confirmed(garble, sim, l
 def test_the_forwarder_does_not_take_an_object_for_kept_unless_s3_says_so(sim, lambda_client):
     lambda_client.cache_clear()
     sim._server.answer = lambda *_: from_proxy(b"", 0)
-    with pytest.raises(sending.AWS_FAILURES, match="not from S3"):
+    with pytest.raises(delivery.AWS_FAILURES, match="not from S3"):
         lambda_client("s3").put_object(**OBJECT)

@@ -22,8 +22,8 @@ from tests.sim.faults import Faults
 
 _FORWARD = """
 import json, os, sys
-from tailrace.streaming.forwarder.forwarding import Forwarder
-from tailrace.streaming.forwarder.masks import Masks
+from tailrace.streaming.forwarder.delivery import Forwarder
+from tailrace.streaming.forwarder.items import Masker
 
 def put_records(StreamName, Records):
     sys.stdout.buffer.writelines(each["Data"] + b"\\n" for each in Records)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 
 from tailrace.errors import InputError
-from tailrace.model.values import canonical
+from tailrace.model.numbers import canonical
 from tests import strategies
 from tests.model.oracle import number_text
 

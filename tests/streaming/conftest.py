@@ -5,7 +5,7 @@ import pytest
 from botocore.loaders import create_loader
 
 from tailrace.runtime import Runtime
-from tailrace.streaming.warehouse import statements
+from tailrace.streaming.warehouse import views
 from tests.streaming.sites import SECRET, Site
 
 _shared_loader = cache(create_loader)
@@ -29,5 +29,5 @@ def site(ministack, monkeypatch, quick_commands):
 def one_clock(monkeypatch, quick_commands):
     """Here Kinesis and DynamoDB share a clock, so a snapshot need only wait for its whole seconds."""
     sleep = Runtime.sleep
-    monkeypatch.setattr(statements, "CLOCK_MARGIN_SECONDS", 0)
+    monkeypatch.setattr(views, "CLOCK_MARGIN_SECONDS", 0)
     monkeypatch.setattr(Runtime, "sleep", lambda self, wait: time.sleep(3) if wait > 10 else sleep(self, wait))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from tailrace.cli.commands import app
-from tailrace.streaming import archive
-from tailrace.streaming.names import Names
+from tailrace.streaming import template
+from tailrace.streaming.settings import ResourceNames
 from tests.streaming.events import exact, record
 
 SECRET = "a secret for the tests"
@@ -21,7 +21,7 @@ def hashed(text, secret=SECRET):
 
 
 def names_of(name):
-    return Names(name, "aws", "us-east-1", "000000000000")
+    return ResourceNames(name, "aws", "us-east-1", "000000000000")
 
 
 class Site:
@@ -116,7 +116,7 @@ class Site:
         s3.create_bucket(Bucket=new.bucket)
         s3.put_object(Bucket=new.bucket, Key="deployment.json", Body=settings)
         if with_stack:
-            s3.put_object(Bucket=new.bucket, Key="code/1.zip", Body=archive.build())
+            s3.put_object(Bucket=new.bucket, Key="code/1.zip", Body=template.forwarder_zip())
             cloudformation = self.aws("cloudformation")
             cloudformation.create_stack(
                 StackName=name,

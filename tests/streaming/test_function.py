@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import boto3
 import pytest
 
-from tailrace.streaming.forwarder import environment, function, sending
+from tailrace.streaming import forwarder
+from tailrace.streaming.forwarder import delivery, function
 from tests.items import item
 from tests.streaming.events import context, exact, record, sequence_number
 
@@ -17,9 +18,9 @@ NO_FAILURES = {"batchItemFailures": []}
 
 @pytest.fixture
 def stream(sim, monkeypatch):
-    monkeypatch.setenv(environment.STREAM_VARIABLE, "changes")
-    monkeypatch.setenv(environment.BUCKET_VARIABLE, "missing-bucket")
-    monkeypatch.setattr(sending, "time", SimpleNamespace(sleep=sim.advance))
+    monkeypatch.setenv(forwarder.STREAM_VARIABLE, "changes")
+    monkeypatch.setenv(forwarder.BUCKET_VARIABLE, "missing-bucket")
+    monkeypatch.setattr(delivery, "time", SimpleNamespace(sleep=sim.advance))
     yield sim.create_kinesis_stream("changes", shards=8)
     function._forwarder.cache_clear()
     function._masks.cache_clear()
@@ -37,7 +38,7 @@ def objects(stream, s3, monkeypatch):
     """Makes the bucket. It is called for its content, by URL."""
     bucket = {"Bucket": f"function-{uuid.uuid4().hex}"}
     s3.create_bucket(**bucket)
-    monkeypatch.setenv(environment.BUCKET_VARIABLE, bucket["Bucket"])
+    monkeypatch.setenv(forwarder.BUCKET_VARIABLE, bucket["Bucket"])
     return lambda: {
         f"s3://{bucket['Bucket']}/{each['Key']}": exact(s3.get_object(**bucket, Key=each["Key"])["Body"].read())
         for each in s3.list_objects_v2(**bucket).get("Contents", ())
@@ -75,7 +76,7 @@ def test_requests_are_cut_by_count_and_partitioned_by_the_whole_key(sim, stream)
 def test_requests_are_cut_by_bytes(sim, stream):
     assert handle(inserts(12, parts={"L": [{"S": "x" * 65_000}] * 6})) == NO_FAILURES
     assert arrived(stream) == list(range(12))
-    assert max(request_sizes(sim)) == sending.REQUEST_BYTES // 390_000
+    assert max(request_sizes(sim)) == delivery.REQUEST_BYTES // 390_000
 
 
 def test_only_the_failed_records_are_sent_again(sim, stream):
@@ -94,7 +95,7 @@ def test_giving_up_reports_the_first_record_that_is_not_in_kinesis(sim, stream, 
     first_missing = min(set(range(1200)) - set(arrived(stream)))
     assert 500 <= first_missing < max(arrived(stream))
     assert reply == failed_at(first_missing)
-    assert json.loads(capsys.readouterr().out)[environment.FAILURE_METRIC] == 1200 - first_missing
+    assert json.loads(capsys.readouterr().out)[forwarder.FAILURE_METRIC] == 1200 - first_missing
 
 
 def test_it_stops_before_its_time_is_up(sim, stream):
@@ -112,7 +113,7 @@ def test_a_refusal_is_logged_by_its_code_and_with_no_item_data(sim, stream, capl
 
 
 def test_an_oversized_record_is_kept_whole_and_masked_under_one_key(stream, objects, monkeypatch):
-    monkeypatch.setenv(environment.MASKS_VARIABLE, json.dumps({"block": ["card"]}))
+    monkeypatch.setenv(forwarder.MASKS_VARIABLE, json.dumps({"block": ["card"]}))
     records = inserts(1, text={"S": "€" * 22_000}, card={"S": "4111"})
     assert handle(records) == handle(records) == NO_FAILURES
     sent = exact(stream.records()[0].data)
@@ -139,7 +140,7 @@ def test_malformed_records_are_set_aside_and_the_others_go_on(stream, objects, c
     assert len(kept) == len(malformed)
     assert all(each in malformed and url in caplog.text for url, each in kept.items())
     assert "private" not in caplog.text
-    assert json.loads(capsys.readouterr().out)[environment.FAILURE_METRIC] == len(malformed)
+    assert json.loads(capsys.readouterr().out)[forwarder.FAILURE_METRIC] == len(malformed)
 
 
 CARD = {"M": {"number": {"S": "4111"}}}
@@ -147,7 +148,7 @@ MASKS = json.dumps({"block": ["card", "wallet.number"]})
 
 
 def test_a_malformed_record_is_kept_without_any_masked_value(stream, objects, monkeypatch):
-    monkeypatch.setenv(environment.MASKS_VARIABLE, MASKS)
+    monkeypatch.setenv(forwarder.MASKS_VARIABLE, MASKS)
     hiding = [{"m": CARD["M"]}, {"S": "", "m": CARD["M"]}, {"L": [{"S": "", "x": CARD}]}, {"S": CARD}, [CARD], "4111"]
     malformed = [record(n, item("1", card=CARD, wallet=value, x={"N": "?"})) for n, value in enumerate(hiding)]
     malformed += [
@@ -168,15 +169,15 @@ def test_a_malformed_record_is_kept_without_any_masked_value(stream, objects, mo
 
 
 def test_on_schedule_it_masks_lambdas_batches_and_moves_them_even_while_kinesis_is_out(sim, objects, s3, monkeypatch):
-    monkeypatch.setenv(environment.MASKS_VARIABLE, MASKS)
+    monkeypatch.setenv(forwarder.MASKS_VARIABLE, MASKS)
     sim.deny("Kinesis.PutRecords")
-    bucket = os.environ[environment.BUCKET_VARIABLE]
+    bucket = os.environ[forwarder.BUCKET_VARIABLE]
     payload = json.dumps({"Records": inserts(2, card=CARD, wallet=CARD)})
     for key, text in {"whole": payload, "cut": payload[:-9]}.items():
         s3.put_object(Bucket=bucket, Key=f"aws/lambda/{key}", Body=json.dumps({"payload": text}))
 
-    assert function.handler(environment.MASK_FAILURES, context(lambda: 0)) == {"masked": 0}
-    assert function.handler(environment.MASK_FAILURES, context()) == {"masked": 2}
+    assert function.handler(forwarder.MASK_FAILURES, context(lambda: 0)) == {"masked": 0}
+    assert function.handler(forwarder.MASK_FAILURES, context()) == {"masked": 2}
     kept = {url.split("/", 3)[3]: document for url, document in objects().items()}
     assert (kept.keys(), "4111" in str(kept)) == ({"unsent/whole", "unsent/cut"}, False)
     images = [each["dynamodb"]["NewImage"] for each in json.loads(kept["unsent/whole"]["payload"])["Records"]]

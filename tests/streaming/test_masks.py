@@ -12,11 +12,10 @@ from tailrace.clients.aws.client import AwsError
 from tailrace.model.keys import part_digests
 from tailrace.model.rules import Rules
 from tailrace.model.secret import secret_check
-from tailrace.streaming import deploying
+from tailrace.streaming import lifecycle
 from tailrace.streaming.bucket import Bucket
-from tailrace.streaming.warehouse.definition import Names, Views
-from tailrace.streaming.warehouse.erasing import erased_at
-from tailrace.streaming.warehouse.statements import prune
+from tailrace.streaming.warehouse.purge import erased_at
+from tailrace.streaming.warehouse.views import ViewNames, Views, prune
 from tests.destinations.replica import Replica
 from tests.items import item, key
 from tests.model.oracle import item_of
@@ -45,7 +44,7 @@ def dest(site, cluster, redshift_warehouse, one_clock):
 
 
 def in_warehouse(site, warehouse):
-    tables = (f"{site.table.lower()}_{suffix}" for suffix in Names._fields)
+    tables = (f"{site.table.lower()}_{suffix}" for suffix in ViewNames._fields)
     return "\n".join(str(warehouse.query(f"SELECT * FROM {table}")) for table in tables)
 
 
@@ -101,15 +100,15 @@ def test_a_mask_inside_a_blocked_map_is_still_there_when_the_map_is_revealed(sit
 
 def test_a_mask_that_another_deploy_adds_meanwhile_is_not_overwritten(site, monkeypatch):
     site.put(item("a", **PRIVATE))
-    source, deploy = f"dynamodb://{site.table}", deploying.deploy
+    source, deploy = f"dynamodb://{site.table}", lifecycle.deploy_pipeline
 
     def overtaken(*arguments):
-        monkeypatch.setattr(deploying, "deploy", deploy)
+        monkeypatch.setattr(lifecycle, "deploy_pipeline", deploy)
         streaming.deploy(source, name=f"{site.name}-2", block="card")
         streaming.destroy(source, name=f"{site.name}-2")
         return deploy(*arguments)
 
-    monkeypatch.setattr(deploying, "deploy", overtaken)
+    monkeypatch.setattr(lifecycle, "deploy_pipeline", overtaken)
     with pytest.raises(TailraceError, match="has just changed the table's masks"):
         streaming.deploy(source, block="email")
     assert streaming.deploy(source, block="email").settings.rules.block == ("card", "email")
@@ -265,7 +264,7 @@ def test_a_new_mask_scrubs_the_overflow_objects_even_after_a_deploy_that_was_cut
 
     flags = ["--block", "card", "--hash", "m", "--hash", "pk"]
     with monkeypatch.context() as interrupted:
-        interrupted.setattr(deploying, "mask_overflow", interrupt)
+        interrupted.setattr(lifecycle, "mask_overflow", interrupt)
         assert site.run("deploy", *flags).exit_code == 1
     assert "cut short" in site.problems()["masks"]
     monkeypatch.delenv("TAILRACE_HASH_SECRET")

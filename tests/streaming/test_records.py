@@ -13,10 +13,10 @@ from tailrace.decode.masks import Mask
 from tailrace.model.keys import key_digest
 from tailrace.model.secret import secret_check
 from tailrace.model.values import Item, Value, encode_json, plain
-from tailrace.streaming import archive
-from tailrace.streaming.forwarder import overflow
-from tailrace.streaming.forwarder.masks import Masks
-from tailrace.streaming.forwarder.records import Reader
+from tailrace.streaming import template
+from tailrace.streaming.forwarder import records
+from tailrace.streaming.forwarder.items import Masker
+from tailrace.streaming.forwarder.records import RecordConverter
 from tests import strategies
 from tests.items import item
 from tests.streaming.events import LABEL, STREAM_ARN, exact, record
@@ -42,7 +42,7 @@ _key_values = st.one_of(
 
 
 def change_of(stream_record, masks=None):
-    return Reader(masks or Masks()).change_of(stream_record)
+    return RecordConverter(masks or Masker()).change_of(stream_record)
 
 
 def members_of(encoded):
@@ -64,7 +64,7 @@ def plain_json(typed):
 def test_values_masks_and_digest_are_those_of_the_model(keys, body, block, hashed, hashed_key):
     typed, hashed = body | keys, hashed + hashed_key
     image = msgspec.to_builtins(typed)
-    change = change_of(record(1, image, image, key=keys), Masks(block, hashed, SECRET))
+    change = change_of(record(1, image, image, key=keys), Masker(block, hashed, SECRET))
     members, mask = members_of(change.encoded()), Mask(block, hashed, SECRET)
 
     assert members["new_image"] == members["old_image"] == plain_json(mask.apply(typed))
@@ -76,7 +76,7 @@ def test_values_masks_and_digest_are_those_of_the_model(keys, body, block, hashe
 
 def test_a_record_has_the_documented_members():
     change = change_of(
-        record(7, item("a", "1.50", card={"S": "4111"}, photo={"B": "AAE="})), Masks(["card"], ["x"], SECRET)
+        record(7, item("a", "1.50", card={"S": "4111"}, photo={"B": "AAE="})), Masker(["card"], ["x"], SECRET)
     )
     assert json.loads(change.encoded()) == {
         "format": 1,
@@ -134,18 +134,18 @@ def test_public_lambda_events_keep_their_values(samples, path):
 )
 def test_only_what_super_cannot_hold_is_left_out(fitting, offending):
     change = change_of(record(1, item("a", x=fitting)))
-    assert overflow.fits(change, change.encoded())
+    assert records.fits(change, change.encoded())
 
     change = change_of(record(1, item("a", x=offending, y=fitting), item("a", x=fitting)))
-    assert not overflow.fits(change, change.encoded())
+    assert not records.fits(change, change.encoded())
     expected = exact(change.encoded()) | {"overflow": URL, "omitted": ["x"]}
     del expected["new_image"]["x"]
-    assert exact(overflow.pointing_to(URL, change)) == expected
+    assert exact(records.overflow_pointer(URL, change)) == expected
 
 
 def test_an_offending_name_is_not_repeated_as_it_is():
     change = change_of(record(1, item("a") | {"a\0b": {"B": "AAE="}, "n" * 65_536: {"N": "1"}}))
-    sent = exact(overflow.pointing_to(URL, change))
+    sent = exact(records.overflow_pointer(URL, change))
     assert sent["omitted"] == ["a␀0b", "n" * 65_535]
     assert "binary_names" not in sent
 
@@ -153,17 +153,17 @@ def test_an_offending_name_is_not_repeated_as_it_is():
 def test_a_record_too_large_for_kinesis_keeps_its_new_image_first():
     image = item("a") | {f"part{number}": {"B": "AAAA" * 15_000} for number in range(9)}
     change = change_of(record(1, image, image))
-    assert not overflow.fits(change, change.encoded())
-    data = overflow.pointing_to(URL, change)
-    assert len(data) <= overflow.RECORD_BYTES
+    assert not records.fits(change, change.encoded())
+    data = records.overflow_pointer(URL, change)
+    assert len(data) <= records.RECORD_BYTES
     assert exact(data)["new_image"].keys() == image.keys()
     assert exact(data)["omitted"] == sorted(image.keys() - exact(data)["old_image"].keys())
 
 
 def test_names_that_alone_are_too_large_for_kinesis_still_give_a_record():
     image = item("a") | {"\x01" * 390 + str(number): {"BOOL": True} for number in range(1000)}
-    data = overflow.pointing_to(URL, change_of(record(1, image, image)))
-    assert len(data) <= overflow.RECORD_BYTES
+    data = records.overflow_pointer(URL, change_of(record(1, image, image)))
+    assert len(data) <= records.RECORD_BYTES
     assert exact(data)["keys"] == {"pk": "a"}
 
 
@@ -182,7 +182,9 @@ for name in set(sys.modules) - before:
 
 def test_the_zip_needs_only_the_standard_library_and_boto3(tmp_path):
     path = tmp_path / "forwarder.zip"
-    path.write_bytes(archive.build())
-    command = [sys.executable, "-I", "-c", _IMPORT_ALONE, str(path), archive.HANDLER]
+    path.write_bytes(template.forwarder_zip())
+    command = [sys.executable, "-I", "-c", _IMPORT_ALONE, str(path), template.HANDLER]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert sorted(imported) == [f"{path}/{name}" for name in zipfile.ZipFile(BytesIO(archive.build())).namelist()]
+    assert sorted(imported) == [
+        f"{path}/{name}" for name in zipfile.ZipFile(BytesIO(template.forwarder_zip())).namelist()
+    ]

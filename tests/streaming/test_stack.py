@@ -16,7 +16,7 @@ import pytest
 import tailrace
 from tailrace import TailraceError, streaming
 from tailrace.model.consequences import RefusedError
-from tailrace.streaming import archive, intent, settings
+from tailrace.streaming import desired_state, settings, template
 from tests.items import item, key
 from tests.streaming.events import record
 from tests.streaming.sites import SECRET, Site, hashed, names_of
@@ -273,7 +273,7 @@ def test_what_is_not_this_pipeline_is_left_alone(site, ministack, monkeypatch):
 
 
 def test_a_deploy_that_fails_says_why_and_can_be_repeated(site, monkeypatch):
-    source, template = f"dynamodb://{site.table}", intent.template
+    source, template = f"dynamodb://{site.table}", desired_state.template
 
     def with_a_bad_resource(*arguments):
         made = template(*arguments)
@@ -281,7 +281,7 @@ def test_a_deploy_that_fails_says_why_and_can_be_repeated(site, monkeypatch):
         return made
 
     with monkeypatch.context() as broken:
-        broken.setattr(intent, "template", with_a_bad_resource)
+        broken.setattr(desired_state, "template", with_a_bad_resource)
         with pytest.raises(TailraceError, match=r"LagAlarm is CREATE_FAILED \(.*Threshold"):
             streaming.deploy(source, block="card")
     assert "ROLLBACK_COMPLETE" in site.problems()["stack"]
@@ -289,7 +289,7 @@ def test_a_deploy_that_fails_says_why_and_can_be_repeated(site, monkeypatch):
     assert (deployed.settings.rules.block, "modify-cluster-iam-roles" in deployed.notes[1]) == (("card",), True)
 
     with monkeypatch.context() as broken:
-        broken.setattr(intent, "template", with_a_bad_resource)
+        broken.setattr(desired_state, "template", with_a_bad_resource)
         with pytest.raises(TailraceError, match="Threshold"):
             streaming.deploy(source, reveal="card")
     health = streaming.status(source)
@@ -306,7 +306,7 @@ def test_plan_writes_what_deploy_applies_and_changes_nothing(site, tmp_path):
     assert site.buckets() == []
     files = {path.name: path.read_bytes() for path in (tmp_path / "plan").iterdir()}
     assert not any(secret.encode() in text for text in files.values() for secret in (SECRET, SECRET.encode().hex()))
-    assert files["forwarder.zip"] == archive.build()
+    assert files["forwarder.zip"] == template.forwarder_zip()
 
     deployed = site.json("deploy", *flags)
     cloudformation = site.aws("cloudformation")

@@ -8,8 +8,7 @@ import pytest
 
 from tailrace.sources.table import TableInfo
 from tailrace.streaming.cost import estimate
-from tailrace.streaming.names import Names, chosen_name
-from tailrace.streaming.settings import Deployment, Settings
+from tailrace.streaming.settings import Deployment, PipelineSettings, ResourceNames, chosen_name
 from tailrace.streaming.template import template
 
 ACCOUNT = "123456789012"
@@ -33,8 +32,10 @@ EVERY_FLAG = {
 
 
 def made(table=TABLE, name="orders", **flags):
-    deployment = Deployment(table_arn=table.arn, settings=Settings().amended(flags))
-    return template(Names(chosen_name(name, None), "aws", "us-east-1", ACCOUNT), table, deployment, "code/1.zip")
+    deployment = Deployment(table_arn=table.arn, settings=PipelineSettings().amended(flags))
+    return template(
+        ResourceNames(chosen_name(name, None), "aws", "us-east-1", ACCOUNT), table, deployment, "code/1.zip"
+    )
 
 
 def properties(resource, **flags):
@@ -81,7 +82,7 @@ def test_a_role_trusts_only_its_service_and_names_its_resources(role, services):
 
 
 def test_long_table_names_stay_apart_and_within_the_limits_of_aws():
-    first, second = (Names(chosen_name("X" * 254 + end, None), "aws", "us-east-1", ACCOUNT) for end in "12")
+    first, second = (ResourceNames(chosen_name("X" * 254 + end, None), "aws", "us-east-1", ACCOUNT) for end in "12")
     assert first.name != second.name
     assert first.name.islower()
     assert len(first.bucket) <= 63
@@ -90,11 +91,11 @@ def test_long_table_names_stay_apart_and_within_the_limits_of_aws():
 
 
 def test_the_cost_of_kinesis_follows_its_price_list():
-    on_demand = estimate(TABLE, Settings())
+    on_demand = estimate(TABLE, PipelineSettings())
     idle, _, busy, _ = on_demand.months
     assert (on_demand.record_bytes, idle.kinesis, idle.function) == (1024, 29.20, 0)
     # 100 KB a second are 250.6 GB a month, or 8.24 a day, of which 6 days are extended and 8 long-term.
     assert busy.kinesis == pytest.approx(29.20 + 250.6 * (0.08 + 0.04) + 8.24 * (6 * 0.10 + 8 * 0.023), abs=0.02)
 
-    one_shard = estimate(TABLE, Settings(shards=1, retention_days=1)).months
+    one_shard = estimate(TABLE, PipelineSettings(shards=1, retention_days=1)).months
     assert [(month.changes_per_second, month.kinesis) for month in one_shard] == [(0, 10.95), (10, 11.32), (100, 14.63)]

@@ -7,14 +7,13 @@ from tailrace.cli.reports import Report
 from tailrace.cli.session import EXIT_INCOMPLETE, EXIT_USAGE
 
 if TYPE_CHECKING:
-    from tailrace.streaming.deploying import DeployResult
-    from tailrace.streaming.destroying import DestroyResult
-    from tailrace.streaming.health import Health
-    from tailrace.streaming.planning import PlanResult
-    from tailrace.streaming.redriving import RedriveResult
+    from tailrace.streaming.desired_state import PipelinePlan
+    from tailrace.streaming.health import PipelineHealth
+    from tailrace.streaming.lifecycle import DeployResult, DestroyResult
+    from tailrace.streaming.stored_records import RedriveResult
 
 
-def _of_plan(result: "PlanResult") -> Iterator[str]:
+def _of_plan(result: "PipelinePlan") -> Iterator[str]:
     yield from (f"{'STOPS  ' if each.stops else ''}{each}" for each in result.consequences)
     if not result.ok:
         return
@@ -37,7 +36,7 @@ def _of_deploy(result: "DeployResult") -> Iterator[str]:
     yield from (f"NOT DONE  {copy}" for copy in result.plain_copies)
 
 
-def _resources(result: "PlanResult | DeployResult") -> Iterator[str]:
+def _resources(result: "PipelinePlan | DeployResult") -> Iterator[str]:
     settings = result.settings
     capacity = f"{settings.shards:,} shard(s)" if settings.shards else "on-demand"
     fields = {
@@ -51,7 +50,7 @@ def _resources(result: "PlanResult | DeployResult") -> Iterator[str]:
     yield from (f"{name:<15}{value}" for name, value in fields.items() if value)
 
 
-def _of_health(health: "Health") -> Iterator[str]:
+def _of_health(health: "PipelineHealth") -> Iterator[str]:
     for finding in health.findings:
         yield f"{'ok' if finding.ok else 'FAILED':<8}{finding.name}: {finding.detail}"
 

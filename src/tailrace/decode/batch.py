@@ -17,9 +17,10 @@ from tailrace.model.changes import Change, RawChanges
 from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.fingerprints import content_of
 from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, key_digests, key_of, part_digest
+from tailrace.model.numbers import canonical
 from tailrace.model.rules import REST, Rules
 from tailrace.model.types import ColumnType, Kind
-from tailrace.model.values import Item, canonical, encode_json, plain
+from tailrace.model.values import Item, encode_json, plain
 
 DIGEST_TYPE = pa.binary(DIGEST_BYTES)
 

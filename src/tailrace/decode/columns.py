@@ -17,8 +17,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 from msgspec import Raw
 
+from tailrace.model.numbers import CANONICAL, MAX_DIGITS, canonical
 from tailrace.model.types import Kind
-from tailrace.model.values import CANONICAL, MAX_DIGITS, Item, Value, canonical, encode_json, plain
+from tailrace.model.values import Item, Value, encode_json, plain
 
 _ESCAPED = bytes(range(32)) + b'"\\'
 _SCALAR_TAGS = {"S", "N", "BOOL", "B", "NULL"}

@@ -22,10 +22,11 @@ from tailrace.engine.sync import NOT_SYNCED, transform_for
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, part_digest
+from tailrace.model.numbers import canonical
 from tailrace.model.paths import covers
 from tailrace.model.secret import FORMER_SECRET_VARIABLE, SECRET_VARIABLE, Secrets
 from tailrace.model.types import TIME_KINDS, Kind, as_time
-from tailrace.model.values import Item, Value, canonical, encode_json, plain
+from tailrace.model.values import Item, Value, encode_json, plain
 from tailrace.sources.table import NoSuchTableError
 
 MAX_KEYS = 5000

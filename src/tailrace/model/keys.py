@@ -5,8 +5,9 @@ from hashlib import sha256
 from typing import Any
 
 from tailrace.errors import InputError
+from tailrace.model.numbers import canonical
 from tailrace.model.types import Kind
-from tailrace.model.values import Item, canonical
+from tailrace.model.values import Item
 
 Key = tuple[str, ...]
 """The names of the key attributes."""

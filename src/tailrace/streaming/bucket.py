@@ -1,15 +1,22 @@
-"""A private bucket. The pipeline's is no part of the stack, as the code must be there first and failures outlive it."""
+"""A private bucket, with the policy and the expiry that protect the failures that Lambda stores unmasked.
 
-from collections.abc import Iterator
+A pipeline's bucket is no part of its stack, as the code must be there first and failures outlive the stack.
+Policy statements and lifecycle rules that others have added stay.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
 from tailrace.clients.aws.client import AwsError, aws_errors
+from tailrace.clients.aws.functions import Json
+from tailrace.clients.aws.policy import Statement, allow, policy
 from tailrace.clients.aws.s3 import objects_under
-from tailrace.streaming.forwarder import overflow
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED_PREFIX, UNSENT_PREFIX
-from tailrace.streaming.names import Names
-from tailrace.streaming.service import Reply, Service
+from tailrace.streaming.forwarder.records import OVERFLOW_PREFIX
+from tailrace.streaming.service import Reply, RetryingClient
+from tailrace.streaming.settings import ResourceNames
 
 DEPLOYMENT_KEY = "deployment.json"
 SCRUB_KEY = "scrub.json"
@@ -21,14 +28,21 @@ _NO_PUBLIC_ACCESS = dict.fromkeys(
     ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets"), True
 )
 
+MASKING_MINUTES = 15
+EXPIRY_DAYS = 30
 
-class Object(NamedTuple):
+_OURS = "Tailrace"
+_READERS = f"{_OURS}ReadersOfUnmaskedFailures"
+_EXPIRY = f"{_OURS}ExpireUnmaskedFailures"
+
+
+class StoredObject(NamedTuple):
     content: bytes
     etag: str
 
 
 class Bucket:
-    def __init__(self, s3: Service, names: Names, name: str | None = None) -> None:
+    def __init__(self, s3: RetryingClient, names: ResourceNames, name: str | None = None) -> None:
         """Without a `name` it is the pipeline's."""
         self.name = name or names.bucket
         self._s3 = s3
@@ -61,12 +75,12 @@ class Bucket:
     def write(self, key: str, content: bytes, **conditions: str) -> None:
         self.put(Key=key, Body=content, ContentType="application/json", **conditions)
 
-    def get(self, key: str) -> Object | None:
-        def attempt() -> Object | None:
+    def get(self, key: str) -> StoredObject | None:
+        def attempt() -> StoredObject | None:
             if (reply := self.optional("get_object", "NoSuchKey", Key=key)) is None:
                 return None
             with closing(reply["Body"]) as body, aws_errors(self.url(key)):
-                return Object(bytes(body.read()), reply["ETag"])
+                return StoredObject(bytes(body.read()), reply["ETag"])
 
         return self._s3.runtime.persist(attempt)
 
@@ -87,7 +101,7 @@ class Bucket:
         return [key for prefix in FAILURE_PREFIXES for key in self.keys(prefix)]
 
     def has_overflow(self) -> bool:
-        return any(self.keys(overflow.PREFIX))
+        return any(self.keys(OVERFLOW_PREFIX))
 
     def call(self, operation: str, **arguments: Any) -> Reply:
         return self._s3.call(operation, **arguments | self._ours)
@@ -100,3 +114,60 @@ class Bucket:
             if error.code not in (absence, "NoSuchBucket"):
                 raise
             return None
+
+
+def restrict_access(bucket: Bucket, names: ResourceNames, caller_id: str) -> None:
+    """Require TLS. Only the function may read unmasked failures, and the caller, who masks them where it cannot."""
+    role_id, is_a_session, _ = caller_id.partition(":")
+    readers = {
+        "ArnNotEquals": {"aws:PrincipalArn": names.function_role_arn},
+        "StringNotLike": {"aws:userid": f"{role_id}:*" if is_a_session else caller_id},
+    }
+    # AWS may leave the transport out of a request that one of its services makes.
+    in_the_clear = {"Bool": {"aws:SecureTransport": "false"}, "BoolIfExists": {"aws:PrincipalIsAWSService": "false"}}
+    ours = [
+        _deny(f"{_OURS}OnlyTls", ["*"], [names.bucket_arn, f"{names.bucket_arn}/*"], in_the_clear),
+        _deny(_READERS, ["GetObject", "GetObjectVersion"], [f"{names.bucket_arn}/{LAMBDA_PREFIX}*"], readers),
+    ]
+    bucket.call("put_bucket_policy", Policy=json.dumps(policy([*_others(_statements(bucket), "Sid"), *ours])))
+
+
+def set_expiry(bucket: Bucket) -> None:
+    """Only once the failures that were there have been moved, since they may be older than that."""
+    ours = [_rule(_EXPIRY, LAMBDA_PREFIX, Expiration={"Days": EXPIRY_DAYS})]
+    # If someone turns versioning on, what is removed or scrubbed would stay as an earlier version.
+    ours += [
+        _rule(f"{_OURS}ExpireVersions:{prefix}", prefix, NoncurrentVersionExpiration={"NoncurrentDays": 1})
+        for prefix in (*FAILURE_PREFIXES, OVERFLOW_PREFIX)
+    ]
+    rules = [*_others(_rules(bucket), "ID"), *ours]
+    bucket.call("put_bucket_lifecycle_configuration", LifecycleConfiguration={"Rules": rules})
+
+
+def is_protected(bucket: Bucket) -> bool:
+    is_restricted = any(statement.get("Sid") == _READERS for statement in _statements(bucket))
+    return is_restricted and any((rule.get("ID"), rule["Status"]) == (_EXPIRY, "Enabled") for rule in _rules(bucket))
+
+
+def _deny(name: str, actions: list[str], resources: list[str], condition: Json) -> Statement:
+    return allow(name, "s3", actions, resources) | {"Effect": "Deny", "Principal": "*", "Condition": condition}
+
+
+def _rule(name: str, prefix: str, **actions: Json) -> Json:
+    return {"ID": name, "Status": "Enabled", "Filter": {"Prefix": prefix}, **actions}
+
+
+def _statements(bucket: Bucket) -> list[Statement]:
+    reply = bucket.optional("get_bucket_policy", "NoSuchBucketPolicy")
+    statements = json.loads(reply["Policy"])["Statement"] if reply else []
+    return statements if isinstance(statements, list) else [statements]
+
+
+def _rules(bucket: Bucket) -> list[Json]:
+    reply = bucket.optional("get_bucket_lifecycle_configuration", "NoSuchLifecycleConfiguration")
+    # S3 refuses a mix of rules with a Filter and rules with the older Prefix.
+    return [{"Filter": {"Prefix": rule.pop("Prefix", "")}} | rule for rule in (reply or {}).get("Rules", ())]
+
+
+def _others(entries: Iterable[Json], label: str) -> list[Json]:
+    return [entry for entry in entries if not entry.get(label, "").startswith(_OURS)]

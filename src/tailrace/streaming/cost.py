@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from tailrace.sources.table import TableInfo
-from tailrace.streaming.alarms import ALARMS
-from tailrace.streaming.settings import Settings
+from tailrace.streaming.settings import PipelineSettings
+from tailrace.streaming.template import ALARMS
 
 _RATES = (0, 10, 100, 1000)
 _HOURS = 730
@@ -42,7 +42,7 @@ _MEMORY_OF_ONE_CPU = 1769
 
 
 @dataclass(frozen=True)
-class Month:
+class MonthlyCost:
     """Dollars, at a steady rate of changes."""
 
     changes_per_second: int
@@ -54,20 +54,20 @@ class Month:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     record_bytes: int
-    months: list[Month]
+    months: list[MonthlyCost]
     """Without rates that the provisioned shards could not take."""
 
 
-def estimate(table: TableInfo, settings: Settings) -> Estimate:
+def estimate(table: TableInfo, settings: PipelineSettings) -> CostEstimate:
     item_bytes = table.size_bytes // table.item_count if table.item_count else _USUAL_ITEM_BYTES
     record_bytes = _ENVELOPE_BYTES + 2 * item_bytes  # an update has both images
     capacity = settings.shards * min(_SHARD_RECORDS, _SHARD_BYTES / record_bytes) if settings.shards else math.inf
-    return Estimate(record_bytes, [_month(rate, record_bytes, settings) for rate in _RATES if rate <= capacity])
+    return CostEstimate(record_bytes, [_month(rate, record_bytes, settings) for rate in _RATES if rate <= capacity])
 
 
-def _month(rate: int, record_bytes: int, settings: Settings) -> Month:
+def _month(rate: int, record_bytes: int, settings: PipelineSettings) -> MonthlyCost:
     changes = rate * _SECONDS
     calls = max(min(rate, _POLLS_PER_SECOND * settings.parallelization), rate / settings.batch_size) * _SECONDS
     cpu_seconds = changes * record_bytes / 1024 * _CPU_SECONDS_PER_KB
@@ -78,10 +78,10 @@ def _month(rate: int, record_bytes: int, settings: Settings) -> Month:
         len(ALARMS) * _ALARM + calls * _LOG_BYTES / _GB * _GB_LOGGED + bool(settings.rules.hash) * _SECRET,
     )
     kinesis, function, other = (round(part, 2) for part in parts)
-    return Month(rate, kinesis, function, other, round(kinesis + function + other, 2))
+    return MonthlyCost(rate, kinesis, function, other, round(kinesis + function + other, 2))
 
 
-def _kinesis(changes: int, record_bytes: int, settings: Settings) -> float:
+def _kinesis(changes: int, record_bytes: int, settings: PipelineSettings) -> float:
     days, gb = settings.retention_days, changes * record_bytes / _GB
     daily_gb = gb / (_HOURS / 24)
     long_term = daily_gb * max(0, days - 7) * _GB_MONTH_LATER

@@ -1,37 +1,35 @@
 """Each hop of a deployed pipeline, and the mistakes that are usually made there."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from tailrace.engine.check import Finding
-from tailrace.errors import StoppedError, TailraceError
+from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.consequences import Consequence, listed
 from tailrace.model.rules import Amendments
-from tailrace.streaming import protection, warehouse
-from tailrace.streaming.alarms import ALARMS, LAG_SECONDS
-from tailrace.streaming.copies import plain_copies
-from tailrace.streaming.forwarder.environment import MASKS_VARIABLE
+from tailrace.streaming import warehouse
+from tailrace.streaming.bucket import EXPIRY_DAYS, is_protected
+from tailrace.streaming.desired_state import check_masks
+from tailrace.streaming.forwarder import MASKS_VARIABLE
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
-from tailrace.streaming.judging import judge_masks
-from tailrace.streaming.pipeline import Pipeline
-from tailrace.streaming.register import Register
-from tailrace.streaming.scrubbing import Scrub
+from tailrace.streaming.pipeline import WORKING, Pipeline, outputs_of, parameters_of
+from tailrace.streaming.registry import Registry, plain_copies
 from tailrace.streaming.service import Reply
-from tailrace.streaming.settings import NO_TOPIC, Deployment, Settings
-from tailrace.streaming.stack import WORKING, outputs_of, parameters_of
-from tailrace.streaming.template import STREAM_PARAMETER, TRIGGER_OUTPUT, stored_variables
+from tailrace.streaming.settings import NO_TOPIC, Deployment, PipelineSettings
+from tailrace.streaming.stored_records import ScrubState
+from tailrace.streaming.template import ALARMS, LAG_SECONDS, STREAM_PARAMETER, TRIGGER_OUTPUT, stored_variables
+from tailrace.streaming.warehouse.health import run_check
 
 _RECENT_MINUTES = 15
 _READERS_OF_A_STREAM = 2  # more are throttled
 
 
 @dataclass(frozen=True)
-class Health:
+class PipelineHealth:
     name: str
-    settings: Settings
+    settings: PipelineSettings
     findings: list[Finding]
 
     @property
@@ -39,11 +37,11 @@ class Health:
         return all(finding.ok for finding in self.findings)
 
 
-def health(pipeline: Pipeline, dest: str | None) -> Health:
+def health(pipeline: Pipeline, dest: str | None) -> PipelineHealth:
     deployment = pipeline.required()
     settings = deployment.settings
     hops = _Hops(pipeline, deployment)
-    tests = {
+    checks = {
         "stack": hops.stack,
         "table stream": hops.table_stream,
         "trigger": hops.trigger,
@@ -55,22 +53,13 @@ def health(pipeline: Pipeline, dest: str | None) -> Health:
         "rules": hops.rules,
         "masks": hops.masks,
     }
-    findings = [_finding(name, test) for name, test in tests.items()]
+    findings = [run_check(name, check) for name, check in checks.items()]
     if dest:
         try:
             findings += warehouse.findings(pipeline.views(settings, deployment.secret_check), dest, pipeline.runtime)
         except TailraceError as error:
             findings.append(Finding("redshift", False, str(error)))
-    return Health(pipeline.names.name, settings, findings)
-
-
-def _finding(name: str, test: Callable[[], str]) -> Finding:
-    try:
-        return Finding(name, True, test())
-    except StoppedError:
-        raise
-    except TailraceError as error:
-        return Finding(name, False, str(error))
+    return PipelineHealth(pipeline.names.name, settings, findings)
 
 
 def _require_none(consequences: list[Consequence]) -> None:
@@ -190,8 +179,8 @@ class _Hops:
             return f"none in {bucket.url()}"
         finding = f"{len(waiting):,} wait in {bucket.url()}. Run `tailrace streaming redrive`."
         times = [each["LastModified"] for each in bucket.objects(LAMBDA_PREFIX)]
-        if times and protection.is_protected(bucket):
-            expiry = iso_time((min(times) + timedelta(days=protection.EXPIRY_DAYS)).timestamp())
+        if times and is_protected(bucket):
+            expiry = iso_time((min(times) + timedelta(days=EXPIRY_DAYS)).timestamp())
             finding += f" The function has not masked {len(times):,} yet, and those expire from {expiry}."
         raise TailraceError(finding)
 
@@ -199,21 +188,21 @@ class _Hops:
         rules = self._settings.rules
         if not rules.masked:
             return "nothing is blocked or hashed"
-        judgement = judge_masks(self._pipeline, rules, self._register.masks.met, Amendments())
-        _require_none([consequence for consequence in judgement.consequences if consequence.stops])
-        if unmet := [rule for rule in rules.masked if rule not in judgement.met]:
+        checked = check_masks(self._pipeline, rules, self._registry.masks.met, Amendments())
+        _require_none([consequence for consequence in checked.consequences if consequence.stops])
+        if unmet := [rule for rule in rules.masked if rule not in checked.met]:
             return f"{listed(unmet)} has met no value yet, and no attribute in a sample resembles it"
         return "each has met a value"
 
     def masks(self) -> str:
-        bucket, masks = self._pipeline.bucket, self._register.masks
-        _require_none(plain_copies(self._register, masks))
-        scrub = Scrub.load(bucket) or Scrub()
+        bucket, masks = self._pipeline.bucket, self._registry.masks
+        _require_none(plain_copies(self._registry, masks))
+        scrub = ScrubState.load(bucket) or ScrubState()
         if scrub.adds_masks:
             raise TailraceError(f"A deploy was cut short before it had scrubbed {bucket.url()}. Deploy again.")
         if not self._settings.rules.masked:
             return "the table has none"
-        if not protection.is_protected(bucket):
+        if not is_protected(bucket):
             raise TailraceError(
                 f"Unmasked failures in {bucket.url()} are not restricted, or never expire. Deploy again."
             )
@@ -230,8 +219,8 @@ class _Hops:
         return f"none of {len(alarms)} is raised{unheard}"
 
     @cached_property
-    def _register(self) -> Register:
-        return Register(self._pipeline, self._table_arn)
+    def _registry(self) -> Registry:
+        return Registry(self._pipeline, self._table_arn)
 
     @cached_property
     def _stack(self) -> Reply:

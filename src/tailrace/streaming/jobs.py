@@ -11,15 +11,13 @@ from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
-from tailrace.streaming import deploying, destroying, planning, redriving
-from tailrace.streaming.deploying import DeployResult
-from tailrace.streaming.destroying import DestroyResult
-from tailrace.streaming.health import Health, health
-from tailrace.streaming.intent import intent_of
+from tailrace.streaming import lifecycle
+from tailrace.streaming.desired_state import PipelinePlan, desired_state, write_plan
+from tailrace.streaming.health import PipelineHealth, health
+from tailrace.streaming.lifecycle import DeployResult, DestroyResult
 from tailrace.streaming.pipeline import Pipeline
-from tailrace.streaming.planning import PlanResult
-from tailrace.streaming.redriving import RedriveResult
-from tailrace.streaming.settings import Flags, Settings
+from tailrace.streaming.settings import PipelineFlags, PipelineSettings
+from tailrace.streaming.stored_records import RedriveResult, redrive_pipeline
 
 Stop = threading.Event | None
 
@@ -31,12 +29,12 @@ def plan(
     name: str | None = None,
     enable_stream: bool = False,
     stop: Stop = None,
-    **flags: Unpack[Flags],
-) -> PlanResult:
+    **flags: Unpack[PipelineFlags],
+) -> PipelinePlan:
     """Write the template, the zip and the SQL that `deploy` would apply, and estimate the cost. AWS is only read."""
     _check(flags)
     with _pipeline(source, None, name, stop) as pipeline:
-        return planning.plan(pipeline, intent_of(pipeline, flags, enable_stream), Path(out).expanduser())
+        return write_plan(pipeline, desired_state(pipeline, flags, enable_stream), Path(out).expanduser())
 
 
 def deploy(
@@ -46,16 +44,16 @@ def deploy(
     name: str | None = None,
     enable_stream: bool = False,
     stop: Stop = None,
-    **flags: Unpack[Flags],
+    **flags: Unpack[PipelineFlags],
 ) -> DeployResult:
     """Create or update the stack, and with `dest` the views. What is left out stays as it is deployed."""
     _check(flags)
     with _pipeline(source, dest, name, stop) as pipeline:
         before = pipeline.stack.settled()  # a deploy that is under way may be adding masks
-        return deploying.deploy(pipeline, intent_of(pipeline, flags, enable_stream), dest, before)
+        return lifecycle.deploy_pipeline(pipeline, desired_state(pipeline, flags, enable_stream), dest, before)
 
 
-def status(source: str, dest: str | None = None, *, name: str | None = None) -> Health:
+def status(source: str, dest: str | None = None, *, name: str | None = None) -> PipelineHealth:
     """The health of each hop, up to Kinesis or with `dest` up to the views."""
     with _pipeline(source, dest, name, None, FIRST_CONTACT_SECONDS) as pipeline:
         return health(pipeline, dest)
@@ -64,7 +62,7 @@ def status(source: str, dest: str | None = None, *, name: str | None = None) -> 
 def redrive(source: str, *, name: str | None = None, stop: Stop = None) -> RedriveResult:
     """Send the batches that Lambda gave up on to Kinesis, and remove them from the bucket."""
     with _pipeline(source, None, name, stop) as pipeline:
-        return redriving.redrive(pipeline)
+        return redrive_pipeline(pipeline)
 
 
 def destroy(
@@ -72,7 +70,7 @@ def destroy(
 ) -> DestroyResult:
     """Remove the stack, and with `dest` the views. The bucket stays while it holds failures or overflow objects."""
     with _pipeline(source, dest, name, stop) as pipeline:
-        return destroying.destroy(pipeline, dest, schema)
+        return lifecycle.destroy_pipeline(pipeline, dest, schema)
 
 
 @contextmanager
@@ -94,8 +92,8 @@ def _check_spelling(dest: str, runtime: Runtime) -> None:
     destination_at(dest, Target("unnamed"), runtime, lock_timeout=0).close()
 
 
-def _check(flags: Flags) -> None:
+def _check(flags: PipelineFlags) -> None:
     """What can be refused before AWS is asked."""
-    if unknown := flags.keys() - Flags.__annotations__.keys():
+    if unknown := flags.keys() - PipelineFlags.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    Settings().amended(flags)
+    PipelineSettings().amended(flags)

@@ -10,7 +10,7 @@ from tailrace.runtime import Runtime
 Reply = dict[str, Any]
 
 
-class Service:
+class RetryingClient:
     def __init__(self, client: Client, runtime: Runtime) -> None:
         self.client = client
         self.runtime = runtime

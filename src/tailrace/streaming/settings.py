@@ -1,8 +1,10 @@
-"""What a user decides about a pipeline. The stack keeps it, so a flag that is left out changes nothing."""
+"""A pipeline's settings and resource names. The stack stores the settings, so an omitted flag changes nothing."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any, TypedDict, TypeVar
 
 import msgspec
@@ -32,8 +34,11 @@ _TOPIC = re.compile(r"arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256}", re.ASCII)
 _MASK_FLAGS = ("block", "hash", "reveal", "optional")
 _MASKS_BYTES = 3_500  # all of a function's variables share 4 KB
 
+_LONGEST_NAME = 44  # a role's name has room for 64 characters, and a bucket's for 63
+_NAME = re.compile(rf"[a-z][a-z0-9-]{{0,{_LONGEST_NAME - 2}}}[a-z0-9]")
 
-class Flags(TypedDict, total=False):
+
+class PipelineFlags(TypedDict, total=False):
     timeout: int | None
     memory: int | None
     batch_size: int | None
@@ -50,7 +55,7 @@ class Flags(TypedDict, total=False):
     staging: str | None
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class PipelineSettings(Struct, frozen=True, kw_only=True):
     timeout: int = 900
     memory: int = 128
     batch_size: int = 500
@@ -83,7 +88,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     def masks_json(self) -> str:
         return json.dumps({"block": self.rules.block, "hash": self.rules.hash})
 
-    def amended(self, flags: Flags) -> "Settings":
+    def amended(self, flags: PipelineFlags) -> "PipelineSettings":
         given: dict[str, Any] = {
             name: value for name, value in flags.items() if value is not None and name not in _MASK_FLAGS
         }
@@ -103,7 +108,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
 
     format: int = FORMAT
     table_arn: str
-    settings: Settings
+    settings: PipelineSettings
     secret_check: str | None = None
 
     @property
@@ -123,7 +128,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
         return replace(found, settings=replace(found.settings, rules=found.settings.rules.widened()))
 
 
-def amendments(flags: Flags) -> Amendments:
+def amendments(flags: PipelineFlags) -> Amendments:
     given: Mapping[str, Any] = flags
     return Amendments(None, **{name: _names(() if given.get(name) is None else given[name]) for name in _MASK_FLAGS})
 
@@ -146,3 +151,75 @@ class _Versioned(Struct):
 def _names(given: str | Sequence[str]) -> tuple[str, ...]:
     """A string is one name, not its letters."""
     return (given,) if isinstance(given, str) else tuple(sorted(set(given)))
+
+
+@dataclass(frozen=True)
+class ResourceNames:
+    """The names of a pipeline's resources. All follow from one, so a plan can state them before they exist."""
+
+    name: str
+    """Of the stack, the function and the Kinesis stream. In lower case, as Redshift's default settings need."""
+    partition: str
+    region: str
+    account: str
+
+    @property
+    def bucket(self) -> str:
+        return f"{self.name}-{self._suffix[:16]}"
+
+    @property
+    def bucket_arn(self) -> str:
+        return f"arn:{self.partition}:s3:::{self.bucket}"
+
+    @property
+    def registry(self) -> str:
+        """The bucket that all pipelines of the account and Region share."""
+        return f"tailrace-masks-{self.of('')._suffix[:16]}"
+
+    @property
+    def function_role(self) -> str:
+        return f"{self.name}-lambda-{self._suffix[:8]}"
+
+    @property
+    def function_role_arn(self) -> str:
+        return f"arn:{self.partition}:iam::{self.account}:role/{self.function_role}"
+
+    @property
+    def redshift_role(self) -> str:
+        return f"{self.name}-redshift-{self._suffix[:8]}"
+
+    @property
+    def redshift_role_arn(self) -> str:
+        return f"arn:{self.partition}:iam::{self.account}:role/{self.redshift_role}"
+
+    @property
+    def log_group(self) -> str:
+        return f"/aws/lambda/{self.name}"
+
+    def of(self, name: str) -> "ResourceNames":
+        """Another pipeline's, in the same account and Region."""
+        return ResourceNames(name, self.partition, self.region, self.account)
+
+    def arn(self, service: str, resource: str) -> str:
+        return f"arn:{self.partition}:{service}:{self.region}:{self.account}:{resource}"
+
+    @property
+    def _suffix(self) -> str:
+        """Roles are shared by all Regions, and buckets by all accounts."""
+        return sha256(f"{self.account}/{self.region}/{self.name}".encode()).hexdigest()
+
+
+def chosen_name(table: str, given: str | None) -> str:
+    if given is None:
+        name = "-".join(["tailrace", *re.findall(r"[a-z0-9]+", table.lower())])
+        return (
+            name
+            if len(name) <= _LONGEST_NAME
+            else f"{name[: _LONGEST_NAME - 8]}{sha256(table.encode()).hexdigest()[:8]}"
+        )
+    if not _NAME.fullmatch(given):
+        raise UsageError(
+            f"--name is {given!r}, but must be 2 to {_LONGEST_NAME} lower-case letters, digits and dashes, "
+            "with a letter first and no dash last."
+        )
+    return given

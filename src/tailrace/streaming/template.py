@@ -1,15 +1,36 @@
-"""The CloudFormation template."""
+"""The CloudFormation template of a pipeline, with its function's zip, its least-privilege roles and its alarms."""
 
 import json
+from typing import Any, NamedTuple
 
-from tailrace.clients.aws.functions import LOG_DAYS, RUNTIME, Json, resource
+from tailrace.clients.aws.functions import (
+    CODE_PREFIX,
+    LOG_DAYS,
+    RUNTIME,
+    Json,
+    arn_of,
+    imported_source,
+    resource,
+    role,
+    schedule_permission,
+    zipped,
+)
+from tailrace.clients.aws.policy import Statement, allow, key_statement
+from tailrace.destinations.redshift.bucket import Staging
 from tailrace.sources.table import TableInfo
-from tailrace.streaming import archive, roles
-from tailrace.streaming.alarms import ALARMS
-from tailrace.streaming.forwarder import environment
-from tailrace.streaming.names import Names
-from tailrace.streaming.protection import MASKING_MINUTES
-from tailrace.streaming.settings import Deployment, Settings
+from tailrace.streaming.bucket import DEPLOYMENT_KEY, MASKING_MINUTES, SCRUB_KEY
+from tailrace.streaming.forwarder import (
+    BUCKET_VARIABLE,
+    FAILURE_METRIC,
+    MASK_FAILURES,
+    MASKS_VARIABLE,
+    METRIC_NAMESPACE,
+    SECRET_CHECK_VARIABLE,
+    SECRET_ID_VARIABLE,
+    STREAM_VARIABLE,
+)
+from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
+from tailrace.streaming.settings import NO_TOPIC, Deployment, PipelineSettings, ResourceNames
 
 STREAM_PARAMETER = "TableStreamArn"
 SECRET_PARAMETER = "HashSecretHex"
@@ -18,15 +39,16 @@ TRIGGER_OUTPUT = "TriggerId"
 
 _RETRIES = 10  # by default a batch that always fails holds its shard until it expires
 _SECRET = {"Ref": "HashSecret"}
-_SCHEDULE_PERMISSION = {
-    "FunctionName": {"Ref": "Function"},
-    "Action": "lambda:InvokeFunction",
-    "Principal": "events.amazonaws.com",
-    "SourceArn": {"Fn::GetAtt": ["Schedule", "Arn"]},
-}
+
+HANDLER = "tailrace.streaming.forwarder.function.handler"
 
 
-def template(names: Names, table: TableInfo, deployment: Deployment, code_key: str) -> Json:
+LAG_SECONDS = 300
+
+_TRIGGER = ("EventSourceMappingUUID", "Trigger")
+
+
+def template(names: ResourceNames, table: TableInfo, deployment: Deployment, code_key: str) -> Json:
     settings = deployment.settings
     secret = _SECRET if settings.rules.hash else None
     # A parameter, since a plan is made before --enable-stream has turned a stream on.
@@ -34,8 +56,8 @@ def template(names: Names, table: TableInfo, deployment: Deployment, code_key: s
     parameters: Json = {STREAM_PARAMETER: stream | ({"Default": table.stream_arn} if table.stream_arn else {})}
     resources = {
         "Stream": resource("Kinesis::Stream", _stream(names, settings)),
-        "FunctionRole": resource("IAM::Role", roles.function_role(names, table, secret)),
-        "RedshiftRole": resource("IAM::Role", roles.redshift_role(names, settings.staging)),
+        "FunctionRole": resource("IAM::Role", _function_role(names, table, secret)),
+        "RedshiftRole": resource("IAM::Role", _redshift_role(names, settings.staging)),
         "Logs": resource("Logs::LogGroup", {"LogGroupName": names.log_group, "RetentionInDays": LOG_DAYS}),
         "Function": resource(
             "Lambda::Function",
@@ -46,7 +68,7 @@ def template(names: Names, table: TableInfo, deployment: Deployment, code_key: s
         ),
         "Trigger": resource("Lambda::EventSourceMapping", _trigger(names, settings)),
         "Schedule": resource("Events::Rule", _schedule(names)),
-        "SchedulePermission": resource("Lambda::Permission", _SCHEDULE_PERMISSION),
+        "SchedulePermission": schedule_permission(),
     }
     for alarm in ALARMS:
         resources[f"{alarm.id}Alarm"] = resource(
@@ -54,7 +76,7 @@ def template(names: Names, table: TableInfo, deployment: Deployment, code_key: s
         )
     outputs: Json = {
         "StreamName": {"Value": {"Ref": "Stream"}},
-        "RedshiftRoleArn": {"Value": {"Fn::GetAtt": ["RedshiftRole", "Arn"]}},
+        "RedshiftRoleArn": {"Value": arn_of("RedshiftRole")},
         TRIGGER_OUTPUT: {"Value": {"Ref": "Trigger"}},
     }
     if secret:
@@ -85,7 +107,7 @@ def stored_deployment(deployed: Json) -> str | None:
     return text
 
 
-def _stream(names: Names, settings: Settings) -> Json:
+def _stream(names: ResourceNames, settings: PipelineSettings) -> Json:
     return {
         "Name": names.name,
         "RetentionPeriodHours": settings.retention_days * 24,
@@ -94,41 +116,41 @@ def _stream(names: Names, settings: Settings) -> Json:
     } | ({"ShardCount": settings.shards} if settings.shards else {})
 
 
-def _function(names: Names, deployment: Deployment, code_key: str) -> Json:
+def _function(names: ResourceNames, deployment: Deployment, code_key: str) -> Json:
     settings = deployment.settings
     variables: Json = {
-        environment.STREAM_VARIABLE: {"Ref": "Stream"},
-        environment.BUCKET_VARIABLE: names.bucket,
-        environment.MASKS_VARIABLE: settings.masks_json,
+        STREAM_VARIABLE: {"Ref": "Stream"},
+        BUCKET_VARIABLE: names.bucket,
+        MASKS_VARIABLE: settings.masks_json,
     }
     if settings.rules.hash:
-        variables[environment.SECRET_ID_VARIABLE] = _SECRET
+        variables[SECRET_ID_VARIABLE] = _SECRET
         # A running function keeps the secret that it has read, until its variables change.
-        variables[environment.SECRET_CHECK_VARIABLE] = deployment.secret_check or ""
+        variables[SECRET_CHECK_VARIABLE] = deployment.secret_check or ""
     return {
         "FunctionName": names.name,
         "Runtime": RUNTIME,
-        "Handler": archive.HANDLER,
+        "Handler": HANDLER,
         "Code": {"S3Bucket": names.bucket, "S3Key": code_key},
-        "Role": {"Fn::GetAtt": ["FunctionRole", "Arn"]},
+        "Role": arn_of("FunctionRole"),
         "Timeout": settings.timeout,
         "MemorySize": settings.memory,
         "Environment": {"Variables": variables},
     }
 
 
-def _schedule(names: Names) -> Json:
-    function = {"Id": "function", "Arn": {"Fn::GetAtt": ["Function", "Arn"]}}
+def _schedule(names: ResourceNames) -> Json:
+    function = {"Id": "function", "Arn": arn_of("Function")}
     return {
         "Name": names.name,
         "Description": "Tailrace: masks the batches that Lambda has given up on",
         "ScheduleExpression": f"rate({MASKING_MINUTES} minutes)",
         "State": "ENABLED",
-        "Targets": [function | {"Input": json.dumps(environment.MASK_FAILURES)}],
+        "Targets": [function | {"Input": json.dumps(MASK_FAILURES)}],
     }
 
 
-def _trigger(names: Names, settings: Settings) -> Json:
+def _trigger(names: ResourceNames, settings: PipelineSettings) -> Json:
     return {
         "EventSourceArn": {"Ref": STREAM_PARAMETER},
         "FunctionName": {"Ref": "Function"},
@@ -142,3 +164,121 @@ def _trigger(names: Names, settings: Settings) -> Json:
         "DestinationConfig": {"OnFailure": {"Destination": names.bucket_arn}},
         "MetricsConfig": {"Metrics": ["EventCount"]},  # for the alarm on failed batches
     }
+
+
+def forwarder_zip() -> bytes:
+    return zipped(imported_source(HANDLER.rpartition(".")[0]))
+
+
+def _function_role(names: ResourceNames, table: TableInfo, secret: Any | None) -> dict[str, Any]:
+    """`secret` is the template's reference to it."""
+    in_account = {"Condition": {"StringEquals": {"s3:ResourceAccount": names.account}}}
+    own_files = [f"{names.bucket_arn}/{key}" for key in (f"{CODE_PREFIX}*", DEPLOYMENT_KEY, SCRUB_KEY)]
+    log_streams = names.arn("logs", f"log-group:{names.log_group}:*")
+    statements = [
+        allow("ReadStream", "dynamodb", ["DescribeStream", "GetShardIterator", "GetRecords"], f"{table.arn}/stream/*"),
+        allow("ListStreams", "dynamodb", ["ListStreams"], "*"),  # it cannot be narrowed
+        allow("WriteKinesis", "kinesis", ["PutRecords"], _stream_arn(names)),
+        _through_kinesis("EncryptKinesis", "GenerateDataKey", names),
+        # Lambda checks a failure destination against the whole bucket, so the exceptions are denied instead.
+        allow("KeepRecords", "s3", ["PutObject"], f"{names.bucket_arn}/*") | in_account,
+        allow("ListBucket", "s3", ["ListBucket"], names.bucket_arn) | in_account,
+        allow("MaskFailures", "s3", ["GetObject", "DeleteObject"], f"{names.bucket_arn}/{LAMBDA_PREFIX}*") | in_account,
+        allow("LeaveCodeAndSettings", "s3", ["PutObject"], own_files) | {"Effect": "Deny"},
+        allow("WriteLogs", "logs", ["CreateLogStream", "PutLogEvents"], log_streams),
+    ]
+    if table.kms_key_arn:
+        statements.append(key_statement(table.kms_key_arn))
+    if secret:
+        statements.append(allow("ReadHashSecret", "secretsmanager", ["GetSecretValue"], secret))
+    return {"RoleName": names.function_role} | role(["lambda"], statements)
+
+
+def _redshift_role(names: ResourceNames, staging: str | None) -> dict[str, Any]:
+    reading = ["DescribeStream", "DescribeStreamSummary", "GetShardIterator", "GetRecords", "ListShards"]
+    statements = [
+        allow("ReadKinesis", "kinesis", reading, _stream_arn(names)),
+        allow("ListStreams", "kinesis", ["ListStreams"], "*"),  # it cannot be narrowed
+        _through_kinesis("DecryptKinesis", "Decrypt", names),
+    ]
+    if staging:
+        place = Staging.parse(staging)
+        bucket_arn = f"arn:{names.partition}:s3:::{place.bucket}"
+        statements += [
+            allow("ListSnapshot", "s3", ["ListBucket"], bucket_arn),  # COPY is documented to need all of it
+            allow("ReadSnapshot", "s3", ["GetObject"], f"{bucket_arn}/{place.prefix}*"),
+        ]
+    return {"RoleName": names.redshift_role} | role(["redshift", "redshift-serverless"], statements)
+
+
+def how_to_attach(names: ResourceNames) -> list[str]:
+    arn, region = names.redshift_role_arn, f"--region {names.region}"
+    return [
+        "Redshift can use the role only once it is attached. For a provisioned cluster:",
+        f"  aws redshift modify-cluster-iam-roles {region} --cluster-identifier CLUSTER --add-iam-roles {arn}",
+        "For Serverless, where the list replaces the attached roles, so name those too:",
+        f"  aws redshift-serverless update-namespace {region} --namespace-name NAMESPACE --iam-roles ATTACHED… {arn}",
+    ]
+
+
+def _stream_arn(names: ResourceNames) -> str:
+    return names.arn("kinesis", f"stream/{names.name}")
+
+
+def _through_kinesis(name: str, action: str, names: ResourceNames) -> Statement:
+    """The id of AWS's key for Kinesis is not known, so the grant is narrowed to this stream's data instead."""
+    condition = {"StringEquals": {"kms:EncryptionContext:aws:kinesis:arn": _stream_arn(names)}}
+    return allow(name, "kms", [action], names.arn("kms", "key/*")) | {"Condition": condition}
+
+
+class Alarm(NamedTuple):
+    id: str
+    metric: str
+    meaning: str
+    namespace: str = "AWS/Lambda"
+    dimension: tuple[str, str] = ("FunctionName", "Function")
+    """Its name, and the resource whose reference is its value."""
+    statistic: str = "Sum"
+    threshold: int = 0
+    minutes: int = 1
+
+    def name(self, pipeline: str) -> str:
+        return f"{pipeline}-{self.id}"
+
+    def properties(self, pipeline: str, topic: str) -> dict[str, Any]:
+        dimension, resource = self.dimension
+        return {
+            "AlarmName": self.name(pipeline),
+            "AlarmDescription": f"{self.meaning} Run `tailrace streaming status`.",
+            "Namespace": self.namespace,
+            "MetricName": self.metric,
+            "Dimensions": [{"Name": dimension, "Value": {"Ref": resource}}],
+            "Statistic": self.statistic,
+            "Period": 60,
+            "EvaluationPeriods": self.minutes,
+            "ComparisonOperator": "GreaterThanThreshold",
+            "Threshold": self.threshold,
+            "TreatMissingData": "notBreaching",  # a quiet table gives no data
+        } | ({} if topic == NO_TOPIC else {"AlarmActions": [topic]})
+
+
+ALARMS = (
+    Alarm(
+        "Lag",
+        "IteratorAge",
+        "The function is behind the table's stream, which keeps changes for 24 hours.",
+        statistic="Maximum",
+        threshold=LAG_SECONDS * 1000,
+        minutes=5,
+    ),
+    Alarm("Errors", "Errors", "The function crashes, times out or runs out of memory."),
+    Alarm("Throttles", "Throttles", "Lambda has no concurrency left for the function.", minutes=5),
+    Alarm("Unsent", FAILURE_METRIC, "Records are malformed, or Kinesis or S3 refuses them.", METRIC_NAMESPACE),
+    Alarm(
+        "Failures",
+        "OnFailureDestinationDeliveredEventCount",
+        "Lambda gave up on a batch, which waits in the bucket for a redrive.",
+        dimension=_TRIGGER,
+    ),
+    Alarm("Lost", "DestinationDeliveryFailures", "Lambda could not write a failed batch to the bucket, so it is lost."),
+)

@@ -4,7 +4,8 @@ from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
 
-from tailrace.model.values import Item, Value, canonical, encode_json
+from tailrace.model.numbers import canonical
+from tailrace.model.values import Item, Value, encode_json
 from tailrace.transfer.writer import without_replication_attributes
 
 _TTL_HORIZON = 5 * 365 * 24 * 3600  # DynamoDB never deletes an item whose time is further back

@@ -13,7 +13,8 @@ from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import ThrottledError, TransientError
 from tailrace.model.changes import Change
 from tailrace.model.keys import Key, key_digest, key_of
-from tailrace.model.values import CANONICAL, Item, in_plain_digits
+from tailrace.model.numbers import CANONICAL
+from tailrace.model.values import Item, in_plain_digits
 from tailrace.runtime import Backoff, Runtime
 from tailrace.sources.export.records import Verbatim
 from tailrace.sources.table import Table

@@ -11,8 +11,8 @@ from boto3.dynamodb.types import TypeSerializer
 from tailrace.model.rules import Rules
 from tailrace.model.types import pin
 from tailrace.streaming import warehouse as redshift
-from tailrace.streaming.forwarder.forwarding import Forwarder
-from tailrace.streaming.forwarder.masks import Masks
+from tailrace.streaming.forwarder.delivery import Forwarder
+from tailrace.streaming.forwarder.items import Masker
 from tests.redshift.standin.cluster import ROLE
 from tests.streaming.events import record
 
@@ -60,7 +60,7 @@ class Pipeline:
         return change
 
     def forward(self, *changes):
-        masks = Masks(self.views.rules.block, self.views.rules.hash, SECRET.encode())
+        masks = Masker(self.views.rules.block, self.views.rules.hash, SECRET.encode())
         forwarder = Forwarder(self.views.stream_name, "staging", masks, self.kinesis.put_records, self.s3.put_object)
         outcome = forwarder.forward(changes, lambda: 60)
         assert (outcome.malformed, outcome.stopped) == ([], None)

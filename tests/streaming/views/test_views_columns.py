@@ -8,10 +8,10 @@ import pytest
 from msgspec import Raw
 
 from tailrace.errors import TailraceError
+from tailrace.model.numbers import canonical
 from tailrace.model.rules import Rules
 from tailrace.model.secret import secret_check
 from tailrace.model.types import Kind, as_time, holds_number
-from tailrace.model.values import canonical
 from tests.streaming.views.pipeline import SECRET, pins
 
 NUMBERS = """0 1 -1 1.5 0.01 -0.99 0.001 99999999.99 -99999999.99 100000000 2147483647 2147483648 -2147483648

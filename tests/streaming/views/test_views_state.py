@@ -3,7 +3,7 @@
 import json
 import random
 
-from tailrace.streaming.warehouse.statements import prune
+from tailrace.streaming.warehouse.views import prune
 
 DAY = 86_400
 TTL = {"type": "Service", "principalId": "dynamodb.amazonaws.com"}

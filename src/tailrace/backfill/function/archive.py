@@ -1,4 +1,4 @@
-"""The function's zip: a part of Tailrace, and the libraries that Lambda lacks, as they are built for its platform."""
+"""The function's zip: Tailrace, and the libraries that Lambda lacks, as they are built for its platform."""
 
 import subprocess
 import sys
@@ -7,29 +7,18 @@ import zipfile
 from importlib.metadata import version
 from pathlib import Path
 
-from tailrace.clients.aws.functions import PYTHON, modules, zipped
+from tailrace.clients.aws.functions import PYTHON, package_source, zipped
 from tailrace.errors import TailraceError
 
 HANDLER = "tailrace.backfill.function.handler.handler"
 ARCHITECTURE = "x86_64"
 
-_FOLDERS = ("backfill", "backfill/function", "backfill/redshift", "clients", "clients/aws", "clients/sql")
-_SHARED = (
-    "deadline.py",
-    "errors.py",
-    "gate.py",
-    "health.py",
-    "runtime.py",
-    "model/__init__.py",
-    "model/consequences.py",
-)
-_EMPTIED = ("__init__.py",)
 _NEWEST_GLIBC = 34  # of Amazon Linux 2023
 _PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, _NEWEST_GLIBC + 1)))
 
 
 def build() -> bytes:
-    contents = modules(_FOLDERS, _SHARED, _EMPTIED)
+    contents = package_source()
     with tempfile.TemporaryDirectory(prefix="tailrace-") as folder:
         _download(folder)
         for wheel in Path(folder).glob("*.whl"):

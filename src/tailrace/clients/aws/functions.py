@@ -1,10 +1,11 @@
 """What Tailrace's Lambda functions share: how they are zipped, and the parts of their templates."""
 
+import ast
 import io
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from tailrace.clients.aws.policy import Statement, policy
@@ -18,14 +19,25 @@ CODE_PREFIX = "code/"
 
 _READABLE_FILE = 0o100644 << 16
 _UNIX = 3
+_ROOT = Path(__file__).parents[__name__.count(".")]  # the folder that holds the package
 
 
-def modules(folders: Iterable[str], others: Iterable[str], emptied: Iterable[str]) -> dict[str, bytes]:
-    """Part of Tailrace's own source. The `emptied` files lead to what is not packed."""
-    root = files("tailrace")
-    inside = [f"{folder}/{file.name}" for folder in folders for file in root.joinpath(folder).iterdir()]
-    texts = {path: root.joinpath(path).read_text("utf-8") for path in (*inside, *others) if path.endswith(".py")}
-    return {f"tailrace/{path}": text.encode() for path, text in (texts | dict.fromkeys(emptied, "")).items()}
+def package_source() -> dict[str, bytes]:
+    """Every module of Tailrace, by its path in a zip."""
+    return {path.relative_to(_ROOT).as_posix(): _read(path) for path in (_ROOT / "tailrace").rglob("*.py")}
+
+
+def imported_source(module: str) -> dict[str, bytes]:
+    """Only the modules of Tailrace that importing `module` loads, so that a change to another redeploys nothing."""
+    found: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        for path in (f"{name.replace('.', '/')}{ending}" for ending in (".py", "/__init__.py")):
+            if path.startswith("tailrace/") and path not in found and (_ROOT / path).is_file():
+                found[path] = _read(_ROOT / path)
+                waiting += [name.rpartition(".")[0], *_imports(found[path])]
+    return found
 
 
 def zipped(contents: Mapping[str, bytes]) -> bytes:
@@ -48,9 +60,32 @@ def resource(kind: str, properties: Json, **attributes: Any) -> Json:
     return {"Type": f"AWS::{kind}", **attributes, "Properties": properties}
 
 
+def arn_of(logical_id: str) -> Json:
+    return {"Fn::GetAtt": [logical_id, "Arn"]}
+
+
+def schedule_permission() -> Json:
+    """Lets the resource Schedule call the resource Function."""
+    call = {"FunctionName": {"Ref": "Function"}, "Action": "lambda:InvokeFunction"}
+    return resource("Lambda::Permission", call | {"Principal": "events.amazonaws.com", "SourceArn": arn_of("Schedule")})
+
+
 def role(services: list[str], statements: list[Statement]) -> Json:
     principal = {"Service": [f"{service}.amazonaws.com" for service in services]}
     return {
         "AssumeRolePolicyDocument": policy([{"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}]),
         "Policies": [{"PolicyName": "tailrace", "PolicyDocument": policy(statements)}],
     }
+
+
+def _read(path: Path) -> bytes:
+    return path.read_text("utf-8").encode()  # with the same line endings on every host
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    """What a module imports at its top level. A name after `from` may be a module too."""
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))

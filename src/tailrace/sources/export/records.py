@@ -7,7 +7,8 @@ from msgspec import Raw, Struct
 
 from tailrace.errors import InputError
 from tailrace.model.changes import INCREMENTAL_RANK, Change, deletion, version
-from tailrace.model.values import Item, Value, canonical
+from tailrace.model.numbers import canonical
+from tailrace.model.values import Item, Value
 from tailrace.sources.input_checks import check_item, check_stated_key
 
 _NULL = Raw(b"null")

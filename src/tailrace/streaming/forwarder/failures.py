@@ -6,9 +6,8 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from tailrace.errors import InputError, TailraceError
-from tailrace.streaming.forwarder.masks import Description, Masks
+from tailrace.streaming.forwarder.items import Item, MaskDescription, Masker, Value, item_json
 from tailrace.streaming.forwarder.records import IMAGES, StreamRecord
-from tailrace.streaming.forwarder.values import Item, Value, item_json
 
 FORMAT = 1
 
@@ -22,16 +21,16 @@ _LEFT_OUT = {"LEFT_OUT": True}  # of no DynamoDB type, so the record stays malfo
 _BATCH = "DDBStreamBatchInfo"
 
 
-class Failure(NamedTuple):
+class FailedBatch(NamedTuple):
     records: list[StreamRecord] | None
     """None if the object holds no event."""
-    masks: Description
+    masks: MaskDescription
     """Those that the records have been through."""
     batch: Any = None
     """Lambda's account of where in the stream they were."""
 
     @classmethod
-    def decode(cls, content: bytes) -> "Failure":
+    def decode(cls, content: bytes) -> "FailedBatch":
         document: Any = {}
         try:
             document = dict(json.loads(content))
@@ -48,19 +47,19 @@ class Failure(NamedTuple):
         return json.dumps({"format": FORMAT, "masks": self.masks, _BATCH: self.batch} | payload).encode()
 
 
-def malformed(record: StreamRecord, masks: Masks) -> tuple[str, bytes]:
+def malformed_object(record: StreamRecord, masks: Masker) -> tuple[str, bytes]:
     """Its key in the bucket, and what is kept there."""
-    content = Failure(_masked([record], masks), masks.description).encoded()
+    content = FailedBatch(_masked([record], masks), masks.description).encoded()
     return f"{MALFORMED_PREFIX}{sha256(content).hexdigest()}.json", content
 
 
-def mask(
-    key: str, content: bytes, masks: Masks, put: Callable[[str, bytes], object], remove: Callable[[str], object]
+def mask_failure(
+    key: str, content: bytes, masks: Masker, put: Callable[[str, bytes], object], remove: Callable[[str], object]
 ) -> None:
     """One of Lambda's also moves, from where it would expire to where nothing does."""
-    failure, masked = Failure.decode(content), content
+    failure, masked = FailedBatch.decode(content), content
     if (masks := masks.after(failure.masks)).description != failure.masks:
-        masked = Failure(
+        masked = FailedBatch(
             failure.records and _masked(failure.records, masks), masks.description, failure.batch
         ).encoded()
     if key.startswith(LAMBDA_PREFIX):
@@ -70,11 +69,11 @@ def mask(
         put(key, masked)
 
 
-def _masked(records: Sequence[Any], masks: Masks) -> list[StreamRecord]:
+def _masked(records: Sequence[Any], masks: Masker) -> list[StreamRecord]:
     return [_masked_record(record, masks) if masks.description else record for record in records]
 
 
-def _masked_record(record: Any, masks: Masks) -> StreamRecord:
+def _masked_record(record: Any, masks: Masker) -> StreamRecord:
     """No rule can be trusted to find its value in what is malformed, so only what is understood is kept."""
     kept = _scalars(record, "eventID", "eventName", "eventSourceARN")
     if isinstance(record, dict) and isinstance(body := record.get("dynamodb"), dict):
@@ -90,7 +89,7 @@ def _scalars(members: Any, *names: str) -> dict[str, Any]:
     return {name: members[name] for name in names if isinstance(members.get(name), str | int | float)}
 
 
-def _masked_image(image: Any, masks: Masks) -> Item:
+def _masked_image(image: Any, masks: Masker) -> Item:
     if not isinstance(image, dict):
         return {"": _LEFT_OUT}
     masked: Item = {}

@@ -17,8 +17,7 @@ from botocore.config import Config
 from botocore.exceptions import HTTPClientError
 
 from tailrace.errors import TailraceError
-from tailrace.streaming.forwarder import failures
-from tailrace.streaming.forwarder.environment import (
+from tailrace.streaming.forwarder import (
     BUCKET_VARIABLE,
     FAILURE_METRIC,
     MASK_FAILURES,
@@ -28,8 +27,9 @@ from tailrace.streaming.forwarder.environment import (
     SECRET_ID_VARIABLE,
     STREAM_VARIABLE,
 )
-from tailrace.streaming.forwarder.forwarding import Forwarder
-from tailrace.streaming.forwarder.masks import Masks
+from tailrace.streaming.forwarder.delivery import Forwarder
+from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, mask_failure
+from tailrace.streaming.forwarder.items import Masker
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
 
 def _mask_failures(seconds_left: Callable[[], float]) -> int:
     s3, bucket, count = _client("s3"), os.environ[BUCKET_VARIABLE], 0
-    for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=failures.LAMBDA_PREFIX):
+    for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=LAMBDA_PREFIX):
         keys = [each["Key"] for each in page.get("Contents", ())]
         random.shuffle(keys)  # a batch that ends the call, as by its size, must not hold the others back each time
         for key in keys:
@@ -78,7 +78,7 @@ def _mask_failures(seconds_left: Callable[[], float]) -> int:
                 content = s3.get_object(Bucket=bucket, Key=key)["Body"].read()
             except s3.exceptions.NoSuchKey:
                 continue  # a redrive has sent it
-            failures.mask(
+            mask_failure(
                 key,
                 content,
                 _masks(),
@@ -90,12 +90,12 @@ def _mask_failures(seconds_left: Callable[[], float]) -> int:
 
 
 @cache
-def _masks() -> Masks:
+def _masks() -> Masker:
     rules = json.loads(os.environ.get(MASKS_VARIABLE, "{}"))
     if not rules.get("hash"):
-        return Masks(rules.get("block", ()))
+        return Masker(rules.get("block", ()))
     reply = _client("secretsmanager").get_secret_value(SecretId=os.environ[SECRET_ID_VARIABLE])
-    masks = Masks(rules.get("block", ()), rules["hash"], bytes.fromhex(reply["SecretString"]))
+    masks = Masker(rules.get("block", ()), rules["hash"], bytes.fromhex(reply["SecretString"]))
     if (check := os.environ.get(SECRET_CHECK_VARIABLE)) and masks.description["secret_check"] != check:
         raise TailraceError("The secret in Secrets Manager is not the one that was deployed.")
     return masks

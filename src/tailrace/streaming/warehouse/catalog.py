@@ -1,10 +1,22 @@
-"""What the warehouse holds under the pipeline's names, and what users have built on it."""
+"""What the warehouse knows of a pipeline: its objects in Redshift's catalog, and its rows in two state tables."""
+
+from dataclasses import dataclass
+
+import msgspec
 
 from tailrace.clients.sql import quoted
+from tailrace.errors import TailraceError
+from tailrace.model.layout import Column
 from tailrace.model.names import DEFAULT_PREFIX
+from tailrace.model.types import ColumnType
 from tailrace.streaming.warehouse.session import Session
+from tailrace.streaming.warehouse.views import STATE_TABLE, Columns, SnapshotStart, Views
 
 _GRANTEES = {"user": "{}", "role": "ROLE {}", "group": "GROUP {}", "public": "PUBLIC"}
+
+FORMAT = 1
+
+_COLUMNS_TABLE = "_tailrace_view_columns"
 
 
 def has_schema(session: Session, name: str) -> bool:
@@ -28,7 +40,7 @@ def columns_of(session: Session, name: str) -> set[str]:
     return {column or "" for (column,) in rows}
 
 
-def relations(session: Session) -> dict[str, bool]:
+def existing_relations(session: Session) -> dict[str, bool]:
     """Those of the pipeline's names that are in use, each with whether it has the columns that mark it as ours."""
     names, found = session.views.names, {}
     for name in names:
@@ -55,7 +67,7 @@ def dependents(session: Session, names: list[str]) -> str:
     return ", ".join(sorted(users)) or "something"
 
 
-def grants(session: Session, name: str) -> list[str]:
+def grants_on(session: Session, name: str) -> list[str]:
     """The statements that let its readers in again. Only some users can see the grants to others."""
     rows = session.query(
         "SELECT identity_type, identity_name FROM svv_relation_privileges "
@@ -65,3 +77,110 @@ def grants(session: Session, name: str) -> list[str]:
     )
     view = session.views.qualified(name)
     return [f"GRANT SELECT ON {view} TO {_GRANTEES[kind].format(quoted(grantee))}" for kind, grantee in rows]
+
+
+@dataclass(frozen=True)
+class ViewsState:
+    """A pipeline's row in the state table: who owns the views, and where their snapshot stands."""
+
+    table: str
+    stream_name: str
+    region: str
+    role_arn: str
+    snapshot: SnapshotStart | None
+    outdated_generation: int | None
+    """The changes since the snapshots up to this one were dropped with a materialized view."""
+
+    def is_of(self, views: Views) -> bool:
+        return (self.table, self.stream_name, self.region) == (views.table, views.stream_name, views.region)
+
+    def __str__(self) -> str:
+        return f"table {self.table}, through stream {self.stream_name} in {self.region} with the role {self.role_arn}"
+
+
+def create_state_tables(views: Views) -> list[str]:
+    return [
+        f"""\
+CREATE TABLE IF NOT EXISTS {views.qualified(STATE_TABLE)} (
+    name VARCHAR(127) NOT NULL, format INTEGER NOT NULL, table_name VARCHAR(255) NOT NULL,
+    stream_name VARCHAR(128) NOT NULL, stream_region VARCHAR(64) NOT NULL, role_arn VARCHAR(2048) NOT NULL,
+    snapshot_began TIMESTAMP, snapshot_stream VARCHAR(64), outdated_generation INTEGER
+)""",
+        f"""\
+CREATE TABLE IF NOT EXISTS {views.qualified(_COLUMNS_TABLE)} (
+    name VARCHAR(127) NOT NULL, place INTEGER NOT NULL, attribute VARCHAR(127) NOT NULL,
+    column_name VARCHAR(127) NOT NULL, shape VARCHAR(256) NOT NULL
+)""",
+    ]
+
+
+def insert_state(views: Views) -> str:
+    ledger = views.qualified(STATE_TABLE)
+    return f"""\
+INSERT INTO {ledger} (name, format, table_name, stream_name, stream_region, role_arn)
+SELECT '{views.base}', {FORMAT}, '{views.table}', '{views.stream_name}', '{views.region}', '{views.role_arn}'
+WHERE NOT EXISTS (SELECT 1 FROM {ledger} WHERE name = '{views.base}')"""
+
+
+def load_state(session: Session) -> ViewsState | None:
+    """Of the pipeline that has these names, which may be another table's."""
+    views = session.views
+    if not columns_of(session, STATE_TABLE):
+        return None
+    rows = session.query(
+        "SELECT format, table_name, stream_name, stream_region, role_arn, snapshot_began, snapshot_stream, "
+        f"outdated_generation FROM {views.qualified(STATE_TABLE)} WHERE name = $1",
+        views.base,
+    )
+    if not rows:
+        return None
+    stored_format, table, stream_name, region, role_arn, time, label, outdated = rows[0]
+    if stored_format > FORMAT:
+        raise TailraceError(f"The views of table {table} were made by a newer Tailrace. Upgrade this one.")
+    return ViewsState(table, stream_name, region, role_arn, SnapshotStart(time, label) if time else None, outdated)
+
+
+def save_snapshot(session: Session, start: SnapshotStart) -> None:
+    session.query(
+        f"UPDATE {session.views.qualified(STATE_TABLE)} SET snapshot_began = CAST($1 AS TIMESTAMP), "
+        "snapshot_stream = $2, outdated_generation = NULL WHERE name = $3",
+        start.time,
+        start.stream_label,
+        session.views.base,
+    )
+
+
+def outdate_snapshot(session: Session, generation: int) -> None:
+    update = f"UPDATE {session.views.qualified(STATE_TABLE)} SET outdated_generation = {generation} WHERE name = $1"
+    session.query(update, session.views.base)
+
+
+def load_columns(session: Session) -> Columns:
+    rows = session.query(
+        f"SELECT attribute, column_name, shape FROM {session.views.qualified(_COLUMNS_TABLE)} "
+        "WHERE name = $1 ORDER BY place",
+        session.views.base,
+    )
+    return {
+        attribute: Column(name, msgspec.json.decode(column_type, type=ColumnType))
+        for attribute, name, column_type in rows
+    }
+
+
+def save_columns(session: Session, columns: Columns) -> None:
+    _clear(session, _COLUMNS_TABLE)
+    rows, values = [], [session.views.base]
+    for place, (attribute, column) in enumerate(columns.items()):
+        rows.append(f"($1, {place}, ${len(values) + 1}, ${len(values) + 2}, ${len(values) + 3})")
+        values += [attribute, column.name, msgspec.json.encode(column.type).decode()]
+    if rows:
+        session.query(f"INSERT INTO {session.views.qualified(_COLUMNS_TABLE)} VALUES {', '.join(rows)}", *values)
+
+
+def delete_state(session: Session) -> None:
+    _clear(session, _COLUMNS_TABLE)
+    _clear(session, STATE_TABLE)
+
+
+def _clear(session: Session, table: str) -> None:
+    session.query(f"DELETE FROM {session.views.qualified(table)} WHERE name = $1", session.views.base)

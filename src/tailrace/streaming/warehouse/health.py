@@ -6,22 +6,23 @@ from datetime import timedelta
 from functools import partial
 
 from tailrace.engine.check import Finding
-from tailrace.errors import TailraceError
+from tailrace.errors import StoppedError, TailraceError
 from tailrace.model.checkpoint import iso_time
-from tailrace.runtime import Runtime
-from tailrace.streaming.warehouse import catalog, ledger, role, scrubbing, survey
-from tailrace.streaming.warehouse.columns import evolved
-from tailrace.streaming.warehouse.definition import Views
-from tailrace.streaming.warehouse.erasing import Erasures
-from tailrace.streaming.warehouse.ledger import Entry
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.streaming.warehouse.catalog import ViewsState, existing_relations, load_columns, load_state
+from tailrace.streaming.warehouse.columns import evolved, types_in_warehouse
+from tailrace.streaming.warehouse.purge import ErasedRecords, count_records, unmasked_records
 from tailrace.streaming.warehouse.session import Session, connected
-from tailrace.streaming.warehouse.snapshot import Snapshot, command, start_of
+from tailrace.streaming.warehouse.snapshot import SnapshotTable, resync_command, start_of
+from tailrace.streaming.warehouse.views import Views
 
 _DEPLOY = "Run `tailrace streaming deploy SOURCE DEST`"
 _YES = ("t", "1")
 _FIRST_BROKEN_STATE = 101
 _LONGEST_PAUSE = timedelta(hours=1)
 _NAMES_SHOWN = 5
+
+_ROLE_CHECK = "Redshift role"
 
 
 def findings(views: Views, dest: str, runtime: Runtime) -> list[Finding]:
@@ -33,18 +34,18 @@ def findings(views: Views, dest: str, runtime: Runtime) -> list[Finding]:
 
 
 def _findings(session: Session, dest: str, runtime: Runtime) -> list[Finding]:
-    views, found = session.views, [role.finding(session, runtime)]
-    entry = ledger.entry(session)
-    if entry is None or not entry.is_of(views):
-        detail = f"They are those of {entry}" if entry else f"There are none in schema {views.schema_name}"
+    views, found = session.views, [_role_finding(session, runtime)]
+    state = load_state(session)
+    if state is None or not state.is_of(views):
+        detail = f"They are those of {state}" if state else f"There are none in schema {views.schema_name}"
         return [*found, Finding("views", False, f"{detail}. {_DEPLOY}, or check --schema.")]
-    present = catalog.relations(session)
+    present = existing_relations(session)
     checks: dict[str, Callable[[], str]] = {}
     if has_records := present.get(views.names.stream, False):
         checks |= {"refresh": partial(_refresh, session), "skipped records": partial(_skipped, session)}
         if views.rules.masked:
             checks["masked records"] = partial(_masked, session)
-    checks["snapshot"] = partial(_snapshot, views, dest, runtime, entry, has_records)
+    checks["snapshot"] = partial(_snapshot, views, dest, runtime, state, has_records)
     if missing := [views.shown(name) for name in views.names if not present.get(name)]:
         found.append(Finding("views", False, f"Missing: {', '.join(missing)}. {_DEPLOY}."))
     else:
@@ -55,12 +56,15 @@ def _findings(session: Session, dest: str, runtime: Runtime) -> list[Finding]:
             "columns": partial(_columns, session),
             "values": partial(_values, session),
         }
-    return [*found, *map(_attempt, checks, checks.values())]
+    return [*found, *map(run_check, checks, checks.values())]
 
 
-def _attempt(name: str, check: Callable[[], str]) -> Finding:
+def run_check(name: str, check: Callable[[], str]) -> Finding:
+    """A check describes what it found, or raises what is wrong."""
     try:
         return Finding(name, True, check())
+    except StoppedError:
+        raise
     except TailraceError as error:
         return Finding(name, False, str(error))
 
@@ -107,24 +111,24 @@ def _skipped(session: Session) -> str:
     if count:
         raise TailraceError(
             f"Redshift skipped {count:,} record(s): {reason.rstrip('.')}. See sys_stream_scan_errors. "
-            f"If they were changes, run `{command(views)}` and deploy again."
+            f"If they were changes, run `{resync_command(views)}` and deploy again."
         )
     return "none in sys_stream_scan_errors"
 
 
 def _masked(session: Session) -> str:
-    if count := scrubbing.tally(session, scrubbing.plain(session)).records:
+    if count := count_records(session, unmasked_records(session)).records:
         stream = session.views.shown(session.views.names.stream)
         raise TailraceError(f"{count:,} record(s) in {stream} still hold what is masked now. {_DEPLOY} to delete them.")
     return "none holds what is masked"
 
 
-def _snapshot(views: Views, dest: str, runtime: Runtime, entry: Entry, has_records: bool) -> str:
-    with closing(Snapshot(views, dest, runtime, entry, has_records)) as snapshot:
-        if snapshot.checkpoint is None or snapshot.shortcoming:
-            raise TailraceError(f"A snapshot is due, since {snapshot.shortcoming}. {_DEPLOY} with --staging.")
+def _snapshot(views: Views, dest: str, runtime: Runtime, state: ViewsState, has_records: bool) -> str:
+    with closing(SnapshotTable(views, dest, runtime, state, has_records)) as snapshot:
+        if snapshot.checkpoint is None or snapshot.stale_reason:
+            raise TailraceError(f"A snapshot is due, since {snapshot.stale_reason}. {_DEPLOY} with --staging.")
     began = iso_time(snapshot.checkpoint.started_at)
-    if entry.snapshot != start_of(snapshot.checkpoint):
+    if state.snapshot != start_of(snapshot.checkpoint):
         raise TailraceError(f"Records from before the snapshot of {began} still outrank it. {_DEPLOY}.")
     return f"taken at {began}"
 
@@ -152,14 +156,14 @@ def _rejected(session: Session) -> str:
 
 
 def _erased(views: Views, dest: str, runtime: Runtime) -> str:
-    if count := Erasures(views, dest, runtime).count_records():
+    if count := ErasedRecords(views, dest, runtime).count():
         changes = views.shown(views.names.changes)
         raise TailraceError(f"{count:,} record(s) of erased items are still in {changes}. {_DEPLOY} to delete them.")
     return "no record of an erased item is left"
 
 
 def _columns(session: Session) -> str:
-    columns, seen = ledger.columns(session), survey.of_warehouse(session)
+    columns, seen = load_columns(session), types_in_warehouse(session)
     if lacking := [name for name in evolved(columns, {}, seen, session.views.rules) if name not in columns]:
         raise TailraceError(f"Only _tailrace_item has {_listed(lacking)}. {_DEPLOY} to add the column(s).")
     if beyond := [name for name in seen if name not in columns]:
@@ -186,3 +190,38 @@ def _values(session: Session) -> str:
 def _listed(attributes: list[str]) -> str:
     more = len(attributes) - _NAMES_SHOWN
     return ", ".join(map(repr, sorted(attributes)[:_NAMES_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _role_finding(session: Session, runtime: Runtime) -> Finding:
+    """Whether the role that reads the stream is attached to the warehouse. Only AWS's API knows, not SQL."""
+    address, role_arn = session.address, session.views.role_arn
+    if not (address.cluster or address.workgroup):
+        return Finding(_ROLE_CHECK, True, "not checked, since DEST names no cluster or workgroup")
+    try:
+        attached = runtime.persist(partial(_attached_roles, session), FIRST_CONTACT_SECONDS)
+    except TailraceError as error:
+        return Finding(_ROLE_CHECK, True, f"not checked: {error}")
+    if role_arn in attached:
+        return Finding(_ROLE_CHECK, True, "attached")
+    return Finding(_ROLE_CHECK, False, f"The role is not attached. {role_advice(session)}")
+
+
+def role_advice(session: Session) -> str:
+    address, role_arn = session.address, session.views.role_arn
+    if address.cluster:
+        command = f"aws redshift modify-cluster-iam-roles --cluster-identifier {address.cluster} --add-iam-roles"
+        return f"Attach the role with `{command} {role_arn}`."
+    where = f"the namespace of workgroup {address.workgroup}" if address.workgroup else "the cluster or namespace"
+    return f"Attach the role {role_arn} to {where}, beside the roles that it has."
+
+
+def _attached_roles(session: Session) -> set[str]:
+    address, subject = session.address, f"the roles of {session.address}"
+    if address.cluster:
+        reply = address.access.client("redshift", subject).call("describe_clusters", ClusterIdentifier=address.cluster)
+        return {role["IamRoleArn"] for role in reply["Clusters"][0].get("IamRoles", [])}
+    client = address.access.client("redshift-serverless", subject)
+    namespace = client.call("get_workgroup", workgroupName=address.workgroup)["workgroup"]["namespaceName"]
+    roles = client.call("get_namespace", namespaceName=namespace)["namespace"].get("iamRoles", [])
+    # Each is a bare ARN, or reads IamRole(applyStatus=in-sync, iamRoleArn=ARN).
+    return {role.rpartition("iamRoleArn=")[2].removesuffix(")") for role in roles}

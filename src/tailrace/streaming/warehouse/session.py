@@ -10,15 +10,14 @@ from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Destination, Target
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
-from tailrace.streaming.warehouse.definition import Views
-from tailrace.streaming.warehouse.statements import SETTINGS, case_sensitive_identifiers
+from tailrace.streaming.warehouse.views import SESSION_SETTINGS, Views, case_sensitive_identifiers
 
 if TYPE_CHECKING:  # these need the `redshift` extra, which writing the script does not
     from tailrace.clients.sql.connection import Connection
     from tailrace.clients.sql.redshift import Address
 
 
-class RefusedError(TailraceError):
+class StatementError(TailraceError):
     def __init__(self, address: "Address", finding: str) -> None:
         super().__init__(f"{address} refused: {finding}.")
         self.finding = finding
@@ -45,7 +44,7 @@ class Session:
             if self._connection.broken:
                 raise TailraceError(f"The connection to {self.address} was cut. Run the command again.") from None
             finding = f"{error.diag.message_primary or error} {error.diag.message_detail or ''}"
-            raise RefusedError(self.address, " ".join(finding.split()).rstrip(".")) from None
+            raise StatementError(self.address, " ".join(finding.split()).rstrip(".")) from None
         return cursor.fetchall() if cursor.description else []
 
     @contextmanager
@@ -89,6 +88,6 @@ def connected(views: Views, dest: str, runtime: Runtime) -> Iterator[Session]:
     address = Address.parse(dest)
     with closing(first_contact(runtime, RedshiftBackends(), address.connect)) as connection:
         session = Session(views, address, connection)
-        for setting in (*SETTINGS, case_sensitive_identifiers(views.has_capitals)):
+        for setting in (*SESSION_SETTINGS, case_sensitive_identifiers(views.has_capitals)):
             session.query(setting)
         yield session

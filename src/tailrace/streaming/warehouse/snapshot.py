@@ -21,16 +21,15 @@ from tailrace.replica.forecast import forecast
 from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.runtime import Runtime
 from tailrace.sources.table import TableAddress
-from tailrace.streaming.warehouse.definition import Views
-from tailrace.streaming.warehouse.ledger import Entry, Start
+from tailrace.streaming.warehouse.catalog import ViewsState
 from tailrace.streaming.warehouse.session import snapshot_destination
-from tailrace.streaming.warehouse.statements import CLOCK_MARGIN_SECONDS
+from tailrace.streaming.warehouse.views import CLOCK_MARGIN_SECONDS, SnapshotStart, Views
 
 _REMEDY = "Deploy with --block or --hash for that attribute, or with --reveal to keep it plain."
 
 
-class Snapshot:
-    def __init__(self, views: Views, dest: str, runtime: Runtime, entry: Entry | None, has_records: bool) -> None:
+class SnapshotTable:
+    def __init__(self, views: Views, dest: str, runtime: Runtime, state: ViewsState | None, has_records: bool) -> None:
         """`has_records` says whether the materialized view, with the changes since the snapshot, is still there."""
         self._views = views
         self._destination = snapshot_destination(views, dest, runtime)
@@ -38,27 +37,27 @@ class Snapshot:
         self._origin = LiveOrigin(TableAddress.parse(views.source), options, runtime)
         self.key_types = self._origin.key_types
         self.checkpoint = self._peek()
-        self._objection = self._objection_to(self.checkpoint, entry, has_records) if self.checkpoint else None
+        self._resync_reason = self._resync_reason_of(self.checkpoint, state, has_records) if self.checkpoint else None
 
     @property
-    def shortcoming(self) -> str | None:
+    def stale_reason(self) -> str | None:
         """Why the views cannot rest on it as it is."""
         if (checkpoint := self.checkpoint) is None:
             return "none was taken before"
         # An export is older than the snapshot's start, until the table's stream has brought it up to date.
         is_behind = checkpoint.export_location and checkpoint.stream and not checkpoint.stream.caught_up
-        return self._objection or ("the last one is unfinished" if checkpoint.loads or is_behind else None)
+        return self._resync_reason or ("the last one is unfinished" if checkpoint.loads or is_behind else None)
 
     def must_hold(self, arrival: datetime) -> None:
         """All that had reached Kinesis by then, since some of it is to be deleted."""
         if self.checkpoint and arrival >= start_of(self.checkpoint).holds_arrivals_before:
-            self._objection = self._objection or "records with earlier masks arrived after the last one"
-        if arrival >= Start(timestamp(int(self._origin.now())), "").holds_arrivals_before:
+            self._resync_reason = self._resync_reason or "records with earlier masks arrived after the last one"
+        if arrival >= SnapshotStart(timestamp(int(self._origin.now())), "").holds_arrivals_before:
             self._origin.runtime.sleep(2 * CLOCK_MARGIN_SECONDS)
 
     def take(self) -> Checkpoint:
         """One that was cut short goes on where it stopped."""
-        self._origin.options = replace(self._origin.options, resync=bool(self._objection))
+        self._origin.options = replace(self._origin.options, resync=bool(self._resync_reason))
         try:
             result = Sync(self._origin, self._destination, observe=lambda progress: None).run()
         except RefusedError as error:
@@ -78,11 +77,11 @@ class Snapshot:
         require_same_source(stored.table, stored.checkpoint, self._origin.source)
         return stored.checkpoint
 
-    def _objection_to(self, checkpoint: Checkpoint, entry: Entry | None, has_records: bool) -> str | None:
+    def _resync_reason_of(self, checkpoint: Checkpoint, state: ViewsState | None, has_records: bool) -> str | None:
         """Why going on with it would not do."""
-        outdated = (entry and entry.outdated_generation) or 0
+        outdated = (state and state.outdated_generation) or 0
         stream_arn = checkpoint.stream.arn if checkpoint.stream else None
-        objections = {
+        reasons = {
             "the table was deleted and created again": checkpoint.source_id != self._origin.source_id,
             "the table's stream was replaced": stream_arn != self._origin.info.stream_arn,
             "other attributes are blocked or hashed now": _has_other_masks(checkpoint, self._views),
@@ -92,7 +91,7 @@ class Snapshot:
             "the Kinesis stream is newer than the last one": self._stream_created_at()
             > checkpoint.started_at + CLOCK_MARGIN_SECONDS,
         }
-        return next((objection for objection, applies in objections.items() if applies), None)
+        return next((reason for reason, applies in reasons.items() if applies), None)
 
     def _stream_created_at(self) -> float:
         name = self._views.stream_name
@@ -103,9 +102,9 @@ class Snapshot:
         return float(reply["StreamDescriptionSummary"]["StreamCreationTimestamp"].timestamp())
 
 
-def start_of(checkpoint: Checkpoint) -> Start:
+def start_of(checkpoint: Checkpoint) -> SnapshotStart:
     label = checkpoint.stream.arn.rpartition("/")[2] if checkpoint.stream else ""
-    return Start(timestamp(int(checkpoint.started_at)), label)
+    return SnapshotStart(timestamp(int(checkpoint.started_at)), label)
 
 
 def require_staging(views: Views) -> None:
@@ -128,7 +127,7 @@ def require_agreement(views: Views, dest: str, runtime: Runtime) -> list[Consequ
     return [consequence for consequence in found if consequence.kind is Effect.PLAIN_COPY]
 
 
-def command(views: Views) -> str:
+def resync_command(views: Views) -> str:
     """That takes a new one by hand."""
     words = ["tailrace", "resync", "SOURCE", "DEST", "--mode", "packed", "--dest-table", views.names.snapshot]
     words += ["--schema", views.schema_name, "--staging", views.staging or "s3://BUCKET/PREFIX"]

@@ -1,4 +1,4 @@
-"""What an account remembers of a table, in a bucket that `destroy` leaves: its masks, views and past pipelines."""
+"""The registry: a bucket that outlives `destroy`, and records each table's masks, views and past pipelines."""
 
 import logging
 import re
@@ -13,17 +13,18 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
+from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
+from tailrace.model.secret import SECRET_VARIABLE, how_to_replace
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
-from tailrace.streaming.names import chosen_name
-from tailrace.streaming.pipeline import Pipeline
-from tailrace.streaming.settings import Deployment, decoded
-from tailrace.streaming.stack import Stack
+from tailrace.streaming.pipeline import Pipeline, Stack
+from tailrace.streaming.settings import Deployment, chosen_name, decoded
 from tailrace.streaming.template import description, stored_deployment
 
 log = logging.getLogger(__name__)
+
 
 FORMAT = 1
 
@@ -62,14 +63,14 @@ class KnownPipeline:
     has_stack: bool
 
 
-class Register:
-    """As it was when first read."""
+class Registry:
+    """One table's part of the registry, as it was when first read."""
 
     def __init__(self, pipeline: Pipeline, table_arn: str) -> None:
         self._pipeline = pipeline
         self._table_arn = table_arn
         self._s3 = pipeline.service("s3")
-        self._bucket = Bucket(self._s3, pipeline.names, pipeline.names.register)
+        self._bucket = Bucket(self._s3, pipeline.names, pipeline.names.registry)
         _, _, _, _, account, resource = table_arn.split(":")
         self._table_name = resource.removeprefix("table/")
         self._folder = f"{account}/{self._table_name}/"
@@ -82,7 +83,7 @@ class Register:
 
     @cached_property
     def masks(self) -> TableMasks:
-        """A pipeline may be older than the register, so its masks count too, unless they were revealed since."""
+        """A pipeline may be older than the registry, so its masks count too, unless they were revealed since."""
         deployments = [each.deployment for each in self.pipelines]
         theirs = strictest(each.settings.rules for each in deployments)
         masks = self._saved if self._stored else TableMasks(rules=theirs)
@@ -90,7 +91,7 @@ class Register:
             [rule for rule in rules if not named_by_any(rule, masks.rules.reveal)]
             for rules in (theirs.block, theirs.hash)
         )
-        rules = with_pins(replace(masks.rules, types={}).with_masks(block, hashed), masks.rules)
+        rules = _with_pins(replace(masks.rules, types={}).with_masks(block, hashed), masks.rules)
         checks = filter(None, (masks.secret_check, *(each.secret_check for each in deployments)))
         return replace(masks, rules=rules, secret_check=next(checks, None) if rules.hash else None)
 
@@ -198,13 +199,57 @@ def strictest(several: Iterable[Rules]) -> Rules:
         merged = replace(merged, hash=hashed).with_masks(added.block, added.hash)
     revealed = {rule for each in every for rule in each.reveal if not within_any(rule, merged.masked)}
     optional = {rule for each in every for rule in each.optional}
-    return with_pins(replace(merged, reveal=tuple(sorted(revealed)), optional=tuple(sorted(optional))), *every)
+    return _with_pins(replace(merged, reveal=tuple(sorted(revealed)), optional=tuple(sorted(optional))), *every)
 
 
-def with_pins(rules: Rules, *pinned: Rules) -> Rules:
+def _with_pins(rules: Rules, *pinned: Rules) -> Rules:
     """Without those that a hash rules out."""
     hashed = Rules(hash=rules.hash)
     pins = {name: column_type for each in reversed(pinned) for name, column_type in each.types.items()}
     return replace(
         rules, types={name: pin for name, pin in pins.items() if pin.pin == "text" or not hashed.masks(name)}
     )
+
+
+def plain_copies(registry: Registry, masks: TableMasks, but: str | None = None) -> list[Consequence]:
+    """Where the masks do not hold yet: in other pipelines, the buckets that they left, and views.
+
+    `but` is a pipeline that is about to be deployed.
+    """
+    others = (pipeline for pipeline in registry.pipelines if pipeline.name != but)
+    return [*(found for pipeline in others for found in _of_pipeline(pipeline, masks)), *_of_views(registry, masks)]
+
+
+def _of_pipeline(pipeline: KnownPipeline, masks: TableMasks) -> Iterator[Consequence]:
+    name, bucket, check = pipeline.name, pipeline.bucket, pipeline.deployment.secret_check
+    deploy = f"`tailrace streaming deploy SOURCE --name {name}`"
+    if lacking := _lacking(pipeline.deployment.settings.rules, masks):
+        if pipeline.has_stack:
+            text = f"Pipeline {name} does not mask {lacking} as the table's masks ask."
+            yield Consequence(Effect.PLAIN_COPY, name, text, f"Run {deploy}, which takes them over, or destroy it.")
+        elif bucket.has_overflow() or bucket.failures():
+            text = f"{bucket.url()}, which pipeline {name} left behind, may still hold {lacking}."
+            remedy = f"Scrub it with {deploy}, or give it up: aws s3 rb --force {bucket.url()}"
+            yield Consequence(Effect.PLAIN_COPY, bucket.name, text, remedy)
+    if pipeline.has_stack and check and masks.secret_check not in (None, check):
+        text = f"Pipeline {name} hashes under another secret than the table's, so joins with it find nothing."
+        remedy = f"Run {deploy} with the table's secret in {SECRET_VARIABLE}. {how_to_replace(check)}"
+        yield Consequence(Effect.SECRET, name, text, remedy)
+
+
+def _of_views(registry: Registry, masks: TableMasks) -> Iterator[Consequence]:
+    for url, views in registry.views():
+        if lacking := _lacking(views.masks, masks):
+            which = f"The views of pipeline {views.pipeline} in schema {views.schema}"
+            which += f" of {views.warehouse}" if views.warehouse else ", if it has any,"
+            yield Consequence(
+                Effect.PLAIN_COPY,
+                views.schema,
+                f"{which} may still hold {lacking}.",
+                f"Scrub them with `tailrace streaming deploy SOURCE DEST --name {views.pipeline}` and their --schema. "
+                f"If they are gone, say so: aws s3 rm {url}",
+            )
+
+
+def _lacking(rules: Rules, masks: TableMasks) -> str:
+    return listed(added_masks(rules, masks.rules).masked)

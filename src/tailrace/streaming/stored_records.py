@@ -1,33 +1,94 @@
-"""Bringing what the bucket holds under the deployed masks. What Kinesis holds cannot be changed, and only expires."""
+"""The failures and overflow objects in a pipeline's bucket, which can be sent again, masked or erased.
+
+What Kinesis holds cannot be changed, and only expires.
+"""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from tailrace.clients.aws.client import AwsError
 from tailrace.decode.rows import members_of
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.secret import Secrets
-from tailrace.streaming.bucket import FAILURE_PREFIXES, SCRUB_KEY, Bucket
-from tailrace.streaming.forwarder import failures, overflow
-from tailrace.streaming.forwarder.masks import Masks
-from tailrace.streaming.forwarder.records import IMAGES, Change, compact
-from tailrace.streaming.forwarder.values import Item, Value, key_digest
-from tailrace.streaming.pipeline import Pipeline
-from tailrace.streaming.settings import Deployment, Settings, decoded
-from tailrace.streaming.stack import outputs_of
+from tailrace.streaming.bucket import FAILURE_PREFIXES, MASKING_MINUTES, SCRUB_KEY, Bucket
+from tailrace.streaming.forwarder.delivery import Forwarder
+from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED, FailedBatch, mask_failure
+from tailrace.streaming.forwarder.items import Item, Masker, Value, key_digest
+from tailrace.streaming.forwarder.records import IMAGES, OVERFLOW_PREFIX, ForwardedRecord, compact
+from tailrace.streaming.pipeline import WORKING, Pipeline, outputs_of
+from tailrace.streaming.settings import Deployment, PipelineSettings, decoded
 from tailrace.streaming.template import SECRET_OUTPUT
+
+_NOT_MASKED_YET = (
+    "only the function and whoever deployed last may read it before it is masked, which takes up to "
+    f"{MASKING_MINUTES} minutes"
+)
 
 FORMAT = 1
 
 _DAY = 86_400
 
 
-class Scrub(Struct, frozen=True, kw_only=True):
+@dataclass
+class RedriveResult:
+    name: str
+    batches: int = 0
+    records: int = 0
+    left: dict[str, str] = field(default_factory=dict)
+    """Why each object that is still in the bucket was not sent, by URL."""
+
+
+def redrive_pipeline(pipeline: Pipeline) -> RedriveResult:
+    """Send the bucket's failures to Kinesis, with the function's own code and the deployed masks."""
+    stack, deployment = pipeline.stack.settled(), pipeline.required()  # an update may be adding masks
+    if stack is None or stack["StackStatus"] not in WORKING:
+        raise TailraceError(f"Stack {pipeline.names.name} is not up. Run `tailrace streaming deploy` first.")
+    return send_failures(pipeline, deployed_masks(pipeline, deployment))
+
+
+def send_failures(pipeline: Pipeline, masks: Masker) -> RedriveResult:
+    """An object is removed only after Kinesis has its records. Repeats and late arrivals lose to higher versions."""
+    bucket, names, result = pipeline.bucket, pipeline.names, RedriveResult(pipeline.names.name)
+    put_records = partial(pipeline.service("kinesis").call, "put_records")
+    for key in (key for prefix in FAILURE_PREFIXES for key in list(bucket.keys(prefix))):
+        pipeline.runtime.raise_if_stopped()
+        try:
+            content = bucket.read(key)
+        except AwsError as error:
+            if not (error.is_denial and key.startswith(LAMBDA_PREFIX)):
+                raise
+            result.left[bucket.url(key)] = _NOT_MASKED_YET
+            continue
+        if content is None:
+            continue  # another redrive has sent it, or the function has moved it
+        records, earlier, _ = FailedBatch.decode(content)
+        if records is None:
+            result.left[bucket.url(key)] = "it holds no event. Look at it, then delete it"
+            continue
+        forwarder = Forwarder(names.name, names.bucket, masks.after(earlier), put_records, bucket.put)
+        outcome = forwarder.forward(records, lambda: math.inf)
+        if outcome.stopped:
+            raise TailraceError(f"Cannot send {bucket.url(key)}: {outcome.stopped}. It is kept, so run this again.")
+        for kept in outcome.malformed:
+            result.left[bucket.url(kept)] = "its record is malformed. Look at it, then delete it"
+        if key not in outcome.malformed:
+            bucket.remove(key)
+        if len(records) > len(outcome.malformed):
+            result.batches += 1
+            result.records += len(records) - len(outcome.malformed)
+    return result
+
+
+class ScrubState(Struct, frozen=True, kw_only=True):
     """Saved before the stack changes, so that a deploy that is cut short is noticed, and finished by the next."""
 
     format: int = FORMAT
@@ -37,14 +98,14 @@ class Scrub(Struct, frozen=True, kw_only=True):
     masks_added_at: float | None = None
 
     @classmethod
-    def load(cls, bucket: Bucket) -> "Scrub | None":
+    def load(cls, bucket: Bucket) -> "ScrubState | None":
         content = bucket.read(SCRUB_KEY)
         return None if content is None else decoded(content, cls, FORMAT, bucket.url(SCRUB_KEY))
 
     def save(self, bucket: Bucket) -> None:
         bucket.write(SCRUB_KEY, msgspec.json.encode(self))
 
-    def in_kinesis(self, settings: Settings, now: float) -> str | None:
+    def in_kinesis(self, settings: PipelineSettings, now: float) -> str | None:
         if self.masks_added_at is None or (until := self.masks_added_at + settings.retention_days * _DAY) < now:
             return None
         return (
@@ -53,24 +114,24 @@ class Scrub(Struct, frozen=True, kw_only=True):
         )
 
 
-def deployed_masks(pipeline: Pipeline, deployment: Deployment) -> Masks:
+def deployed_masks(pipeline: Pipeline, deployment: Deployment) -> Masker:
     """The function's, to run its code here."""
     rules, secrets = deployment.settings.rules, Secrets.of_environment()
     if not rules.hash or (secrets.current and secrets.check == deployment.secret_check):
-        return Masks(rules.block, rules.hash, secrets.current)
+        return Masker(rules.block, rules.hash, secrets.current)
     if (secret_id := outputs_of(pipeline.stack.describe() or {}).get(SECRET_OUTPUT)) is None:
         raise TailraceError(f"Stack {pipeline.names.name} has no secret. Run `tailrace streaming deploy` first.")
     reply = pipeline.service("secretsmanager").call("get_secret_value", SecretId=secret_id)
-    return Masks(rules.block, rules.hash, bytes.fromhex(reply["SecretString"]))
+    return Masker(rules.block, rules.hash, bytes.fromhex(reply["SecretString"]))
 
 
-def mask_failures(bucket: Bucket, masks: Masks, prefixes: tuple[str, ...] = FAILURE_PREFIXES) -> None:
+def mask_failures(bucket: Bucket, masks: Masker, prefixes: tuple[str, ...] = FAILURE_PREFIXES) -> None:
     for key in [key for prefix in prefixes for key in bucket.keys(prefix)]:
         if (content := bucket.read(key)) is not None:
-            failures.mask(key, content, masks, bucket.write, bucket.remove)
+            mask_failure(key, content, masks, bucket.write, bucket.remove)
 
 
-def mask_overflow(bucket: Bucket, masks: Masks) -> None:
+def mask_overflow(bucket: Bucket, masks: Masker) -> None:
     """In place, since records and rows point to the objects."""
     for key, content in _overflow(bucket):
         with _expecting_a_record(bucket, key):
@@ -94,18 +155,18 @@ def erase_overflow(bucket: Bucket, time_of: Callable[[str, bytes], float | None]
 
 
 def _overflow(bucket: Bucket) -> Iterator[tuple[str, bytes]]:
-    return ((key, content) for key in bucket.keys(overflow.PREFIX) if (content := bucket.read(key)))
+    return ((key, content) for key in bucket.keys(OVERFLOW_PREFIX) if (content := bucket.read(key)))
 
 
 @contextmanager
 def _expecting_a_record(bucket: Bucket, key: str) -> Iterator[None]:
     try:
         yield
-    except failures.MALFORMED:
+    except MALFORMED:
         raise TailraceError(f"{bucket.url(key)} is not a record, so it cannot be scrubbed. Remove it.") from None
 
 
-def _masked_record(content: bytes, masks: Masks) -> bytes | None:
+def _masked_record(content: bytes, masks: Masker) -> bytes | None:
     """None if it holds nothing that is still to be masked."""
     record, exact = json.loads(content), json.loads(content, parse_int=_Number, parse_float=_Number)
     binary_names = record.pop("binary_names", {})
@@ -116,7 +177,9 @@ def _masked_record(content: bytes, masks: Masks) -> bytes | None:
         return None
     rest = {name: value for name, value in record.items() if name not in IMAGES}
     rest |= {"key_digest": key_digest(images["keys"]), "masks": masks.description}
-    return Change(rest["stream_label"], rest["key_digest"], rest["version"], compact(rest)[1:-1], images).encoded()
+    return ForwardedRecord(
+        rest["stream_label"], rest["key_digest"], rest["version"], compact(rest)[1:-1], images
+    ).encoded()
 
 
 class _Number(str):
