@@ -7,8 +7,8 @@ from functools import partial
 from random import Random
 
 from tailrace.errors import OvertakenError, StoppedError, TailraceError
-from tailrace.migrate.journal import Journal
-from tailrace.migrate.state import Phase
+from tailrace.migrate.journal import MigrationJournal
+from tailrace.migrate.state import MigrationPhase
 from tailrace.model.consequences import RefusedError
 from tests.engine.chaos import VIEWS, Killed
 from tests.engine.virtual import VirtualRuntime
@@ -16,9 +16,9 @@ from tests.migrate.moves import HOUR, Move, contents, item, key
 from tests.sim import Faults
 
 ROUTES = (
-    (Phase.CUT_OVER, Phase.ROLLED_BACK),
-    (Phase.SHIFTING, Phase.CUT_OVER, Phase.ROLLED_BACK),
-    (Phase.SHIFTING, Phase.ROLLED_BACK, Phase.CUT_OVER),
+    (MigrationPhase.CUT_OVER, MigrationPhase.ROLLED_BACK),
+    (MigrationPhase.SHIFTING, MigrationPhase.CUT_OVER, MigrationPhase.ROLLED_BACK),
+    (MigrationPhase.SHIFTING, MigrationPhase.ROLLED_BACK, MigrationPhase.CUT_OVER),
 )
 _TROUBLES_IN_A_PHASE = 2
 _LONGEST_RUN_SECONDS = 1200
@@ -34,7 +34,7 @@ class Process(VirtualRuntime):
         self._now += seconds
 
 
-class MortalJournal(Journal):
+class MortalJournal(MigrationJournal):
     def __init__(self, location, process, life):
         super().__init__(location, process)
         self._process = process
@@ -53,7 +53,7 @@ class Life(Move):
     def __init__(self, sim, folder, seed):
         super().__init__(sim, folder)
         self.events = Counter()
-        self.phase = Phase.COPYING
+        self.phase = MigrationPhase.COPYING
         self.books = {}
         """The application's last write of each key."""
         self.deleted = []
@@ -64,12 +64,12 @@ class Life(Move):
         self._names = [f"k{number}" for number in range(random.randint(4, 30))]
         self._writes_to = ("orders",)
         self._homes = {}
-        self._steps_to_crash = {phase: random.randint(20, 60) for phase in Phase} | {Phase.COPYING: 1}
+        self._steps_to_crash = {phase: random.randint(20, 60) for phase in MigrationPhase} | {MigrationPhase.COPYING: 1}
         self._troubles = 0
         self._late_writes = []
         self._latest = self._follows_for = None
         self._loses_records = seed % 2 == 1
-        self._views = ["NEW_AND_OLD_IMAGES"] if Phase.SHIFTING in self.route else VIEWS
+        self._views = ["NEW_AND_OLD_IMAGES"] if MigrationPhase.SHIFTING in self.route else VIEWS
         sim.faults = Faults(
             throttle=random.choice([0, 0.1]),
             server_error=random.choice([0, 0.02]),
@@ -130,9 +130,11 @@ class Life(Move):
         self.may_crash(process, 0.001)
         if self._writes_to and self._happens("write", 0.15):
             self._write()
-        if self.phase is not Phase.COPYING or self._random.random() < 0.5:
+        if self.phase is not MigrationPhase.COPYING or self._random.random() < 0.5:
             self._disturb(
-                self._random.choice([self.source, self.target] if self.phase is not Phase.COPYING else [self.source])
+                self._random.choice(
+                    [self.source, self.target] if self.phase is not MigrationPhase.COPYING else [self.source]
+                )
             )
         if process is self._latest and self._trouble("takeover", 0.001):
             self._take_over(process)
@@ -164,12 +166,12 @@ class Life(Move):
                 verified = self.verify(repair=bool(self.events["late write"]))
                 assert verified.differences == verified.repaired, verified
             self._land_late_writes()
-            if self.state.phase is Phase.SHIFTING and phase is Phase.CUT_OVER:
+            if self.state.phase is MigrationPhase.SHIFTING and phase is MigrationPhase.CUT_OVER:
                 self._writes_to = ("moved",)
-            elif phase is not Phase.SHIFTING:
+            elif phase is not MigrationPhase.SHIFTING:
                 self._writes_to = ()
-            job = self.rollback if phase is Phase.ROLLED_BACK else self.cutover
-            return job(*["v"] * (phase is Phase.SHIFTING))
+            job = self.rollback if phase is MigrationPhase.ROLLED_BACK else self.cutover
+            return job(*["v"] * (phase is MigrationPhase.SHIFTING))
 
         for _ in range(3):
             if (result := self._insist(attempt)).ready:
@@ -178,7 +180,9 @@ class Life(Move):
         assert result.ready, result
         self.events["doubt repaired"] += result.repaired
         self._late_writes.clear()
-        self._writes_to = {Phase.SHIFTING: ("orders", "moved"), Phase.CUT_OVER: ("moved",)}.get(phase, ("orders",))
+        self._writes_to = {MigrationPhase.SHIFTING: ("orders", "moved"), MigrationPhase.CUT_OVER: ("moved",)}.get(
+            phase, ("orders",)
+        )
 
     def _insist(self, command):
         """As a user would: run it again, or do what its message says."""
@@ -239,14 +243,14 @@ class Life(Move):
         )
         held = self.live_items(contents(table)).get(name)
         if (
-            self.phase is Phase.SHIFTING
+            self.phase is MigrationPhase.SHIFTING
             and self._homes.get(name, "orders") != table.name
             and not (held and held == self.books[name])
         ):
             if number % 4:  # most keys change tables only once their last write has arrived
                 return
             self.raced.add(name)
-        self._homes[name] = table.name if self.phase is Phase.SHIFTING else "orders"
+        self._homes[name] = table.name if self.phase is MigrationPhase.SHIFTING else "orders"
         self.events["version"] += 1
         if luck > 0.25:
             expiry = {"expires": self.sim.now - 60} if luck > 0.9 else {}
@@ -258,8 +262,8 @@ class Life(Move):
             table.delete(key(name))
 
     def _delay_a_write(self, operation, request):
-        is_mirrored = self.phase not in (Phase.COPYING, Phase.SHIFTING)
-        if operation == "BatchWriteItem" and is_mirrored and self._happens("timeout", 0.03):
+        is_one_way = self.phase not in (MigrationPhase.COPYING, MigrationPhase.SHIFTING)
+        if operation == "BatchWriteItem" and is_one_way and self._happens("timeout", 0.03):
             self.sim.fail_next(operation, "InternalServerError")
             self._late_writes.extend(request["RequestItems"].items())
 
@@ -275,8 +279,8 @@ class Life(Move):
                     self.sim.table(name).delete(write["DeleteRequest"]["Key"])
 
     def _side_of(self, name):
-        is_mirrored = self.state.phase is not Phase.SHIFTING
-        return next(side for side, each in self.names.items() if each == name) if is_mirrored else None
+        is_one_way = self.state.phase is not MigrationPhase.SHIFTING
+        return next(side for side, each in self.names.items() if each == name) if is_one_way else None
 
     def listed(self, *kinds):
         return {finding.key["pk"].S for finding in self.findings() if finding.kind in kinds}

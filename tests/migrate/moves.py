@@ -3,11 +3,10 @@
 import itertools
 import json
 
-from tailrace.migrate import cleaning, planning, standing, starting, switching, verifying
-from tailrace.migrate.journal import Journal
-from tailrace.migrate.migration import Migration
+from tailrace.migrate import comparison, follower, preparation, status_report, switchover, teardown
+from tailrace.migrate.journal import MigrationJournal
+from tailrace.migrate.migration import Migration, SideTable
 from tailrace.migrate.state import Side
-from tailrace.migrate.tables import SideTable
 from tailrace.sources.table import TableAddress
 from tests.engine.virtual import VirtualRuntime, shared_access
 
@@ -51,44 +50,44 @@ class Move:
 
     @property
     def state(self):
-        saved = Journal(str(self.folder), VirtualRuntime(self.sim)).find()
+        saved = MigrationJournal(str(self.folder), VirtualRuntime(self.sim)).find()
         return saved and saved.state
 
     def findings(self):
-        journal, series = Journal(str(self.folder), VirtualRuntime(self.sim)), self.state.findings
+        journal, series = MigrationJournal(str(self.folder), VirtualRuntime(self.sim)), self.state.findings
         return [finding for number in range(series.end) for finding in journal.findings.read(series, number)]
 
     def process(self):
         runtime = VirtualRuntime(self.sim, on_step=self.on_step)
-        return self.migration(runtime, Journal(str(self.folder), runtime))
+        return self.migration(runtime, MigrationJournal(str(self.folder), runtime))
 
     def migration(self, runtime, journal):
         tables = {side: SideTable(TableAddress(name, name, self._access), side) for side, name in self.names.items()}
         return Migration(tables, journal, runtime, lambda progress: None)
 
     def plan(self, **flags):
-        return planning.plan(self.process(), flags)
+        return preparation.plan(self.process(), flags)
 
     def start(self, follow=False, **flags):
-        return starting.start(self.process(), {"workers": 2, "max_rcu": 0} | flags, follow)
+        return follower.start(self.process(), {"workers": 2, "max_rcu": 0} | flags, follow)
 
     def status(self):
-        return standing.status_of(self.process())
+        return status_report.status_of(self.process())
 
     def verify(self, repair=False, allow_deletes=False):
-        return verifying.verify(self.process(), repair, allow_deletes)
+        return comparison.verify(self.process(), repair, allow_deletes)
 
     def cutover(self, version_attribute=None):
-        return switching.cutover(self.process(), version_attribute)
+        return switchover.cutover(self.process(), version_attribute)
 
     def rollback(self, allow_deletes=False):
-        return switching.rollback(self.process(), allow_deletes)
+        return switchover.rollback(self.process(), allow_deletes)
 
     def plan_rollback(self, allow_deletes=False):
-        return switching.plan_rollback(self.process(), allow_deletes)
+        return switchover.plan_rollback(self.process(), allow_deletes)
 
     def dismiss(self):
-        return standing.dismiss(self.process())
+        return status_report.dismiss(self.process())
 
     def follow(self, meanwhile=lambda: None):
         """`start --follow`, stopped after it has been live for a while. Returns what `meanwhile` did then."""
@@ -101,11 +100,11 @@ class Move:
                 migration.runtime.stop.set()
 
         migration.runtime.on_step = step
-        starting.start(migration, {}, True)
+        follower.start(migration, {}, True)
         return results[0]
 
     def cleanup(self, keep_streams=True, allow_stragglers=False):
-        return cleaning.cleanup(self.process(), keep_streams, allow_stragglers)
+        return teardown.cleanup(self.process(), keep_streams, allow_stragglers)
 
     def versions(self):
         """Of both tables, which must be equal."""

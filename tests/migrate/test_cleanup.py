@@ -3,8 +3,9 @@ from functools import partial
 import pytest
 
 from tailrace.errors import StoppedError
-from tailrace.migrate import cleaning, starting
-from tailrace.migrate.state import Phase, Side
+from tailrace.migrate import teardown
+from tailrace.migrate.follower import start as start_migration
+from tailrace.migrate.state import MigrationPhase, Side
 from tailrace.model.consequences import RefusedError
 from tailrace.transfer.definition import IN_USE_TAG
 from tests.migrate.moves import HOUR, item, key, versions
@@ -30,7 +31,7 @@ def test_a_finished_move_is_never_begun_again(finished):
         assert "--allow-items" not in str(refusal.value)
     assert "This move is finished" in move.plan(allow_items=True).findings[0].detail
     assert versions(move.target) == {"a": 2, "c": 1}
-    assert (move.status().phase, move.status().problems) == (Phase.FINISHED, [])
+    assert (move.status().phase, move.status().problems) == (MigrationPhase.FINISHED, [])
     assert [path.name for path in move.folder.glob("[!.]*")] == ["state.json"]
 
 
@@ -71,24 +72,24 @@ def test_a_follower_that_stands_by_during_the_cleanup_ends_well(verified):
         state = move.state
         if state.holder and follower.runtime.now() > 10:
             follower.journal.ask_for_lease(state.term)
-        elif state.has_standby and state.phase is Phase.CUT_OVER:
+        elif state.has_standby and state.phase is MigrationPhase.CUT_OVER:
             assert move.status().problems == []
             move.cleanup()
 
     follower.runtime.on_step = clean_up
-    result = starting.start(follower, {}, True)
-    assert (result.complete, result.status.phase) == (True, Phase.FINISHED)
+    result = start_migration(follower, {}, True)
+    assert (result.complete, result.status.phase) == (True, MigrationPhase.FINISHED)
 
 
 def test_an_interrupted_cleanup_is_run_again(verified):
     move = verified
     cleaner = move.process()
-    cleaner.runtime.on_step = lambda: move.state.phase is Phase.CLEANING and cleaner.runtime.stop.set()
+    cleaner.runtime.on_step = lambda: move.state.phase is MigrationPhase.CLEANING and cleaner.runtime.stop.set()
     with pytest.raises(StoppedError):
-        cleaning.cleanup(cleaner, True)
+        teardown.cleanup(cleaner, True)
     assert move.status().next_step == "Run `tailrace migrate cleanup` again."
     move.cleanup()
-    assert move.state.phase is Phase.FINISHED
+    assert move.state.phase is MigrationPhase.FINISHED
 
 
 def test_items_that_are_set_aside_hold_it_up_until_they_are_dismissed(verified):
@@ -117,7 +118,7 @@ def test_a_straggler_that_no_follower_has_seen_holds_it_up(verified):
     assert "cleanup" not in move.status().next_step
     with pytest.raises(RefusedError, match=r"1 straggler\(s\) were written to the source") as refusal:
         move.cleanup()
-    assert refusal.value.consequences[0] in cleaning.plan_cleanup(move.process())
+    assert refusal.value.consequences[0] in teardown.plan_cleanup(move.process())
     move.start()
     assert move.set_aside() == {("straggler", Side.SOURCE, "late")}
     move.dismiss()
@@ -140,7 +141,7 @@ def test_writes_that_were_carried_back_are_no_stragglers(verified):
     move.target.put(item("a", 2))
     move.target.delete(key("b"))
     move.start()
-    assert [each.stops for each in cleaning.plan_cleanup(move.process())] == [False]
+    assert [each.stops for each in teardown.plan_cleanup(move.process())] == [False]
     move.cleanup()
     assert move.versions() == {"a": 2, "c": 2}
 
@@ -154,7 +155,7 @@ def test_an_application_may_go_back_to_the_source_as_it_is(verified):
     with pytest.raises(RefusedError, match="--allow-stragglers"):
         move.cleanup()
     move.cleanup(allow_stragglers=True)
-    assert (move.state.phase, versions(move.source)) == (Phase.FINISHED, {"a": 2, "b": 1, "c": 1})
+    assert (move.state.phase, versions(move.source)) == (MigrationPhase.FINISHED, {"a": 2, "b": 1, "c": 1})
 
 
 def test_a_gap_that_may_hide_stragglers_is_told(verified, caplog):
@@ -162,6 +163,6 @@ def test_a_gap_that_may_hide_stragglers_is_told(verified, caplog):
     move.cutover()
     move.source.put(item("late", 1))
     move.sim.advance(25 * HOUR)
-    assert "cannot be ruled out" in cleaning.plan_cleanup(move.process())[0].text
+    assert "cannot be ruled out" in teardown.plan_cleanup(move.process())[0].text
     move.cleanup()
     assert "Late writes to the source cannot be ruled out" in caplog.text

@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from tailrace.errors import TailraceError, UsageError
-from tailrace.migrate.lines import Kind
-from tailrace.migrate.state import Phase
+from tailrace.migrate.journal import FindingKind
+from tailrace.migrate.state import MigrationPhase
 from tests.migrate.moves import HOUR, item, key, versions
 from tests.sim.shard import ListingLag
 
@@ -23,7 +23,7 @@ def test_cutover_refuses_until_it_is_safe(move):
     move.target.put(item("b", 7))
     refused = move.cutover()
     assert [(each.key, each.problem) for each in refused.listed] == [('{"pk":"b"}', "different")]
-    assert (refused.ready, refused.phase, move.target.ttl_attribute) == (False, Phase.FOLLOWING, None)
+    assert (refused.ready, refused.phase, move.target.ttl_attribute) == (False, MigrationPhase.FOLLOWING, None)
 
 
 def test_the_pause_reads_only_changed_keys_and_nothing_echoes(verified):
@@ -110,7 +110,7 @@ def test_after_cutover_a_gap_overwrites_the_source_only_when_asked(verified):
     move.verify(repair=True)
     assert move.rollback().ready
     assert move.versions() == {"a": 1, "b": 3, "c": 1}
-    kept = {each.key["pk"].S: each.item["v"].N for each in move.findings() if each.kind is Kind.OVERWRITTEN}
+    kept = {each.key["pk"].S: each.item["v"].N for each in move.findings() if each.kind is FindingKind.OVERWRITTEN}
     assert kept == {"a": "2", "b": "1"}
 
 
@@ -129,7 +129,7 @@ def test_in_a_shift_a_key_that_conflicts_stays_with_the_target(verified):
     with pytest.raises(UsageError, match="None of the 3 items sampled has an attribute 'V'"):
         move.cutover("V")
     move.keep_writing(move.source)
-    assert move.cutover("v").phase is Phase.SHIFTING
+    assert move.cutover("v").phase is MigrationPhase.SHIFTING
     move.on_step = None
     move.source.put(item("a", 3))
     move.target.put(item("a", 2))
@@ -143,11 +143,11 @@ def test_in_a_shift_a_key_that_conflicts_stays_with_the_target(verified):
     move.keep_writing(move.source)
     assert "The source is still being written to" in move.cutover().refusal
     move.on_step = None
-    assert move.cutover().phase is Phase.CUT_OVER
+    assert move.cutover().phase is MigrationPhase.CUT_OVER
     assert move.versions().items() >= {("a", 2), ("c", 2)}
     assert "b" not in move.versions()
     assert move.set_aside() == {("conflict", "source", "a")}
-    assert {each.item["v"].N for each in move.findings() if each.kind is Kind.CONFLICT} >= {"3", "4"}
+    assert {each.item["v"].N for each in move.findings() if each.kind is FindingKind.CONFLICT} >= {"3", "4"}
 
 
 def test_in_a_shift_an_item_that_only_shares_the_old_version_is_set_aside(verified):
@@ -164,7 +164,7 @@ def test_in_a_shift_an_item_that_only_shares_the_old_version_is_set_aside(verifi
     move.sim.before_request = create_it_again
     move.start()
     assert ("overwritten", "target", "a") in move.set_aside()
-    assert [each.item["price"].N for each in move.findings() if each.kind is Kind.OVERWRITTEN] == ["5"]
+    assert [each.item["price"].N for each in move.findings() if each.kind is FindingKind.OVERWRITTEN] == ["5"]
 
 
 def test_in_a_shift_a_ttl_delete_does_not_keep_a_gap_from_being_repaired(verified):

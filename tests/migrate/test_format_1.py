@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.migrate.state import FORMAT, Phase
+from tailrace.migrate.state import FORMAT, MigrationPhase
 from tailrace.model.consequences import RefusedError
 from tests.migrate.moves import START, Move, item, key
 from tests.sim import Simulator
@@ -29,7 +29,12 @@ def old(quick_and_repeatable, tmp_path, monkeypatch):
 
 def test_it_is_read_whole_and_not_changed_by_a_look(old):
     status = old.status()
-    assert (status.phase, status.copied, status.verified_at, status.gap) == (Phase.CUT_OVER, 3, START + 3, None)
+    assert (status.phase, status.copied, status.verified_at, status.gap) == (
+        MigrationPhase.CUT_OVER,
+        3,
+        START + 3,
+        None,
+    )
     assert "deletion protection" in status.left_behind
     assert old.set_aside() == {("straggler", "source", "a")}
     assert [each.item["v"].N for each in old.findings()] == ["9"]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tailrace.migrate.arrears import require_few_deletes
-from tailrace.migrate.relay import holding
-from tailrace.migrate.state import Phase
+from tailrace.migrate.backlog import require_few_deletes
+from tailrace.migrate.replicator import holding_lease
+from tailrace.migrate.state import MigrationPhase
 from tailrace.model.consequences import RefusedError
 from tests.migrate.moves import HOUR, item, key, versions
 
@@ -50,7 +50,7 @@ def test_the_guard_reads_only_the_deleted_keys(cut_over):
     for name in NAMES[1:]:
         move.target.put(item(name, 2))
     move.sim.requests.clear()
-    with holding(migration := move.process(), "rollback") as lease:
+    with holding_lease(migration := move.process(), "rollback") as lease:
         require_few_deletes(migration, lease)
     reads = [request["RequestItems"] for name, request in move.sim.requests if name == "BatchGetItem"]
     assert [each for read in reads for table in read.values() for each in table["Keys"]] == [key("a")]
@@ -62,7 +62,7 @@ def test_no_command_carries_a_mass_deletion_to_the_source_without_consent(cut_ov
     for command in (move.rollback, move.start, move.follow, move.verify, move.cutover, lambda: move.verify(True)):
         with pytest.raises(RefusedError, match=r"120 of the source's 120 items.*--allow-deletes") as refusal:
             command()
-    assert (versions(move.source), move.state.phase) == (INTACT, Phase.CUT_OVER)
+    assert (versions(move.source), move.state.phase) == (INTACT, MigrationPhase.CUT_OVER)
     assert move.plan_rollback().consequences == refusal.value.consequences
     assert [each.stops for each in move.plan_rollback(allow_deletes=True).consequences] == [False]
 

@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from tailrace.migrate.lines import Kind
+from tailrace.migrate.journal import FindingKind
 from tests.migrate.life import Life
 from tests.migrate.moves import START, contents
 from tests.sim import Simulator
@@ -27,7 +27,7 @@ def test_no_write_is_lost(seed, tmp_path, monkeypatch):
         source, target = (life.live_items(contents(table)) for table in (life.source, life.target))
     assert source == target
 
-    books, set_aside = life.live_items(life.books), life.listed(Kind.CONFLICT, Kind.MERGED)
+    books, set_aside = life.live_items(life.books), life.listed(FindingKind.CONFLICT, FindingKind.MERGED)
     # Two deletes of one item do not conflict, so an insert after the first may outlive the second. But no
     # item that was itself deleted may return.
     deleted_in_a_race = {name for name in life.raced - books.keys() if source.get(name) not in life.deleted}
@@ -36,5 +36,5 @@ def test_no_write_is_lost(seed, tmp_path, monkeypatch):
     if not life.had_gaps:
         assert life.state.gap is None
         assert set_aside <= life.raced
-        assert life.events["late write"] or not life.listed(Kind.STRAGGLER, Kind.OVERWRITTEN)
+        assert life.events["late write"] or not life.listed(FindingKind.STRAGGLER, FindingKind.OVERWRITTEN)
     assert all(life.events[f"crash while {phase}"] for phase in ("copying", "following", *life.route))

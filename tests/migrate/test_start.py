@@ -4,7 +4,7 @@ import pytest
 
 from tailrace.errors import BusyError, InputError, TailraceError, UsageError
 from tailrace.migrate.lease import LEASE_SECONDS
-from tailrace.migrate.state import FORMAT, Phase, Side
+from tailrace.migrate.state import FORMAT, MigrationPhase, Side
 from tests.exports import ExportTree
 from tests.migrate.moves import HOUR, contents, item, key, versions
 from tests.sim import Faults
@@ -30,7 +30,7 @@ def test_a_copy_may_outlast_the_stream(small_target):
     move.sim.faults = Faults(scan_page_items=2)
     move.on_step = take_hours
     move.start(max_wcu=3, workers=1)
-    assert jumps == [Phase.COPYING] * 3
+    assert jumps == [MigrationPhase.COPYING] * 3
     assert (move.versions()["a"], len(move.versions()), move.state.gap) == (4, 100, None)
 
 
@@ -225,7 +225,7 @@ def test_cleanup_tells_a_deleted_table_from_a_misspelled_one(small_target):
     move.sim.delete_table("orders")
     # The simulator has no Lambda, so nothing says that the stream is unused.
     assert move.cleanup(keep_streams=False).streams_kept == [move.target.stream_arn]
-    assert (move.target.streaming, move.state.phase) == (True, Phase.FINISHED)
+    assert (move.target.streaming, move.state.phase) == (True, MigrationPhase.FINISHED)
     assert versions(move.target) == {"a": 1, "b": 1, "c": 1}
 
 

@@ -15,7 +15,7 @@ from tailrace.clients.aws import session
 from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.postgres import Postgres
 from tailrace.errors import TailraceError
-from tailrace.migrate import captures, filling, lease
+from tailrace.migrate import follower, lease, streams
 from tailrace.sources.export.places import LocalPlace
 from tailrace.transfer.copier import Copier
 from tailrace.workers import Execution, WorkerLostError
@@ -152,8 +152,8 @@ def test_a_worker_refuses_a_namesake_in_another_account(sim, orders, duckdb_ware
 
 @pytest.fixture
 def start_migration(sim, orders, tmp_path, monkeypatch):
-    monkeypatch.setattr(captures, "ARRIVAL_SECONDS", 0)
-    monkeypatch.setattr(filling, "LEASE_SECONDS", 0)
+    monkeypatch.setattr(streams, "ARRIVAL_SECONDS", 0)
+    monkeypatch.setattr(follower, "LEASE_SECONDS", 0)
     sim.create_table("moved", stream=None, partitions=1)
     return partial(migrate.start, ORDERS, MOVED, journal=tmp_path / "journal", max_rcu=0)
 
@@ -183,7 +183,7 @@ def test_changes_wait_until_a_lost_worker_can_write_no_more(sim, orders, start_m
             applied_at.append(time.monotonic())
 
     monkeypatch.setattr(Copier, "write", wraps(write)(lose_the_last_reply))
-    monkeypatch.setattr(filling, "LEASE_SECONDS", 2)
+    monkeypatch.setattr(follower, "LEASE_SECONDS", 2)
     sim.before_request = note_late_write
     start_migration()
     assert sim.table("moved").items() == orders.items()

@@ -131,8 +131,8 @@ def rollback(
     """Switch back to the source, if it is ready. Pause writes first. It is no undo: the source takes every change."""
     if dry_run:
         with session() as (stop, _):
-            arrears = migrate.plan_rollback(source, target, journal=journal, allow_deletes=allow_deletes, stop=stop)
-        raise typer.Exit(reports.ROLLBACK_PLAN.show(arrears, json))
+            plan = migrate.plan_rollback(source, target, journal=journal, allow_deletes=allow_deletes, stop=stop)
+        raise typer.Exit(reports.ROLLBACK_PLAN.show(plan, json))
     _run(migrate.rollback, reports.SWITCH, json, source, target, journal=journal, allow_deletes=allow_deletes)
 
 

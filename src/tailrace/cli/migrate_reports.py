@@ -12,13 +12,13 @@ from tailrace.model.consequences import Consequence
 
 if TYPE_CHECKING:
     from tailrace.engine.verify import Difference
-    from tailrace.migrate.arrears import Arrears
-    from tailrace.migrate.cleaning import CleanupResult
-    from tailrace.migrate.planning import PlanResult
-    from tailrace.migrate.standing import Status
-    from tailrace.migrate.starting import StartResult
-    from tailrace.migrate.switching import SwitchResult
-    from tailrace.migrate.verifying import VerifyResult
+    from tailrace.migrate.backlog import RollbackPlan
+    from tailrace.migrate.comparison import MigrationVerifyResult
+    from tailrace.migrate.follower import StartResult
+    from tailrace.migrate.preparation import MigrationPlan
+    from tailrace.migrate.status_report import MigrationStatus
+    from tailrace.migrate.switchover import SwitchResult
+    from tailrace.migrate.teardown import CleanupResult
 
 _READY = {
     "cut-over": "Ready: point the application at the target.",
@@ -27,7 +27,7 @@ _READY = {
 }
 
 
-def _of_plan(result: "PlanResult") -> Iterator[str]:
+def _of_plan(result: "MigrationPlan") -> Iterator[str]:
     yield from (f"{'ok' if each.ok else 'FAILED':<8}{each.name}: {each.detail}" for each in result.findings)
     if estimate := result.estimate:
         yield (
@@ -48,7 +48,7 @@ def _of_start(result: "StartResult") -> Iterator[str]:
     yield from _of_status(result.status)
 
 
-def _of_status(status: "Status") -> Iterator[str]:
+def _of_status(status: "MigrationStatus") -> Iterator[str]:
     deadline = status.rollback_deadline
     fields = {
         "source": status.source,
@@ -70,7 +70,7 @@ def _of_status(status: "Status") -> Iterator[str]:
     yield from (f"{iso_time(each.at)}  {each.kind:<12} {each.table}  {each.key}" for each in status.listed)
 
 
-def _of_verify(result: "VerifyResult") -> Iterator[str]:
+def _of_verify(result: "MigrationVerifyResult") -> Iterator[str]:
     yield from _differences(result.listed)
     repaired = f", {result.repaired:,} repaired" if result.repaired else ""
     yield f"{result.items:,} items compared, {result.differences:,} difference(s){repaired}."
@@ -88,9 +88,9 @@ def _of_switch(result: "SwitchResult") -> Iterator[str]:
     yield _READY[result.phase] if result.ready else f"Not ready, so nothing was switched. {result.refusal}"
 
 
-def _of_rollback_plan(arrears: "Arrears") -> Iterator[str]:
-    yield f"A rollback would write {arrears.writes:,} item(s) to the source, and delete {arrears.deletes:,} from it."
-    yield from map(str, arrears.consequences)
+def _of_rollback_plan(plan: "RollbackPlan") -> Iterator[str]:
+    yield f"A rollback would write {plan.writes:,} item(s) to the source, and delete {plan.deletes:,} from it."
+    yield from map(str, plan.consequences)
 
 
 def _of_cleanup_plan(plan: dict[str, list[Consequence]]) -> Iterator[str]:
@@ -129,7 +129,7 @@ PLAN = Report(_of_plan, lambda result: 0 if result.ok else EXIT_FAILED)
 START = Report(_of_start, lambda result: 0 if result.complete and not result.status.listed else EXIT_INCOMPLETE)
 STATUS = Report(_of_status, lambda status: EXIT_INCOMPLETE if status.problems else 0)
 DISMISS = Report(_of_dismissal)
-ROLLBACK_PLAN = Report(_of_rollback_plan, lambda arrears: _refusal_status(arrears.consequences))
+ROLLBACK_PLAN = Report(_of_rollback_plan, lambda plan: _refusal_status(plan.consequences))
 CLEANUP_PLAN = Report(_of_cleanup_plan, lambda plan: _refusal_status(plan["consequences"]))
 VERIFY = Report(_of_verify, lambda result: EXIT_INCOMPLETE if result.differences > result.repaired else 0)
 SWITCH = Report(_of_switch, lambda result: 0 if result.ready else EXIT_INCOMPLETE)

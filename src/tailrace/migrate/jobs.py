@@ -10,19 +10,17 @@ from typing import Unpack
 from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
 from tailrace.engine.progress import Observer
 from tailrace.errors import UsageError
-from tailrace.migrate import cleaning, planning, standing, starting, switching, verifying
-from tailrace.migrate.arrears import Arrears
-from tailrace.migrate.cleaning import CleanupResult
-from tailrace.migrate.journal import Journal
-from tailrace.migrate.migration import Migration
-from tailrace.migrate.planning import PlanResult
-from tailrace.migrate.settings import Flags, Settings
-from tailrace.migrate.standing import Status
-from tailrace.migrate.starting import StartResult
-from tailrace.migrate.state import Side
-from tailrace.migrate.switching import SwitchResult
-from tailrace.migrate.tables import SideTable
-from tailrace.migrate.verifying import VerifyResult
+from tailrace.migrate import comparison, follower, preparation, status_report, switchover, teardown
+from tailrace.migrate.backlog import RollbackPlan
+from tailrace.migrate.comparison import MigrationVerifyResult
+from tailrace.migrate.follower import StartResult
+from tailrace.migrate.journal import MigrationJournal
+from tailrace.migrate.migration import Migration, SideTable
+from tailrace.migrate.preparation import MigrationPlan
+from tailrace.migrate.state import MigrationSettings, Side, StartFlags
+from tailrace.migrate.status_report import MigrationStatus
+from tailrace.migrate.switchover import SwitchResult
+from tailrace.migrate.teardown import CleanupResult
 from tailrace.model.consequences import Consequence
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.sources.export.places import S3_SCHEME
@@ -35,11 +33,11 @@ Watcher = Observer | None
 _DENIAL_ADVICE = "`tailrace migrate start --dry-run` prints the IAM policies that are needed."
 
 
-def plan(source: str, target: str, *, journal: Location, **flags: Unpack[Flags]) -> PlanResult:
+def plan(source: str, target: str, *, journal: Location, **flags: Unpack[StartFlags]) -> MigrationPlan:
     """What `start --dry-run` prints: checks of both sides, an estimate and the IAM policies. It changes nothing."""
     _check(flags)
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
-        return planning.plan(migration, flags)
+        return preparation.plan(migration, flags)
 
 
 def start(
@@ -52,24 +50,24 @@ def start(
     ray_address: str | None = None,
     stop: Stop = None,
     on_progress: Watcher = None,
-    **flags: Unpack[Flags],
+    **flags: Unpack[StartFlags],
 ) -> StartResult:
     """Begin or resume the copy, and carry changes in whichever direction the phase calls for."""
     _check(flags)
     with _migration(source, target, journal, stop, on_progress, Execution.of(executor, ray_address)) as migration:
-        return starting.start(migration, flags, follow)
+        return follower.start(migration, flags, follow)
 
 
-def status(source: str, target: str, *, journal: Location) -> Status:
+def status(source: str, target: str, *, journal: Location) -> MigrationStatus:
     """Phase, lag, stragglers, conflicts, the deadline for rolling back, and the next step."""
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
-        return standing.status_of(migration)
+        return status_report.status_of(migration)
 
 
 def dismiss(source: str, target: str, *, journal: Location, stop: Stop = None) -> int:
     """Say that the items set aside so far are dealt with. Returns how many they are."""
     with _migration(source, target, journal, stop) as migration:
-        return standing.dismiss(migration)
+        return status_report.dismiss(migration)
 
 
 def verify(
@@ -83,10 +81,10 @@ def verify(
     ray_address: str | None = None,
     stop: Stop = None,
     on_progress: Watcher = None,
-) -> VerifyResult:
+) -> MigrationVerifyResult:
     """Compare every item, while writes go on."""
     with _migration(source, target, journal, stop, on_progress, Execution.of(executor, ray_address)) as migration:
-        return verifying.verify(migration, repair, allow_deletes)
+        return comparison.verify(migration, repair, allow_deletes)
 
 
 def cutover(
@@ -100,15 +98,15 @@ def cutover(
 ) -> SwitchResult:
     """Hand over to the target in a pause of writes; with `version_attribute`, let both tables take writes."""
     with _migration(source, target, journal, stop, on_progress) as migration:
-        return switching.cutover(migration, version_attribute)
+        return switchover.cutover(migration, version_attribute)
 
 
 def plan_rollback(
     source: str, target: str, *, journal: Location, allow_deletes: bool = False, stop: Stop = None
-) -> Arrears:
+) -> RollbackPlan:
     """What `rollback --dry-run` prints: the writes and deletes that the source has yet to take. It changes nothing."""
     with _migration(source, target, journal, stop) as migration:
-        return switching.plan_rollback(migration, allow_deletes)
+        return switchover.plan_rollback(migration, allow_deletes)
 
 
 def rollback(
@@ -122,13 +120,13 @@ def rollback(
 ) -> SwitchResult:
     """Hand back to the source in a pause of writes."""
     with _migration(source, target, journal, stop, on_progress) as migration:
-        return switching.rollback(migration, allow_deletes)
+        return switchover.rollback(migration, allow_deletes)
 
 
 def plan_cleanup(source: str, target: str, *, journal: Location, allow_stragglers: bool = False) -> list[Consequence]:
     """What `cleanup --dry-run` prints. It changes nothing."""
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
-        return cleaning.plan_cleanup(migration, allow_stragglers)
+        return teardown.plan_cleanup(migration, allow_stragglers)
 
 
 def cleanup(
@@ -142,7 +140,7 @@ def cleanup(
 ) -> CleanupResult:
     """Empty the journal, and mark the move as finished. No table is deleted."""
     with _migration(source, target, journal, stop) as migration:
-        return cleaning.cleanup(migration, keep_streams, allow_stragglers)
+        return teardown.cleanup(migration, keep_streams, allow_stragglers)
 
 
 @contextmanager
@@ -164,14 +162,14 @@ def _migration(
     with closing(Runtime(stop, patience)) as runtime:
         try:
             executor = (execution or Execution()).executor(runtime)
-            yield Migration(tables, Journal(location, runtime), runtime, observe or (lambda _: None), executor)
+            yield Migration(tables, MigrationJournal(location, runtime), runtime, observe or (lambda _: None), executor)
         except AwsError as error:
             error.args = (str(error).replace(DENIAL_ADVICE, _DENIAL_ADVICE),)
             raise
 
 
-def _check(flags: Flags) -> None:
+def _check(flags: StartFlags) -> None:
     """What can be refused before AWS is asked."""
-    if unknown := flags.keys() - Flags.__annotations__.keys():
+    if unknown := flags.keys() - StartFlags.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    Settings().amended(flags)
+    MigrationSettings().amended(flags)

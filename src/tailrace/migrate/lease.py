@@ -15,8 +15,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from tailrace.errors import BusyError, OvertakenError
-from tailrace.migrate.journal import Journal, Saved
-from tailrace.migrate.state import FORMAT, Holder, State
+from tailrace.migrate.journal import MigrationJournal, SavedState
+from tailrace.migrate.state import FORMAT, LeaseHolder, MigrationState
 from tailrace.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -33,17 +33,19 @@ _STANDBY_POLL_SECONDS = 1
 
 
 class Lease:
-    def __init__(self, journal: Journal, runtime: Runtime, clock: Callable[[], float], job: str) -> None:
+    def __init__(self, journal: MigrationJournal, runtime: Runtime, clock: Callable[[], float], job: str) -> None:
         self._journal = journal
         self._runtime = runtime
         self._clock = clock
-        self._holder = Holder(job, f"{socket.gethostname()}:{os.getpid()}:{runtime.random.getrandbits(32):08x}", 0, 0)
-        self._saved: Saved
+        self._holder = LeaseHolder(
+            job, f"{socket.gethostname()}:{os.getpid()}:{runtime.random.getrandbits(32):08x}", 0, 0
+        )
+        self._saved: SavedState
         self._renewed_at = -math.inf
         self._lock = threading.RLock()
 
     @property
-    def state(self) -> State:
+    def state(self) -> MigrationState:
         """As last committed."""
         return self._saved.state
 
@@ -56,7 +58,7 @@ class Lease:
                 return
 
     def save(self, **changes: Any) -> None:
-        """Commits them, and renews the lease."""
+        """Commits changes to the state, and renews the lease."""
         if not self._swap(**changes):
             raise OvertakenError(
                 f"Another process has taken over the migration in {self._journal}, so this one stops. "
@@ -78,7 +80,7 @@ class Lease:
             return self._holder.expires_at - LEASE_SECONDS + _RENEW_SECONDS - _CLOCK_SECONDS
 
     def release(self, **changes: Any) -> None:
-        """Only when no write is in flight."""
+        """Gives the lease up. No write may be in flight."""
         self.save(holder=None, **changes)
 
     def _swap(self, **changes: Any) -> bool:
@@ -90,8 +92,8 @@ class Lease:
                 self._saved, self._renewed_at = saved, began
             return saved is not None
 
-    def _await_turn(self, standby: bool) -> Saved:
-        seen: Saved | None = None
+    def _await_turn(self, standby: bool) -> SavedState:
+        seen: SavedState | None = None
         free_at = 0.0
         while True:
             saved = self._journal.read()
@@ -103,7 +105,7 @@ class Lease:
                 return saved
             self._runtime.sleep(_STANDBY_POLL_SECONDS if standby else _EAGER_POLL_SECONDS)
 
-    def _meet(self, holder: Holder, term: int, term_before: int | None, standby: bool) -> None:
+    def _meet(self, holder: LeaseHolder, term: int, term_before: int | None, standby: bool) -> None:
         who = f"`tailrace migrate {holder.job}` ({holder.process.rpartition(':')[0]})"
         if term != term_before:
             log.info("Waiting for the lease, which %s holds.", who)
@@ -112,7 +114,7 @@ class Lease:
         elif holder.job != START and not standby:  # it has just renewed, so it is alive
             raise BusyError(f"{who} is at work on this migration. Wait for it to end, or stop it.")
 
-    def _seconds_left(self, state: State, standby: bool) -> float:
+    def _seconds_left(self, state: MigrationState, standby: bool) -> float:
         if state.holder:
             return min(LEASE_SECONDS, state.holder.expires_at + _CLOCK_SECONDS - self._clock())
         return _COURTESY_SECONDS if standby and self._journal.is_lease_asked_for(state.term) else 0

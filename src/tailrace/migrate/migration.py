@@ -1,23 +1,60 @@
-"""The two tables and the journal, as a command names them."""
+"""What every command of a migration works with: the two tables, the journal, and the checks of its phase."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any, TypeVar
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.progress import Observer
+from tailrace.engine.scheduler import Queue, Read, Scheduler
 from tailrace.errors import TailraceError, UsageError
-from tailrace.migrate.journal import Journal
+from tailrace.migrate.journal import MigrationJournal
 from tailrace.migrate.lease import Lease
-from tailrace.migrate.settings import Settings
-from tailrace.migrate.state import Identity, Phase, Side, State
-from tailrace.migrate.tables import SideTable
+from tailrace.migrate.state import MigrationPhase, MigrationSettings, MigrationState, Side, TableIdentity
+from tailrace.model.keys import Key
+from tailrace.model.values import Item, encode_json, plain
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.fetch import Fetcher
 from tailrace.sources.scan import Scan
 from tailrace.sources.stream import Stream
-from tailrace.sources.table import NoSuchTableError, TableInfo
+from tailrace.sources.table import NoSuchTableError, Table, TableAddress, TableInfo
 from tailrace.workers import Executor
+
+T = TypeVar("T")
+
+STEP_SECONDS = 0.1
+
+
+class SideTable(Table):
+    """The source or the target. They often have the same name, so every error says which it is about."""
+
+    def __init__(self, address: TableAddress, side: Side) -> None:
+        super().__init__(address)
+        self._side = side
+        self._subject = f"the {side} table {address.name}"
+        self.client = address.access.client("dynamodb", self._subject)
+
+    @classmethod
+    def at(cls, location: str, side: Side) -> "SideTable":
+        try:
+            return cls(TableAddress.parse(location), side)
+        except TailraceError as error:
+            error.args = (f"The {side} cannot be used. {error}",)
+            raise
+
+    def description(self) -> dict[str, Any]:
+        try:
+            return super().description()
+        except NoSuchTableError as error:
+            error.args = (f"The {self._side} was not found. {error}",)
+            raise
+
+    def stream(self, key: Key, fetcher: Fetcher | None = None, *, old_images: bool = False) -> Stream:
+        stream = Stream(self, key, fetcher, old_images=old_images)
+        stream.client = self.address.access.client("dynamodbstreams", f"the stream of {self._subject}")
+        return stream
 
 
 class ReplacedTableError(TailraceError):
@@ -28,10 +65,10 @@ class ReplacedTableError(TailraceError):
         )
 
 
-class End:
+class Endpoint:
     """One table, with its budgets."""
 
-    def __init__(self, table: SideTable, info: TableInfo, settings: Settings, runtime: Runtime) -> None:
+    def __init__(self, table: SideTable, info: TableInfo, settings: MigrationSettings, runtime: Runtime) -> None:
         self.table = table
         self.info = info
         self.reads = Limiter(settings.read_rate(info.read_capacity), runtime.now)
@@ -48,8 +85,10 @@ class End:
 
 @dataclass(frozen=True)
 class Migration:
+    """The two tables and the journal, as a command names them."""
+
     tables: dict[Side, SideTable]
-    journal: Journal
+    journal: MigrationJournal
     runtime: Runtime
     observe: Observer
     executor: Executor = field(default_factory=Executor)
@@ -61,7 +100,7 @@ class Migration:
     def lease(self, job: str) -> Lease:
         return Lease(self.journal, self.runtime, self.now, job)
 
-    def describe(self, side: Side, state: State | None, patience: float | None = None) -> TableInfo:
+    def describe(self, side: Side, state: MigrationState | None, patience: float | None = None) -> TableInfo:
         """Refuses any table but the one that the journal was begun with."""
         info = self.runtime.persist(self.tables[side].describe, patience)
         known = state.tables.get(side) if state else None
@@ -70,12 +109,12 @@ class Migration:
                 f"The {side} of the migration in {self.journal} is {known.arn}, not {info.arn}. "
                 "Name SOURCE and TARGET as `start` did, also after cutover."
             )
-        if known and known != Identity(info.arn, info.id):
+        if known and known != TableIdentity(info.arn, info.id):
             raise ReplacedTableError(side, info.arn)
         return info
 
-    def find(self, side: Side, state: State) -> TableInfo | None:
-        """Towards the end the user may well have deleted the table that is no longer needed."""
+    def find(self, side: Side, state: MigrationState) -> TableInfo | None:
+        """Returns None for a table that is gone. Towards the end the user may well have deleted one."""
         try:
             return self.describe(side, state, FIRST_CONTACT_SECONDS)
         except ReplacedTableError:
@@ -85,20 +124,20 @@ class Migration:
                 raise
             return None
 
-    def end(self, side: Side, state: State) -> End:
-        return End(self.tables[side], self.describe(side, state), state.settings, self.runtime)
+    def end(self, side: Side, state: MigrationState) -> Endpoint:
+        return Endpoint(self.tables[side], self.describe(side, state), state.settings, self.runtime)
 
-    def peek(self) -> State:
-        """Takes no lease."""
+    def peek(self) -> MigrationState:
+        """Reads the state without taking the lease, and checks that it is of these tables."""
         state = self.journal.read(FIRST_CONTACT_SECONDS).state
         for side in state.tables:
             self.describe(side, state, FIRST_CONTACT_SECONDS)
         return state
 
 
-def require_copied(state: State) -> None:
+def require_copied(state: MigrationState) -> None:
     require_not_cleaning(state)
-    if state.phase is Phase.COPYING:
+    if state.phase is MigrationPhase.COPYING:
         raise TailraceError("The table is still being copied. Let `tailrace migrate start` finish that first.")
 
 
@@ -110,13 +149,13 @@ def require_both_images(table: TableInfo) -> None:
         )
 
 
-def require_no_gap(state: State) -> None:
+def require_no_gap(state: MigrationState) -> None:
     if state.repair_at is not None:
         raise TailraceError(f"{state.gap} {remedy_for_gap(state)}")
 
 
-def remedy_for_gap(state: State) -> str:
-    if state.phase is Phase.CUT_OVER:
+def remedy_for_gap(state: MigrationState) -> str:
+    if state.phase is MigrationPhase.CUT_OVER:
         return (
             "If the application uses the target, run `tailrace migrate verify --repair`, "
             "which makes the source equal to the target."
@@ -124,6 +163,43 @@ def remedy_for_gap(state: State) -> str:
     return "Run `tailrace migrate start`, which compares the tables and repairs that."
 
 
-def require_not_cleaning(state: State) -> None:
-    if state.phase is Phase.CLEANING:
+def require_not_cleaning(state: MigrationState) -> None:
+    if state.phase is MigrationPhase.CLEANING:
         raise TailraceError("This migration is being cleaned up. Run `tailrace migrate cleanup` to finish that.")
+
+
+class JobScheduler:
+    """A scheduler for a command that applies no changes, and only has to keep its lease while it waits."""
+
+    def __init__(self, migration: Migration, keep_lease: Callable[[], None]) -> None:
+        self.scheduler = Scheduler(migration.runtime)
+        self.keep_lease = keep_lease
+        self._runtime = migration.runtime
+
+    def step(self) -> None:
+        self._runtime.raise_if_stopped()
+        self.keep_lease()
+        self.scheduler.step(seconds=STEP_SECONDS)
+
+    def close(self) -> None:
+        self._runtime.wait_for_all(self.scheduler.running)
+
+
+def key_text(key: Item) -> str:
+    return encode_json({name: plain(value) for name, value in key.items()}).decode()
+
+
+def batches(things: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(things)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def run_all(queue: Queue, calls: list[Callable[[], T]], step: Callable[[], None]) -> list[T]:
+    """Runs the calls on the queue's workers, and calls `step` until all have ended. The results are in any order."""
+    results: list[T] = []
+    for call in calls:
+        queue.add(Read(call, results.append))
+    while len(results) < len(calls):
+        step()
+    return results

@@ -1,19 +1,75 @@
-"""Where a migration stands. It is one file of the journal, and replacing that file is the only commit.
+"""Where a migration stands, and its settings. This is one file of the journal, and replacing it is the only commit.
 
 Times are epoch seconds on AWS's clock.
 """
 
+import math
+import re
 from bisect import bisect_right
 from enum import StrEnum
+from typing import TypedDict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from tailrace.migrate.settings import Settings
+from tailrace.clients.aws.session import check_workers
+from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Gap, Load, StreamPosition
 from tailrace.transfer.definition import Definition
 
 FORMAT = 2
-"""Of the state, the pages and the findings. Format 1 lacks only what has a default, so it is read as it is."""
+"""The version of the state, pages and findings. Format 1 lacks only fields with a default, so it is read as it is."""
+
+_KEY_ARN = re.compile(r"arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+")
+
+
+class StartFlags(TypedDict, total=False):
+    """The settings that one `start` gives. None leaves a setting as it is."""
+
+    max_rcu: float | None
+    read_percent: float | None
+    max_wcu: float | None
+    workers: int | None
+    from_export: str | None
+    kms_key: str | None
+    enable_stream: bool | None
+    allow_items: bool | None
+
+
+class MigrationSettings(Struct, frozen=True):
+    """What a user sets with `start`. The journal keeps it, so that every later command keeps to the same limits."""
+
+    max_rcu: float | None = None
+    """None leaves it to `read_percent`, and 0 is no limit."""
+    read_percent: float = 50
+    max_wcu: float = 0
+    workers: int = 16
+    from_export: str | None = None
+    kms_key: str | None = None
+    enable_stream: bool = False
+    allow_items: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, units in (("--max-rcu", self.max_rcu or 0), ("--max-wcu", self.max_wcu)):
+            if not 0 <= units < math.inf:
+                raise UsageError(f"{flag} is {units:g}, but must be a positive number, or 0 for no limit.")
+        if not 0 < self.read_percent <= 100:
+            raise UsageError(f"--read-percent is {self.read_percent:g}, but must be above 0 and at most 100.")
+        check_workers(self.workers)
+
+    def amended(self, flags: StartFlags) -> "MigrationSettings":
+        given = {name: value for name, value in flags.items() if value is not None}
+        # An alias or an id would do for CreateTable, but not in the policy that a dry run prints.
+        if (key := flags.get("kms_key")) is not None and not _KEY_ARN.fullmatch(key):
+            raise UsageError(f"--kms-key is {key!r}, but must be a key's ARN: arn:aws:kms:REGION:ACCOUNT:key/ID.")
+        if "read_percent" in given:
+            if "max_rcu" in given:
+                raise UsageError("--max-rcu and --read-percent both limit reads. Choose one.")
+            return replace(self, max_rcu=None, **given)
+        return replace(self, **given)
+
+    def read_rate(self, capacity: int) -> float:
+        return capacity * self.read_percent / 100 if self.max_rcu is None else self.max_rcu
 
 
 class Side(StrEnum):
@@ -25,7 +81,7 @@ class Side(StrEnum):
         return Side.TARGET if self is Side.SOURCE else Side.SOURCE
 
 
-class Phase(StrEnum):
+class MigrationPhase(StrEnum):
     COPYING = "copying"
     FOLLOWING = "following"
     SHIFTING = "shifting"
@@ -39,16 +95,16 @@ class Phase(StrEnum):
     @property
     def leader(self) -> Side:
         """The table that is right where the two differ."""
-        return Side.TARGET if self in (Phase.SHIFTING, Phase.CUT_OVER) else Side.SOURCE
+        return Side.TARGET if self in (MigrationPhase.SHIFTING, MigrationPhase.CUT_OVER) else Side.SOURCE
 
 
-class Identity(Struct, frozen=True):
+class TableIdentity(Struct, frozen=True):
     arn: str
     id: str
 
 
-class Holder(Struct, frozen=True):
-    """Of the lease."""
+class LeaseHolder(Struct, frozen=True):
+    """The process that holds the lease."""
 
     job: str
     process: str
@@ -57,7 +113,7 @@ class Holder(Struct, frozen=True):
     expires_at: float
 
 
-class Series(Struct, frozen=True):
+class FileSeries(Struct, frozen=True):
     """Numbered files. A file's name holds the term that wrote it, so an overtaken process cannot replace one."""
 
     end: int = 0
@@ -67,16 +123,20 @@ class Series(Struct, frozen=True):
     def term_of(self, number: int) -> int:
         return self.terms[bisect_right(self.terms, number, key=lambda run: run[0]) - 1][1]
 
-    def extended(self, term: int) -> "Series":
+    def extended(self, term: int) -> "FileSeries":
         is_known = self.terms and self.terms[-1][1] == term
-        return Series(self.end + 1, self.terms if is_known else (*self.terms, (self.end, term)))
+        return FileSeries(self.end + 1, self.terms if is_known else (*self.terms, (self.end, term)))
 
 
-class Capture(Struct, frozen=True):
+class CapturePosition(Struct, frozen=True):
     """How far a table's stream is in the journal."""
 
     position: StreamPosition
     ignore_before: float = 0
+
+    @property
+    def read_to(self) -> float:
+        return self.position.complete_until or self.position.floor
 
 
 class Verification(Struct, frozen=True):
@@ -86,16 +146,16 @@ class Verification(Struct, frozen=True):
     at: float
 
 
-class State(Struct, frozen=True, kw_only=True):
+class MigrationState(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    phase: Phase = Phase.COPYING
-    tables: dict[Side, Identity]
+    phase: MigrationPhase = MigrationPhase.COPYING
+    tables: dict[Side, TableIdentity]
     definition: Definition
     """The source's, as last read."""
-    settings: Settings = Settings()
+    settings: MigrationSettings = MigrationSettings()
     term: int = 0
     """Rises each time the lease is taken."""
-    holder: Holder | None = None
+    holder: LeaseHolder | None = None
     was_taken_over: bool = False
     """A holder did not let go, and the keys that it may have had in flight are yet to be noted."""
     saved_at: float = 0
@@ -109,8 +169,8 @@ class State(Struct, frozen=True, kw_only=True):
     loads: tuple[Load, ...] | None = None
     """What is left of the copy, or None before the source's stream is joined."""
     copied: int = 0
-    captures: dict[Side, Capture] = {}
-    pages: Series = Series()
+    captures: dict[Side, CapturePosition] = {}
+    pages: FileSeries = FileSeries()
     applied: int = 0
     """The first page that holds something not yet known to be in the other table."""
     applied_to: float | None = None
@@ -119,7 +179,7 @@ class State(Struct, frozen=True, kw_only=True):
     """The first page whose writes may not have come back through the other table's stream."""
     awaited_echo: tuple[float, int] | None = None
     """A time, and what `echoed` becomes once that stream is well past it. So short runs move it on too."""
-    findings: Series = Series()
+    findings: FileSeries = FileSeries()
     open_findings: int = 0
     """The first file of findings since the application last changed tables."""
     unadopted: tuple[int, int] | None = None

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from tailrace.migrate.captures import lost_stream
-from tailrace.migrate.items import key_text
-from tailrace.migrate.lines import Kind
-from tailrace.migrate.migration import Migration, remedy_for_gap, require_not_cleaning
-from tailrace.migrate.relay import holding
-from tailrace.migrate.state import Capture, Phase, Side, State
+from tailrace.migrate.journal import FindingKind
+from tailrace.migrate.migration import Migration, key_text, remedy_for_gap, require_not_cleaning
+from tailrace.migrate.replicator import holding_lease
+from tailrace.migrate.state import MigrationPhase, MigrationState, Side
+from tailrace.migrate.streams import lost_stream
 from tailrace.model.checkpoint import Gap
 from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
@@ -24,7 +23,7 @@ _HANDOVER_SECONDS = 15  # within which a follower that stepped aside has the lea
 class SetAside:
     """A write that the other table did not take. The journal keeps its item."""
 
-    kind: Kind
+    kind: FindingKind
     table: Side
     key: str
     """As plain JSON."""
@@ -32,10 +31,10 @@ class SetAside:
 
 
 @dataclass(frozen=True)
-class Status:
+class MigrationStatus:
     source: str
     target: str | None
-    phase: Phase
+    phase: MigrationPhase
     running: str | None
     """The command that holds the lease."""
     copied: int
@@ -56,17 +55,17 @@ class Status:
     next_step: str
 
 
-def status_of(migration: Migration) -> Status:
+def status_of(migration: Migration) -> MigrationStatus:
     state = migration.journal.read(FIRST_CONTACT_SECONDS, even_finished=True).state
-    is_over = state.phase in (Phase.CLEANING, Phase.FINISHED)
+    is_over = state.phase in (MigrationPhase.CLEANING, MigrationPhase.FINISHED)
     gap = None if is_over else _gap(migration, state)
     now = migration.now()
     running = state.holder.job if state.holder and state.holder.expires_at > now else None
-    read_to = [_read_to(capture) for capture in state.captures.values()]
-    can_go_back = state.phase in (Phase.SHIFTING, Phase.CUT_OVER) and read_to and not gap
+    read_to = [capture.read_to for capture in state.captures.values()]
+    can_go_back = state.phase in (MigrationPhase.SHIFTING, MigrationPhase.CUT_OVER) and read_to and not gap
     applied_to = None if gap or is_over else state.applied_to
     problems = _problems(state, running, gap, now)
-    return Status(
+    return MigrationStatus(
         source=state.tables[Side.SOURCE].arn,
         target=state.tables[Side.TARGET].arn if Side.TARGET in state.tables else None,
         phase=state.phase,
@@ -92,14 +91,14 @@ def dismiss(migration: Migration) -> int:
     require_not_cleaning(state)
     for side in state.tables:
         migration.find(side, state)
-    with holding(migration, "dismiss") as lease:
+    with holding_lease(migration, "dismiss") as lease:
         count = lease.state.set_aside
         lease.save(stragglers=0, conflicts=0, overwritten=0, dismissed=lease.state.dismissed + count)
     return count
 
 
-def awaiting_review(state: State) -> list[Consequence]:
-    if not state.set_aside or state.phase is Phase.CLEANING:
+def awaiting_review(state: MigrationState) -> list[Consequence]:
+    if not state.set_aside or state.phase is MigrationPhase.CLEANING:
         return []
     counts = {"straggler(s)": state.stragglers, "conflict(s)": state.conflicts, "overwritten": state.overwritten}
     text = (
@@ -113,12 +112,8 @@ def awaiting_review(state: State) -> list[Consequence]:
     return [Consequence(Effect.SET_ASIDE, "findings", text, remedy, stops=True)]
 
 
-def _read_to(capture: Capture) -> float:
-    return capture.position.complete_until or capture.position.floor
-
-
-def _gap(migration: Migration, state: State) -> Gap | None:
-    """Also one that no command has run into yet."""
+def _gap(migration: Migration, state: MigrationState) -> Gap | None:
+    """Returns the gap that awaits repair, even if no command has run into it yet."""
     streams = {side: migration.describe(side, state, FIRST_CONTACT_SECONDS).stream_arn for side in state.tables}
     if state.repair_at is not None:
         return state.gap
@@ -126,51 +121,67 @@ def _gap(migration: Migration, state: State) -> Gap | None:
         if gap := lost_stream(side, capture, streams[side], migration.now()):
             return gap
         if migration.now() - capture.position.listed_at > RETENTION:
-            return Gap(f"the {side}'s stream went unread for over 24 hours", _read_to(capture), migration.now())
+            return Gap(f"the {side}'s stream went unread for over 24 hours", capture.read_to, migration.now())
     return None
 
 
-def _problems(state: State, running: str | None, gap: Gap | None, now: float) -> list[Consequence]:
+def _problems(state: MigrationState, running: str | None, gap: Gap | None, now: float) -> list[Consequence]:
     is_idle = not running and not (state.has_standby and now - state.saved_at < _HANDOVER_SECONDS)
     text = remedy = None
-    if state.phase is Phase.CLEANING and is_idle:
+    if state.phase is MigrationPhase.CLEANING and is_idle:
         text, remedy = "The cleanup was interrupted.", "Run `tailrace migrate cleanup` again."
-    elif gap and (is_idle or (state.phase is Phase.CUT_OVER and state.repair_at is None)):
+    elif gap and (is_idle or (state.phase is MigrationPhase.CUT_OVER and state.repair_at is None)):
         text, remedy = str(gap), remedy_for_gap(state)
-    elif is_idle and state.phase is not Phase.FINISHED:
-        text = "Nothing is copying the table." if state.phase is Phase.COPYING else "Nothing is carrying changes."
+    elif is_idle and state.phase is not MigrationPhase.FINISHED:
+        text = (
+            "Nothing is copying the table." if state.phase is MigrationPhase.COPYING else "Nothing is carrying changes."
+        )
         remedy = "Keep `tailrace migrate start --follow` running."
     stalled = [Consequence(Effect.NOT_CURRENT, state.phase, text, remedy)] if text else []
     return stalled + awaiting_review(state)
 
 
-def _latest_set_aside(migration: Migration, state: State) -> Iterator[SetAside]:
+def _latest_set_aside(migration: Migration, state: MigrationState) -> Iterator[SetAside]:
     for number in reversed(range(state.findings.end)):
         for finding in reversed(migration.journal.findings.read(state.findings, number)):
             if finding.kind.is_for_user:
                 yield SetAside(finding.kind, finding.side, key_text(finding.key), finding.at)
 
 
-def _next_step(state: State, gap: Gap | None, problems: list[Consequence]) -> str:
+def _next_step(state: MigrationState, gap: Gap | None, problems: list[Consequence]) -> str:
     remedies = [each.remedy for each in problems if each.remedy]
     # Where only a follower is lacking, the move's own next step can still be taken. But not the last, since
     # nothing has looked for stragglers.
-    is_held_up = gap or state.set_aside or state.phase in (Phase.COPYING, Phase.CUT_OVER, Phase.CLEANING)
+    is_held_up = (
+        gap
+        or state.set_aside
+        or state.phase in (MigrationPhase.COPYING, MigrationPhase.CUT_OVER, MigrationPhase.CLEANING)
+    )
     return " ".join(remedies if remedies and is_held_up else [*remedies, _usual_step(state, gap)])
 
 
-def _usual_step(state: State, gap: Gap | None) -> str:
+def _usual_step(state: MigrationState, gap: Gap | None) -> str:
     if gap:
         return "Wait for the repair of the gap."
-    if not state.verified and state.phase not in (Phase.COPYING, Phase.CLEANING, Phase.FINISHED):
+    if not state.verified and state.phase not in (
+        MigrationPhase.COPYING,
+        MigrationPhase.CLEANING,
+        MigrationPhase.FINISHED,
+    ):
         return "Run `tailrace migrate verify`."
     steps = {
-        Phase.COPYING: "Wait for the copy.",
-        Phase.FOLLOWING: "Pause writes and run `tailrace migrate cutover`, or give it --version-attribute instead.",
-        Phase.SHIFTING: "Once all writes go to the target, run `tailrace migrate cutover`; to go back, `rollback`.",
-        Phase.CUT_OVER: "Once you will not need `rollback`, run `tailrace migrate cleanup`.",
-        Phase.ROLLED_BACK: "Run `tailrace migrate verify` and `cutover` to try again, or `cleanup` to give up.",
-        Phase.CLEANING: "Wait for the cleanup.",
-        Phase.FINISHED: "None. This move is finished.",
+        MigrationPhase.COPYING: "Wait for the copy.",
+        MigrationPhase.FOLLOWING: (
+            "Pause writes and run `tailrace migrate cutover`, or give it --version-attribute instead."
+        ),
+        MigrationPhase.SHIFTING: (
+            "Once all writes go to the target, run `tailrace migrate cutover`; to go back, `rollback`."
+        ),
+        MigrationPhase.CUT_OVER: "Once you will not need `rollback`, run `tailrace migrate cleanup`.",
+        MigrationPhase.ROLLED_BACK: (
+            "Run `tailrace migrate verify` and `cutover` to try again, or `cleanup` to give up."
+        ),
+        MigrationPhase.CLEANING: "Wait for the cleanup.",
+        MigrationPhase.FINISHED: "None. This move is finished.",
     }
     return steps[state.phase]

@@ -1,6 +1,6 @@
-"""One table leads: its changes are written to the other, whose own stream is only watched.
+"""One-way replication: the leader's changes are written to the other table, whose own stream is only watched.
 
-Nothing that the follower's stream holds is ever applied. So no write can echo, and a replay is harmless: it goes
+Nothing that the other table's stream holds is ever applied. So no write can echo, and a replay is harmless: it goes
 through the leader's states in order again. Telling our writes from others' only decides what is reported.
 """
 
@@ -9,11 +9,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tailrace.engine.scheduler import Read
-from tailrace.migrate.captures import Record
-from tailrace.migrate.carrier import Tools
-from tailrace.migrate.draft import PAGE_BYTES
-from tailrace.migrate.lines import Entry, Kind
-from tailrace.migrate.state import Phase, Series, Side
+from tailrace.migrate.applier import PAGE_BYTES, ApplierContext
+from tailrace.migrate.journal import ChangeLine, FindingKind
+from tailrace.migrate.state import FileSeries, MigrationPhase, Side
+from tailrace.migrate.streams import CapturedChange
 from tailrace.model.changes import Change
 from tailrace.model.values import Item
 from tailrace.transfer.fingerprints import fingerprint
@@ -27,51 +26,55 @@ class _Window(NamedTuple):
     """Pages that are applied together. Each key has only its last change, so the writes may go in any order."""
 
     end: int
-    entries: dict[bytes, Entry]
+    entries: dict[bytes, ChangeLine]
 
 
-class Mirror:
-    def __init__(self, tools: Tools) -> None:
-        state = tools.lease.state
-        self._tools = tools
+class OneWayApplier:
+    def __init__(self, context: ApplierContext) -> None:
+        state = context.lease.state
+        self._context = context
         self._leader = state.phase.leader
-        self._writer = tools.writer(self._leader.other)
-        self._queue = tools.scheduler.queue(state.settings.workers)
+        self._writer = context.writer(self._leader.other)
+        self._queue = context.scheduler.queue(state.settings.workers)
         self._applied = state.applied
         self._echoed = state.echoed
-        self._ends_in_time: deque[tuple[float, int]] = deque([(tools.migration.now(), state.applied)])
+        self._ends_in_time: deque[tuple[float, int]] = deque([(context.migration.now(), state.applied)])
         if state.awaited_echo:
             self._ends_in_time.appendleft(state.awaited_echo)
         self._under_way = 0
-        tools.scratch.executescript("""
+        context.scratch.executescript("""
             CREATE TABLE ours (state PRIMARY KEY, window_end) WITHOUT ROWID;
             CREATE INDEX ours_by_age ON ours (window_end);
         """)
-        if state.phase is not Phase.COPYING:
+        if state.phase is not MigrationPhase.COPYING:
             self._recall(state.pages)
 
     @property
     def is_settled(self) -> bool:
-        return self._applied == self._tools.draft.page and self._tools.draft.is_empty
+        return self._applied == self._context.buffer.page and self._context.buffer.is_empty
 
     def is_ahead(self, side: Side) -> bool:
         return side is self._leader and not self.is_settled
 
     @property
     def wants_commit(self) -> bool:
-        return self._applied != self._tools.lease.state.applied
+        return self._applied != self._context.lease.state.applied
 
-    def take(self, record: Record) -> None:
+    def take(self, record: CapturedChange) -> None:
         if record.side is self._leader:
-            self._tools.draft.add_write(record)
+            self._context.buffer.add_write(record)
         elif not (record.may_be_ttl or self._is_ours(record)):
-            self._tools.draft.add_straggler(record)
+            self._context.buffer.add_straggler(record)
 
     def tend(self) -> None:
-        state = self._tools.lease.state
+        state = self._context.lease.state
         end = state.pages.end if state.repair_at is None else state.repair_at
         # Only from the committed position, so that a successor knows which keys may be in flight.
-        if state.phase is not Phase.COPYING and not (self._under_way or self.wants_commit) and self._applied < end:
+        if (
+            state.phase is not MigrationPhase.COPYING
+            and not (self._under_way or self.wants_commit)
+            and self._applied < end
+        ):
             self._under_way = 1
             self._queue.add(Read(partial(self._prepare, state.pages, self._applied, end), self._send))
 
@@ -79,42 +82,42 @@ class Mirror:
         return self._applied
 
     def position(self) -> dict[str, Any]:
-        read_to = self._tools.current_to(self._leader.other) or 0
+        read_to = self._context.current_to(self._leader.other) or 0
         while self._ends_in_time and self._ends_in_time[0][0] + _ECHO_SECONDS < read_to:
             self._echoed = max(self._echoed, self._ends_in_time.popleft()[1])
-        self._tools.scratch.execute("DELETE FROM ours WHERE window_end <= ?", (self._echoed,))
+        self._context.scratch.execute("DELETE FROM ours WHERE window_end <= ?", (self._echoed,))
         return {"applied": self._applied, "echoed": self._echoed, "awaited_echo": next(iter(self._ends_in_time), None)}
 
-    def mend(self, key: Item, held: dict[Side, Item | None], changed: set[Side]) -> None:
+    def repair(self, key: Item, held: dict[Side, Item | None], changed: set[Side]) -> None:
         # Through the journal, to be in order with the key's changes. If the leader's stream still has older ones,
         # it has all that follow them too. But a record that came during the read may be newer, so it stands.
         if self._leader not in changed:
-            self._tools.draft.add(Entry(self._leader, key, held[self._leader]))
+            self._context.buffer.add(ChangeLine(self._leader, key, held[self._leader]))
         follower = self._leader.other
         # What the source holds may be a straggler, and what only the target holds may have been there before the move.
-        is_own = follower is Side.SOURCE or (self._tools.lease.state.settings.allow_items and not held[self._leader])
+        is_own = follower is Side.SOURCE or (self._context.lease.state.settings.allow_items and not held[self._leader])
         if is_own and held[follower]:
-            self._tools.draft.report(Kind.OVERWRITTEN, follower, key, held[follower])
+            self._context.buffer.report(FindingKind.OVERWRITTEN, follower, key, held[follower])
 
-    def _recall(self, pages: Series) -> None:
-        """The writes of earlier runs that may still come back, up to those that were under way."""
+    def _recall(self, pages: FileSeries) -> None:
+        """Expects the writes of earlier runs that may still come back, up to those that were under way."""
         interrupted = self._window(pages, self._applied, pages.end)
         for number in range(self._echoed, interrupted.end):  # one by one, since their windows may have ended anywhere
-            self._tools.lease.keep()
+            self._context.lease.keep()
             self._expect(self._window(pages, number, number + 1))
-        if self._tools.lease.state.was_taken_over:
-            self._tools.draft.doubt(self._leader.other, [entry.key for entry in interrupted.entries.values()])
+        if self._context.lease.state.was_taken_over:
+            self._context.buffer.doubt(self._leader.other, [entry.key for entry in interrupted.entries.values()])
 
-    def _window(self, pages: Series, start: int, end: int) -> _Window:
-        entries: dict[bytes, Entry] = {}
+    def _window(self, pages: FileSeries, start: int, end: int) -> _Window:
+        entries: dict[bytes, ChangeLine] = {}
         number, size = start, 0
         while number < min(end, start + _WINDOW_PAGES) and size < PAGE_BYTES:
-            lines, page_size = self._tools.migration.journal.pages.read_with_size(pages, number)
-            entries |= {self._tools.digest(line.key): line for line in lines if isinstance(line, Entry)}
+            lines, page_size = self._context.migration.journal.pages.read_with_size(pages, number)
+            entries |= {self._context.digest(line.key): line for line in lines if isinstance(line, ChangeLine)}
             number, size = number + 1, size + page_size
         return _Window(number, entries)
 
-    def _prepare(self, pages: Series, start: int, end: int) -> tuple[_Window, list[Write]]:
+    def _prepare(self, pages: FileSeries, start: int, end: int) -> tuple[_Window, list[Write]]:
         window = self._window(pages, start, end)
         changes = (Change(entry.item or entry.key, "", deleted=not entry.item) for entry in window.entries.values())
         return window, list(map(self._writer.prepare, changes))
@@ -124,7 +127,7 @@ class Mirror:
         self._expect(window)
         for start in range(0, len(writes), MAX_WRITES):
             self._under_way += 1
-            send = partial(self._writer.send, writes[start : start + MAX_WRITES], self._tools.guard)
+            send = partial(self._writer.send, writes[start : start + MAX_WRITES], self._context.guard)
             self._queue.add(Read(send, partial(self._sent, window.end)))
         self._sent(window.end, None)
 
@@ -132,13 +135,13 @@ class Mirror:
         self._under_way -= 1
         if not self._under_way:
             self._applied = end
-            self._ends_in_time.append((self._tools.migration.now(), end))
+            self._ends_in_time.append((self._context.migration.now(), end))
 
     def _expect(self, window: _Window) -> None:
         """A set, not a count: a write that changes nothing makes no record, and a replay makes a second."""
         states = ((digest + (fingerprint(entry.item) or b""), window.end) for digest, entry in window.entries.items())
-        self._tools.scratch.executemany("INSERT OR REPLACE INTO ours VALUES (?, ?)", states)
+        self._context.scratch.executemany("INSERT OR REPLACE INTO ours VALUES (?, ?)", states)
 
-    def _is_ours(self, record: Record) -> bool:
+    def _is_ours(self, record: CapturedChange) -> bool:
         state = record.digest + (record.fingerprint or b"")
-        return bool(self._tools.scratch.execute("SELECT 1 FROM ours WHERE state = ?", (state,)).fetchone())
+        return bool(self._context.scratch.execute("SELECT 1 FROM ours WHERE state = ?", (state,)).fetchone())

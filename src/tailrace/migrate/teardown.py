@@ -4,15 +4,13 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tailrace.engine.scheduler import Read, Scheduler
-from tailrace.migrate.items import batches
+from tailrace.migrate.backlog import unread_stragglers
 from tailrace.migrate.lease import Lease
-from tailrace.migrate.migration import Migration
-from tailrace.migrate.preparing import tag_target
-from tailrace.migrate.relay import holding
-from tailrace.migrate.standing import awaiting_review
-from tailrace.migrate.state import Phase, Series, Side, State
-from tailrace.migrate.stragglers import unread_stragglers
+from tailrace.migrate.migration import JobScheduler, Migration, batches, run_all
+from tailrace.migrate.preparation import tag_target
+from tailrace.migrate.replicator import holding_lease
+from tailrace.migrate.state import FileSeries, MigrationPhase, MigrationState, Side
+from tailrace.migrate.status_report import awaiting_review
 from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
 from tailrace.transfer.left_behind import Inquiry
@@ -43,8 +41,8 @@ def cleanup(migration: Migration, keep_streams: bool, allow_stragglers: bool = F
     state = migration.journal.read(FIRST_CONTACT_SECONDS, even_finished=True).state
     tables = _tables(migration, state)
     require_allowed(_consequences(state, tables))
-    if state.phase is not Phase.FINISHED:
-        with holding(migration, "cleanup") as lease:
+    if state.phase is not MigrationPhase.FINISHED:
+        with holding_lease(migration, "cleanup") as lease:
             state = lease.state
             require_allowed(_consequences(state, tables))
             late = [] if allow_stragglers else _late_writes(migration, state, tables, lease.keep)
@@ -65,22 +63,22 @@ def cleanup(migration: Migration, keep_streams: bool, allow_stragglers: bool = F
     return result
 
 
-def _tables(migration: Migration, state: State) -> set[Side]:
+def _tables(migration: Migration, state: MigrationState) -> set[Side]:
     return {side for side in state.tables if migration.find(side, state)}
 
 
 def _late_writes(
-    migration: Migration, state: State, tables: set[Side], keep_lease: Callable[[], None] = lambda: None
+    migration: Migration, state: MigrationState, tables: set[Side], keep_lease: Callable[[], None] = lambda: None
 ) -> list[Consequence]:
-    has_switched = state.phase in (Phase.CUT_OVER, Phase.ROLLED_BACK) and len(tables) == len(Side)
+    has_switched = state.phase in (MigrationPhase.CUT_OVER, MigrationPhase.ROLLED_BACK) and len(tables) == len(Side)
     return unread_stragglers(migration, state, keep_lease) if has_switched else []
 
 
-def _consequences(state: State, tables: set[Side]) -> list[Consequence]:
-    if state.phase in (Phase.CLEANING, Phase.FINISHED):
+def _consequences(state: MigrationState, tables: set[Side]) -> list[Consequence]:
+    if state.phase in (MigrationPhase.CLEANING, MigrationPhase.FINISHED):
         return []
     found = awaiting_review(state)
-    if state.phase is Phase.SHIFTING and len(tables) == len(Side):
+    if state.phase is MigrationPhase.SHIFTING and len(tables) == len(Side):
         text = "Both tables are taking writes, so neither is known to hold them all."
         remedy = "Run `tailrace migrate cutover` or `rollback` first."
         return [Consequence(Effect.NOT_CURRENT, state.phase, text, remedy, stops=True), *found]
@@ -95,14 +93,16 @@ def _consequences(state: State, tables: set[Side]) -> list[Consequence]:
 
 def _finish(migration: Migration, lease: Lease, tables: set[Side]) -> None:
     journal = migration.journal
-    if lease.state.phase is Phase.CUT_OVER and Side.TARGET in tables:
-        tag_target(migration, lease.state, Phase.CUT_OVER)
-    lease.save(phase=Phase.CLEANING, stragglers=0, conflicts=0, overwritten=0)
+    if lease.state.phase is MigrationPhase.CUT_OVER and Side.TARGET in tables:
+        tag_target(migration, lease.state, MigrationPhase.CUT_OVER)
+    lease.save(phase=MigrationPhase.CLEANING, stragglers=0, conflicts=0, overwritten=0)
+    job = JobScheduler(migration, lease.keep)
+    queue = job.scheduler.queue(lease.state.settings.workers)
     for files in (journal.pages, journal.findings):
         for places in batches(files.listed(), _FILES_AT_ONCE):
-            _run_all(migration, lease, [place.remove for place in places])
+            run_all(queue, [place.remove for place in places], job.step)
     journal.tidy()
-    lease.save(phase=Phase.FINISHED, loads=None, captures={}, pages=Series(), findings=Series())
+    lease.save(phase=MigrationPhase.FINISHED, loads=None, captures={}, pages=FileSeries(), findings=FileSeries())
 
 
 def _is_global(migration: Migration, side: Side) -> bool:
@@ -114,15 +114,3 @@ def _may_have_trigger(migration: Migration, side: Side, stream_arn: str) -> bool
     inquiry = Inquiry(migration.tables[side], migration.runtime)
     reply = inquiry.ask("triggers", "list_event_source_mappings", "lambda", EventSourceArn=stream_arn)
     return bool(reply.get("EventSourceMappings") or inquiry.unanswered)
-
-
-def _run_all(migration: Migration, lease: Lease, errands: list[Callable[[], None]]) -> None:
-    scheduler = Scheduler(migration.runtime)
-    queue = scheduler.queue(lease.state.settings.workers)
-    done: list[None] = []
-    for errand in errands:
-        queue.add(Read(errand, done.append))
-    while len(done) < len(errands):
-        migration.runtime.raise_if_stopped()
-        lease.keep()
-        scheduler.step()
