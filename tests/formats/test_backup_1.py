@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 import tailrace
 from tailrace.transfer.definition import Definition, Index, create_like, enable_ttl, read_definition
-from tests.copying.tables import AWKWARD, item, table_named
 from tests.engine.virtual import VirtualRuntime
+from tests.transfer.tables import AWKWARD, item, table_named
 
 DEFINITION = Definition(
     key=("pk",),

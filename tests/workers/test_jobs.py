@@ -17,7 +17,7 @@ from tailrace.destinations.postgres import Postgres
 from tailrace.errors import TailraceError
 from tailrace.migrate import follower, lease, streams
 from tailrace.sources.export.places import LocalPlace
-from tailrace.transfer.copier import Copier
+from tailrace.transfer.copy import Copier
 from tailrace.workers import Execution, WorkerLostError
 from tests.exports import T0, ExportTree
 from tests.items import item, key

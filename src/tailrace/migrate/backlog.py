@@ -26,7 +26,7 @@ from tailrace.model.values import Item
 from tailrace.runtime import FIRST_CONTACT_SECONDS
 from tailrace.sources.fetch import MAX_KEYS
 from tailrace.transfer.definition import count_items
-from tailrace.transfer.fingerprints import fingerprint, is_expired
+from tailrace.transfer.items import fingerprint, is_expired
 
 _LARGE_SHARE = 0.1
 _FEW_DELETES = 10  # in a small table, fewer are ordinary unless they empty it

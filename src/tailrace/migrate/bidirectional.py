@@ -26,8 +26,7 @@ from tailrace.model.changes import Change
 from tailrace.model.values import Item, Value
 from tailrace.runtime import Runtime
 from tailrace.sources.wire import for_request
-from tailrace.transfer.fingerprints import are_same, fingerprint, is_expired
-from tailrace.transfer.sizes import write_units
+from tailrace.transfer.items import are_same, fingerprint, is_expired, write_units
 from tailrace.transfer.writer import CONFLICTS, Guard
 
 _decode = msgspec.json.Decoder(PendingLine).decode

@@ -30,7 +30,7 @@ from tailrace.model.consequences import require_allowed
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
 from tailrace.sources.scan import segment_count
-from tailrace.transfer.fingerprints import fingerprint, is_expired
+from tailrace.transfer.items import fingerprint, is_expired
 
 log = logging.getLogger(__name__)
 

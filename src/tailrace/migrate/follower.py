@@ -22,8 +22,7 @@ from tailrace.runtime import FIRST_CONTACT_SECONDS
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.export import ExportReader, find_exports
 from tailrace.sources.scan import estimate
-from tailrace.transfer.cluster_copy import ClusterCopying, Fence
-from tailrace.transfer.copy import OPEN_PARTS, Copying, VerbatimScan
+from tailrace.transfer.copy import OPEN_PARTS, ClusterCopy, LocalCopy, VerbatimScan, WriteFence
 
 log = logging.getLogger(__name__)
 
@@ -114,29 +113,29 @@ def _copy_all(replicator: Replicator) -> None:
 
 
 def _copy_one(replicator: Replicator, load: Load, *later: Load) -> None:
-    copying = _copying(replicator, load)
-    with closing(copying):
-        replicator.also_commit = lambda: {"loads": (copying.position(), *later)}
-        while not copying.done:
-            position = copying.position()
+    copy = _open_copy(replicator, load)
+    with closing(copy):
+        replicator.also_commit = lambda: {"loads": (copy.position(), *later)}
+        while not copy.done:
+            position = copy.position()
             replicator.progress = Progress(progress.Phase.SNAPSHOTTING, position.items, position.expected_items)
             replicator.step()
     replicator.also_commit = dict
-    replicator.commit(loads=later, copied=replicator.state.copied + copying.position().items)
+    replicator.commit(loads=later, copied=replicator.state.copied + copy.position().items)
 
 
-def _copying(replicator: Replicator, load: Load) -> Copying | ClusterCopying:
+def _open_copy(replicator: Replicator, load: Load) -> LocalCopy | ClusterCopy:
     bulk, workers, scheduler = _bulk(replicator, load), replicator.state.settings.workers, replicator.scheduler
     read_limiter = replicator.ends[Side.SOURCE].reads if load.segments else None
     if not (executor := replicator.migration.executor).is_cluster:
         writer = replicator.context.writer(Side.TARGET)
-        return Copying(
+        return LocalCopy(
             load, bulk, writer, scheduler, workers=workers, read_limiter=read_limiter, guard=replicator.context.guard
         )
     target, parts = replicator.ends[Side.TARGET], max(workers, OPEN_PARTS)
     reads, writes = scheduler.queue(parts, read_limiter), scheduler.queue(parts, target.writes)
-    fence = Fence(replicator.lease.permit, LEASE_SECONDS, partial(replicator.buffer.doubt, Side.TARGET))
-    return ClusterCopying(load, bulk, target.table, target.info.key, reads, writes, executor, fence)
+    fence = WriteFence(replicator.lease.permit, LEASE_SECONDS, partial(replicator.buffer.doubt, Side.TARGET))
+    return ClusterCopy(load, bulk, target.table, target.info.key, reads, writes, executor, fence)
 
 
 def _bulk(replicator: Replicator, load: Load) -> Bulk:

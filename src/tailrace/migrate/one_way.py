@@ -15,7 +15,7 @@ from tailrace.migrate.state import FileSeries, MigrationPhase, Side
 from tailrace.migrate.streams import CapturedChange
 from tailrace.model.changes import Change
 from tailrace.model.values import Item
-from tailrace.transfer.fingerprints import fingerprint
+from tailrace.transfer.items import fingerprint
 from tailrace.transfer.writer import MAX_WRITES, Write
 
 _WINDOW_PAGES = 100

@@ -43,6 +43,8 @@ from tailrace.sources.table import Table, TableInfo
 from tailrace.sources.wire import for_request
 from tailrace.transfer.definition import (
     IN_USE_TAG,
+    PROTECTION,
+    STREAM,
     Definition,
     create_like,
     is_empty,
@@ -52,8 +54,7 @@ from tailrace.transfer.definition import (
     reading_statements,
     writing_statements,
 )
-from tailrace.transfer.left_behind import PROTECTION, STREAM
-from tailrace.transfer.sizes import UNIT_BYTES
+from tailrace.transfer.items import UNIT_BYTES
 from tailrace.transfer.writer import Writer
 
 log = logging.getLogger(__name__)

@@ -26,8 +26,7 @@ from tailrace.sources.lineage import Lineage
 from tailrace.sources.stream import StreamListing
 from tailrace.sources.table import TableInfo
 from tailrace.transfer.copy import scan_load
-from tailrace.transfer.fingerprints import fingerprint, is_expired
-from tailrace.transfer.writer import without_replication_attributes
+from tailrace.transfer.items import fingerprint, is_expired, without_replication_attributes
 
 ARRIVAL_SECONDS = 1.0
 """How long a write may take to show in its stream."""

@@ -13,7 +13,7 @@ from tailrace.migrate.state import FileSeries, MigrationPhase, MigrationState, S
 from tailrace.migrate.status_report import awaiting_review
 from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS
-from tailrace.transfer.left_behind import Inquiry
+from tailrace.transfer.definition import OptionalCalls
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +111,6 @@ def _is_global(migration: Migration, side: Side) -> bool:
 
 
 def _may_have_trigger(migration: Migration, side: Side, stream_arn: str) -> bool:
-    inquiry = Inquiry(migration.tables[side], migration.runtime)
-    reply = inquiry.ask("triggers", "list_event_source_mappings", "lambda", EventSourceArn=stream_arn)
-    return bool(reply.get("EventSourceMappings") or inquiry.unanswered)
+    calls = OptionalCalls(migration.tables[side], migration.runtime)
+    reply = calls.ask("triggers", "list_event_source_mappings", "lambda", EventSourceArn=stream_arn)
+    return bool(reply.get("EventSourceMappings") or calls.unanswered)

@@ -72,7 +72,7 @@ def backup(
         scan = Scan(table, info, segment_count(info, max(workers, OPEN_PARTS)), rate)
         started_at = table.client.now()
         try:
-            _Saving(scan, writer, Limiter(rate, runtime.now), runtime).run(workers, on_progress)
+            _Backup(scan, writer, Limiter(rate, runtime.now), runtime).run(workers, on_progress)
             if runtime.persist(table.describe).id != info.id:
                 raise TailraceError(f"Table {table.address.name} was deleted and created again during the Scan.")
             ended_at = table.client.now() + 1  # that clock rounds down
@@ -113,8 +113,8 @@ def _claim(root: Place, info: TableInfo, runtime: Runtime, patience: float | Non
     return not found
 
 
-class _Saving:
-    """A worker takes one segment from its first page to its last file."""
+class _Backup:
+    """Writes the files of a backup. A worker takes one segment from its first page to its last file."""
 
     def __init__(self, scan: Scan, writer: ExportWriter, limiter: Limiter, runtime: Runtime) -> None:
         self._scan = scan

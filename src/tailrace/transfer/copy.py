@@ -1,27 +1,40 @@
-"""Copying a Scan or an export into a table, in parallel and from wherever an earlier run stopped."""
+"""Copying a Scan or an export into a table, in this process or on a cluster, from wherever an earlier run stopped."""
 
+import logging
+import math
+import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID, uuid4
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.cursors import Cursors
-from tailrace.engine.scheduler import Read, Scheduler
-from tailrace.errors import StoppedError
+from tailrace.engine.scheduler import Queue, Read, Scheduler
+from tailrace.errors import StoppedError, TransientError
 from tailrace.model.changes import LazyChanges
 from tailrace.model.checkpoint import Load
-from tailrace.runtime import Runtime
+from tailrace.model.keys import Key
+from tailrace.model.values import Item
+from tailrace.runtime import Backoff, Runtime
 from tailrace.sources.bulk import Bulk, Page
 from tailrace.sources.export.records import verbatim_decoder
 from tailrace.sources.scan import Scan, page_capacity_of, segment_count
 from tailrace.sources.table import Table, TableInfo
 from tailrace.transfer.writer import MAX_WRITES, Guard, Write, Writer
+from tailrace.workers import Executor, Seat, Task, WorkerLostError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 OPEN_PARTS = 32
 """Each holds a page in memory, and keeps about one partition busy, which takes 1,000 write units a second."""
 
 _SHARE = 4 * MAX_WRITES  # what a worker is given at a time
+_MOST_UNITS = 500  # of one grant, which one partition takes in half a second
+_GRANT_SECONDS = 0.25  # of a low budget, so that it is not spent in bursts
 
 
 def scan_load(info: TableInfo) -> Load:
@@ -57,7 +70,7 @@ def copy(
     Even if it fails, no write is in flight afterwards.
     """
     scheduler = Scheduler(runtime)
-    copying = Copying(load, bulk, writer, scheduler, workers=workers, read_limiter=read_limiter, guard=guard)
+    copying = LocalCopy(load, bulk, writer, scheduler, workers=workers, read_limiter=read_limiter, guard=guard)
     try:
         while not copying.done:
             runtime.raise_if_stopped()
@@ -77,10 +90,11 @@ class _Page:
     unwritten: int
 
 
-class Copying(Cursors):
-    """A page is one stretch of one partition, so every request takes its items from many pages in turn.
+class LocalCopy(Cursors):
+    """A copy by this process's threads.
 
-    A part's cursor moves, and its next page is read, only when the whole page is written.
+    A page is one stretch of one partition, so every request takes its items from many pages in turn. A part's cursor
+    moves, and its next page is read, only when the whole page is written.
     """
 
     def __init__(
@@ -164,6 +178,179 @@ class Copying(Cursors):
     def _move_past(self, page: _Page) -> None:
         for part in self.move(page.part, page.next_cursor, page.items):
             self._read(part)
+
+
+class _PageHandle(NamedTuple):
+    """A page that a worker has read and keeps."""
+
+    ticket: UUID
+    """Two reads at one cursor may end at different items, so the cursor does not identify a page."""
+    items: int
+    next_cursor: str | None
+    capacity: float
+
+
+@dataclass
+class _WriteReport:
+    """What one call of `Copier.write` has done."""
+
+    is_complete: bool = False
+    """The page is written to its end."""
+    written: int = 0
+    capacity: float = 0
+    doubts: list[Item] = field(default_factory=list)
+    """The keys of a request whose outcome is unknown."""
+    error_to_retry: TransientError | None = None
+
+
+class _Meter(Limiter):
+    """Only counts. The job keeps the one budget of the whole cluster."""
+
+    spent = 0.0
+
+    def charge(self, units: float) -> None:
+        self.spent += units
+
+
+@dataclass(frozen=True)
+class WriteFence:
+    """What keeps a worker that is out of reach from writing over what comes after the copy."""
+
+    permit: Callable[[], float]
+    """Until when, on AWS's clock, requests may be sent. It raises to prevent them."""
+    settle_seconds: float
+    """After so long, nothing that was sent under a permit is still on its way."""
+    on_doubt: Callable[[list[Item]], None]
+
+
+@dataclass
+class _RemotePage:
+    part: str
+    seat: Seat
+    held: _PageHandle
+    backoff: Backoff
+
+
+class ClusterCopy(Cursors):
+    """A copy whose items go from source to target inside the workers. Only cursors and capacity pass through here.
+
+    Each open part has one request under way, and they are far apart. Its cursor moves once a page is written.
+    """
+
+    def __init__(
+        self,
+        load: Load,
+        bulk: Bulk,
+        target: Table,
+        key: Key,
+        reads: Queue,
+        writes: Queue,
+        executor: Executor,
+        fence: WriteFence,
+    ) -> None:
+        super().__init__(load, bulk, reads.runtime, spread)
+        self._runtime = reads.runtime
+        self._reads = reads
+        self._writes = writes
+        self._executor = executor
+        self._fence = fence
+        self._budget = writes.limiter or Limiter(0, self._runtime.now)
+        self._task: Task[Any] = Task(partial(_apply, Copier(bulk, target, key, self._budget.rate)))
+        self._estimate = page_capacity_of(bulk)
+        self._grant = min(_MOST_UNITS, self._budget.rate * _GRANT_SECONDS or math.inf)
+        self._settled_at = -math.inf
+        for part in self.open(reads.workers):
+            self._read(part, Seat())
+
+    @property
+    def done(self) -> bool:
+        return super().done and self._runtime.now() >= self._settled_at
+
+    def close(self) -> None:
+        """Waits until no write can land on top of what the caller writes next."""
+        self._runtime.wait_for_all(self._writes.running)
+        if (seconds := self._settled_at - self._runtime.now()) > 0:
+            log.info("Waiting %.0f seconds, until no write of a lost worker can still land.", seconds)
+            time.sleep(seconds)
+
+    def _read(self, part: str, seat: Seat) -> None:
+        def read() -> _RemotePage:
+            held: _PageHandle = self._executor.call(self._task, Copier.read, part, cursor, seat=seat)
+            if self._reads.limiter:
+                self._reads.limiter.charge(held.capacity - self._estimate)
+            return _RemotePage(part, seat, held, Backoff(self._runtime))
+
+        cursor = self[part]
+        self._reads.add(Read(read, self._write, self._estimate))
+
+    def _write(self, page: _RemotePage, delay: float = 0) -> None:
+        def write() -> _WriteReport | None:
+            arguments = page.part, page.held.ticket, self._grant, self._fence.permit()
+            try:
+                report: _WriteReport | None = self._executor.call(self._task, Copier.write, *arguments, seat=page.seat)
+            except WorkerLostError:
+                self._settled_at = self._runtime.now() + self._fence.settle_seconds
+                raise
+            self._budget.charge((report.capacity if report else 0) - self._grant)
+            if report and report.doubts:
+                self._fence.on_doubt(report.doubts)
+            return report
+
+        self._writes.add(Read(write, partial(self._go_on, page), self._grant), delay)
+
+    def _go_on(self, page: _RemotePage, report: _WriteReport | None) -> None:
+        if report is None:
+            self._read(page.part, page.seat)
+        elif report.is_complete:
+            for part in self.move(page.part, page.held.next_cursor, page.held.items):
+                self._read(part, page.seat)
+        else:
+            if report.written:
+                page.backoff = Backoff(self._runtime)
+            self._write(page, page.backoff.delay_after(report.error_to_retry) if report.error_to_retry else 0)
+
+
+class Copier:
+    """A worker's side of a copy on a cluster. It keeps each page that it reads, and writes it as it is allowed to."""
+
+    def __init__(self, bulk: Bulk, target: Table, key: Key, write_rate: float) -> None:
+        self._bulk = bulk
+        self._target = target
+        self._key = key
+        self._write_rate = write_rate
+        self._pages: dict[str, tuple[UUID, deque[Write]]] = {}
+
+    def read(self, part: str, cursor: str) -> _PageHandle:
+        page, (writer, _) = self._bulk.read(part, cursor, 0), self._writer(_WriteReport())
+        ticket = uuid4()
+        self._pages[part] = ticket, writer.latest(map(writer.prepare, page.changes))
+        return _PageHandle(ticket, len(page.changes), page.cursor, page.capacity)
+
+    def write(self, part: str, ticket: UUID, units: float, deadline: float) -> _WriteReport | None:
+        """Writes about `units`, and sends nothing after `deadline` on AWS's clock. None means the page is not here."""
+        held_ticket, waiting = self._pages.get(part, (None, deque[Write]()))
+        if held_ticket != ticket:
+            return None
+        report, before = _WriteReport(), len(waiting)
+        writer, meter = self._writer(report)
+        try:
+            while waiting and meter.spent < units and self._target.client.now() < deadline:
+                writer.attempt(waiting)
+        except TransientError as error:
+            report.error_to_retry = error
+        report.is_complete, report.written, report.capacity = not waiting, before - len(waiting), meter.spent
+        if report.is_complete:
+            del self._pages[part]
+        return report
+
+    def _writer(self, report: _WriteReport) -> tuple[Writer, _Meter]:
+        runtime = Runtime()
+        meter = _Meter(self._write_rate, runtime.now)
+        return Writer(self._target, self._key, meter, runtime, report.doubts.extend), meter
+
+
+def _apply(copier: Copier, method: Callable[..., T], *arguments: Any) -> T:
+    return method(copier, *arguments)
 
 
 def spread(parts: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a table is apart from its items, and making another like it."""
+"""What a table is apart from its items, what cannot be carried over, and making another table like it."""
 
 import logging
 import math
@@ -8,25 +8,57 @@ from typing import Any
 
 from msgspec import Struct
 
-from tailrace.clients.aws.client import AwsError, QuotaError
+from tailrace.clients.aws.client import AwsError, CredentialsError, QuotaError
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.policy import Statement, allow
-from tailrace.errors import TailraceError, TransientError
+from tailrace.errors import StoppedError, TailraceError, TransientError
 from tailrace.model.keys import Key
-from tailrace.runtime import Runtime
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.bulk import START
 from tailrace.sources.scan import Scan
 from tailrace.sources.table import NoSuchTableError, Table
-from tailrace.transfer.left_behind import Inquiry, is_on_demand, left_behind
 
 log = logging.getLogger(__name__)
 
+STREAM = "the stream's settings"
+PROTECTION = "deletion protection"
 FORMAT = 1
 IN_USE_TAG = "tailrace:in-use"
 """On a migration's target: true from cutover on, false after a rollback. A copy of that table does not get it."""
 
+_NEW_ON_DEMAND = {"ReadUnitsPerSecond": 12_000, "WriteUnitsPerSecond": 4000}
 _QUOTA_SECONDS = 60  # by then, a limit on changes at once would have let this one through
 _POLL_SECONDS = 1
+
+
+class OptionalCalls:
+    """Makes the calls that a copy can do without, and notes those that fail."""
+
+    def __init__(self, table: Table, runtime: Runtime) -> None:
+        self.unanswered: list[str] = []
+        self._table = table
+        self._runtime = runtime
+
+    def ask(self, topic: str, operation: str, service: str = "dynamodb", **arguments: Any) -> dict[str, Any]:
+        address = self._table.address
+        client = address.access.client(service, f"table {address.name}")
+        # A private network may have no route to the other services.
+        patience = None if service == "dynamodb" else FIRST_CONTACT_SECONDS
+        try:
+            return self._runtime.persist(lambda: client.call(operation, **arguments), patience)
+        except (CredentialsError, StoppedError):
+            raise
+        except AwsError as error:
+            if error.code != "PolicyNotFoundException":
+                self._note(topic, operation, "was denied" if error.is_denial else f"failed with {error.code}")
+        except TailraceError:
+            if service == "dynamodb":
+                raise
+            self._note(topic, operation, "got no answer")
+        return {}
+
+    def _note(self, topic: str, operation: str, outcome: str) -> None:
+        self.unanswered.append(f"{topic}, if any: {operation.title().replace('_', '')} {outcome}")
 
 
 class Throughput(Struct, frozen=True):
@@ -69,11 +101,11 @@ class Definition(Struct, frozen=True, kw_only=True):
 def read_definition(table: Table, runtime: Runtime) -> Definition:
     """Only DescribeTable must be allowed. Any other call that is refused is listed in `left_behind`."""
     description = runtime.persist(table.description)
-    inquiry = Inquiry(table, runtime)
-    on_demand = is_on_demand(description)
+    calls = OptionalCalls(table, runtime)
+    on_demand = _is_on_demand(description)
     named = {"TableName": table.address.reference}
-    ttl = inquiry.ask("TTL", "describe_time_to_live", **named).get("TimeToLiveDescription", {})
-    recovery = _recovery(inquiry, table)
+    ttl = calls.ask("TTL", "describe_time_to_live", **named).get("TimeToLiveDescription", {})
+    recovery = _recovery(calls, table)
     recovers = recovery.get("PointInTimeRecoveryStatus") == "ENABLED"
     return Definition(
         key=(*_key_part(description, "HASH"), *_key_part(description, "RANGE")),
@@ -82,12 +114,12 @@ def read_definition(table: Table, runtime: Runtime) -> Definition:
         on_demand=on_demand,
         throughput=_throughput(description, on_demand),
         table_class=description.get("TableClassSummary", {}).get("TableClass", "STANDARD"),
-        tags=_tags(inquiry, description["TableArn"]),
+        tags=_tags(calls, description["TableArn"]),
         kms=description.get("SSEDescription", {}).get("SSEType") == "KMS",
         point_in_time_recovery=recovers,
         recovery_days=recovery.get("RecoveryPeriodInDays") if recovers else None,
         ttl_attribute=ttl.get("AttributeName") if ttl.get("TimeToLiveStatus") in ("ENABLED", "ENABLING") else None,
-        left_behind=left_behind(description, inquiry) + inquiry.unanswered,
+        left_behind=_left_behind(description, calls) + calls.unanswered,
     )
 
 
@@ -164,14 +196,14 @@ def enable_ttl(target: Table, definition: Definition, runtime: Runtime) -> None:
 
 
 def is_empty(table: Table, runtime: Runtime) -> bool:
-    """By a Scan, since the table's own count is hours old."""
+    """Finds out by a Scan, since the table's own count is hours old."""
     # At a rate of 1, the first page has one item.
     scan = Scan(table, runtime.persist(table.describe), segments=1, rate=1)
     return not count_items(scan, 1, runtime, Limiter(0, runtime.now))
 
 
 def count_items(scan: Scan, enough: int, runtime: Runtime, limiter: Limiter) -> int:
-    """Of a Scan with one segment. It ends with the page that makes `enough`."""
+    """Counts the items of a Scan with one segment, up to the page that makes `enough`."""
     count = 0
     cursor: str | None = START
     while cursor is not None and count < enough:
@@ -184,7 +216,7 @@ def count_items(scan: Scan, enough: int, runtime: Runtime, limiter: Limiter) -> 
 
 
 def reading_statements(table_arn: str) -> list[Statement]:
-    """For `read_definition`."""
+    """The IAM statements that `read_definition` needs."""
     actions = ["DescribeTable", "DescribeTimeToLive", "DescribeContinuousBackups", "ListTagsOfResource"]
     actions += ["DescribeKinesisStreamingDestination", "GetResourcePolicy"]
     return [
@@ -196,7 +228,7 @@ def reading_statements(table_arn: str) -> list[Statement]:
 
 
 def writing_statements(table_arn: str, kms_key: str | None = None) -> list[Statement]:
-    """For `create_like`, `is_empty`, `enable_ttl` and a `Writer`."""
+    """The IAM statements that `create_like`, `is_empty`, `enable_ttl` and a `Writer` need."""
     actions = ["DescribeTable", "CreateTable", "TagResource", "DescribeContinuousBackups", "UpdateContinuousBackups"]
     actions += ["DescribeTimeToLive", "UpdateTimeToLive", "Scan", "BatchWriteItem"]
     statements = [allow("FillTable", "dynamodb", actions, table_arn)]
@@ -234,11 +266,11 @@ def _throughput(part: dict[str, Any], on_demand: bool) -> Throughput:
     return Throughput(units.get("ReadCapacityUnits", 0), units.get("WriteCapacityUnits", 0))
 
 
-def _tags(inquiry: Inquiry, arn: str) -> dict[str, str]:
+def _tags(calls: OptionalCalls, arn: str) -> dict[str, str]:
     tags: dict[str, str] = {}
     request = {"ResourceArn": arn}
     while True:
-        page = inquiry.ask("tags", "list_tags_of_resource", **request)
+        page = calls.ask("tags", "list_tags_of_resource", **request)
         # Tags under aws: are set by services such as CloudFormation, and refused from anyone else.
         tags |= {tag["Key"]: tag["Value"] for tag in page.get("Tags", []) if not tag["Key"].startswith("aws:")}
         if not page.get("NextToken"):
@@ -321,16 +353,19 @@ def _is_active(table: Table) -> bool:
 
 
 def lacks_recovery(table: Table, runtime: Runtime) -> bool:
-    """One that has it keeps its own period. One that is reached by a resource policy cannot be asked, nor changed."""
-    inquiry = Inquiry(table, runtime)
-    is_on = _recovery(inquiry, table).get("PointInTimeRecoveryStatus") == "ENABLED"
-    if inquiry.unanswered:
+    """Whether point-in-time recovery is known to be off.
+
+    A table that has it keeps its own period. One reached by a resource policy can be neither asked nor changed.
+    """
+    calls = OptionalCalls(table, runtime)
+    is_on = _recovery(calls, table).get("PointInTimeRecoveryStatus") == "ENABLED"
+    if calls.unanswered:
         log.warning("Check that table %s has point-in-time recovery, which could not be read.", table.address.name)
-    return not (is_on or inquiry.unanswered)
+    return not (is_on or calls.unanswered)
 
 
-def _recovery(inquiry: Inquiry, table: Table) -> dict[str, Any]:
-    backups = inquiry.ask("point-in-time recovery", "describe_continuous_backups", TableName=table.address.reference)
+def _recovery(calls: OptionalCalls, table: Table) -> dict[str, Any]:
+    backups = calls.ask("point-in-time recovery", "describe_continuous_backups", TableName=table.address.reference)
     return dict(backups.get("ContinuousBackupsDescription", {}).get("PointInTimeRecoveryDescription", {}))
 
 
@@ -344,3 +379,56 @@ def _enable_recovery(table: Table, days: int | None) -> None:
         if error.code == "ContinuousBackupsUnavailableException":  # for a while after the table turns active
             raise TransientError(str(error)) from None
         raise
+
+
+def _left_behind(description: dict[str, Any], calls: OptionalCalls) -> list[str]:
+    """Lists what is attached to a table and does not travel with its definition."""
+    arn = description["TableArn"]
+    policy = calls.ask("a resource policy", "get_resource_policy", ResourceArn=arn)
+    kinesis = calls.ask("a Kinesis destination", "describe_kinesis_streaming_destination", TableName=arn)
+    streams = description.get("StreamSpecification", {}).get("StreamEnabled")
+    key = description.get("SSEDescription", {}).get("KMSMasterKeyArn")
+    found = {
+        "auto scaling": _is_scaled(description, calls),
+        "warm throughput": _is_warmed(description),
+        "the resource policy": policy.get("Policy"),
+        PROTECTION: description.get("DeletionProtectionEnabled"),
+        "vector indexes": description.get("VectorIndexes"),
+        STREAM: streams,
+        f"the KMS key {key}": key,
+    }
+    return [
+        *(name for name, is_there in found.items() if is_there),
+        *(f"the replica in {replica['RegionName']}" for replica in description.get("Replicas", [])),
+        *(_triggers(description["LatestStreamArn"], calls) if streams else []),
+        *(
+            f"the Kinesis destination {destination['StreamArn']}"
+            for destination in kinesis.get("KinesisDataStreamDestinations", [])
+            if destination["DestinationStatus"] != "DISABLED"
+        ),
+    ]
+
+
+def _is_on_demand(description: dict[str, Any]) -> bool:
+    return bool(description.get("BillingModeSummary", {}).get("BillingMode") == "PAY_PER_REQUEST")
+
+
+def _is_warmed(description: dict[str, Any]) -> bool:
+    """Whether a new table might throttle the traffic that this one takes."""
+    warm = description.get("WarmThroughput", {})
+    return _is_on_demand(description) and any(warm.get(name, 0) > units for name, units in _NEW_ON_DEMAND.items())
+
+
+def _is_scaled(description: dict[str, Any], calls: OptionalCalls) -> bool:
+    if _is_on_demand(description):
+        return False
+    table = f"table/{description['TableName']}"
+    indexes = [f"{table}/index/{index['IndexName']}" for index in description.get("GlobalSecondaryIndexes", [])]
+    request = {"ServiceNamespace": "dynamodb", "ResourceIds": [table, *indexes]}
+    reply = calls.ask("auto scaling", "describe_scalable_targets", "application-autoscaling", **request)
+    return bool(reply.get("ScalableTargets"))
+
+
+def _triggers(stream_arn: str, calls: OptionalCalls) -> list[str]:
+    reply = calls.ask("triggers", "list_event_source_mappings", "lambda", EventSourceArn=stream_arn)
+    return [f"the trigger of {mapping['FunctionArn']}" for mapping in reply.get("EventSourceMappings", [])]

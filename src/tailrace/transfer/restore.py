@@ -2,7 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -18,14 +20,16 @@ from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Load, iso_time
 from tailrace.model.consequences import Consequence, require_allowed
 from tailrace.model.keys import Key
+from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.bulk import Bulk
+from tailrace.sources.bulk import START, Bulk, Page
 from tailrace.sources.export import (
     Export,
     ExportPlan,
     ExportReader,
     SeveralTablesError,
     find_exports,
+    key_from_incrementals,
     plan_exports,
     stated_key,
 )
@@ -33,7 +37,15 @@ from tailrace.sources.export.manifests import exact_time
 from tailrace.sources.export.reader import VerbatimReader
 from tailrace.sources.scan import Scan, estimate, segment_count
 from tailrace.sources.table import Table, TableAddress
-from tailrace.transfer.consequences import of_choice, of_expiry, of_filled_table, of_naming, of_overlap
+from tailrace.transfer.consequences import (
+    Overlap,
+    empty_inventory,
+    of_choice,
+    of_expiry,
+    of_filled_table,
+    of_naming,
+    of_overlap,
+)
 from tailrace.transfer.copy import copy
 from tailrace.transfer.definition import (
     FORMAT,
@@ -44,10 +56,8 @@ from tailrace.transfer.definition import (
     mismatches,
     read_definition,
 )
-from tailrace.transfer.expiry import ExpiryCounter
-from tailrace.transfer.inventory import Overlap, empty_inventory
+from tailrace.transfer.items import is_expired
 from tailrace.transfer.settings import DEFAULT_WORKERS, check_rate, checked_location, read_rate, running
-from tailrace.transfer.undefined import definition_from_items
 from tailrace.transfer.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -120,7 +130,7 @@ def restore(
             consequences.append(of_filled_table(table.address.name, first))
         if not dry_run:  # before the reading, which may take hours
             require_allowed(consequences)
-        consequences += job.look(max_rcu, is_named=from_table is not None, dry_run=dry_run)
+        consequences += job.preview(max_rcu, is_named=from_table is not None, dry_run=dry_run)
         if not dry_run:
             require_allowed(consequences)
             for consequence in consequences:
@@ -152,7 +162,7 @@ def restore(
 
 
 class _Restore:
-    """Nothing changes before `prepare`."""
+    """The steps of one restore. Nothing changes before `prepare`."""
 
     def __init__(
         self,
@@ -169,7 +179,7 @@ class _Restore:
         self._runtime = runtime
         self._observe = observe
         self._origin = exports[0].table_arn[-_MAX_TAG_LENGTH:]
-        self._counter: ExpiryCounter | None = None
+        self._counter: _ExpiryCounter | None = None
         for export in exports:  # a broken manifest should not leave a table behind
             runtime.persist(ExportReader(export, ()).parts)
         self._saved = _saved_definition(exports[0], key)
@@ -187,7 +197,7 @@ class _Restore:
             return self._saved.left_behind + _lacking(self._own, self._saved)
         return self._own.left_behind if self.creates else []
 
-    def look(self, max_rcu: float | None, *, is_named: bool, dry_run: bool) -> list[Consequence]:
+    def preview(self, max_rcu: float | None, *, is_named: bool, dry_run: bool) -> list[Consequence]:
         """Reads the exports a first time, unless a load follows, with a certain key and nothing to lose."""
         if self._is_key_stated and not self.is_filled and not dry_run:
             return []
@@ -214,7 +224,7 @@ class _Restore:
             raise TailraceError(f"Someone else has just created table {name}. Check it, and run again.")
 
     def load(self, limiter: Limiter) -> None:
-        """One export after another, since a table keeps the last write and not the newest."""
+        """Loads one export after another, since a table keeps the last write and not the newest."""
         in_doubt, key, runtime = threading.Event(), self._own.key, self._runtime
         writer = Writer(self._table, key, limiter, runtime, on_doubt=lambda keys: in_doubt.set())
         for export in self._exports:
@@ -258,11 +268,11 @@ class _Restore:
         # Over several exports one item might be counted twice, or after it was deleted.
         if not self._ttl_attribute or len(self._exports) > 1:
             return reader
-        self._counter = ExpiryCounter(reader, self._ttl_attribute, self._table.client.now)
+        self._counter = _ExpiryCounter(reader, self._ttl_attribute, self._table.client.now)
         return self._counter
 
     def _new_definition(self, key: Key | None) -> Definition:
-        definition = self._saved or self._runtime.persist(partial(definition_from_items, self._exports, key))
+        definition = self._saved or self._runtime.persist(partial(_definition_from_items, self._exports, key))
         tags = definition.tags | {ORIGIN_TAG: self._origin}
         return replace(definition, tags=tags if len(tags) <= _MAX_TAGS else definition.tags, ttl_attribute=None)
 
@@ -346,3 +356,59 @@ def _unloaded(plan: ExportPlan, found: list[Export]) -> list[str]:
             "they were not loaded. Export from that time, and run again with --overwrite."
         ]
     return []
+
+
+class _ExpiryCounter:
+    """A reader around another, which counts the items that TTL would delete."""
+
+    def __init__(self, bulk: Bulk, attribute: str, clock: Callable[[], float]) -> None:
+        self.expected_items, self.parts, self.close = bulk.expected_items, bulk.parts, bulk.close
+        self._bulk = bulk
+        self._attribute = attribute
+        self._clock = clock
+        self._expired_by_part: Counter[str] = Counter()  # a part is read by one thread at a time
+
+    @property
+    def expired(self) -> int:
+        return self._expired_by_part.total()
+
+    def read(self, part: str, cursor: str, generation: int) -> Page:
+        page, now = self._bulk.read(part, cursor, generation), self._clock()
+        self._expired_by_part[part] += sum(is_expired(change.item, self._attribute, now) for change in page.changes)
+        return page
+
+
+def _definition_from_items(exports: list[Export], key: Key | None) -> Definition:
+    """A definition for exports that hold none, as AWS's do not: on demand, with no index.
+
+    The key's types are those of any item, since DynamoDB allows no others.
+    """
+    key = key or _evident_key(exports)
+    item = _first_item(exports, key)
+    return Definition(
+        key=key,
+        types={name: _type_of(item[name]) for name in key},
+        left_behind=["indexes and settings, if any: an export by AWS does not record them"],
+    )
+
+
+def _evident_key(exports: list[Export]) -> Key:
+    key = key_from_incrementals(exports)
+    if key is None:
+        raise UsageError("The export does not say what the table's key is. Add --key PK or --key PK,SK.")
+    if len(key) > 1:
+        raise UsageError(f"The export does not say which of {' and '.join(key)} is the partition key. Add --key PK,SK.")
+    return key
+
+
+def _first_item(exports: list[Export], key: Key) -> Item:
+    for export in exports:
+        with closing(ExportReader(export, key)) as reader:
+            for part in reader.parts():
+                for change in reader.read(part, START, 0).changes:
+                    return change.item
+    raise InputError("The export has no item, so the types of its key are unknown. Create the table yourself.")
+
+
+def _type_of(value: Value) -> str:
+    return "S" if value.S is not None else "N" if value.N is not None else "B"

@@ -19,7 +19,7 @@ from tailrace.runtime import Backoff, Runtime
 from tailrace.sources.export.records import Verbatim
 from tailrace.sources.table import Table
 from tailrace.sources.wire import Capacity, decoder
-from tailrace.transfer.sizes import UNIT_BYTES, write_units
+from tailrace.transfer.items import REPLICATION_PREFIX, UNIT_BYTES, without_replication_attributes, write_units
 
 MAX_WRITES = 25  # of one BatchWriteItem
 CONFLICTS = ("ReplicatedWriteConflictException", "TransactionConflictException")
@@ -27,7 +27,6 @@ CONFLICTS = ("ReplicatedWriteConflictException", "TransactionConflictException")
 
 _MAX_BYTES = 4 * 2**20  # AWS takes 16 MB, but every worker holds a request
 _REQUEST_SECONDS = 0.25  # of the budget, so that a low one is not spent in bursts
-_REPLICATION_PREFIX = "aws:rep:"
 
 _PLAIN = f'"{CANONICAL.strip("^$")}"'
 # It may also match inside a text, which costs only time.
@@ -62,11 +61,6 @@ class _Reply(Struct):
 
 _encode = msgspec.json.Encoder().encode
 _decode_write = decoder(dict[str, _Subject])
-
-
-def without_replication_attributes(item: Item) -> Item:
-    """Global tables of the 2017 version keep their bookkeeping in the items."""
-    return {name: value for name, value in item.items() if not name.startswith(_REPLICATION_PREFIX)}
 
 
 class Writer:
@@ -198,7 +192,7 @@ class Writer:
 
 
 def _needs_rewriting(body: bytes) -> bool:
-    return _REPLICATION_PREFIX.encode() in body or bool(_has_odd_number(body))
+    return REPLICATION_PREFIX.encode() in body or bool(_has_odd_number(body))
 
 
 def _units(writes: list[Write]) -> int:

@@ -6,10 +6,10 @@ from tailrace.model.checkpoint import Load
 from tailrace.sources.scan import Scan
 from tailrace.transfer.copy import copy, scan_load
 from tailrace.transfer.writer import Writer
-from tests.copying.tables import item, table_named
 from tests.engine.virtual import VirtualRuntime
 from tests.sim import Faults
 from tests.sim.values import HASH_SPACE, stable_hash
+from tests.transfer.tables import item, table_named
 
 
 @pytest.fixture

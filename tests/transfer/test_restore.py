@@ -5,8 +5,8 @@ import tailrace
 from tailrace.cli.commands import app
 from tailrace.errors import InputError, TailraceError
 from tailrace.transfer import restore as restoring
-from tests.copying.tables import AWKWARD, item
 from tests.exports import T0, ExportTree
+from tests.transfer.tables import AWKWARD, item
 
 TARGET = "dynamodb://target"
 

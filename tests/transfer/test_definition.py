@@ -11,8 +11,8 @@ from tailrace.transfer.definition import (
     mismatches,
     read_definition,
 )
-from tests.copying.tables import item, table_named
 from tests.sim import Faults
+from tests.transfer.tables import item, table_named
 
 ON_DEMAND = Definition(
     key=("pk", "at"),

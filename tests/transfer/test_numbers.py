@@ -9,8 +9,8 @@ import tailrace
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.model.values import Item
 from tailrace.sources.fetch import Fetcher
-from tests.copying.tables import table_named
 from tests.exports import T0, ExportTree, write_manifest
+from tests.transfer.tables import table_named
 
 SPELLINGS = {
     "3E+3": "3000",

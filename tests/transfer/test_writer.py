@@ -4,8 +4,8 @@ from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import OvertakenError
 from tailrace.transfer.definition import Definition, Index, create_like
 from tailrace.transfer.writer import Writer
-from tests.copying.tables import AWKWARD, delete, item, put, table_named
 from tests.sim import Faults
+from tests.transfer.tables import AWKWARD, delete, item, put, table_named
 
 
 def writer_of(runtime, rate=0, **options):

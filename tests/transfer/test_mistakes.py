@@ -13,8 +13,8 @@ import tailrace
 from tailrace.cli.commands import app
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.consequences import Effect
-from tests.copying.tables import item
 from tests.exports import T0, ExportTree
+from tests.transfer.tables import item
 
 ORDERS, USERS, TARGET = "dynamodb://orders", "dynamodb://users", "dynamodb://target"
 

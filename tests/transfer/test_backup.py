@@ -16,9 +16,9 @@ from tailrace.sources.export import find_exports, plan_exports
 from tailrace.sources.export.writer import Draft
 from tailrace.transfer import backup as backing_up
 from tailrace.transfer.definition import Definition, Index, create_like, enable_ttl, read_definition
-from tests.copying.tables import AWKWARD, item, key_schema, table_named
 from tests.exports import ExportTree
 from tests.sim import Faults
+from tests.transfer.tables import AWKWARD, item, key_schema, table_named
 
 SHOP = Definition(
     key=("pk",),
