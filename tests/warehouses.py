@@ -13,6 +13,8 @@ import psycopg
 from psycopg.types.string import TextLoader
 
 from tailrace.destinations import destination_at
+from tailrace.destinations.duckdb import DuckDB
+from tailrace.destinations.duckdb.merging import Merging
 from tailrace.destinations.protocol import Target
 from tailrace.runtime import Runtime
 
@@ -115,16 +117,15 @@ class MemoryWarehouse(DuckDBWarehouse):
         for (table,) in self.query("SELECT table_name FROM duckdb_tables()"):
             self.execute(f"DROP TABLE {quoted(table)}")
 
-    def destination(self, *arguments, **options):
-        destination = super().destination(*arguments, **options)
-        destination._file = self._database
-        return destination
+    def destination(self, name="orders", *, runtime=None, lock_timeout=None, **target):
+        return DuckDB(self._database, Target(name, **target))
 
 
 class _OpenDatabase:
     def __init__(self):
         self.connection = duckdb.connect(config=_thrifty_settings())
         self.catalog = {}
+        self.merging = Merging()
 
     def write(self, work, wait=True):
         with closing(self.connection.cursor()) as cursor:  # closing rolls back, and ends its temporary tables

@@ -13,6 +13,7 @@ from tailrace.backfill import loading
 from tailrace.backfill.ledger import LEDGER, Ledger
 from tailrace.clients.aws.client import Client
 from tailrace.errors import TailraceError, TransientError
+from tests import drivers
 from tests.redshift.standin.backend import conflict
 
 _S3_WRITES = ("put_object", "copy_object", "delete_objects")
@@ -165,9 +166,9 @@ def test_a_serialization_failure_repeats_the_load(redshift, cluster):
 def test_a_stopped_run_has_got_somewhere_and_the_next_goes_on(scene, monkeypatch):
     monkeypatch.setattr(loading, "_MOST_FILES", 1)
     key = scene.manifest(scene.file("a", 1), scene.file("b", 2))
-    stop, attempt = threading.Event(), loading._Transaction.run
+    stop = threading.Event()
     with monkeypatch.context() as patch:
-        patch.setattr(loading._Transaction, "run", lambda *arguments: (attempt(*arguments), stop.set())[0])
+        drivers.after(patch, "COPY", lambda _: drivers.after(patch, f"INSERT INTO .*{LEDGER}", lambda _: stop.set()))
         result = scene.run(stop=stop)
     assert (result.stopped, result.remaining, result.rows, scene.ids()) == (True, 1, 1, [1])
     assert (scene.run().is_complete, scene.ids(), scene.history()) == (True, [1, 2], [(key, "loaded", 2)])

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import zipfile
-from importlib.metadata import distribution
+from importlib.metadata import distribution, version
 from types import SimpleNamespace
 
 import pytest
@@ -102,8 +102,22 @@ def test_the_zip_runs_alone_with_the_templates_variables(redshift, ministack, wh
     assert (redshift.ids(), redshift.keys("done/")) == ([1], [f"done/{key}.done"])
 
 
-def test_the_template_passes_cfn_lint_and_may_not_delete_data(tmp_path, firehose, monkeypatch):
-    monkeypatch.setattr("tailrace.backfill.function.archive._download", lambda folder: None)
+@pytest.fixture
+def empty_wheels(tmp_path_factory, monkeypatch):
+    """Where pip finds them, with no index."""
+    folder = tmp_path_factory.mktemp("wheels")
+    for name, like in {"psycopg": "psycopg", "psycopg_binary": "psycopg", "msgspec": "msgspec"}.items():
+        stem = f"{name}-{version(like)}"
+        with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(
+                f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version(like)}\n"
+            )
+            wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+
+
+def test_the_template_passes_cfn_lint_and_may_not_delete_data(tmp_path, firehose, empty_wheels):
     s3 = {"BucketARN": "arn:aws:s3:::lake", "Prefix": "p/"}
     firehose["orders"] = {"CopyCommand": {"DataTableName": "orders"}, "S3DestinationDescription": s3}
     backfill.plan("s3://lake/p/", WAREHOUSE, dest_table="orders", done_prefix="done/", out=tmp_path / "usual")

@@ -12,6 +12,7 @@ from tailrace.backfill import loading
 from tailrace.backfill.ledger import LEDGER
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.consequences import Effect, RefusedError
+from tests import drivers
 from tests.backfill.scenes import COLUMNS
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/backfill_ledger_1.sql"
@@ -124,20 +125,19 @@ def test_an_oid_from_before_a_restore_is_not_taken_for_the_tables(postgres):
 
 @pytest.mark.parametrize("loss", ["TRUNCATE orders", f"DROP TABLE orders; CREATE TABLE orders ({COLUMNS})"])
 def test_moved_manifests_load_again_and_a_stopped_reload_goes_on(scene, monkeypatch, loss):
-    def crash_at_the_second(transaction, sql):
+    def crash_at_the_second(_):
         if scene.ids():
             raise TailraceError("Killed.")
-        return attempt(transaction, sql)
 
     scene.manifest(scene.file("a", 1))
     scene.manifest(scene.file("b", 2))
     scene.run(done_prefix="done/")
-    moved, attempt = scene.keys("done/"), loading._Transaction.run
+    moved = scene.keys("done/")
     scene.query(loss)
     assert (scene.run(reload=True, dry_run=True).files, scene.run().files) == (2, 0)
     with monkeypatch.context() as patch:
         patch.setattr(loading, "_MOST_FILES", 1)
-        patch.setattr(loading._Transaction, "run", crash_at_the_second)
+        drivers.before(patch, "COPY", crash_at_the_second)
         with pytest.raises(TailraceError, match="Killed"):
             scene.run(reload=True)
     assert scene.run(reload=True).files == 1

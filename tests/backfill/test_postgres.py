@@ -16,7 +16,7 @@ from tailrace.backfill.options import CopyOptions
 from tailrace.backfill.postgres.cells import Field
 from tailrace.backfill.postgres.format import Format
 from tailrace.backfill.postgres.records import Reader
-from tailrace.errors import InputError, StoppedError
+from tailrace.errors import InputError
 
 JSON = "JSON 'auto'"
 TWO = '{"id":1,"note":"é|"}{"id":2,"note":null}'
@@ -115,18 +115,19 @@ def test_a_refused_record_is_counted_from_the_start_of_its_file(postgres):
 
 
 def test_a_stop_keeps_the_files_that_are_whole_and_no_part_of_the_next(postgres, monkeypatch):
-    def stop_at_three(reader, text):
-        if "3" in text:
+    def stop_midway(body, amt=None):
+        if body.tell() > 500_000:
             stop.set()
-            raise StoppedError("As a download does.")
-        return record(reader, text)
+        return read(body, amt)
 
-    stop, record = threading.Event(), Reader._record
-    postgres.manifest(postgres.file("a", 1), postgres.file("b", 2, 3))
+    stop, read = threading.Event(), StreamingBody.read
+    large = "".join(f"{number}|{'x' * 999}\n" for number in range(2, 1100))
+    postgres.table("id integer, note text")
+    postgres.manifest(postgres.put("p/a", b"1|x\n"), postgres.put("p/b", large.encode()))
     with monkeypatch.context() as patch:
-        patch.setattr(Reader, "_record", stop_at_three)
-        assert (postgres.run(stop=stop).stopped, postgres.ids()) == (True, [1])
-    assert (postgres.run().is_complete, postgres.ids()) == (True, [1, 2, 3])
+        patch.setattr(StreamingBody, "read", stop_midway)
+        assert (postgres.run(copy_options="", stop=stop).stopped, postgres.ids()) == (True, [1])
+    assert (postgres.run(copy_options="").is_complete, postgres.ids()) == (True, list(range(1, 1100)))
 
 
 def test_values_arrive_exactly(postgres):

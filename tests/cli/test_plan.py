@@ -1,12 +1,12 @@
 """`plan`, and how the other commands show and obey the same list."""
 
 import json
+import os
 
 import duckdb
 import pytest
 
 import tailrace
-from tailrace.cli import session
 from tests.items import item
 
 FILE = ("-c", "tailrace.toml")
@@ -53,10 +53,12 @@ def test_plan_prints_json_and_changes_nothing(run, tmp_path):
     assert (tmp_path / "shop.duckdb").read_bytes() == before
 
 
-def test_the_question_of_a_resync_comes_after_the_list(run, monkeypatch):
+def test_the_question_of_a_resync_comes_after_the_list(run, shell):
     run("sync", *USERS, "--block", "ssn")
-    monkeypatch.setattr(session, "_has_terminal", lambda: True)
-    asked = run("resync", *USERS, "--reveal", "ssn")
+    keyboard, terminal = (os.fdopen(end, "r+b", 0) for end in os.openpty())
+    with keyboard, terminal:
+        keyboard.write(b"n\n")
+        asked = shell.run("resync", *USERS, "--reveal", "ssn", stdin=terminal)
     assert asked.stderr.index("ssn is revealed") < asked.stderr.index("again in full, and flag")
     assert tailrace.status(*USERS).block == ["ssn"]
 

@@ -18,6 +18,7 @@ from tailrace.gate import Gate
 from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.runtime import Runtime
+from tests import drivers
 from tests.connections.conftest import Shop, eventually, failures
 
 NAMES = [f"table_{number}" for number in range(6)]
@@ -48,12 +49,13 @@ def test_tables_share_a_session_and_a_few_connections(sim, postgres_warehouse, m
     assert [shop.keys(name) for name in NAMES] == [{name} for name in NAMES]
 
 
-def test_tables_take_turns_on_one_connection_to_redshift(sim, redshift_warehouse):
-    runtime = Runtime()
+def test_tables_take_turns_on_one_connection_to_redshift(sim, redshift_warehouse, monkeypatch):
+    runtime, used = Runtime(), []
+    drivers.after(monkeypatch, drivers.SAVING, lambda cursor: used.append(cursor.connection))
     destinations = [redshift_warehouse.destination(name, runtime=runtime) for name in NAMES[:3]]
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda destination: destination.open(), destinations))
-    assert len({destination._query(lambda sql: id(sql._connection)) for destination in destinations}) == 1
+    assert (len(used), len(set(used))) == (3, 1)
 
 
 def test_a_refused_login_is_not_repeated_for_every_table(postgres_warehouse, monkeypatch):

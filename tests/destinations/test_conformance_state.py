@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace.destinations.protocol import Summary
-from tailrace.destinations.sql.state import StateTables
 from tailrace.errors import OvertakenError, RewoundError, TailraceError
 from tailrace.model.checkpoint import Gap
+from tests import drivers
 from tests.destinations.replica import Replica, delete, put
 
 
@@ -116,7 +116,7 @@ def test_a_commit_that_fails_at_its_last_step_leaves_nothing(orders, monkeypatch
     orders.advance(gap=Gap("records were trimmed", 1, 2))
     changes = put({"id": 1, "v": "wider", "added": True}, 9), delete({"id": 2}, 9), put({"id": 3}, 9)
     with monkeypatch.context() as patch:
-        patch.setattr(StateTables, "save", fail)
+        drivers.before(patch, drivers.SAVING, fail)
         with pytest.raises(TailraceError, match="connection broke"):
             orders.commit(*changes)
     assert state() == before

@@ -25,6 +25,7 @@ from tailrace.errors import BusyError, StoppedError, TailraceError, UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.fingerprints import fingerprint
 from tailrace.runtime import Runtime
+from tests import drivers
 from tests.destinations.replica import Replica, put
 from tests.engine.virtual import VirtualRuntime
 from tests.model.oracle import item_of
@@ -256,14 +257,16 @@ def test_the_file_rests_as_long_as_a_lag_of_a_second_allows(sim, warehouse, held
     assert file.rest_left() == pytest.approx(rest, abs=0.01)
 
 
-def test_only_built_in_extensions_are_used(orders):
+def test_only_built_in_extensions_are_used(orders, monkeypatch):
     orders.write({"id": 1, "v": b"a"})
     orders.write({"id": 2, "v": {}})
     assert len(list(orders.destination.read())) == 2
     select = """
         SELECT install_mode FROM duckdb_extensions() WHERE loaded OR installed UNION
         SELECT value FROM duckdb_settings() WHERE name IN ('autoinstall_known_extensions', 'extension_directories')"""
-    seen = orders.destination._file.query(lambda connection: connection.execute(select).fetchall())
+    seen = []
+    drivers.before(monkeypatch, drivers.SAVING, lambda connection: seen.extend(connection.execute(select).fetchall()))
+    orders.write({"id": 3})
     assert set(seen) == {("STATICALLY_LINKED",), ("false",), (f"[{os.devnull}]",)}
 
 

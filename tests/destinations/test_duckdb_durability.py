@@ -32,14 +32,25 @@ except TailraceError as error:
 
 WRITER_THAT_DIES = """
 import os, sys
-from tailrace.destinations.duckdb.file import DatabaseFile
+import pytest
+from tests import drivers
 from tests.destinations.replica import Replica
 from tests.warehouses import DuckDBWarehouse
 
 orders = Replica(DuckDBWarehouse(sys.argv[1]))
-transact = DatabaseFile._transact
-DatabaseFile._transact = lambda *arguments: (transact(*arguments), os._exit(0))
+patch = pytest.MonkeyPatch()
+drivers.after(patch, drivers.SAVING, lambda _: drivers.before(patch, "DETACH", lambda _: os._exit(0)))
 orders.write({"id": 2, "a": [], "b": [], "c": []})
+"""
+
+ERASER_THAT_DIES = """
+import os, sys
+from tests.destinations.replica import Replica
+from tests.warehouses import DuckDBWarehouse
+
+orders = Replica(DuckDBWarehouse(sys.argv[1]))
+sys.addaudithook(lambda event, arguments: event == "os.rename" and arguments[1] == sys.argv[1] and os._exit(9))
+orders.destination.erase([orders.digest({"id": 1})])
 """
 
 
@@ -73,13 +84,9 @@ def test_a_widening_that_only_reached_the_log_survives_a_crash(warehouse, orders
     assert orders.values() == [(1, '"x\\n"', '"AA=="', "0.5", False), (2, "[]", "[]", "[]", False)]
 
 
-def test_an_erasure_removes_the_copy_that_an_interrupted_one_left(warehouse, orders, monkeypatch):
+def test_an_erasure_removes_the_copy_that_an_interrupted_one_left(warehouse, orders):
     orders.write({"id": 1}, {"id": 2})
-    with monkeypatch.context() as killed:
-        killed.setattr("tempfile.TemporaryDirectory._rmtree", lambda *_, **__: None)
-        killed.setattr(Path, "replace", lambda *_: sys.exit())
-        with pytest.raises(SystemExit):
-            orders.destination.erase([orders.digest({"id": 1})])
+    assert subprocess.call([sys.executable, "-c", ERASER_THAT_DIES, warehouse.location], cwd=REPOSITORY) == 9
     assert len(list(warehouse.path.parent.rglob("*.duckdb"))) == 2
     orders.destination.erase([orders.digest({"id": 2})])
     assert list(warehouse.path.parent.iterdir()) == [warehouse.path]

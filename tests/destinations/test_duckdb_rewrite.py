@@ -45,6 +45,21 @@ def mounted_alone(monkeypatch):
     monkeypatch.setattr(Path, "replace", busy)
 
 
+@contextmanager
+def after_each_write(path, action):
+    """Of those that Python makes to the file. DuckDB's own are not seen."""
+
+    def watch(_, event, function):
+        if event == "c_return" and function.__name__ == "write" and getattr(function.__self__, "name", None) == path:
+            action()
+
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
 def filled(warehouse):
     orders = Replica(warehouse)
     orders.write({"id": 1, "note": GONE}, {"id": 2, "note": "kept"})
@@ -176,31 +191,28 @@ def test_a_file_that_is_mounted_alone_is_scrubbed_and_the_sync_goes_on(warehouse
     assert list(warehouse.path.parent.iterdir()) == [warehouse.path]
 
 
-def test_a_reader_meets_the_lock_while_the_file_is_overwritten(warehouse, mounted_alone, monkeypatch):
-    def read_first(*arguments):
+def test_a_reader_meets_the_lock_while_the_file_is_overwritten(warehouse, mounted_alone):
+    def read():
         said.append(subprocess.run([sys.executable, "-c", READER, warehouse.path], capture_output=True).stderr)
-        move(*arguments)
 
-    orders, said, move = filled(warehouse), [], replacement._move_to_start
-    monkeypatch.setattr(replacement, "_move_to_start", read_first)
-    erase(orders)
-    assert b"Could not set lock" in said[0]
+    orders, said = filled(warehouse), []
+    with after_each_write(warehouse.path, read):
+        erase(orders)
+    assert {b"Could not set lock" in each for each in said} == {True}
 
 
 def test_a_crash_at_every_write_of_an_overwrite(tmp_path, mounted_alone, monkeypatch):
-    def mortal(*arguments):
-        write(*arguments)
+    def mortal():
         if next(writes) == step:
             raise Crash
 
-    write, unreadable = replacement._write, 0
+    unreadable = 0
     monkeypatch.setattr(replacement, "_CHUNK_BYTES", 2**19)
     for step in itertools.count():
         warehouse, writes = DuckDBWarehouse(tmp_path / f"{step}.duckdb"), itertools.count()
         orders = filled(warehouse)
         try:
-            with monkeypatch.context() as patch:
-                patch.setattr(replacement, "_write", mortal)
+            with after_each_write(warehouse.path, mortal):
                 erase(orders)
             break
         except Crash:
@@ -213,13 +225,12 @@ def test_a_crash_at_every_write_of_an_overwrite(tmp_path, mounted_alone, monkeyp
 def test_a_rewrite_that_fails_says_that_the_values_remain_and_holds_up_no_later_sync(
     warehouse, mounted_alone, monkeypatch, caplog
 ):
-    def full(*arguments):
-        write(*arguments)
+    def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    orders, write = filled(warehouse), replacement._write
+    orders = filled(warehouse)
     with monkeypatch.context() as patch:
-        patch.setattr(replacement, "_write", full)
+        patch.setattr(os, "fsync", full)
         with pytest.raises(TailraceError, match=r"old values remain.*No space left.*room for two copies"):
             erase(orders)
         orders.restart()

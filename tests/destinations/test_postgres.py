@@ -15,10 +15,10 @@ import tailrace
 from tailrace import TailraceError, UsageError
 from tailrace.demo.postgres import running_postgres
 from tailrace.destinations.postgres.statements import Statements
-from tailrace.destinations.sql.state import StateTables
 from tailrace.errors import OvertakenError, RewoundError, TransientError
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.fingerprints import fingerprint
+from tests import drivers
 from tests.destinations import replica as changes
 from tests.destinations.replica import Replica
 from tests.items import put
@@ -87,15 +87,11 @@ def test_an_update_of_a_loaded_row_stays_on_its_page(warehouse, orders):
 
 
 def test_a_commit_reads_ahead_by_bitmap_and_leaves_the_settings_as_they_were(warehouse, orders, monkeypatch):
-    def save_and_look(tables, *arguments):
-        save(tables, *arguments)
-        seen.extend(tables._sql.query(look))
-
     # Only a bitmap scan is counted as the table's own fetch, and not its index's.
     look = "SELECT pg_stat_get_xact_tuples_fetched('orders'::regclass), current_setting('enable_indexscan')"
-    save, seen = StateTables.save, []
+    seen = []
     orders.write({"id": 1}, {"id": 2}, {"id": 3})
-    monkeypatch.setattr(StateTables, "save", save_and_look)
+    drivers.after(monkeypatch, drivers.SAVING, lambda cursor: seen.extend(cursor.connection.execute(look)))
     orders.write({"id": 1}, {"id": 2}, {"id": 4})
     assert seen == [(2, "on")]
 
@@ -179,16 +175,15 @@ def test_a_violated_constraint_is_named_without_the_value(warehouse, orders):
 def test_a_connection_cut_before_or_after_the_commit_is_outlasted(warehouse, orders, monkeypatch):
     orders.write({"id": 0, "v": 1})
     parcel = orders.parcel(changes.put({"id": 0, "v": 2}, 5))
-    save, cuts = StateTables.save, ["before", "after"]
+    cuts = ["before", "after"]
 
-    def save_and_cut(tables, *arguments):
-        save(tables, *arguments)
+    def cut(cursor):
         if cuts:
             if cuts.pop(0) == "after":
-                tables._sql.query("COMMIT")
+                cursor.connection.execute("COMMIT")
             warehouse.execute(f"{TERMINATE} AND datname = current_database()")
 
-    monkeypatch.setattr(StateTables, "save", save_and_cut)
+    drivers.after(monkeypatch, drivers.SAVING, cut)
     orders.advance(gap=Gap("records were trimmed", 1, 2))
     orders.deliver(orders.batch(changes.put({"id": 1, "v": 1}, 6)), parcel)
     assert (cuts, orders.values(), len(orders.destination.summary().gaps)) == ([], [(0, 2, False), (1, 1, False)], 1)

@@ -10,9 +10,9 @@ import pytest
 
 from tailrace.destinations import postgres
 from tailrace.destinations.postgres import locks
-from tailrace.destinations.sql.state import StateTables
 from tailrace.errors import HeldError, OvertakenError
 from tailrace.model.rules import Rules
+from tests import drivers
 from tests.destinations.replica import Replica, put
 
 
@@ -94,14 +94,13 @@ def test_whoever_holds_a_lock_is_named_without_its_query(warehouse, orders, stat
 def frozen_in(monkeypatch, write):
     """Yields the future of `write`, which stands still with its lock until the end."""
 
-    def freeze(tables, *arguments):
-        monkeypatch.setattr(StateTables, "save", save)
-        is_frozen.set()
-        thaw.wait()
-        save(tables, *arguments)
+    def freeze(_):
+        if not is_frozen.is_set():
+            is_frozen.set()
+            thaw.wait()
 
-    save, is_frozen, thaw = StateTables.save, threading.Event(), threading.Event()
-    monkeypatch.setattr(StateTables, "save", freeze)
+    is_frozen, thaw = threading.Event(), threading.Event()
+    drivers.before(monkeypatch, r"DELETE FROM \S*_tailrace_checkpoints", freeze)
     with ThreadPoolExecutor(1) as thread:
         writing = thread.submit(write)
         assert is_frozen.wait(10)

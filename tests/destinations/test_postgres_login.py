@@ -17,6 +17,7 @@ import trustme
 from tailrace.clients.sql.postgres import Address
 from tailrace.demo.postgres import running_postgres
 from tailrace.errors import LoginError, TailraceError, TransientError
+from tests import drivers
 from tests.destinations.proxy import cut_during_tls, refusal, running_proxy
 from tests.prerequisites import lacking
 from tests.warehouses import PostgresWarehouse
@@ -163,8 +164,14 @@ def test_pgbouncer_is_understood(postgres_server, user):
 
 
 @pytest.mark.usefixtures("short_database_deadlines")
-def test_a_long_statement_on_a_poolers_only_connection_is_not_cut(postgres_server, user):
+def test_a_long_statement_on_a_poolers_only_connection_is_not_cut(postgres_server, user, monkeypatch):
+    def sleep_once(cursor):
+        if not ended:
+            attempts.append(1)
+            ended.append(cursor.execute("SELECT pg_sleep(3)"))
+
+    attempts, ended = [], []
     with running_pgbouncer(postgres_server, user) as url, closing(PostgresWarehouse(url)) as warehouse:
-        attempts = []
-        warehouse.destination()._query(lambda sql: attempts.append(1) or sql.query("SELECT pg_sleep(3)"))
-        assert attempts == [1]
+        drivers.before(monkeypatch, "SELECT .*pg_attribute", sleep_once)
+        warehouse.destination().peek()
+        assert (attempts, len(ended)) == ([1], 1)

@@ -7,6 +7,7 @@ import pytest
 from tailrace.destinations.sql.state import STATE_TABLES
 from tailrace.errors import TailraceError
 from tailrace.model.rules import Rules
+from tests import drivers
 from tests.destinations.replica import Replica
 from tests.warehouses import SESSION_STATE, PostgresWarehouse
 
@@ -85,10 +86,12 @@ def test_check_finds_what_is_lacking_on_another_roles_tables(warehouse, loader):
         check_as(warehouse, loader)
 
 
-def test_no_commit_leaves_anything_for_a_poolers_next_client(warehouse):
+def test_no_commit_leaves_anything_for_a_poolers_next_client(warehouse, monkeypatch):
+    connections = set()
+    drivers.after(monkeypatch, "COMMIT|ROLLBACK", lambda cursor: connections.add(cursor.connection))
     orders = Replica(warehouse, rules=Rules(history=True))
     orders.destination.check()
     for value in (1, "wider"):
         orders.write({"id": 1, "v": value})
-    (connection,) = orders.destination._server._pool._idle
+    (connection,) = connections
     assert connection.execute(SESSION_STATE).fetchall() == []

@@ -5,7 +5,6 @@ import pytest
 
 from tailrace import TailraceError, UsageError
 from tailrace.destinations.duckdb import DuckDB
-from tailrace.engine import committer
 from tailrace.model.checkpoint import Mode
 from tests.items import item, key, put
 from tests.sim import Faults
@@ -139,11 +138,8 @@ def test_reading_pauses_while_the_destination_is_stalled(sim, replica, monkeypat
     monkeypatch.setattr(DuckDB, "commit_bytes", 50_000)
     sim.faults = Faults(scan_page_items=1)
     expected = fill(sim.create_table("orders", stream=None), 60, padding=20_000)
-    sizes = []
-    take = committer.Committer._take
-    monkeypatch.setattr(committer.Committer, "_take", lambda self: sizes.append(self._gathered.rows) or take(self))
     replica.sync(workers=2)
-    assert max(sizes) <= 5
+    assert max(rows for (rows,) in replica.sql("SELECT count(*) FROM orders GROUP BY _tailrace_synced")) <= 5
     assert replica.live() == expected
 
 

@@ -40,14 +40,20 @@ def test_parcels_take_one_copy_and_outlast_a_conflict_and_a_lost_reply(warehouse
     assert (orders.values(), warehouse.objects()) == ([(1, "a", False), (2, None, False), (3, "longer", False)], [])
 
 
-def test_opening_removes_what_a_crash_left_of_its_own_table_only(warehouse, orders, monkeypatch):
-    others = [Replica(warehouse, schema="other"), Replica(warehouse, "orders_2")]
-    with monkeypatch.context() as patch:
-        patch.setattr("tailrace.destinations.redshift.bucket.Folder.remove_own_files", lambda _: None)
-        for replica in others:
-            replica.write({"id": 1})
-        foreign = warehouse.objects()
-        orders.write({"id": 1, "large": "x" * 70_000})
+def test_opening_removes_what_a_crash_left_of_its_own_table_only(warehouse, cluster, orders):
+    def write_and_leave_the_files(replica, row):
+        staged = {}
+        cluster.once(
+            "before", "COMMIT", lambda: staged.update({url: warehouse.read(url) for url in warehouse.staged()})
+        )
+        replica.write(row)
+        for url, content in staged.items():
+            cluster.s3.put_object(Bucket="staging", Key=url.removeprefix("s3://staging/"), Body=content)
+
+    for replica in [Replica(warehouse, schema="other"), Replica(warehouse, "orders_2")]:
+        write_and_leave_the_files(replica, {"id": 1})
+    foreign = warehouse.objects()
+    write_and_leave_the_files(orders, {"id": 1, "large": "x" * 70_000})
     assert len(warehouse.objects("staged")) == 6
     orders.restart()
     assert (warehouse.objects("staged"), len(warehouse.objects("kept"))) == (foreign, 1)

@@ -1,14 +1,10 @@
 """Two connections must not take a table from each other."""
 
-import threading
 from pathlib import Path
 
 import pytest
 
 from tailrace.config.reader import connections_in
-from tailrace.connections import jobs
-from tailrace.server import worker
-from tailrace.server.messages import Order
 from tailrace.server.overlaps import overlap
 from tests.server import reports
 from tests.server.conftest import SHOP, eventually
@@ -52,12 +48,13 @@ def test_the_api_refuses_a_new_overlap(serve, puppets):
     assert [connection.name for connection in order.earlier] == ["shop"]
 
 
-def test_a_worker_leaves_the_table_to_the_earlier_connection(sim, tmp_path, monkeypatch):
-    monkeypatch.setattr(worker, "_send", lambda _: None)
+def test_a_worker_leaves_the_table_to_the_earlier_connection(sim, serve):
     for name in ("orders", "carts"):
         sim.create_table(name, partitions=1)
-    shop, twin = connections_in(SHOP + TWIN, tmp_path / "tailrace.toml")
-    steward = worker._Steward(Order(twin, earlier=(shop,)), threading.Event())
-    carts, orders = jobs.sync([twin], (), follow=False, resync=False, stop=None, observe=steward.note, steward=steward)
-    assert carts.error is None
-    assert "twin/orders would be written to table orders, like shop/orders" in str(orders.error)
+    site = serve(SHOP + "paused = true\n" + TWIN)
+
+    def twin():
+        return site.status("twin")
+
+    eventually(lambda: {table["name"]: table["phase"] for table in twin()["tables"]}.get("carts") == "live", twin)
+    eventually(lambda: "twin/orders would be written to table orders, like shop/orders" in str(twin()["tasks"]), twin)

@@ -47,7 +47,7 @@ def raising(error):
 
 
 def test_a_small_table_starts_no_process(orders, duckdb_warehouse, monkeypatch):
-    monkeypatch.setattr(processes, "_Process", lambda: pytest.fail("A worker was started"))
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("A worker was started"))
     assert tailrace.sync("dynamodb://orders", duckdb_warehouse.location).items == 400
 
 

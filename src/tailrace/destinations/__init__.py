@@ -31,7 +31,7 @@ def destination_at(location: str, target: Target, runtime: Runtime, lock_timeout
         raise UsageError("DEST is not a destination. Name FILE.duckdb, postgresql://… or redshift://….")
     from tailrace.destinations.duckdb import DuckDB
 
-    return DuckDB(Path(location).expanduser(), target, runtime, lock_timeout)
+    return DuckDB.at(Path(location).expanduser(), target, runtime, lock_timeout)
 
 
 def _require_extra(extra: str) -> None:

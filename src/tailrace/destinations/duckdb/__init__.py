@@ -21,11 +21,15 @@ class DuckDB(SqlDestination[Statements]):
     limits = Limits(name_bytes=255, decimal_digits=DECIMAL_DIGITS, decimal_scale=DECIMAL_DIGITS)
     remaining_copies = "Backups and copies of the DuckDB file, and disk blocks that its earlier version took up."
 
-    def __init__(self, path: Path, target: Target, runtime: Runtime, lock_timeout: float | None) -> None:
+    def __init__(self, file: DatabaseFile, target: Target) -> None:
         super().__init__(target, default_schema="main")
+        self._file = file
+        self._merging = file.merging
+
+    @classmethod
+    def at(cls, path: Path, target: Target, runtime: Runtime, lock_timeout: float | None) -> "DuckDB":
         key = (DatabaseFile, path.absolute(), lock_timeout)
-        self._file = runtime.shared(key, lambda: DatabaseFile(path, runtime, lock_timeout))
-        self._merging = self._file.merging
+        return cls(runtime.shared(key, lambda: DatabaseFile(path, runtime, lock_timeout)), target)
 
     def check(self) -> None:
         self._file.check()
