@@ -6,6 +6,8 @@ from collections.abc import Callable
 from tailrace.errors import SilenceError
 
 SILENCE_SECONDS = 25
+SIGN_OF_LIFE_BYTES = 8192
+"""Of a reply, within those seconds, which the slowest line manages."""
 
 
 class Deadline:

@@ -25,6 +25,8 @@ class Proxy:
         """Every connection is a black hole."""
         self.new_tap = None
         """Gives, for each connection, a function that is shown what its client sends."""
+        self.seconds_for_each_byte = 0
+        """Of the server's replies, which then trickle."""
         self._closing = threading.Event()
 
     def before(self, url):
@@ -50,6 +52,10 @@ class Proxy:
                     return
                 if tap and end is client:
                     tap(data)
+                while end is server and self.seconds_for_each_byte and data:
+                    self._closing.wait(self.seconds_for_each_byte)
+                    client.sendall(data[:1])
+                    data = data[1:]
                 (server if end is client else client).sendall(data)
                 if end is client and self.swallows_after and self.swallows_after in data:
                     self.swallows_after = None

@@ -163,3 +163,18 @@ def test_a_request_to_stop_ends_a_login(warehouse, proxy):
     with pytest.raises(StoppedError):
         warehouse.destination(runtime=runtime).peek()
     assert time.monotonic() - began < 3
+
+
+@pytest.mark.usefixtures("short_database_deadlines")
+@pytest.mark.parametrize("pause", [0.03, 0.2])
+def test_a_reply_that_trickles_is_given_up(proxy, warehouse, caplog, pause):
+    orders = Replica(warehouse)
+    proxy.seconds_for_each_byte = pause
+    with ThreadPoolExecutor() as threads:
+        writing = threads.submit(orders.write, {"id": 1})
+        try:
+            until(lambda: "Giving up that connection" in caplog.text)
+        finally:
+            proxy.seconds_for_each_byte = 0
+        writing.result()
+    assert len(orders.rows()) == 1

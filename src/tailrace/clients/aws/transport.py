@@ -8,12 +8,11 @@ from typing import Any
 
 from botocore.awsrequest import AWSHTTPConnection, AWSHTTPConnectionPool, AWSHTTPSConnection, AWSHTTPSConnectionPool
 
-from tailrace.deadline import Deadline
+from tailrace.deadline import SIGN_OF_LIFE_BYTES, Deadline
 from tailrace.errors import SilenceError
 
 CONNECT_SECONDS = 10
 
-_SIGN_OF_LIFE_BYTES = 8192  # in the 25 seconds of a deadline, which the slowest line manages
 _AWAY_SECONDS = 1
 
 
@@ -40,7 +39,7 @@ class _Reply(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         # The time that a stream's reader spends on other things is not the line's.
-        if self._unrewarded >= _SIGN_OF_LIFE_BYTES or time.monotonic() - self._left_at > _AWAY_SECONDS:
+        if self._unrewarded >= SIGN_OF_LIFE_BYTES or time.monotonic() - self._left_at > _AWAY_SECONDS:
             self._unrewarded = 0
             self._deadline.renew()
         try:

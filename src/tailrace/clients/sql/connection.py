@@ -1,7 +1,10 @@
 """Waiting for a server's reply: for as long as its backend works, and no longer."""
 
+import fcntl
 import logging
 import selectors
+import struct
+import termios
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,8 +15,9 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg.abc import PQGen
+from psycopg.waiting import Ready
 
-from tailrace.deadline import Deadline
+from tailrace.deadline import SIGN_OF_LIFE_BYTES, Deadline
 from tailrace.errors import SilenceError, StoppedError, TailraceError
 
 log = logging.getLogger(__name__)
@@ -24,6 +28,7 @@ STOP_SECONDS = 4
 """What a statement has left after a request to stop, which lets a last commit through."""
 _CANCEL_SECONDS = 1
 _REPLY_SECONDS = 0.5
+_UNWATCHED_SECONDS = 0.05
 _BLOCKED_SECONDS = 3  # before a wait for a lock times out, after which nobody can tell who held it
 _UNREACHABLE_LOOKS = 3  # before work that may be long is given up
 
@@ -96,8 +101,21 @@ class Watch:
         self._heard_at = time.monotonic()
         self._unreachable_looks = 0
         self._socket = -1
+        self._unrewarded = 0
+        self._is_arriving = False
 
-    def note_reply(self) -> None:
+    def note_reply(self, socket: int) -> None:
+        """Its beginning is a sign of life. After that a few bytes are none, or a trickle would last for ever."""
+        (count,) = struct.unpack("i", fcntl.ioctl(socket, termios.FIONREAD, bytes(4)))
+        if not self._is_arriving or self._unrewarded + count >= SIGN_OF_LIFE_BYTES:
+            self._is_arriving = True
+            self.note_progress()
+        else:
+            self._unrewarded += count
+            self.note_silence(socket)
+
+    def note_progress(self) -> None:
+        self._unrewarded = 0
         self._heard_at = time.monotonic()
         self._deadline.renew()
 
@@ -115,7 +133,7 @@ class Watch:
         sign = self._look()
         self._unreachable_looks = self._unreachable_looks + 1 if sign is Sign.UNREACHABLE else 0
         if sign is Sign.IDLE or self._unreachable_looks >= (_UNREACHABLE_LOOKS if length is Length.ANY else 1):
-            return self._has_reply()  # it may have finished just now
+            return not self._unrewarded and self._has_reply()  # it may have finished just now
         silence = f"{self._name} has not answered a statement for {time.monotonic() - self._heard_at:.0f} seconds"
         if sign is Sign.BUSY and length is Length.ANY:
             log.info("%s, and is still at work on it.", silence)
@@ -157,15 +175,17 @@ class Connection(psycopg.Connection[Any]):
 
     def _watched(self, gen: PQGen[T], new_watch: Callable[[], Watch]) -> PQGen[T]:
         """psycopg wakes it ten times a second. Most waits are over before that, and need no watch."""
-        watch = None
+        watch, began = None, time.monotonic()
         try:
             wanted = next(gen)
             while True:
-                if not (ready := (yield wanted)):
-                    watch = watch or new_watch()
-                    watch.note_silence(self.pgconn.socket)
+                ready = yield wanted
+                if not watch and (not ready or time.monotonic() - began > _UNWATCHED_SECONDS):
+                    watch = new_watch()
+                if watch and ready & Ready.W:
+                    watch.note_progress()
                 elif watch:
-                    watch.note_reply()
+                    (watch.note_reply if ready else watch.note_silence)(self.pgconn.socket)
                 wanted = gen.send(ready)
         except StopIteration as end:
             result: T = end.value
