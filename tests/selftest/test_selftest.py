@@ -249,3 +249,52 @@ def test_redaction(text, public):
     redact = Redactor(["words"])
     redact.hide("name", "acme-123456789012-stage", "staging", "db.corp")
     assert redact(text) == public
+
+
+def test_an_item_that_the_scan_loses_fails_the_snapshot(shell, tables, middle):
+    def without_one(reply):
+        page = json.loads(reply)
+        kept = [item for item in page["Items"] if item["pk"] != {"S": "A"}]
+        return json.dumps(page | {"Items": kept, "Count": len(kept)})
+
+    middle.changes["Scan"] = without_one
+    failed = lines(selftest(shell, "new.duckdb", "--timeout", "10"), "failed")
+    assert (set(failed), tables()) == ({"snapshot", "scan"}, [])
+    assert "left 1 of" in failed["snapshot"]
+
+
+def test_a_column_of_another_type_fails_its_line(shell, middle):
+    middle.changes["Scan"] = lambda reply: re.sub(r'(?<="OrderId": {"N": ")1"(?=}, "select")', '1.5"', reply)
+    assert "order_id" in lines(selftest(shell, "new.duckdb"), "failed")["types"]
+
+
+def test_a_sync_that_cannot_save_its_last_position_fails_the_stop(shell, tables, postgres_warehouse):
+    postgres_warehouse.execute("""
+        CREATE FUNCTION object() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF NEW.checkpoint::jsonb->'commit_interval' = 'null' THEN RAISE 'not now'; END IF;
+            RETURN NEW;
+        END $$;
+        CREATE FUNCTION plant() RETURNS event_trigger LANGUAGE plpgsql AS $$ DECLARE made text; BEGIN
+            FOR made IN SELECT object_identity FROM pg_event_trigger_ddl_commands()
+            WHERE object_identity LIKE '%._tailrace_checkpoints' LOOP
+                EXECUTE 'CREATE TRIGGER object BEFORE INSERT ON ' || made
+                    || ' FOR EACH ROW EXECUTE FUNCTION public.object()';
+            END LOOP;
+        END $$;
+        CREATE EVENT TRIGGER plant ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION plant()""")
+    result = selftest(shell, postgres_warehouse.location)
+    assert (set(lines(result, "failed")), lines(result, "not checked")["verify"]) == ({"stop"}, "stop failed")
+
+
+def test_other_members_and_a_missing_load_log_fail_their_lines(shell, tables, redshift_warehouse, cluster):
+    def before(pattern, statement):
+        cluster.once("before", pattern, lambda: redshift_warehouse.execute(statement()))
+
+    before("SELECT label", lambda: f"UPDATE {schema()}.probe_unpivot SET members = JSON_PARSE('{{\"aa\":1}}')")
+    before("SELECT column_name, line_number", lambda: "ALTER TABLE redshift.sys_load_error_detail RENAME TO hidden")
+
+    def schema():
+        return redshift_warehouse.query(SCHEMAS)[0][0]
+
+    failed = lines(selftest(shell, redshift_warehouse.location, "--staging", redshift_warehouse.staging), "failed")
+    assert (set(failed), failed["unpivot"]) == ({"unpivot", "load-errors"}, "It gave other names.")
