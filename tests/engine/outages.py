@@ -5,10 +5,13 @@ from collections import Counter
 from contextlib import closing
 from random import Random
 
+import pytest
+
 from tailrace.clients.aws import client
+from tailrace.deadline import SILENCE_SECONDS
 from tailrace.engine.status import status
 from tailrace.engine.sync import Sync
-from tailrace.errors import End, HeldError, TailraceError, TransientError
+from tailrace.errors import End, HeldError, LoginError, SilenceError, TailraceError, TransientError
 from tailrace.health import Health
 from tests.engine.seeds import empty_warehouse, seeded_simulator
 from tests.engine.virtual import VirtualRuntime, origin_of
@@ -26,9 +29,17 @@ WEATHERS = {
     "a proxy's pages": Faults(html_reply=1),
     "cut replies": Faults(cut_reply=1),
 }
-DESTINATION_ERRORS = {"down": TransientError, "held": HeldError, "full disk": TailraceError}
-FAULTS = dict.fromkeys([*WEATHERS, "denial"], End.SOURCE) | dict.fromkeys(DESTINATION_ERRORS, End.DESTINATION)
-_ENDING_THE_RUN = ("denial", "full disk")
+DESTINATION_ERRORS = {
+    "down": TransientError,
+    "held": HeldError,
+    "full disk": TailraceError,
+    "refused login": LoginError,
+}
+FAULTS = {
+    **dict.fromkeys([*WEATHERS, "denial", "silent source"], End.SOURCE),
+    **dict.fromkeys([*DESTINATION_ERRORS, "silent destination"], End.DESTINATION),
+}
+_ENDING_THE_RUN = ("denial", "full disk", "refused login")
 
 
 class Follower:
@@ -49,14 +60,37 @@ class Follower:
 
     def run(self):
         put(self._table, first=0)
-        with closing(self._warehouse.destination(runtime=self._runtime)) as destination:
-            destination.default_interval = self._interval
-            destination._write = self._failing(destination._write)
-            origin = origin_of(self._runtime, follow=True)
-            result = Sync(origin, destination, lambda _: None, health=self._health).run_with_restarts()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(client.Client, "call", self._hanging(client.Client.call, "silent source"))
+            while not (result := self._follow()):
+                while self._fault == "refused login":  # a person mends that, and starts it again
+                    self._runtime.sleep(1)
         assert (result.gaps, result.generation) == ([], 1)
         stored = dict(self._warehouse.query("SELECT pk, v FROM orders"))
         assert stored == {item["pk"]["S"]: int(item["v"]["N"]) for item in self._table.items()}
+
+    def _follow(self):
+        with closing(self._warehouse.destination(runtime=self._runtime)) as destination:
+            destination.default_interval = self._interval
+            destination._write = self._failing(self._hanging(destination._write, "silent destination"))
+            origin = origin_of(self._runtime, follow=True)
+            try:
+                return Sync(origin, destination, lambda _: None, health=self._health).run_with_restarts()
+            except LoginError:
+                return None
+
+    def _hanging(self, call, fault):
+        """Silence and a trickle both come to this: the call takes its whole deadline, and then fails."""
+
+        def hanging(*arguments, **named):
+            deadline = self._runtime.now() + SILENCE_SECONDS
+            while self._fault == fault:
+                if self._runtime.now() >= deadline:
+                    raise SilenceError("It has shown no progress.")
+                self._runtime.sleep(1)
+            return call(*arguments, **named)
+
+        return hanging
 
     def _failing(self, write):
         def attempt(work):

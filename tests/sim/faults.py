@@ -13,6 +13,7 @@ class Faults:
     hollow_reply: float = 0.0  # a proxy answers `200 {}`, before the request takes effect or after
     html_reply: float = 0.0  # likewise, with a web page
     cut_reply: float = 0.0  # the body ends early, with neither a length nor a checksum to show it
+    trickle: float = 0.0  # the reply comes at a byte a second, for as long as this is set
     empty_page: float = 0.0  # Scan and GetRecords
     max_empty_pages: int = 3  # injected at any one position
     short_page: float = 0.0  # Scan and GetRecords

@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter, defaultdict, deque
+from time import sleep
 
 from tests.sim import stack_api
 from tests.sim.catalog import DEFAULT_ACCOUNT, DEFAULT_REGION, Catalog
@@ -156,7 +157,16 @@ class Simulator:
             return self._garblings[operation].popleft()(reply)
         if self.world.happens(self.faults.cut_reply):
             return cut(reply, self.world.answer_random.randrange(len(body)))
+        if self.faults.trickle and self.world.happens(self.faults.trickle):
+            return reply._replace(pace=self._trickle)
         return foreign or reply
+
+    def _trickle(self, whole):
+        while whole and self.faults.trickle:
+            yield whole[:1]
+            whole = whole[1:]
+            sleep(1)
+        yield whole
 
     def _foreign_reply(self):
         if self.world.happens(self.faults.hollow_reply):

@@ -17,7 +17,15 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers and commands are ended too
     sys.stdout.reconfigure(line_buffering=True)
     passed = True
-    plan = Plan(options.minutes * 60, options.rate, options.kills, options.restarts, options.splits, options.random)
+    plan = Plan(
+        options.minutes * 60,
+        options.rate,
+        options.kills,
+        options.restarts,
+        options.splits,
+        options.random,
+        options.only,
+    )
     for part, kind in (("kills", Trial), ("outages", OutageTrial)):
         if options.part in (None, part):
             passed &= trials.run(plan, [options.into] if options.into else list(TARGETS), kind)
@@ -41,6 +49,8 @@ def _parser():
     add.add_argument("--restarts", type=_at_least(0), default=20, help="of PostgreSQL")
     add.add_argument("--splits", type=_at_least(0), default=20, help="of shards")
     add.add_argument("--random", type=int, default=random.randrange(10**6), help="decides the writes and the plan")
+    add = parser.add_argument_group("outages", "With --into, --rate and --random as above.")
+    add.add_argument("--only", action="append", default=[], metavar="WORD", help="the faults with this in their name")
     add = parser.add_argument_group("seeds", "The lives of tests/engine/test_seeded.py, on a virtual clock.")
     add.add_argument("--seeds", type=_at_least(1), default=10_000, help="how many")
     add.add_argument("--first", type=_at_least(0), default=0, help="the seed to begin with")

@@ -20,6 +20,7 @@ _WITH_WORKERS = (
     "-c",
     "from tailrace import cli; from tailrace.workers import processes; processes.WORTHWHILE_SECONDS *= 0; cli.main()",
 )
+_ALL_ON_WORKERS = ("-c", f"from tailrace.engine import following; following.FEW_CHANGES = -1; {_WITH_WORKERS[1]}")
 
 
 class Command:
@@ -42,8 +43,9 @@ class Command:
         done = subprocess.run(line, stdout=subprocess.PIPE, timeout=_LONGEST_RUN_SECONDS, **self._settings)
         return done.returncode, json.loads(done.stdout or "{}")
 
-    def start(self, *arguments, with_workers):
-        line = self._line(_WITH_WORKERS if with_workers else _AS_IT_IS, *arguments)
+    def start(self, *arguments, with_workers, for_every_page=False):
+        program = _ALL_ON_WORKERS if for_every_page else _WITH_WORKERS if with_workers else _AS_IT_IS
+        line = self._line(program, *arguments)
         self._process = subprocess.Popen(line, stdout=self._log, **self._settings)
 
     @property
@@ -53,6 +55,16 @@ class Command:
     def freeze(self):
         """So that what it was doing at its death can be seen."""
         self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
+    @property
+    def exit_status(self):
+        return self._process.poll()
+
+    def workers(self):
+        return set(_descendants(self._process.pid, _living_processes()))
 
     def kill(self):
         """Only the process itself: its children must notice."""

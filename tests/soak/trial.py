@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import closing
 from random import Random
 from typing import NamedTuple
@@ -66,10 +67,12 @@ class Plan(NamedTuple):
     restarts: int
     splits: int
     seed: int
+    only: Sequence[str] = ()
 
 
 class Trial:
     troubles = TROUBLES
+    has_outages = False
 
     def __init__(self, plan, sim, target, folder, stop):
         self.counts = defaultdict(int)

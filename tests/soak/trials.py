@@ -39,7 +39,10 @@ def run(plan, names, kind):
 
 def _trial(stack, kind, plan, name, folder, stop):
     folder.mkdir()
-    sim, target = stack.enter_context(Simulator(plan.seed)), stack.enter_context(TARGETS[name](folder))
+    sim, target = (
+        stack.enter_context(Simulator(plan.seed)),
+        stack.enter_context(TARGETS[name](folder, kind.has_outages)),
+    )
     return kind(plan, sim, target, folder, stop)
 
 
