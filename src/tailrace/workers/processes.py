@@ -32,6 +32,7 @@ _WINDOW_SECONDS = 5  # within which they must have taken it, or a capacity limit
 _WORTHWHILE_ITEMS = 100_000
 
 _MAX_LOSSES = 10
+_AWAY_SECONDS = 3
 
 
 def usable_cores() -> int:
@@ -133,7 +134,10 @@ class _Process:
     def _watch(self) -> None:
         try:
             while not self._has_ended:
+                began = time.monotonic()
                 time.sleep(min(1, self._deadline.remaining()))
+                if time.monotonic() - began > _AWAY_SECONDS:  # this process was the frozen one, and has yet to listen
+                    self._deadline.renew()
         except SilenceError as error:
             log.warning("%s Others take over its work.", error)
             self.close()
