@@ -19,24 +19,24 @@ COMMITS = 30
 def median_seconds(url: str, workload: Workload) -> float:
     """Each commit rewrites orders that are picked from the whole table. Shaping them is not timed."""
     # Here, so that the measuring process stays small.
-    from tailrace.destinations import destination_at
     from tailrace.destinations.protocol import Target
     from tailrace.model.changes import STREAM_RANK, Change, version
     from tailrace.model.values import Item
+    from tailrace.replica.replica import replica_at
     from tailrace.runtime import Runtime
 
     pick = random.Random(0)
     seconds = []
-    with closing(destination_at(url, Target(TABLE), Runtime(), lock_timeout=0)) as destination:
-        checkpoint = destination.open().checkpoint
+    with closing(replica_at(url, Target(TABLE), Runtime(), lock_timeout=0)) as replica:
+        checkpoint = replica.open().checkpoint
         for revision in range(1, COMMITS + 1):
             numbers = pick.sample(range(workload.items), min(CHANGES, workload.items))
             items = [msgspec.convert(orders.typed(workload.order(number, revision))["M"], Item) for number in numbers]
             newer = version(checkpoint.generation, STREAM_RANK, revision)
             batch = to_batch([Change(item, newer) for item in items], checkpoint)
             started = time.perf_counter()
-            destination.commit([batch], checkpoint)
+            replica.commit([batch], checkpoint)
             seconds.append(time.perf_counter() - started)
-        if [row.stamp.version for row in destination.read(batch.keys)] != [newer] * len(items):
+        if [row.stamp.version for row in replica.read(batch.keys)] != [newer] * len(items):
             raise BenchmarkError("The last commit did not rewrite its rows.")
     return statistics.median(seconds)

@@ -43,9 +43,9 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
     tune_process()  # before Arrow is imported
     from tailrace.decode.batch import to_batch
     from tailrace.decode.columns import Transposer
-    from tailrace.destinations import destination_at
     from tailrace.destinations.protocol import Target
     from tailrace.model.checkpoint import Checkpoint
+    from tailrace.replica.replica import replica_at
     from tailrace.runtime import Runtime
     from tailrace.sources.scan import Scan
     from tailrace.sources.table import Table, TableAddress
@@ -58,19 +58,19 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
         seconds[stage] += time.process_time() - began
         return result
 
-    with loopback_only(endpoint), closing(destination_at(url, Target(TABLE), Runtime(), 0)) as destination:
+    with loopback_only(endpoint), closing(replica_at(url, Target(TABLE), Runtime(), 0)) as replica:
         table = Table(TableAddress.parse(f"dynamodb://{TABLE}"))
         info, transposer = table.describe(), Transposer()
         checkpoint = Checkpoint(source=info.arn, source_id=info.id, key=info.key, generation=1, started_at=0)
         scan, cursor, batches = Scan(table, info, segments=1, rate=0), "", []
-        destination.open()
+        replica.open()
         while cursor is not None:
             page = timed(_READING, scan.read, "0", cursor, 1)
             timed(_PARSING, transposer.transposed, page.changes.items)
             batch, cursor = timed(_SHAPING, to_batch, page.changes, checkpoint), page.cursor
             batches.append(timed(_HANDING_OVER, pickle.loads, timed(_HANDING_OVER, pickle.dumps, batch)))
-            if cursor is None or sum(each.bytes for each in batches) >= destination.commit_bytes:
-                timed(_COMMITTING, destination.commit, batches, checkpoint)
+            if cursor is None or sum(each.bytes for each in batches) >= replica.destination.capabilities.commit_bytes:
+                timed(_COMMITTING, replica.commit, batches, checkpoint)
                 batches = []
     seconds[_SHAPING] -= seconds[_PARSING]  # which it includes
     return seconds

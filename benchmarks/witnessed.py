@@ -13,15 +13,16 @@ from tailrace.cli import commands
 
 
 def _log_commits(path: Path) -> None:
-    from tailrace.destinations.protocol import Stored, Witness
+    from tailrace.replica.replica import Listener
+    from tailrace.replica.view import Stored
 
-    def committed(_: Witness, stored: Stored, *_counts: int) -> None:
+    def committed(_: Listener, stored: Stored, *_counts: int) -> None:
         now, stream = time.monotonic(), stored.checkpoint.stream
         positions = {name: shard.sequence for name, shard in stream.shards.items() if shard.sequence}
         with path.open("a") as log:
             print(json.dumps([now, positions]), file=log)
 
-    Witness.committed = committed
+    Listener.committed = committed
 
 
 def _main(log: Path) -> None:

@@ -73,7 +73,7 @@ def _loopback_only(request, monkeypatch):
 @pytest.fixture
 def small_parcels(monkeypatch):
     """Workers stage a batch however small it is."""
-    monkeypatch.setattr("tailrace.destinations.sql.SqlDestination.smallest_parcel_bytes", 0)
+    monkeypatch.setattr("tailrace.replica.staging.SMALLEST_STAGED_BYTES", 0)
 
 
 @pytest.fixture(scope="session")

@@ -12,10 +12,10 @@ import duckdb
 import psycopg
 from psycopg.types.string import TextLoader
 
-from tailrace.destinations import destination_at
 from tailrace.destinations.duckdb import DuckDB
-from tailrace.destinations.duckdb.merging import Merging
+from tailrace.destinations.duckdb.row_groups import Merging
 from tailrace.destinations.protocol import Target
+from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import Runtime
 
 SESSION_STATE = (
@@ -63,7 +63,7 @@ class Warehouse:
         self.query(sql)
 
     def destination(self, name="orders", *, runtime=None, lock_timeout=5, **target):
-        return destination_at(self.location, Target(name, **target), runtime or EagerRuntime(), lock_timeout)
+        return replica_at(self.location, Target(name, **target), runtime or EagerRuntime(), lock_timeout)
 
     def spelled(self, types):
         """These types as `types` would report them."""
@@ -118,7 +118,7 @@ class MemoryWarehouse(DuckDBWarehouse):
             self.execute(f"DROP TABLE {quoted(table)}")
 
     def destination(self, name="orders", *, runtime=None, lock_timeout=None, **target):
-        return DuckDB(self._database, Target(name, **target))
+        return Replica(DuckDB(self._database, Target(name, **target)))
 
 
 class _OpenDatabase:

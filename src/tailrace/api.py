@@ -14,8 +14,7 @@ from tailrace.config.reader import read_config
 from tailrace.connections import jobs
 from tailrace.connections.outcome import Outcome
 from tailrace.dbt import DbtResult, write_package
-from tailrace.destinations import destination_at
-from tailrace.destinations.protocol import Destination, Target
+from tailrace.destinations.protocol import Target
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
 from tailrace.engine import planning
@@ -36,6 +35,7 @@ from tailrace.errors import End, StoppedError, TailraceError, UsageError
 from tailrace.health import Outage, diagnosis
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Amendments
+from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.transfer.backup import backup as backup
 from tailrace.transfer.restore import restore as restore
@@ -103,8 +103,8 @@ def scrub(source: Location, dest: Location, **settings: Unpack[MaskSettings]) ->
     """Apply new masks to the stored rows. It asks nothing of DynamoDB."""
     _refuse_unknown(settings, MaskSettings)
     options = _options(cast(SyncSettings, settings))
-    with _far_end(source, dest, settings) as destination:
-        if result := scrubbing.scrub(destination, partial(may_name, fspath(source)), options):
+    with _far_end(source, dest, settings) as replica:
+        if result := scrubbing.scrub(replica, partial(may_name, fspath(source)), options):
             return result
     raise TailraceError("The destination holds no table from this source, so there is nothing to scrub.")
 
@@ -113,15 +113,15 @@ def verify(source: Location, dest: Location, *, repair: bool = False, **settings
     """Compare every key and value, and with `repair` mend the rows that differ."""
     _refuse_unknown(settings, ReadSettings)
     reading = cast(SyncSettings, settings)
-    with _both_ends(source, dest, reading, _options(reading)) as (origin, destination):
-        return verifying.verify(origin, destination, settings.get("on_progress") or _ignore, repair)
+    with _both_ends(source, dest, reading, _options(reading)) as (origin, replica):
+        return verifying.verify(origin, replica, settings.get("on_progress") or _ignore, repair)
 
 
 def status(source: Location, dest: Location, **settings: Unpack[TableSettings]) -> Status:
     """Where the table stands. It asks nothing of DynamoDB."""
     _refuse_unknown(settings, TableSettings)
-    with _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as destination:
-        return statuses.status(destination, time.time())
+    with _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as replica:
+        return statuses.status(replica, time.time())
 
 
 def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> CheckResult:
@@ -133,7 +133,7 @@ def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) ->
             fspath(source),
             options,
             lambda: origin_at(fspath(source), settings.get("dest_table"), options, runtime),
-            lambda origin: _destination(dest, origin.name if origin else "unknown", settings, runtime),
+            lambda origin: _replica(dest, origin.name if origin else "unknown", settings, runtime),
         )
 
 
@@ -152,18 +152,18 @@ def erase(
         name = settings.get("dest_table") or name_of(fspath(source), runtime)
         open_origin = partial(origin_at, fspath(source), settings.get("dest_table"), Options(), runtime)
 
-        def beside(table: str) -> Destination:
-            return _destination(dest, table, settings | {"dest_table": table}, runtime)
+        def beside(table: str) -> Replica:
+            return _replica(dest, table, settings | {"dest_table": table}, runtime)
 
-        with closing(_destination(dest, name, settings, runtime)) as destination:
-            return erasing.erase(open_origin, destination, beside, _names(item), _names(partition), dry_run)
+        with closing(_replica(dest, name, settings, runtime)) as replica:
+            return erasing.erase(open_origin, replica, beside, _names(item), _names(partition), dry_run)
 
 
 def write_dbt(source: Location, dest: Location, *, out: Location, **settings: Unpack[TableSettings]) -> DbtResult:
     """Write a dbt package for the synced table into the folder `out`. It asks nothing of DynamoDB."""
     _refuse_unknown(settings, TableSettings)
-    with _far_end(source, dest, settings) as destination:
-        return write_package([destination], Path(out).expanduser())
+    with _far_end(source, dest, settings) as replica:
+        return write_package([replica], Path(out).expanduser())
 
 
 class Config:
@@ -216,52 +216,52 @@ class Config:
         """One package for all tables, so an error of any is raised."""
         if len({connection.destination for connection in self._connections}) > 1:
             raise UsageError("A dbt package is for one destination. Choose its connections with --connection NAME.")
-        return write_package(jobs.destinations(self._connections, self._tables), Path(out).expanduser())
+        return write_package(jobs.replicas(self._connections, self._tables), Path(out).expanduser())
 
 
 def _sync(source: Location, dest: Location, settings: SyncSettings, resync: bool) -> SyncResult:
     _refuse_unknown(settings, SyncSettings)
     with ExitStack() as stack:
         try:
-            origin, destination = stack.enter_context(_both_ends(source, dest, settings, _options(settings, resync)))
+            origin, replica = stack.enter_context(_both_ends(source, dest, settings, _options(settings, resync)))
         except TailraceError as error:
             if error.end is End.SOURCE and not isinstance(error, StoppedError) and has_stream(fspath(source)):
                 _note_unreached(source, dest, settings, error)
             raise
-        return Sync(origin, destination, settings.get("on_progress") or _ignore).run_with_restarts()
+        return Sync(origin, replica, settings.get("on_progress") or _ignore).run_with_restarts()
 
 
 def _note_unreached(source: Location, dest: Location, settings: TableSettings, error: TailraceError) -> None:
     """For `status`, although no sync could begin. It waits for nothing."""
     settings = settings | {"lock_timeout": 0}
-    with suppress(TailraceError, OSError), _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as destination:
-        if (stored := destination.peek()) and may_name(fspath(source), stored.checkpoint.source):
-            destination.note_failure((Outage(End.SOURCE, *diagnosis(error), time.time()),), is_retried=False)
+    with suppress(TailraceError, OSError), _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as replica:
+        if (stored := replica.peek()) and may_name(fspath(source), stored.checkpoint.source):
+            replica.note_failure((Outage(End.SOURCE, *diagnosis(error), time.time()),), is_retried=False)
 
 
 @contextmanager
 def _both_ends(
     source: Location, dest: Location, settings: SyncSettings, options: Options, patience: float | None = None
-) -> Iterator[tuple[Origin, Destination]]:
+) -> Iterator[tuple[Origin, Replica]]:
     with closing(
         Runtime(settings.get("stop"), patience or (math.inf if options.follow else OUTAGE_SECONDS))
     ) as runtime:
         origin = origin_at(fspath(source), settings.get("dest_table"), options, runtime)
-        with closing(_destination(dest, origin.name, settings, runtime)) as destination:
-            yield origin, destination
+        with closing(_replica(dest, origin.name, settings, runtime)) as replica:
+            yield origin, replica
 
 
 @contextmanager
 def _far_end(
     source: Location, dest: Location, settings: TableSettings, patience: float = OUTAGE_SECONDS
-) -> Iterator[Destination]:
+) -> Iterator[Replica]:
     with closing(Runtime(patience=patience)) as runtime:
         name = settings.get("dest_table") or name_of(fspath(source), runtime)
-        with closing(_destination(dest, name, settings, runtime)) as destination:
-            yield destination
+        with closing(_replica(dest, name, settings, runtime)) as replica:
+            yield replica
 
 
-def _destination(dest: Location, source_name: str | None, settings: TableSettings, runtime: Runtime) -> Destination:
+def _replica(dest: Location, source_name: str | None, settings: TableSettings, runtime: Runtime) -> Replica:
     chosen, lock_timeout = settings.get("dest_table"), settings.get("lock_timeout")
     if chosen == "" or settings.get("schema") == "":
         raise UsageError("--dest-table and --schema cannot be empty.")
@@ -271,7 +271,7 @@ def _destination(dest: Location, source_name: str | None, settings: TableSetting
     if name is None:
         raise UsageError("The source does not say what its table is called. Add --dest-table NAME.")
     target = Target(name, chosen_by_user=bool(chosen), schema=settings.get("schema"), staging=settings.get("staging"))
-    return destination_at(fspath(dest), target, runtime, lock_timeout)
+    return replica_at(fspath(dest), target, runtime, lock_timeout)
 
 
 def _options(settings: SyncSettings, resync: bool = False) -> Options:

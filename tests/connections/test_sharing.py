@@ -10,7 +10,7 @@ import pytest
 
 from tailrace.clients.sql import server as connection
 from tailrace.destinations.duckdb.file import DatabaseFile
-from tailrace.destinations.parcel import Parcel
+from tailrace.destinations.staging import StagedFile
 from tailrace.engine import committer
 from tailrace.engine.committer import Committer
 from tailrace.errors import LoginError
@@ -127,7 +127,10 @@ def test_parcels_hold_no_memory_but_fill_a_commit(duckdb_warehouse, monkeypatch)
     gathering = Committer(
         destination, Runtime(), Health(time.monotonic), lambda: None, lambda batches: batches * 2 + [added]
     )
-    parcels = [Parcel(str(place), 10**6, 0, None, None) for place in range(destination.commit_parcels)]
+    parcels = [
+        StagedFile(str(place), 10**6, 0, None, None)
+        for place in range(destination.destination.capabilities.commit_files)
+    ]
     for each in [batch, *parcels]:
         assert not gathering.full
         gathering.add(each)

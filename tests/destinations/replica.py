@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tailrace.decode.batch import to_batch
 from tailrace.decode.transform import Transform
-from tailrace.destinations.parcel import Parcel
+from tailrace.destinations.staging import StagedFile
 from tailrace.model.changes import STREAM_RANK, Change, deletion, version
 from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.keys import key_digest
@@ -56,7 +56,7 @@ class Replica:
         """As from a worker in another process."""
         stager = pickle.loads(pickle.dumps(stager or self.destination.stager()))
         parcel = pickle.loads(pickle.dumps(stager.stage(self.batch(*changes))))
-        assert isinstance(parcel, Parcel)
+        assert isinstance(parcel, StagedFile)
         return parcel
 
     def deliver(self, *batches):

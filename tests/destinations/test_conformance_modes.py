@@ -67,7 +67,7 @@ def test_a_key_called_data(warehouse):
 
 
 def test_packing_gathers_rescued_attributes(orders, monkeypatch):
-    monkeypatch.setattr("tailrace.replica.evolution.MAX_COLUMNS", 2)
+    monkeypatch.setattr("tailrace.replica.tables.MAX_COLUMNS", 2)
     items = [{"id": key, "a": 1, "b": 2} for key in (1, 2)]
     orders.write(*items)
     begin_change(orders, Mode.PACKED, items[0])

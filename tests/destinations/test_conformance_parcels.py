@@ -9,13 +9,12 @@ import pytest
 from msgspec.structs import replace
 
 from tailrace.clients.aws.client import Client
-from tailrace.destinations.parcel import Parcel
-from tailrace.destinations.protocol import Witness
-from tailrace.destinations.sql import SqlDestination
+from tailrace.destinations.staging import StagedFile
 from tailrace.errors import OvertakenError, RewoundError, TailraceError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Rules, Split
 from tailrace.model.types import pin
+from tailrace.replica.replica import Listener
 from tests.destinations.replica import Replica, delete, put
 from tests.redshift.fixtures import LIVE_REDSHIFT
 
@@ -95,8 +94,8 @@ def test_a_batch_that_the_commit_must_look_at_comes_back(orders, monkeypatch):
         copy_with(fitting, rules=Rules(block=("v",))),
     ]:
         assert stager.stage(batch) is batch
-    assert isinstance(stager.stage(fitting), Parcel)
-    monkeypatch.setattr(SqlDestination, "smallest_parcel_bytes", fitting.bytes + 1)
+    assert isinstance(stager.stage(fitting), StagedFile)
+    monkeypatch.setattr("tailrace.replica.staging.SMALLEST_STAGED_BYTES", fitting.bytes + 1)
     orders.commit()
     assert orders.destination.stager().stage(fitting) is fitting
     assert len(pickle.dumps(stager)) < 2000
@@ -118,7 +117,7 @@ def test_there_is_no_stager_where_each_row_is_compared(postgres_warehouse, duckd
 
 
 def test_a_commit_can_be_sent_again_after_its_parcels_are_gone(warehouse, orders):
-    class Counting(Witness):
+    class Counting(Listener):
         def committed(self, stored, rows, rescued):
             counts.append((rows, rescued))
 
@@ -127,7 +126,7 @@ def test_a_commit_can_be_sent_again_after_its_parcels_are_gone(warehouse, orders
     orders.write({"id": 1, "n": 1})
     misfit = orders.batch(put({"id": 2, "n": "no number"}, 5))
     assert orders.destination.stager().stage(misfit) is misfit  # the commit must name its column
-    orders.destination.witness = Counting()
+    orders.destination.listener = Counting()
     parcel = orders.parcel(put({"id": 2, "n": 2}, 5), put({"id": 3}, 5))
     for _ in range(2):
         orders.deliver(parcel)
@@ -209,7 +208,7 @@ def test_a_scrub_during_an_upload_leaves_no_parcel_without_its_kept_values(redsh
     def scrub_after_keeping(client, operation, **request):
         reply = call(client, operation, **request)
         if operation == "put_object" and "/kept/" in request["Key"]:
-            orders.destination._remove_remnants()
+            orders.destination.erase([])
         return reply
 
     monkeypatch.setattr(Client, "call", scrub_after_keeping)

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tailrace.destinations.protocol import Summary
 from tailrace.errors import OvertakenError, RewoundError, TailraceError
 from tailrace.model.checkpoint import Gap
+from tailrace.replica.view import Summary
 from tests import drivers
 from tests.destinations.replica import Replica, delete, put
 

@@ -20,7 +20,7 @@ import pytest
 
 from tailrace import health
 from tailrace.destinations.duckdb.file import DatabaseFile
-from tailrace.destinations.duckdb.merging import Merging
+from tailrace.destinations.duckdb.row_groups import Merging
 from tailrace.errors import BusyError, StoppedError, TailraceError, UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.fingerprints import fingerprint
@@ -228,8 +228,8 @@ def lock_calls(request, monkeypatch):
 
     if request.param == "macOS" and sys.platform == "linux":
         module = SimpleNamespace(fcntl=translated, F_SETLK=8, F_RDLCK=1, F_UNLCK=2, F_WRLCK=3)
-        monkeypatch.setattr("tailrace.destinations.duckdb.locking.fcntl", module)
-        monkeypatch.setattr("tailrace.destinations.duckdb.locking.sys", SimpleNamespace(platform="darwin"))
+        monkeypatch.setattr("tailrace.destinations.duckdb.lock.fcntl", module)
+        monkeypatch.setattr("tailrace.destinations.duckdb.lock.sys", SimpleNamespace(platform="darwin"))
 
 
 @pytest.mark.usefixtures("lock_calls")

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from tailrace.destinations.sql.state import STATE_TABLES
+from tailrace.destinations.protocol import STATE_TABLES
 from tailrace.errors import TailraceError
 from tailrace.model.rules import Rules
 from tests import drivers

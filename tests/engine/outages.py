@@ -1,5 +1,6 @@
 """One seeded life of a follower whose ends fail in turn, judged all along on whether its health is true."""
 
+import dataclasses
 import math
 from collections import Counter
 from contextlib import closing
@@ -9,6 +10,7 @@ import pytest
 
 from tailrace.clients.aws import client
 from tailrace.deadline import SILENCE_SECONDS
+from tailrace.destinations.protocol import Patience
 from tailrace.engine.status import status
 from tailrace.engine.sync import Sync
 from tailrace.errors import End, HeldError, LoginError, SilenceError, TailraceError, TransientError
@@ -71,8 +73,9 @@ class Follower:
 
     def _follow(self):
         with closing(self._warehouse.destination(runtime=self._runtime)) as destination:
-            destination.default_interval = self._interval
-            destination._write = self._failing(self._hanging(destination._write, "silent destination"))
+            store = destination.destination
+            store.capabilities = dataclasses.replace(store.capabilities, default_interval=self._interval)
+            store.transact = self._failing(self._hanging(store.transact, "silent destination"))
             origin = origin_of(self._runtime, follow=True)
             try:
                 return Sync(origin, destination, lambda _: None, health=self._health).run_with_restarts()
@@ -98,8 +101,10 @@ class Follower:
                 raise error("It fails.")
             return write(work)
 
-        def failing(work, wait=True):
-            return self._runtime.persist(lambda: attempt(work), end=End.DESTINATION) if wait else attempt(work)
+        def failing(work, patience=Patience.UNBOUNDED):
+            if patience is Patience.ONCE:
+                return attempt(work)
+            return self._runtime.persist(lambda: attempt(work), end=End.DESTINATION)
 
         return failing
 

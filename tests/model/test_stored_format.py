@@ -2,11 +2,11 @@
 
 import msgspec
 
-from tailrace.destinations.sql.state import Catalog
 from tailrace.model.checkpoint import Baseline, Checkpoint, Feed, Gap, Load, Mode, Shard, ShardState, StreamPosition
 from tailrace.model.fingerprints import content_of
 from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.rules import Rules, Split, TypeChange
+from tailrace.model.state import Catalog
 from tailrace.model.types import ColumnType, Kind, pin
 from tests.model.oracle import item_of
 

@@ -8,7 +8,7 @@ from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Layout, Limits
 from tailrace.model.values import Value, validate
-from tailrace.replica.evolution import evolved
+from tailrace.replica.tables import evolved
 from tests import strategies
 from tests.model import oracle
 

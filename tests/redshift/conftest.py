@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.destinations.server.rewriting import warn_once
+from tailrace.destinations.sql.server import warn_once
 from tests.destinations.replica import Replica
 
 

@@ -10,9 +10,9 @@ import pytest
 
 import tailrace
 from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
-from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import TailraceError, UsageError
+from tailrace.replica.replica import replica_at
 from tailrace.runtime import Runtime
 from tests.redshift.login_api import USER, running_login_api
 from tests.redshift.standin.cluster import ADMIN, PASSWORD, cut
@@ -20,7 +20,7 @@ from tests.redshift.standin.cluster import ADMIN, PASSWORD, cut
 
 def peek(cluster, url, between=None):
     """With `between`, it peeks again and loses its connection in doing so."""
-    with closing(destination_at(url, Target("orders"), Runtime(), 5)) as destination:
+    with closing(replica_at(url, Target("orders"), Runtime(), 5)) as destination:
         assert destination.peek() is None
         if between:
             between()

@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
-from tailrace.destinations.redshift import locks
+from tailrace.destinations.redshift import failures as locks
 from tailrace.engine.status import status
 from tailrace.errors import HeldError, OvertakenError, TailraceError
+from tailrace.replica.replica import replica_at
 from tailrace.runtime import Runtime
 from tests.destinations.proxy import cut_during_tls, delay, running_proxy
 from tests.destinations.replica import Replica, put
@@ -21,7 +21,7 @@ from tests.redshift.standin.wire import RefusalError
 
 
 def peek(url):
-    with closing(destination_at(url, Target("orders"), Runtime(), 5)) as destination:
+    with closing(replica_at(url, Target("orders"), Runtime(), 5)) as destination:
         return destination.peek()
 
 
@@ -167,7 +167,7 @@ def test_status_misses_a_pulse_within_a_minute_and_one_write_serves_all_tables(w
         clock[0] += 20
         cluster.received.clear()
         for table in tables:
-            table.destination.ping()
+            table.destination.destination.ping()
     assert cluster.count("INSERT") == 1
     for table in tables:
         assert status(table.destination, clock[0] + 45).ok
@@ -177,5 +177,7 @@ def test_status_misses_a_pulse_within_a_minute_and_one_write_serves_all_tables(w
     with pytest.raises(TailraceError):
         tables[0].write({"id": 1})
     clock[0] += 55
-    tables[1].destination.ping()
-    assert [table.destination.pulse(table.destination.owner) == int(clock[0]) for table in tables] == [False, True]
+    tables[1].destination.destination.ping()
+    assert [
+        table.destination.destination.pulse(table.destination.destination.owner) == int(clock[0]) for table in tables
+    ] == [False, True]

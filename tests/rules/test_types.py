@@ -99,11 +99,11 @@ def test_a_rare_early_time_is_no_wrong_unit(duck):
 
 
 def test_every_widening_is_logged(duck, caplog):
-    caplog.set_level(logging.INFO, "tailrace.destinations")
+    caplog.set_level(logging.INFO, "tailrace.replica")
     for age in (1, Decimal("1.5"), "n/a"):
         duck.put("a", age=age)
         duck.sync()
-    records = [record for record in caplog.records if record.name.startswith("tailrace.destinations")]
+    records = [record for record in caplog.records if record.name.startswith("tailrace.replica")]
     assert [(record.levelname, record.getMessage().partition(". ")[0]) for record in records] == [
         ("INFO", "Column age of table orders changes from BIGINT to DECIMAL(38,1)."),
         ("WARNING", "Column age of table orders changes from DECIMAL(38,1) to JSON"),

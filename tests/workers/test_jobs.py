@@ -12,8 +12,8 @@ import pytest
 import tailrace
 from tailrace import migrate
 from tailrace.clients.aws import session
-from tailrace.destinations.parcel import Parcel
 from tailrace.destinations.postgres import Postgres
+from tailrace.destinations.staging import StagedFile
 from tailrace.errors import TailraceError
 from tailrace.migrate import follower, lease, streams
 from tailrace.sources.export.places import LocalPlace
@@ -91,7 +91,7 @@ def test_staged_rows_that_vanish_are_read_again(sim, orders, postgres_warehouse,
     commit, emptied = Postgres.commit, []
 
     def commit_after_a_crash(destination, offered, *arguments, **options):
-        if not emptied and any(isinstance(each, Parcel) for each in offered):
+        if not emptied and any(isinstance(each, StagedFile) for each in offered):
             for (table,) in unlogged_tables():
                 postgres_warehouse.execute(f"TRUNCATE {table}")
                 emptied.append(table)

@@ -25,7 +25,6 @@ from tailrace.connections.supervisor import Supervisor, find_and_remember
 from tailrace.connections.table_sync import TableObserver
 from tailrace.connections.wording import with_keys
 from tailrace.decode.sample import Sample
-from tailrace.destinations.protocol import Destination
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
 from tailrace.engine import planning
@@ -45,9 +44,10 @@ from tailrace.engine.sync import SyncResult
 from tailrace.engine.verify import VerifyResult
 from tailrace.errors import UsageError
 from tailrace.model.consequences import Consequence, Effect
+from tailrace.replica.replica import Replica
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 
-__all__ = ["Outcome", "check", "destinations", "erase", "plan", "sample", "scrub", "status", "sync", "verify"]
+__all__ = ["Outcome", "check", "erase", "plan", "replicas", "sample", "scrub", "status", "sync", "verify"]
 
 T = TypeVar("T")
 
@@ -83,15 +83,15 @@ def plan(
 
     def plan_table(link: Link, table: str) -> PlanResult:
         options, peers = link.options(table, follow=follow, resync=resync), ConnectionPeers(link, table, without_source)
-        with closing(link.destination(table)) as destination:
+        with closing(link.replica(table)) as replica:
             if link.has_patterns and not link.selection.matches(table):
-                destination.peek()
-                text = f"Table {destination.table} is no longer selected. Its rows stay, and are not updated."
-                return PlanResult(destination.table, [Consequence(Effect.LEFT_BEHIND, destination.table, text)])
+                replica.peek()
+                text = f"Table {replica.table} is no longer selected. Its rows stay, and are not updated."
+                return PlanResult(replica.table, [Consequence(Effect.LEFT_BEHIND, replica.table, text)])
             if not without_source:
-                return planning.plan(link.origin(table, options), destination, peers)
-            result = scrubbing.plan_without_source(destination, partial(link.may_name, table), options, peers)
-            return result or PlanResult(destination.table or table, [])
+                return planning.plan(link.origin(table, options), replica, peers)
+            result = scrubbing.plan_without_source(replica, partial(link.may_name, table), options, peers)
+            return result or PlanResult(replica.table or table, [])
 
     return _one_by_one(connections, only, Runtime(stop, FIRST_CONTACT_SECONDS), find, plan_table)
 
@@ -101,9 +101,9 @@ def scrub(connections: Sequence[Connection], only: Sequence[str]) -> list[Outcom
 
     def scrub_table(link: Link, table: str) -> ScrubResult:
         peers = ConnectionPeers(link, table, without_source=True)
-        with closing(link.destination(table)) as destination:
-            result = scrubbing.scrub(destination, partial(link.may_name, table), link.options(table), peers)
-            return result or ScrubResult(destination.table or table, [], 0, [], [])
+        with closing(link.replica(table)) as replica:
+            result = scrubbing.scrub(replica, partial(link.may_name, table), link.options(table), peers)
+            return result or ScrubResult(replica.table or table, [], 0, [], [])
 
     return _one_by_one(connections, only, Runtime(), _remembered, scrub_table)
 
@@ -124,8 +124,8 @@ def verify(
     observe: TableObserver,
 ) -> list[Outcome[VerifyResult]]:
     def verify_table(link: Link, table: str) -> VerifyResult:
-        with _ends(link, table) as (origin, destination):
-            result = verifying.verify(origin, destination, partial(observe, link.label(table)), repair)
+        with _ends(link, table) as (origin, replica):
+            result = verifying.verify(origin, replica, partial(observe, link.label(table)), repair)
         observe(link.label(table), Progress(Phase.IDLE, result.items))
         return result
 
@@ -136,8 +136,8 @@ def status(connections: Sequence[Connection], only: Sequence[str]) -> list[Outco
     """It asks nothing of DynamoDB."""
 
     def table_status(link: Link, table: str) -> Status:
-        with closing(link.destination(table)) as destination:
-            result = statuses.status(destination, time.time())
+        with closing(link.replica(table)) as replica:
+            result = statuses.status(replica, time.time())
         met = ConnectionPeers(link, table, without_source=True).met(result.unmet_rules)
         return replace(result, unmet_rules=[rule for rule in result.unmet_rules if rule not in met])
 
@@ -151,7 +151,7 @@ def check(connections: Sequence[Connection], only: Sequence[str], *, follow: boo
             source,
             options,
             lambda: link.origin(table, options),
-            lambda _: link.destination(table),
+            lambda _: link.replica(table),
             ConnectionPeers(link, table),
         )
         result.findings = [replace(finding, detail=with_keys(finding.detail)) for finding in result.findings]
@@ -170,25 +170,25 @@ def erase(
     dry_run: bool,
 ) -> list[Outcome[EraseResult]]:
     def erase_from_table(link: Link, table: str) -> EraseResult:
-        with closing(link.destination(table)) as destination:
+        with closing(link.replica(table)) as replica:
             open_origin = partial(link.origin, table, link.options(table))
-            return erasing.erase(open_origin, destination, link.destination_named, items, partitions, dry_run)
+            return erasing.erase(open_origin, replica, link.replica_named, items, partitions, dry_run)
 
     if not only:  # the same key may stand for something else in each table
         raise UsageError("Name the table that the items were in, with --table NAME.")
     return _one_by_one(connections, only, Runtime(), Link.remembered_tables, erase_from_table)
 
 
-def destinations(connections: Sequence[Connection], only: Sequence[str]) -> Iterator[Destination]:
+def replicas(connections: Sequence[Connection], only: Sequence[str]) -> Iterator[Replica]:
     """Of each table that has been synced. Each is closed when the next is asked for."""
     with chosen(connections, only, Runtime(), Link.remembered_tables) as choices:
         for choice in choices:
             if choice.error:
                 raise choice.error
             for table in choice.tables:
-                with closing(choice.link.destination(table)) as destination:
-                    if destination.peek():
-                        yield destination
+                with closing(choice.link.replica(table)) as replica:
+                    if replica.peek():
+                        yield replica
 
 
 def _one_by_one(
@@ -216,10 +216,10 @@ def _one_by_one(
 
 
 @contextmanager
-def _ends(link: Link, table: str) -> Iterator[tuple[Origin, Destination]]:
+def _ends(link: Link, table: str) -> Iterator[tuple[Origin, Replica]]:
     origin = link.origin(table, link.options(table))
-    with closing(link.destination(table)) as destination:
-        yield origin, destination
+    with closing(link.replica(table)) as replica:
+        yield origin, replica
 
 
 def _find(link: Link) -> set[str]:

@@ -8,14 +8,15 @@ from functools import cached_property
 from tailrace.clients.aws.session import Access
 from tailrace.connections.definition import Connection, TablePlan
 from tailrace.connections.selection import Selection, access_of, address_of, is_account, list_tables
-from tailrace.destinations import destination_at
-from tailrace.destinations.protocol import Destination, Roster, Target
+from tailrace.destinations.protocol import Target
 from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin, Origin, has_stream, may_name, name_of, origin_at
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.health import FAILING_SECONDS
 from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
+from tailrace.model.state import KnownTables
+from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.table import Table, TableAddress
 
@@ -34,7 +35,7 @@ class Link:
         self._listing_patience = FIRST_CONTACT_SECONDS
         self.idle_patterns: list[str] = []
         """The entries of `include` and `exclude` that matched no table when the account was last listed."""
-        self._schema: Destination | None = None
+        self._schema: Replica | None = None
 
     def label(self, table: str) -> str:
         """What logs and progress call the table."""
@@ -61,11 +62,11 @@ class Link:
             return set()
         listed = list_tables(self.connection.source, self.runtime, self._access, self._listing_patience)
         self._listing_patience = FAILING_SECONDS
-        before = self._shared_state().roster(self.connection.name)
+        before = self._shared_state().known_tables(self.connection.name)
         roster = self.selection.admit(listed, before)
         self._note_idle(roster, is_worth_a_warning=remember)
         if remember and roster != before:
-            self._shared_state().save_roster(self.connection.name, roster)
+            self._shared_state().save_known_tables(self.connection.name, roster)
         matching = set(filter(self.selection.matches, listed))
         self._report_withheld(matching - roster.tables)
         return matching & roster.tables
@@ -74,7 +75,7 @@ class Link:
         """Like `found_tables`, but as of the last sync, and with no call to DynamoDB."""
         if not self.has_patterns:
             return set()
-        roster = self._shared_state().roster(self.connection.name)
+        roster = self._shared_state().known_tables(self.connection.name)
         if roster is None:
             if if_it_never_ran is not None:
                 return if_it_never_ran
@@ -84,7 +85,7 @@ class Link:
 
     def dropped_tables(self) -> set[str]:
         """Those that an earlier sync let in, and that are no longer selected."""
-        roster = self._shared_state().roster(self.connection.name)
+        roster = self._shared_state().known_tables(self.connection.name)
         return {table for table in roster.tables if not self.selection.matches(table)} if roster else set()
 
     def withholds(self, table: str) -> bool:
@@ -115,14 +116,14 @@ class Link:
         chosen = self.connection.plan(table).dest_table
         return Target(chosen or table, bool(chosen), self.connection.schema, self.connection.staging)
 
-    def destination(self, table: str) -> Destination:
-        return self._destination(self.target(table))
+    def replica(self, table: str) -> Replica:
+        return self._replica(self.target(table))
 
-    def destination_named(self, dest_table: str) -> Destination:
-        return self._destination(Target(dest_table, True, self.connection.schema, self.connection.staging))
+    def replica_named(self, dest_table: str) -> Replica:
+        return self._replica(Target(dest_table, True, self.connection.schema, self.connection.staging))
 
-    def _destination(self, target: Target) -> Destination:
-        return destination_at(self.connection.destination, target, self.runtime, self.connection.lock_timeout)
+    def _replica(self, target: Target) -> Replica:
+        return replica_at(self.connection.destination, target, self.runtime, self.connection.lock_timeout)
 
     def close(self) -> None:
         if self._schema:
@@ -155,12 +156,12 @@ class Link:
                 finding = f"the rules for {name} may be meant for it, and no table {name} can be reached"
                 raise _held_back(table, finding, remedy) from None
 
-    def _shared_state(self) -> Destination:
+    def _shared_state(self) -> Replica:
         """The roster belongs to the schema, so any table's destination reaches it."""
-        self._schema = self._schema or self.destination(self.connection.name)
+        self._schema = self._schema or self.replica(self.connection.name)
         return self._schema
 
-    def _note_idle(self, roster: Roster, is_worth_a_warning: bool) -> None:
+    def _note_idle(self, roster: KnownTables, is_worth_a_warning: bool) -> None:
         idle = self.selection.idle_in(roster)
         for entry in idle if is_worth_a_warning else ():
             if entry not in self.idle_patterns and entry in self.selection.patterns:

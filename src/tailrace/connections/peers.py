@@ -59,8 +59,8 @@ class ConnectionPeers(Peers):
         return {rule for each in judged for rule in each.rules.masked if rule not in (each.unmet or ())}
 
     def _checkpoint(self, table: str) -> Checkpoint | None:
-        with closing(self._link.destination(table)) as destination:
-            stored = destination.peek()
+        with closing(self._link.replica(table)) as replica:
+            stored = replica.peek()
         return stored.checkpoint if stored else None
 
     def _samples(self) -> Iterator[Sample]:
@@ -74,8 +74,8 @@ class ConnectionPeers(Peers):
         rules = wanted_rules(options, None)
         if not self._without_source:
             return sample_source(self._link.origin(table, options), checkpoint, rules, rules.masked)
-        with closing(self._link.destination(table)) as destination:
-            return sample_rows(destination, checkpoint.key, rules, rules.masked) if checkpoint else Sample()
+        with closing(self._link.replica(table)) as replica:
+            return sample_rows(replica, checkpoint.key, rules, rules.masked) if checkpoint else Sample()
 
 
 class _Memory:

@@ -8,7 +8,7 @@ from functools import partial
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.session import Access
 from tailrace.connections.definition import AllowNew, Connection
-from tailrace.destinations.protocol import Roster
+from tailrace.model.state import KnownTables
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 _ACCOUNT = re.compile(r"dynamodb:///?(\?.*)?", re.IGNORECASE)
@@ -69,7 +69,7 @@ class Selection:
     def matches(self, table: str) -> bool:
         return table in self.named or (_matches(table, self.patterns) and not self.excludes(table))
 
-    def admit(self, listed: Collection[str], before: Roster | None) -> Roster:
+    def admit(self, listed: Collection[str], before: KnownTables | None) -> KnownTables:
         """The roster after a listing. The first one lets in all that matches, since nothing is new yet."""
         patterns = self.patterns | {_EXCLUSION + entry for entry in self._connection.exclude}
         found = set(filter(self.matches, listed))
@@ -83,9 +83,9 @@ class Selection:
         for entry in self._connection.exclude:
             if not any(fnmatchcase(table, entry) for table in (included if _is_pattern(entry) else listed)):
                 idle.add(_EXCLUSION + entry)
-        return Roster(patterns, self.named | found | (before.tables if before else frozenset()), frozenset(idle))
+        return KnownTables(patterns, self.named | found | (before.tables if before else frozenset()), frozenset(idle))
 
-    def idle_in(self, roster: Roster) -> list[str]:
+    def idle_in(self, roster: KnownTables) -> list[str]:
         excluded = [entry for entry in self._connection.exclude if _EXCLUSION + entry in roster.idle]
         return [*sorted(self.patterns & roster.idle), *excluded]
 

@@ -2,10 +2,10 @@
 
 from tailrace.connections.choosing import Choice
 from tailrace.connections.outcome import Outcome
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.options import Options
 from tailrace.engine.sync import SyncResult
 from tailrace.health import Outages
+from tailrace.replica.replica import Replica
 
 
 class Steward:
@@ -14,7 +14,7 @@ class Steward:
     def listed(self, choice: Choice) -> None:
         """A connection's tables have been looked for."""
 
-    def prepare(self, table: str, destination: Destination, options: Options) -> Options:
+    def prepare(self, table: str, replica: Replica, options: Options) -> Options:
         """Before each attempt at a table. What it raises is the attempt's failure."""
         return options
 

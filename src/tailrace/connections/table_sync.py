@@ -13,12 +13,12 @@ from tailrace.connections.outcome import Outcome, attempt
 from tailrace.connections.peers import ConnectionPeers
 from tailrace.connections.steward import Steward
 from tailrace.connections.wording import with_keys
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.sync import Sync, SyncResult, noting_failure
 from tailrace.engine.turn import Turn
 from tailrace.errors import TailraceError
 from tailrace.health import Health
+from tailrace.replica.replica import Replica
 from tailrace.runtime import Restarts
 
 log = logging.getLogger(__name__)
@@ -81,26 +81,28 @@ class TableSync(threading.Thread):
 
     def _sync(self) -> SyncResult:
         try:
-            with closing(self.link.destination(self.table)) as destination:
-                options = self.link.options(self.table, follow=self._follow, resync=self._owes_resync(destination))
-                options = self._steward.prepare(self.table, destination, options)
-                destination.owner = self._owner  # so that a retry takes the table from no process that came since
-                with noting_failure(destination, self._health, self._follow):
+            with closing(self.link.replica(self.table)) as replica:
+                options = self.link.options(self.table, follow=self._follow, resync=self._owes_resync(replica))
+                options = self._steward.prepare(self.table, replica, options)
+                replica.destination.owner = (
+                    self._owner
+                )  # so that a retry takes the table from no process that came since
+                with noting_failure(replica, self._health, self._follow):
                     origin, peers = self.link.origin(self.table, options), ConnectionPeers(self.link, self.table)
                 try:
-                    result = Sync(origin, destination, self._note, self._turn, peers, self._health).run()
+                    result = Sync(origin, replica, self._note, self._turn, peers, self._health).run()
                 finally:
-                    self._owner = destination.owner
+                    self._owner = replica.destination.owner
             return replace(result, unloaded=list(map(with_keys, result.unloaded)))
         finally:
             self._turn.leave()
             self._opened.set()
 
-    def _owes_resync(self, destination: Destination) -> bool:
+    def _owes_resync(self, replica: Replica) -> bool:
         """A retry goes on with the snapshot that an earlier attempt began."""
         if not self._resync:
             return False
-        stored = destination.peek()
+        stored = replica.peek()
         generation = stored.checkpoint.generation if stored else 0
         if self._generation_before is None:
             self._generation_before = generation

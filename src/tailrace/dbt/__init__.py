@@ -6,16 +6,16 @@ from pathlib import Path
 from tailrace.dbt.folder import DbtResult, write_folder
 from tailrace.dbt.package import package_files
 from tailrace.dbt.relations import relations_of
-from tailrace.destinations.protocol import Destination
 from tailrace.errors import TailraceError
+from tailrace.replica.replica import Replica
 
 __all__ = ["DbtResult", "write_package"]
 
 
-def write_package(destinations: Iterable[Destination], folder: Path) -> DbtResult:
+def write_package(replicas: Iterable[Replica], folder: Path) -> DbtResult:
     """Every table is read before any file is touched, so a failure leaves the last package whole."""
     relations = sorted(
-        (relation for destination in destinations for relation in relations_of(destination)),
+        (relation for replica in replicas for relation in relations_of(replica)),
         key=lambda relation: relation.model,
     )
     if not relations:

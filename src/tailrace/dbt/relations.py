@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from hashlib import sha256
 
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.model.layout import Layout, Table
 from tailrace.model.names import snake_case
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 
 _NAME_BYTES = 51  # PostgreSQL allows 63, and dbt appends __dbt_backup
 
@@ -45,9 +46,9 @@ class Relation:
         return [system.key, *flags, system.synced, system.rescued]
 
 
-def relations_of(destination: Destination) -> list[Relation]:
-    stored = destination.peek()
-    return [Relation(destination.schema, table, stored) for table in stored.tables] if stored else []
+def relations_of(replica: Replica) -> list[Relation]:
+    stored = replica.peek()
+    return [Relation(replica.destination.schema, table, stored) for table in stored.tables] if stored else []
 
 
 def _dbt_name(wanted: str, original: str) -> str:

@@ -1,11 +1,13 @@
-"""Changes become rows under the destination's column names. A value that fits no column is rescued."""
+"""Rows under a destination's column names: made from batches, and read back. A value that fits no column is rescued."""
 
 import base64
 import binascii
+import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import repeat
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,11 +21,12 @@ from tailrace.model.layout import Layout, Table
 from tailrace.model.types import TIME_KINDS, ColumnType, Kind, as_time, holds_number
 from tailrace.model.values import Item, Value, encode_json
 
+_CELLS_PER_PIECE = 200_000
 _LITERAL_KINDS = (Kind.NUMBER, Kind.JSON)
 _decode_members = json.Decoder(dict[str, Raw]).decode
 
 
-def stage(groups: Sequence[Group], layout: Layout) -> pa.Table:
+def to_rows(groups: Sequence[Group], layout: Layout) -> pa.Table:
     """A row for each change, in order. Columns in which no row has a value are left out."""
     return pa.concat_tables([_rows(group, layout) for group in groups], promote_options="default")
 
@@ -33,9 +36,9 @@ def bare_rows(headers: pa.Table, layout: Layout) -> pa.Table:
     return pa.table(_system_columns(headers, layout))
 
 
-def only(rows: pa.Table, places: pa.Array) -> pa.Table:
+def only(rows: pa.Table, indexes: pa.Array) -> pa.Table:
     """The rows stay in their order."""
-    return rows if len(places) == len(rows) else rows.filter(pc.is_in(pa.arange(0, len(rows)), places))
+    return rows if len(indexes) == len(rows) else rows.filter(pc.is_in(pa.arange(0, len(rows)), indexes))
 
 
 def with_columns(rows: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:
@@ -149,6 +152,22 @@ class StoredRow(NamedTuple):
                     if base64.b64encode(binary := base64.b64decode(value.S)).decode() == value.S:
                         item[name] = Value(B=binary)
         return item
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tailrace-") as folder:
+        yield Path(folder)
+
+
+def pieces_of(copy: Path) -> Iterator[pa.Table]:
+    """Of a Parquet file of stored rows, in bounded memory."""
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(copy, arrow_extensions_enabled=False) as rows:
+        for group in range(rows.num_row_groups):
+            table = rows.read_row_group(group, use_threads=False)
+            yield from map(pa.table, table.to_batches(_CELLS_PER_PIECE // table.num_columns))
 
 
 def stored_rows(rows: pa.Table, table: Table) -> Iterator[StoredRow]:

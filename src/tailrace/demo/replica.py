@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from tailrace.demo.shop import TABLE
-from tailrace.destinations.sql.state import STATE_TABLES
+from tailrace.destinations.protocol import STATE_TABLES
 from tailrace.errors import BusyError, TailraceError, UsageError
 
 _MARK = "_tailrace_demo"

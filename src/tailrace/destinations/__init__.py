@@ -1,4 +1,4 @@
-"""Where rows and checkpoints are stored."""
+"""The stores that hold rows and checkpoints. They carry out writes, and know no rule of replication."""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,27 +1,53 @@
-"""What the engine asks of a destination. One object stands for one source table."""
+"""What a replica asks of a destination. The replica decides what a change means, and the destination carries that out.
 
-from collections.abc import Collection, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+A new destination does not implement `Transaction` or `Metadata` from nothing. A SQL database gives its dialect to
+`sql.transaction.SqlTransaction`. Any other store subclasses `journal.TableStore`, which takes seven methods.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
 
 from tailrace.clients.aws.policy import Statement
-from tailrace.decode.batch import Batch
-from tailrace.decode.rows import Stamp, StoredRow
-from tailrace.destinations.parcel import Parcel
-from tailrace.health import Outages
-from tailrace.model.checkpoint import Checkpoint, Gap
-from tailrace.model.erasures import Erasures
-from tailrace.model.inventory import Inventory
-from tailrace.model.keys import Key
-from tailrace.model.layout import Table
+from tailrace.decode.rows import Stamp
+from tailrace.destinations.staging import Stager, StagingPlan
+from tailrace.destinations.writes import Write
+from tailrace.errors import UsageError
+from tailrace.model.checkpoint import Checkpoint, Gap, timestamp
+from tailrace.model.layout import Limits, Table
+from tailrace.model.state import KnownTables, MaskRecord, State
 from tailrace.model.types import ColumnType
 from tailrace.model.values import Value
+
+T = TypeVar("T")
+
+CHECKPOINTS = "_tailrace_checkpoints"
+GAPS = "_tailrace_gaps"
+CONNECTIONS = "_tailrace_connections"
+DERIVED_TABLES = "_tailrace_derived_tables"
+ERASED = "_tailrace_erased"
+UNKEYED_ERASURES = "_tailrace_erasures"  # of format 1
+MASKS = "_tailrace_masks"
+PULSES = "_tailrace_pulses"  # only in Redshift
+STATE_TABLES = (CHECKPOINTS, GAPS, CONNECTIONS, DERIVED_TABLES, ERASED, UNKEYED_ERASURES, MASKS, PULSES)
+"""No replicated table may have one of these names, in any destination."""
 
 
 @dataclass(frozen=True)
 class Target:
+    """Where in a destination the user wants a source table."""
+
     name: str
-    """As given. The destination turns it into a table name."""
+    """As given. The replica turns it into a table name."""
     chosen_by_user: bool = False
     """Otherwise it is the source's name, which gets a suffix if another source's name gave the same table."""
     schema: str | None = None
@@ -30,168 +56,267 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Stored:
-    table: str
-    checkpoint: Checkpoint
-    tables: tuple[Table, ...]
-    """With those of entities and of history. None exists before the first row or sweep."""
-    owner: int = field(default=0, compare=False)
-
-
-@dataclass(frozen=True)
-class Summary:
-    live_rows: int
-    deleted_rows: int
-    rows_of_generation: int
-    """Those last written under the checkpoint's generation, and those that would have been but for an erasure."""
-    gaps: list[Gap]
-
-
-@dataclass(frozen=True)
-class Roster:
-    patterns: frozenset[str]
-    """Those of the connection, when the tables were last listed."""
-    tables: frozenset[str]
-    idle: frozenset[str] = frozenset()
-    """Those of the patterns that matched no table then."""
-
-
-class Witness:
-    """Is told of an owner's writes, once they have succeeded."""
-
-    def opened(self, owner: int) -> None:
-        """The table has been taken over under this number."""
-
-    def committed(self, stored: Stored, rows: int, rescued: int) -> None:
-        """Of the `rows` that were offered, `rescued` had a value that fits no column."""
-
-
-class Stager(Protocol):
-    """Lets a worker write rows to the destination's staging itself. It can be pickled, and used by many threads."""
-
-    def stage(self, batch: Batch) -> Batch | Parcel:
-        """The batch itself if it is small, would change the layout, or has changes that the commit must look at.
-
-        It tries once, and raises TransientError for what may pass. A parcel that is never committed does no harm.
-        """
-
-
-class Destination(Protocol):
-    """Every write is atomic and may be repeated, so one whose reply was lost is simply sent again."""
-
-    table: str
-    """Its name there, known once it has been peeked at or opened."""
+class Capabilities:
+    limits: Limits
+    type_name: Callable[[ColumnType], str]
+    """Spelled as `Transaction.columns` reports it."""
+    default_schema: str
     remaining_copies: str
     """Where it may keep values that no row holds any longer."""
-    default_interval: float
+    default_interval: float = 0.25
     """Seconds between commits, unless the user says."""
-    commit_bytes: int
+    commit_bytes: int = 16 * 2**20
     """A commit is due once its batches hold so much."""
-    commit_parcels: int
-    """A commit is due once it has so many."""
-    witness: Witness
-    owner: int | None
-    """The number under which this job has opened the table."""
-    misfits: set[str]
-    """The pinned columns that this object's writes have left NULL in some row."""
+    commit_files: int = 64
+    """A commit is due once it has so many staged files."""
 
-    @property
-    def schema(self) -> str: ...
 
-    def iam_statements(self) -> list[Statement]:
-        """What it needs of AWS."""
+class Patience(Enum):
+    UNBOUNDED = auto()
+    """The work may take long, as a scrub does. A failure that may pass is waited out."""
+    BOUNDED = auto()
+    """The same, for work whose size is limited, as a commit's is."""
+    ONCE = auto()
+    """It is tried once, and may raise BusyError or TransientError."""
 
-    def check(self) -> None:
-        """Raise unless the table could be written. Changes nothing."""
 
-    def rest_left(self) -> float:
-        """The seconds for which a table that has caught up should leave it to others."""
+class Destination(ABC):
+    """One source table's access to a store. Nothing is touched until a method is called."""
 
-    def expect_database(self) -> None:
-        """An earlier run has written it, so its absence is a fault, and no reason to make another."""
+    capabilities: Capabilities
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.schema = target.schema or self.capabilities.default_schema
+        if len(self.schema.encode()) > (most := self.capabilities.limits.name_bytes) or "\0" in self.schema:
+            raise UsageError(f"--schema must be a name of at most {most} bytes.")
+        self.table = ""
+        """The replica sets it, once it has settled the name."""
+        self.owner: int | None = None
+        """The replica sets it, once it has taken the table over."""
+
+    @abstractmethod
+    def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
+        """Raise unless the table could be written. It calls `find_tables`, and changes nothing."""
+
+    @abstractmethod
+    def inspect(self, work: Callable[["Transaction"], T]) -> T | None:
+        """Run `work`, which only reads. None if the database does not exist."""
+
+    @abstractmethod
+    def transact(self, work: Callable[["Transaction"], T], patience: Patience = Patience.UNBOUNDED) -> T:
+        """Run `work` so that all of its changes count, or none. It may be run again, even after it has counted."""
+
+    @abstractmethod
+    def purge(self, find_tables: Callable[["Transaction"], Sequence[Table]]) -> None:
+        """Remove what can be removed of the values that no row holds any longer."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """It also removes the staged files that were never committed, so workers should have stopped by then."""
+
+    # Only some stores need the rest.
+
+    def taking_over(self, settle_name: Callable[[], object]) -> AbstractContextManager[None]:
+        """Surrounds a change of owner, to clear away what the last one left."""
+        return nullcontext()
+
+    def stager(self, plan: StagingPlan) -> Stager | None:
+        """None where workers cannot stage rows themselves. It is cheap, and safe in any thread."""
+        return None
 
     def ping(self) -> None:
-        """Like a commit that does not `wait`, but it writes no more than a pulse."""
+        """Try once whether a commit would get through."""
+        self.transact(lambda transaction: transaction.keep_alive(), Patience.ONCE)
 
     def pulse(self, owner: int) -> float | None:
-        """When that owner last got through, if it pings. On the clock of its machine."""
+        """When a ping of that owner last got through, on the clock of its machine."""
+        return None
 
-    def peek(self) -> Stored | None:
-        """What is stored, taking no ownership. None if the table was never synced, or has been dropped."""
+    def rest_left(self) -> float:
+        """The seconds for which a table that has caught up should leave the store to others."""
+        return 0
 
-    def inventory(self, source: str) -> Inventory:
-        """Like `peek`, with what else the schema holds and remembers of the source."""
+    def expect_database(self) -> None:  # noqa: B027
+        """An earlier run has written it, so its absence is a fault, and no reason to make another."""
 
-    def open(self) -> Stored | None:
-        """Become the table's owner. The previous owner's next write raises OvertakenError, and so does its `open`."""
+    def iam_statements(self) -> list[Statement]:
+        return []
 
-    def note_failure(self, outages: Outages, *, is_retried: bool) -> None:
-        """Say in the stored checkpoint why the run has ended, unless another sync is running. It tries once."""
 
-    def stager(self) -> Stager | None:
-        """For the table as of the last commit. None where workers cannot stage now. Cheap, and safe in any thread."""
+@dataclass(frozen=True)
+class Selection:
+    """Some rows of a table, by one criterion at most."""
 
-    def commit(self, batches: Sequence[Batch | Parcel], checkpoint: Checkpoint, *, wait: bool = True) -> None:
-        """Add and widen columns, keep each change whose version is above the stored one, and save the checkpoint.
+    keys: Collection[bytes] | None = None
+    """A few thousand at most."""
+    below: str | None = None
+    """A version."""
+    limit: int | None = None
+    only_gone: bool = False
+    """Those that are deleted or expired."""
 
-        Batches may repeat and come in any order, but not from another generation. Unless `wait`, it tries once, and
-        may raise BusyError or TransientError. A destination that has lost earlier commits raises RewoundError.
-        So does one whose parcels are gone or no longer fit. After three such in a row, it gives out no more stagers.
-        """
 
-    def revise(self, checkpoint: Checkpoint, secret: bytes) -> None:
-        """Save the checkpoint, and rewrite the stored rows as far as its rules or mode differ from the last one's."""
+class Location(NamedTuple):
+    """The current row of a key."""
 
-    def sweep(self, checkpoint: Checkpoint, key_types: Mapping[str, ColumnType]) -> None:
-        """Flag unarchived rows of older generations as deleted, and save the checkpoint. Creates missing tables."""
+    key: bytes
+    entity: str
+    version: str
 
-    def repair(self, batch: Batch, seen: Mapping[bytes, Stamp]) -> int:
-        """Write the rows that are still as `seen`, or still absent, and return their number. Needs no ownership."""
 
-    def remember_erasures(self, digests: Collection[bytes], time: float) -> None:
-        """From now on, no table of the source takes a change up to `time` that has one of these `identities`."""
+class StoredSpan(NamedTuple):
+    """A row of a history table."""
 
-    def erasures(self) -> Erasures: ...
+    key: bytes
+    entity: str
+    start: datetime
+    end: datetime
+    version: str
+    content: str | None
 
-    def count_rows(self, keys: Collection[bytes]) -> dict[bytes, int]:
-        """In all its tables, of the keys that have any."""
 
-    def erase(self, keys: Collection[bytes]) -> dict[bytes, int]:
-        """Remove the keys' rows, and return how many each had. Needs no ownership."""
+class Totals(NamedTuple):
+    live: int
+    deleted: int
+    recent: int
+    """Those from a given version on."""
 
-    def erase_carried_rows(self) -> int:
-        """Those of erased items among the rows that a user has inserted, below every version. Returns their number."""
 
-    def versions(self, keys: Collection[bytes]) -> dict[bytes, str]:
-        """Of those that have a row."""
+class Transaction(ABC):
+    """The tables and the metadata of one schema. Rows that it has written may not show in its own reads."""
 
-    def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
-        """Current rows as of one moment, in bounded memory. The destination is not held while they are consumed."""
+    metadata: "Metadata"
+    capabilities: Capabilities
 
-    def read_some(self, count: int) -> Generator[StoredRow, None, None]:
-        """Any current rows, up to so many of each table."""
+    @cached_property
+    def synced(self) -> datetime:
+        """The time that its rows are stamped with. It is taken at the first write, and so after any wait for a lock."""
+        return timestamp(time.time())
 
-    def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
-        """The current and past rows in which a key attribute has one of these values, and perhaps others."""
+    def lock(self, table: str) -> None:  # noqa: B027
+        """Keep other writers of the table out until the end, before anything is read. CHECKPOINTS is the schema."""
 
-    def rescued(self) -> dict[str, int]:
-        """By column, how many live rows have NULL there and their value among the rescued ones."""
+    def keep_alive(self) -> None:  # noqa: B027
+        """A server ends a transaction that seems to hang."""
 
-    def strays(self, key: Key) -> dict[str, list[str]]:
-        """The columns of each table in the schema that looks like one with this key that was renamed or copied."""
+    @abstractmethod
+    def write(self, write: Write) -> None: ...
 
-    def strays_with(self, keys: Collection[bytes]) -> list[str]:
-        """Those that have a row of one of these."""
+    @abstractmethod
+    def columns(self, table: str) -> dict[str, str]:
+        """The type of each column. Empty if there is no such table or view."""
 
-    def has_table(self, name: str) -> bool:
-        """Or a view, in its schema."""
+    @abstractmethod
+    def tables_with(self, column: str) -> list[str]: ...
 
-    def summary(self) -> Summary: ...
+    @abstractmethod
+    def with_rows(self, tables: Collection[Table]) -> set[str]:
+        """The names of those that are not empty. Every commit asks, so it must be cheap."""
 
-    def roster(self, connection: str) -> Roster | None:
-        """What a connection has let in. It belongs to the schema, not to this table."""
+    @abstractmethod
+    def locate(
+        self, keys: pa.Array, tables: Iterable[Table], since: datetime | None = None
+    ) -> tuple[list[Location], list[StoredSpan]]:
+        """The keys' current rows, and those of their history that end at `since` or later."""
 
-    def save_roster(self, connection: str, roster: Roster) -> None: ...
+    @abstractmethod
+    def stamps(self, table: Table, keys: Collection[bytes]) -> dict[bytes, Stamp]: ...
 
-    def close(self) -> None:
-        """Also removes the parcels that were never committed, so workers should have stopped by then."""
+    @abstractmethod
+    def count_by_key(self, table: Table, keys: Collection[bytes], below: str | None = None) -> dict[bytes, int]: ...
+
+    @abstractmethod
+    def totals(self, table: Table, recent: str) -> Totals: ...
+
+    @abstractmethod
+    def rescued_counts(self, table: Table) -> dict[str, int]:
+        """By attribute, in how many live rows its value is rescued."""
+
+    def keys_where(self, table: Table, attribute: str, values: Sequence[Value]) -> list[bytes] | None:
+        """Of the rows in which a key attribute has one of the values. None if that takes reading every row."""
+        return None
+
+    @abstractmethod
+    def copy_out(self, table: Table, selection: Selection, path: Path) -> None:
+        """Write rows to a Parquet file of small row groups, with their values as they arrived."""
+
+
+class Metadata(ABC):
+    """What Tailrace keeps for itself in a schema."""
+
+    def create(self) -> None:  # noqa: B027
+        """Make room for it, unless that has been done."""
+
+    def is_created(self) -> bool:
+        return True
+
+    @abstractmethod
+    def load(self, table: str) -> State | None: ...
+
+    @abstractmethod
+    def save(self, table: str, state: State) -> None: ...
+
+    @abstractmethod
+    def source_names(self) -> dict[str, str]:
+        """By table, the name that it was first asked for under."""
+
+    @abstractmethod
+    def derived_tables(self) -> dict[str, str]:
+        """Those of entities and of history, each with the table of its source."""
+
+    @abstractmethod
+    def add_derived_table(self, name: str, base: str) -> None: ...
+
+    @abstractmethod
+    def gaps(self, table: str) -> list[Gap]: ...
+
+    @abstractmethod
+    def add_gap(self, table: str, gap: Gap) -> None: ...
+
+    @abstractmethod
+    def known_tables(self, connection: str) -> KnownTables | None: ...
+
+    @abstractmethod
+    def save_known_tables(self, connection: str, known: KnownTables) -> None: ...
+
+    @abstractmethod
+    def mask_records(self, source: str, table: str) -> list[MaskRecord]:
+        """Those of the source, and those of the table's name."""
+
+    @abstractmethod
+    def save_mask_record(self, record: MaskRecord) -> None:
+        """Unless it is purged, the table's name now holds only this source's hashes."""
+
+    @abstractmethod
+    def hashed_tables(self) -> list[tuple[str, str]]:
+        """The check of a secret, and a table that was last given hashes under it."""
+
+    @abstractmethod
+    def seals(self, sources: Sequence[str]) -> list[str]:
+        """The keys of their erasures' digests, each sealed with a secret."""
+
+    @abstractmethod
+    def erased(self, sources: Sequence[str]) -> list[tuple[str, bytes, float]]:
+        """The seal, keyed digest and time of each erasure."""
+
+    @abstractmethod
+    def add_erased(self, source: str, seal: str, times: Sequence[tuple[bytes, float]]) -> None: ...
+
+    @abstractmethod
+    def replace_seal(self, old: str, new: str | None) -> None:
+        """None forgets its erasures."""
+
+    # Only SQL databases were written in format 1, which kept no mask records and did not key its erasures.
+
+    def complete_mask_records(self) -> None:  # noqa: B027
+        pass
+
+    def unkeyed_erasures(self, tables: Sequence[str]) -> list[tuple[bytes, float]]:
+        return []
+
+    def take_unkeyed_erasures(
+        self, table: str, checkpoint: Checkpoint, current: Iterable[Table]
+    ) -> list[tuple[bytes, float]]:
+        """They are removed, and so are the rows without values that stood for them."""
+        return []

@@ -17,7 +17,6 @@ from tailrace.clients.aws.policy import (
     policy,
     table_statements,
 )
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.exporting import require_no_failed_export
 from tailrace.engine.options import Options
 from tailrace.engine.origins import KinesisOrigin, KinesisTableOrigin, LiveOrigin, Origin
@@ -30,6 +29,7 @@ from tailrace.model.checkpoint import Shard, ShardState, StreamPosition
 from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.types import Kind
 from tailrace.model.values import Value
+from tailrace.replica.replica import Replica
 from tailrace.sources.bulk import START
 from tailrace.sources.export import ordering
 from tailrace.sources.kinesis.address import KinesisAddress
@@ -63,7 +63,7 @@ def check(
     source: str,
     options: Options,
     open_origin: Callable[[], Origin],
-    destination_for: Callable[[Origin | None], Destination],
+    replica_for: Callable[[Origin | None], Replica],
     peers: Peers | None = None,
 ) -> CheckResult:
     result = CheckResult()
@@ -89,10 +89,10 @@ def check(
     statements: list[Statement] = []
 
     def try_destination() -> str:
-        destination = destination_for(origin)
-        statements.extend(destination.iam_statements())
-        with closing(destination):
-            return _try_destination(destination, origin, peers, rules)
+        replica = replica_for(origin)
+        statements.extend(replica.destination.iam_statements())
+        with closing(replica):
+            return _try_replica(replica, origin, peers, rules)
 
     rules: list[Finding] = []
     attempt("destination", try_destination)
@@ -195,12 +195,12 @@ def _try_first_page(origin: Origin) -> str:
     return f"readable, with the key {','.join(checkpoint.key)}"
 
 
-def _try_destination(destination: Destination, origin: Origin | None, peers: Peers | None, rules: list[Finding]) -> str:
+def _try_replica(replica: Replica, origin: Origin | None, peers: Peers | None, rules: list[Finding]) -> str:
     """What the masks would run into is added to `rules`."""
-    destination.check()
-    stored = destination.peek()
+    replica.check()
+    stored = replica.peek()
     if origin:
-        found = look(origin, destination, peers)
+        found = look(origin, replica, peers)
         of_rules = (each for each in found.consequences if each not in found.of_source)
         worth_saying = (each for each in of_rules if each.stops or each.kind in _DOUBTS)
         rules += [Finding("masks", not each.stops, str(each)) for each in worth_saying]

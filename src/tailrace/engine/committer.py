@@ -9,12 +9,12 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from tailrace.decode.batch import Batch
-from tailrace.destinations.parcel import Parcel
-from tailrace.destinations.protocol import Destination
+from tailrace.destinations.staging import StagedFile
 from tailrace.errors import BusyError, End, TailraceError, TransientError
 from tailrace.health import Effort, Health
 from tailrace.model.checkpoint import HEARTBEAT_SECONDS, Checkpoint
 from tailrace.model.layout import MAX_COLUMNS
+from tailrace.replica.replica import Replica
 from tailrace.runtime import Runtime
 
 _CELL_BYTES = 8  # a staged row has a cell in every column, even where its item has no attribute
@@ -44,22 +44,22 @@ class _Cargo:
     """What one commit carries."""
 
     batches: list[Batch] = field(default_factory=list)
-    parcels: list[Parcel] = field(default_factory=list)
+    files: list[StagedFile] = field(default_factory=list)
     since: float | None = None
     """When the first of them was read."""
-    # Of the batches alone, since parcels take no memory here.
+    # Of the batches alone, since staged files take no memory here.
     bytes: int = 0
     rows: int = 0
     attributes: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
-        return bool(self.batches or self.parcels)
+        return bool(self.batches or self.files)
 
-    def add(self, read: Batch | Parcel, now: float) -> None:
+    def add(self, read: Batch | StagedFile, now: float) -> None:
         if not self:
             self.since = now
-        if isinstance(read, Parcel):
-            self.parcels.append(read)
+        if isinstance(read, StagedFile):
+            self.files.append(read)
             return
         self.batches.append(read)
         self.bytes += read.bytes
@@ -83,7 +83,7 @@ class _Flight:
 class Committer:
     def __init__(
         self,
-        destination: Destination,
+        replica: Replica,
         runtime: Runtime,
         health: Health,
         position: Callable[[], Checkpoint],
@@ -91,7 +91,7 @@ class Committer:
     ) -> None:
         """`position` gives the checkpoint that goes with all batches so far. `complete` may add to a commit's."""
         self._complete = complete
-        self._destination = destination
+        self._replica = replica
         self._runtime = runtime
         self._health = health
         self._missed_heartbeat: Effort | None = None
@@ -103,7 +103,7 @@ class Committer:
         self._gathered = _Cargo()
         self._flight: _Flight | None = None
 
-    def add(self, read: Batch | Parcel) -> None:
+    def add(self, read: Batch | StagedFile) -> None:
         self._gathered.add(read, self._runtime.now())
         self._note_holdings()
 
@@ -119,8 +119,11 @@ class Committer:
         """
         if self._held_bytes() >= _SMALL_SHARE_BYTES and self._holdings.is_tight():
             return True
-        gathered, destination = self._gathered, self._destination
-        return gathered.staged_bytes >= destination.commit_bytes or len(gathered.parcels) >= destination.commit_parcels
+        gathered, replica = self._gathered, self._replica
+        return (
+            gathered.staged_bytes >= replica.destination.capabilities.commit_bytes
+            or len(gathered.files) >= replica.destination.capabilities.commit_files
+        )
 
     def waited(self) -> float:
         """Seconds since the oldest batch was read that is not committed."""
@@ -151,9 +154,11 @@ class Committer:
         period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS
         # The first comes at once, since `status` goes by their pulse.
         is_due = self._probed_at is None or self._runtime.now() - max(self._probed_at, self._started_at) >= period
-        if is_due and not self._flight and self._destination.default_interval > HEARTBEAT_SECONDS:
+        if is_due and not self._flight and self._replica.destination.capabilities.default_interval > HEARTBEAT_SECONDS:
             self._probed_at = self._runtime.now()
-            self._flight = _Flight(self._runtime.start(partial(self._try_once, self._destination.ping)), 0, None)
+            self._flight = _Flight(
+                self._runtime.start(partial(self._try_once, self._replica.destination.ping)), 0, None
+            )
 
     def flush(self, checkpoint: Checkpoint | None = None) -> None:
         self.settle()
@@ -191,12 +196,12 @@ class Committer:
         return (self._started_at // period + 1) * period
 
     def _commit(self, cargo: _Cargo, checkpoint: Checkpoint) -> None:
-        self._destination.commit([*self._complete(cargo.batches), *cargo.parcels], checkpoint)
+        self._replica.commit([*self._complete(cargo.batches), *cargo.files], checkpoint)
         self._note_commit(checkpoint, has_rows=bool(cargo))
 
     def _heartbeat(self, checkpoint: Checkpoint) -> None:
         """No row is waiting, so it does not wait either, and a reader may keep the destination."""
-        if self._try_once(partial(self._destination.commit, [], checkpoint, wait=False)):
+        if self._try_once(partial(self._replica.commit, [], checkpoint, wait=False)):
             self._note_commit(checkpoint, has_rows=False)
 
     def _try_once(self, contact: Callable[[], None]) -> bool:

@@ -15,7 +15,6 @@ import msgspec
 
 from tailrace.decode.masks import hashed
 from tailrace.decode.rows import members_of
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.origins import LiveOrigin, Origin
 from tailrace.engine.planning import require_same_source
 from tailrace.engine.sync import NOT_SYNCED, transform_for
@@ -27,6 +26,8 @@ from tailrace.model.paths import covers
 from tailrace.model.secret import FORMER_SECRET_VARIABLE, SECRET_VARIABLE, Secrets
 from tailrace.model.types import TIME_KINDS, Kind, as_time
 from tailrace.model.values import Item, Value, encode_json, plain
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 from tailrace.sources.table import NoSuchTableError
 
 MAX_KEYS = 5000
@@ -82,8 +83,8 @@ class _Subject:
 
 def erase(
     open_origin: Callable[[], Origin],
-    destination: Destination,
-    beside: Callable[[str], Destination],
+    replica: Replica,
+    beside: Callable[[str], Replica],
     items: Sequence[str] = (),
     partitions: Sequence[str] = (),
     dry_run: bool = False,
@@ -91,10 +92,10 @@ def erase(
     """`beside` gives the destination of another table in the schema."""
     if not 1 <= len(items) + len(partitions) <= MAX_KEYS:
         raise UsageError(f"Name 1 to {MAX_KEYS:,} keys to erase, each with --item KEY or --partition KEY.")
-    origin, source = _source(open_origin, destination)
+    origin, source = _source(open_origin, replica)
     with ExitStack() as stack:
-        others = (stack.enter_context(closing(beside(each.table))) for each in destination.inventory(source).siblings)
-        copies = [_Copy(each, stored, origin) for each in (destination, *others) if (stored := each.peek())]
+        others = (stack.enter_context(closing(beside(each.table))) for each in replica.inventory(source).siblings)
+        copies = [_Copy(each, stored, origin) for each in (replica, *others) if (stored := each.peek())]
         if not copies:
             raise TailraceError(NOT_SYNCED)
         first = copies[0]
@@ -102,12 +103,12 @@ def erase(
         subjects = _subjects(items, partitions, first.stored.checkpoint.key, first.kinds)
         time = _time_without(subjects, origin, first)
         found = [copy.find(subjects) for copy in copies]
-        known = first.destination.erasures()
+        known = first.replica.erasures()
         if not dry_run:
             had_rows = [each for each in subjects if any(rows[each.label] for rows in found)]
             digests = {digest for each in subjects for digest in each.lasting_digests}
             # First, so that no sync stores such a row once its table has been searched.
-            first.destination.remember_erasures(digests | {each.proof for each in had_rows}, time)
+            first.replica.remember_erasures(digests | {each.proof for each in had_rows}, time)
             found = [copy.erase(subjects) for copy in copies]
         rows = [sum(sum(keys[each.label].values()) for keys in found) for each in subjects]
         unfinished = [
@@ -120,7 +121,7 @@ def erase(
         unfinished += [
             f"Table {name} looks like a renamed or copied table of this source, and has rows of these keys. "
             "No erasure reaches it, so delete them there, or drop it."
-            for name in first.destination.strays_with(row_keys.union(*(each.lasting_digests for each in subjects)))
+            for name in first.replica.strays_with(row_keys.union(*(each.lasting_digests for each in subjects)))
         ]
         if isinstance(origin, LiveOrigin) and not dry_run and (back := next(_existing(subjects, origin), None)):
             unfinished.append(
@@ -140,8 +141,8 @@ def erase(
 class _Copy:
     """One of the source's tables, with those of its entities and its history."""
 
-    def __init__(self, destination: Destination, stored: Stored, origin: Origin | None) -> None:
-        self.destination = destination
+    def __init__(self, replica: Replica, stored: Stored, origin: Origin | None) -> None:
+        self.replica = replica
         self.stored = stored
         # As far as they are known. A column that is empty, pinned or of several types does not tell.
         columns = (pair for table in stored.tables for pair in table.layout.columns.items())
@@ -157,18 +158,18 @@ class _Copy:
     def find(self, subjects: Sequence[_Subject]) -> dict[str, dict[bytes, int]]:
         """By label, how many rows each key has."""
         keys = self._keys(subjects)
-        return _by_label(keys, self.destination.count_rows(set().union(*keys.values())))
+        return _by_label(keys, self.replica.count_rows(set().union(*keys.values())))
 
     def erase(self, subjects: Sequence[_Subject]) -> dict[str, dict[bytes, int]]:
         keys = self._keys(subjects)
-        return _by_label(keys, self.destination.erase(set().union(*keys.values())))
+        return _by_label(keys, self.replica.erase(set().union(*keys.values())))
 
     def live(self, subjects: Sequence[_Subject]) -> Iterator[_Subject]:
         """Those with a row that stands for a live item."""
         found = self.find(subjects)
         listed = [digest for digests in found.values() for digest in digests]
         chunks = (listed[start : start + MAX_KEYS] for start in range(0, len(listed), MAX_KEYS))
-        live = {row.key for chunk in chunks for row in self.destination.read(chunk) if row.fingerprint() is not None}
+        live = {row.key for chunk in chunks for row in self.replica.read(chunk) if row.fingerprint() is not None}
         return (each for each in subjects if not live.isdisjoint(found[each.label]))
 
     def blind_spots(self) -> Iterator[str]:
@@ -184,7 +185,7 @@ class _Copy:
             )
 
         base, is_snapshot, _ = self.stored.table.rpartition("_snapshot")
-        if is_snapshot and all(map(self.destination.has_table, (f"{base}_stream", f"{base}_changes"))):
+        if is_snapshot and all(map(self.replica.has_table, (f"{base}_stream", f"{base}_changes"))):
             yield (
                 f"The changes stay in {base}_changes and in the pipeline's bucket until you run `tailrace streaming "
                 "deploy SOURCE DEST`, and in Kinesis until they expire."
@@ -201,7 +202,7 @@ class _Copy:
                     partitions[name][encode_json(plain(value))].append((value, each.label))
         for name, wanted in partitions.items():
             values = [value for forms in wanted.values() for value, _ in forms]
-            for row in self.destination.read_where(name, values):
+            for row in self.replica.read_where(name, values):
                 for _, label in wanted.get(encode_json(row.attributes.get(name)), ()):
                     keys[label].add(row.key)
         return keys
@@ -217,16 +218,16 @@ class _Copy:
         ]
 
 
-def _source(open_origin: Callable[[], Origin], destination: Destination) -> tuple[Origin | None, str]:
+def _source(open_origin: Callable[[], Origin], replica: Replica) -> tuple[Origin | None, str]:
     """The origin is None if its table has been deleted, and every item with it."""
     try:
         origin = open_origin()
     except NoSuchTableError as error:
-        stored = destination.peek()
+        stored = replica.peek()
         if stored is None or not fnmatchcase(stored.checkpoint.source, error.arn_pattern):
             raise
         return None, stored.checkpoint.source
-    if stored := destination.peek():
+    if stored := replica.peek():
         require_same_source(stored.table, stored.checkpoint, origin.source)
     return origin, stored.checkpoint.source if stored else origin.source
 
@@ -326,7 +327,7 @@ def _other_copies(origin: Origin | None, copies: Sequence[_Copy]) -> list[str]:
     if any(each.stream and each.stream.feed for each in checkpoints):
         places.append("The Kinesis stream for as long as it keeps records, and a forwarder's bucket.")
     places += [
-        copies[0].destination.remaining_copies,
+        copies[0].replica.destination.capabilities.remaining_copies,
         "Whatever was made from these tables, such as dbt models and extracts, and other destinations of this source.",
     ]
     is_rehashable = any(each.generation > 1 and each.rules.hashed_part(each.key) for each in checkpoints)

@@ -4,7 +4,6 @@ import logging
 
 from msgspec.structs import replace
 
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.committer import Committer
 from tailrace.engine.exporting import await_export
 from tailrace.engine.follower import Follower, Outlet
@@ -20,6 +19,7 @@ from tailrace.health import Health, Outages
 from tailrace.model.checkpoint import Checkpoint, ExportOrder
 from tailrace.model.secret import hash_secret
 from tailrace.model.types import ColumnType, Kind
+from tailrace.replica.replica import Replica
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Generation:
         self,
         checkpoint: Checkpoint,
         origin: Origin,
-        destination: Destination,
+        replica: Replica,
         observe: Observer,
         turn: Turn,
         found: Look,
@@ -45,9 +45,13 @@ class Generation:
         self._checkpoint = checkpoint
         self._origin = origin
         self._options = origin.options
-        self._interval = destination.default_interval if origin.options.interval is None else origin.options.interval
+        self._interval = (
+            replica.destination.capabilities.default_interval
+            if origin.options.interval is None
+            else origin.options.interval
+        )
         self._runtime = origin.runtime
-        self._destination = destination
+        self._replica = replica
         self._observe = observe
         self._turn = turn
         self._health = health
@@ -60,8 +64,8 @@ class Generation:
         # Ties in Kinesis are found among the rows that pass through here.
         self._stages = self._executor.is_cluster and not (checkpoint.stream and checkpoint.stream.feed)
         fetcher = origin.fetcher() if isinstance(origin, LiveOrigin) else None
-        self._ties = Ties(destination, checkpoint.key, fetcher, self._shaper.batch)
-        self._committer = Committer(destination, self._runtime, health, self.position, self._ties.settled)
+        self._ties = Ties(replica, checkpoint.key, fetcher, self._shaper.batch)
+        self._committer = Committer(replica, self._runtime, health, self.position, self._ties.settled)
         self._loading: Loading[Shaped] | None = None
         self._following: Follower | None = None
         self._shown: tuple[Phase, Outages] | None = None
@@ -80,7 +84,7 @@ class Generation:
 
     def begin(self) -> None:
         """Save the stream's shards before any item is read, and bring the stored rows under the rules."""
-        self._destination.revise(self.position(), self._secret)
+        self._replica.revise(self.position(), self._secret)
 
     def run(self, follow: bool) -> bool:
         """Until all is read, or a stop is asked for. Returns whether all was read. `save` commits the remainder."""
@@ -146,9 +150,9 @@ class Generation:
             self._committer.hurry()  # so that `status` shows it
         self._shown = phase, outages
         if self._stages:
-            self._shaper.stager = self._destination.stager()
+            self._shaper.stager = self._replica.stager()
         if phase is Phase.LIVE:
-            rest = self._destination.rest_left() if self._options.interval is None else 0
+            rest = self._replica.destination.rest_left() if self._options.interval is None else 0
             until_commit = self._committer.tend(self._interval, rest)
         else:
             until_commit = self._committer.tend(max(self._interval, BULK_INTERVAL))
@@ -218,7 +222,7 @@ class Generation:
             self._following.aim()
 
     def _end_snapshot(self, ended: Checkpoint, items: int) -> Checkpoint:
-        before = self._destination.summary()
+        before = self._replica.summary()
         if isinstance(self._origin, LiveOrigin):
             self._origin.confirm(ended)  # a Scan of a table that was replaced halfway proves no row gone
         else:
@@ -229,15 +233,15 @@ class Generation:
             return ended
         hashed = dict.fromkeys(ended.rules.hashed_part(ended.key), ColumnType(Kind.TEXT))
         ended = replace(ended, baseline=None)
-        self._destination.sweep(ended, {**self._origin.key_types, **hashed})
+        self._replica.sweep(ended, {**self._origin.key_types, **hashed})
         log.info("The snapshot is complete, with %s items.", f"{items:,}")
-        if ended.generation > 1 and (swept := before.live_rows - self._destination.summary().live_rows):
+        if ended.generation > 1 and (swept := before.live_rows - self._replica.summary().live_rows):
             log.info("It lacks the items of %s row(s), which are now flagged as deleted.", f"{swept:,}")
         return ended
 
     def _end_mode_change(self) -> None:
         self._committer.flush()
         mode = self._checkpoint.wanted_mode
-        self._destination.revise(replace(self.position(), mode=mode, next_mode=None), self._secret)
+        self._replica.revise(replace(self.position(), mode=mode, next_mode=None), self._secret)
         self._checkpoint = replace(self._checkpoint, mode=mode, next_mode=None)
         log.info("The table is now %s.", mode)

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from tailrace.decode.batch import to_batch
 from tailrace.decode.rows import Stamp
-from tailrace.destinations.protocol import Destination
 from tailrace.model.changes import Change, version
 from tailrace.model.checkpoint import Checkpoint
+from tailrace.replica.replica import Replica
 
 _MAX_JSON_BYTES = 8 * 2**20
 
@@ -15,9 +15,9 @@ _MAX_JSON_BYTES = 8 * 2**20
 class Mender:
     """A row keeps its version, so that a later change still outranks it, and is left alone if it has changed."""
 
-    def __init__(self, destination: Destination, checkpoint: Checkpoint) -> None:
+    def __init__(self, replica: Replica, checkpoint: Checkpoint) -> None:
         self.mended = 0
-        self._destination = destination
+        self._replica = replica
         self._checkpoint = checkpoint
         self._changes: dict[bytes, Change] = {}
         self._seen: dict[bytes, Stamp] = {}
@@ -35,5 +35,5 @@ class Mender:
     def flush(self) -> None:
         if self._changes:
             batch = to_batch(list(self._changes.values()), self._checkpoint, list(self._changes))
-            self.mended += self._destination.repair(batch, self._seen)
+            self.mended += self._replica.repair(batch, self._seen)
             self._changes, self._seen, self._bytes = {}, {}, 0

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.decode.sample import Sample
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.options import Options
 from tailrace.engine.origins import Origin
 from tailrace.engine.ruling import require_workable
@@ -15,13 +14,14 @@ from tailrace.engine.sampling import sample_rows, sample_source
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Checkpoint, is_same_source
 from tailrace.model.consequences import Consequence, Effect, Voice
-from tailrace.model.inventory import Inventory
 from tailrace.model.keys import Key
 from tailrace.model.paths import covers, within_any
 from tailrace.model.secret import Secrets
 from tailrace.model.types import Kind
 from tailrace.replica.forecast import forecast
+from tailrace.replica.inventory import Inventory
 from tailrace.replica.plan import Evidence, Plan, Request
+from tailrace.replica.replica import Replica
 
 log = logging.getLogger(__name__)
 
@@ -76,16 +76,16 @@ class Look:
         )
 
 
-def plan(origin: Origin, destination: Destination, peers: Peers | None = None) -> PlanResult:
-    found = look(origin, destination, peers)
+def plan(origin: Origin, replica: Replica, peers: Peers | None = None) -> PlanResult:
+    found = look(origin, replica, peers)
     checkpoint = found.plan.inventory.checkpoint
     reason = origin.reason_to_read(checkpoint) if checkpoint and not found.plan.objection else None
     return replace(found, evidence=replace(found.evidence, full_read=reason, cost=origin.cost())).result()
 
 
-def look(origin: Origin, destination: Destination, peers: Peers | None = None, earlier: Look | None = None) -> Look:
+def look(origin: Origin, replica: Replica, peers: Peers | None = None, earlier: Look | None = None) -> Look:
     """An `earlier` look spares the sample, unless the masks have changed since."""
-    inventory, options = destination.inventory(origin.source), origin.options
+    inventory, options = replica.inventory(origin.source), origin.options
     previous = inventory.checkpoint
     if previous and inventory.tables:
         require_same_source(inventory.table, previous, origin.source)
@@ -111,17 +111,17 @@ def look(origin: Origin, destination: Destination, peers: Peers | None = None, e
                 return Sample()
             raise
 
-    return Look(asked, _evidence(asked, take, destination, peers or Peers(), is_of_source=True), of_source)
+    return Look(asked, _evidence(asked, take, replica, peers or Peers(), is_of_source=True), of_source)
 
 
-def look_at_rows(inventory: Inventory, destination: Destination, options: Options, peers: Peers | None = None) -> Look:
+def look_at_rows(inventory: Inventory, replica: Replica, options: Options, peers: Peers | None = None) -> Look:
     """Without the source: the stored rows stand in for it."""
     assert inventory.checkpoint
     key, stored = inventory.checkpoint.key, inventory.checkpoint.rules
     asked = Plan(inventory, _request(options, key))
     asked.rules.check_key(key)
-    take = partial(sample_rows, destination, key, asked.rules, asked.watched)
-    evidence = _evidence(asked, take, destination, peers or Peers(), is_of_source=False)
+    take = partial(sample_rows, replica, key, asked.rules, asked.watched)
+    evidence = _evidence(asked, take, replica, peers or Peers(), is_of_source=False)
     # The rows cannot show what a mask has kept out of them.
     unseen = {rule for rule in asked.watched if within_any(rule, stored.masked)}
     return Look(asked, replace(evidence, met_elsewhere=evidence.met_elsewhere | unseen))
@@ -168,11 +168,9 @@ def _request(options: Options, key: Key) -> Request:
     )
 
 
-def _evidence(
-    asked: Plan, take: Callable[[], Sample], destination: Destination, peers: Peers, is_of_source: bool
-) -> Evidence:
+def _evidence(asked: Plan, take: Callable[[], Sample], replica: Replica, peers: Peers, is_of_source: bool) -> Evidence:
     """Each further place is asked only about the rules that are still unmet."""
-    inventory, in_rows = asked.inventory, partial(sample_rows, destination, asked.request.key, asked.rules)
+    inventory, in_rows = asked.inventory, partial(sample_rows, replica, asked.request.key, asked.rules)
     sample = peers.sample(take) if asked.needs_sample else Sample()
     if asked.needs_sample and inventory.tables and not sample.items:  # as when every item has expired
         sample = in_rows(asked.watched)
@@ -188,5 +186,5 @@ def _evidence(
     if nested := list(filter(inventory.may_hold, unmet())):
         met |= in_rows(nested).met  # as in rows that are deleted
     others = peers.search(unmet())
-    strays = destination.strays(asked.request.key) if asked.new_masks else {}
+    strays = replica.strays(asked.request.key) if asked.new_masks else {}
     return Evidence(replace(sample, items=sample.items + others.items), met | others.met, strays)

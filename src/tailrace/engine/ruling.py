@@ -4,7 +4,6 @@ import logging
 
 from msgspec.structs import replace
 
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.options import Options
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Doubts, Mode
@@ -13,6 +12,8 @@ from tailrace.model.layout import MAX_COLUMNS
 from tailrace.model.revision import added_masks, former_hashes
 from tailrace.model.rules import Rules
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 
 log = logging.getLogger(__name__)
 
@@ -63,12 +64,12 @@ def require_scrubbed(stored: Stored, options: Options) -> None:
         )
 
 
-def with_attributes_admitted(checkpoint: Checkpoint, destination: Destination) -> Checkpoint:
+def with_attributes_admitted(checkpoint: Checkpoint, replica: Replica) -> Checkpoint:
     """The attributes that are stored now are those that are synced from here on."""
-    stored = destination.peek()
+    stored = replica.peek()
     layouts = [table.layout for table in stored.tables] if stored else []
     names = {*checkpoint.key, *checkpoint.rules.attributes}.union(*(layout.columns for layout in layouts))
     if any(layout.packed or len(layout.columns) >= MAX_COLUMNS for layout in layouts):
-        for row in destination.read():
+        for row in replica.read():
             names.update(row.item())
     return replace(checkpoint, admitted=frozenset(names))

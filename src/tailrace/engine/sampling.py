@@ -8,12 +8,12 @@ from contextlib import closing
 import msgspec
 
 from tailrace.decode.sample import Sample, met_by, sample_of
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.origins import Origin
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
 from tailrace.model.values import Item
+from tailrace.replica.replica import Replica
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ def sample_source(origin: Origin, previous: Checkpoint | None, rules: Rules, wat
         return sample_of(items, rules, origin.key(previous), watched)
 
 
-def sample_rows(destination: Destination, key: Key, rules: Rules, watched: Collection[str]) -> Sample:
-    with closing(destination.read_some(SAMPLE_ITEMS)) as rows:
+def sample_rows(replica: Replica, key: Key, rules: Rules, watched: Collection[str]) -> Sample:
+    with closing(replica.read_some(SAMPLE_ITEMS)) as rows:
         items = _first(([row.item()] for row in rows), watched, lambda: 0)
     return sample_of(items, rules, key, watched)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.options import Options
 from tailrace.engine.planning import Look, Peers, PlanResult, announce, look_at_rows
 from tailrace.engine.ruling import under_rules
@@ -15,6 +14,7 @@ from tailrace.model.paths import within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.secret import hash_secret
+from tailrace.replica.replica import Replica
 
 SourceCheck = Callable[[str], bool]
 """Whether a stored source is the one that the user has named."""
@@ -32,27 +32,25 @@ class ScrubResult:
 
 
 def plan_without_source(
-    destination: Destination, is_source: SourceCheck, options: Options, peers: Peers | None = None
+    replica: Replica, is_source: SourceCheck, options: Options, peers: Peers | None = None
 ) -> PlanResult | None:
     """None if nothing is stored."""
-    found = _look(destination, is_source, options, peers)
+    found = _look(replica, is_source, options, peers)
     return found.result() if found else None
 
 
-def scrub(
-    destination: Destination, is_source: SourceCheck, options: Options, peers: Peers | None = None
-) -> ScrubResult | None:
+def scrub(replica: Replica, is_source: SourceCheck, options: Options, peers: Peers | None = None) -> ScrubResult | None:
     """None if nothing is stored. Masks are only added: every other change waits for a sync."""
 
     def allowed() -> Look | None:
-        if (stored := destination.peek()) is None:
+        if (stored := replica.peek()) is None:
             return None
         wanted = replace(options, rules=_only_additions(options.rules, stored.checkpoint.rules), mode=None)
-        found = _look(destination, is_source, wanted, peers)
+        found = _look(replica, is_source, wanted, peers)
         if found:
             require_allowed(found.consequences)
             if found.plan.objection:
-                raise UsageError(f"Table {destination.table} needs `tailrace resync` for that: {found.plan.objection}.")
+                raise UsageError(f"Table {replica.table} needs `tailrace resync` for that: {found.plan.objection}.")
         return found
 
     # Judged before taking over too, so that a mistaken or needless command does not stop the sync that is running.
@@ -61,26 +59,26 @@ def scrub(
     assert found.plan.inventory.checkpoint
     added = added_masks(found.plan.inventory.checkpoint.rules, found.plan.rules).masked
     if found.plan.rules != found.plan.inventory.checkpoint.rules:
-        destination.open()
+        replica.open()
         if (found := allowed()) is None or (checkpoint := found.plan.inventory.checkpoint) is None:
-            raise TailraceError(f"Table {destination.table} was dropped meanwhile.")
+            raise TailraceError(f"Table {replica.table} was dropped meanwhile.")
         announce(found.consequences)
         checkpoint = under_rules(checkpoint, found.plan.rules, found.plan.doubts(found.evidence))
         checkpoint = structs.replace(checkpoint.without_hashed_keys(), commit_interval=None)
-        destination.revise(checkpoint, hash_secret(checkpoint.rules))
+        replica.revise(checkpoint, hash_secret(checkpoint.rules))
     plain = [str(each) for each in found.consequences if each.kind is Effect.PLAIN_COPY]
-    return ScrubResult(destination.table, list(added), destination.erase_carried_rows(), found.consequences, plain)
+    return ScrubResult(replica.table, list(added), replica.erase_carried_rows(), found.consequences, plain)
 
 
-def _look(destination: Destination, is_source: SourceCheck, options: Options, peers: Peers | None) -> Look | None:
-    stored = destination.peek()
+def _look(replica: Replica, is_source: SourceCheck, options: Options, peers: Peers | None) -> Look | None:
+    stored = replica.peek()
     if stored is None or not stored.tables:
         return None
     if not is_source(source := stored.checkpoint.source):
         raise TailraceError(
             f"Table {stored.table} was filled from {source}. Name that source, or another --dest-table."
         )
-    return look_at_rows(destination.inventory(source), destination, options, peers)
+    return look_at_rows(replica.inventory(source), replica, options, peers)
 
 
 def _only_additions(asked: Rules | Amendments, stored: Rules) -> Rules | Amendments:

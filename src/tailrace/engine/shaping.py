@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from tailrace.decode.batch import Batch, to_batch
 from tailrace.decode.transform import MAX_WITHHELD, Transform
-from tailrace.destinations.parcel import Parcel
-from tailrace.destinations.protocol import Stager
+from tailrace.destinations.staging import StagedFile, Stager
 from tailrace.gate import Gate
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, Doubts
@@ -27,7 +26,7 @@ _turns = Gate()
 
 @dataclass(frozen=True)
 class Shaped:
-    rows: Batch | Parcel
+    rows: Batch | StagedFile
     withheld: set[str]
     """New attributes that were not let in."""
     unseen: set[str]

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from tailrace.destinations.protocol import Destination
 from tailrace.engine.progress import Phase, phase_of
 from tailrace.engine.sync import NOT_SYNCED
 from tailrace.errors import TailraceError
 from tailrace.health import Outage
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.replica.forecast import plain_copies
+from tailrace.replica.replica import Replica
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class Status:
         return not self.outages and self.phase is not Phase.NEEDS_RESYNC
 
 
-def status(destination: Destination, now: float) -> Status:
-    stored = destination.peek()
+def status(replica: Replica, now: float) -> Status:
+    stored = replica.peek()
     if stored is None:
         raise TailraceError(NOT_SYNCED)
     checkpoint = stored.checkpoint
-    summary = destination.summary()
-    running, outages = checkpoint.is_running(now), checkpoint.outages_at(now, destination.pulse(stored.owner))
+    summary = replica.summary()
+    running, outages = checkpoint.is_running(now), checkpoint.outages_at(now, replica.destination.pulse(stored.owner))
     order = checkpoint.awaited_export
     load = checkpoint.loads[0] if checkpoint.loads and not order else None
     as_of = checkpoint.saved_at if running and not outages else now
@@ -80,9 +80,9 @@ def status(destination: Destination, now: float) -> Status:
         lag_seconds=None if checkpoint.current_to is None else round(max(0, as_of - checkpoint.current_to), 1),
         committed_at=checkpoint.saved_at,
         gaps=summary.gaps,
-        rescued=destination.rescued(),
+        rescued=replica.rescued(),
         block=list(checkpoint.rules.block),
         hash=list(checkpoint.rules.hash),
         unmet_rules=list(checkpoint.unmet or ()),
-        plain_copies=list(map(str, plain_copies(destination.inventory(checkpoint.source), checkpoint.rules))),
+        plain_copies=list(map(str, plain_copies(replica.inventory(checkpoint.source), checkpoint.rules))),
     )

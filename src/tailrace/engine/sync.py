@@ -9,7 +9,6 @@ from dataclasses import replace as copy_with
 from msgspec.structs import replace
 
 from tailrace.decode.transform import Transform
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.generation import Generation
 from tailrace.engine.origins import Origin
 from tailrace.engine.planning import Look, Peers, announce, another_table, look, require_same_source
@@ -29,6 +28,8 @@ from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
 from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 from tailrace.runtime import Restarts
 from tailrace.sources.kinesis.sifting import UnmaskedError
 from tailrace.sources.table import NoSuchTableError
@@ -59,8 +60,8 @@ class SyncResult:
     """The source's other tables that still hold what is masked in this one."""
 
 
-def require_synced(origin: Origin, destination: Destination) -> Stored:
-    stored = destination.peek()
+def require_synced(origin: Origin, replica: Replica) -> Stored:
+    stored = replica.peek()
     if stored is None:
         raise TailraceError(NOT_SYNCED)
     require_same_source(stored.table, stored.checkpoint, origin.source)
@@ -92,7 +93,7 @@ def can_resume(found: Look, origin: Origin) -> bool:
 
 
 @contextmanager
-def noting_failure(destination: Destination, health: Health, follows: bool) -> Iterator[None]:
+def noting_failure(replica: Replica, health: Health, follows: bool) -> Iterator[None]:
     """Work counts for the table's health, and a failure is left where `status` finds it."""
     try:
         with health.watching():
@@ -102,9 +103,9 @@ def noting_failure(destination: Destination, health: Health, follows: bool) -> I
     except (TailraceError, OSError) as error:
         health.fail(error)
         # A command that was refused says nothing of a table that it never took over.
-        if destination.owner is not None or health.outages[-1].end is End.SOURCE:
+        if replica.destination.owner is not None or health.outages[-1].end is End.SOURCE:
             with suppress(TailraceError, OSError):  # `status` then goes by the silence
-                destination.note_failure(health.outages, is_retried=follows and not _is_final(error))
+                replica.note_failure(health.outages, is_retried=follows and not _is_final(error))
         raise
 
 
@@ -117,7 +118,7 @@ class Sync:
     def __init__(
         self,
         origin: Origin,
-        destination: Destination,
+        replica: Replica,
         observe: Observer,
         turn: Turn | None = None,
         peers: Peers | None = None,
@@ -125,7 +126,7 @@ class Sync:
     ) -> None:
         self._origin = origin
         self._options = origin.options
-        self._destination = destination
+        self._replica = replica
         self._observe = observe
         self._turn = turn or Turn()
         self._peers = peers
@@ -142,7 +143,7 @@ class Sync:
 
     def run(self) -> SyncResult:
         done = False
-        with noting_failure(self._destination, self._health, self._options.follow), suppress(StoppedError):
+        with noting_failure(self._replica, self._health, self._options.follow), suppress(StoppedError):
             done = self._replicate()
         return self._result(done)
 
@@ -167,7 +168,7 @@ class Sync:
     def _replicate(self) -> bool:
         """Returns whether all was read."""
         # Judged before taking over too, so that a mistaken command does not stop the sync that is running.
-        self._destination.check()
+        self._replica.check()
         found = self._look(None)
         if not can_resume(found, self._origin):
             self._origin.require_snapshot()
@@ -186,11 +187,11 @@ class Sync:
             elif not outcome:
                 return False
             elif checkpoint.awaits_admission:
-                checkpoint = with_attributes_admitted(checkpoint, self._destination)
+                checkpoint = with_attributes_admitted(checkpoint, self._replica)
             elif checkpoint.rules == found.plan.rules and not (checkpoint := self._origin.follow_up(checkpoint)).loads:
                 break
         if self._saved and checkpoint.gap != self._saved.gap:
-            self._destination.commit([], checkpoint)
+            self._replica.commit([], checkpoint)
         return True
 
     def _recover_from(self, error: RewoundError | UnmaskedError) -> None:
@@ -203,13 +204,13 @@ class Sync:
 
     def _look(self, earlier: Look | None) -> Look:
         self._origin.options = self._options
-        found = look(self._origin, self._destination, self._peers, earlier)
+        found = look(self._origin, self._replica, self._peers, earlier)
         self._origin.options = copy_with(self._options, rules=found.plan.rules)
         return found
 
     def _take_over(self, earlier: Look) -> tuple[Look, Checkpoint]:
         """Another process may have changed the masks since the earlier look."""
-        self._destination.open()
+        self._replica.open()
         found = self._look(earlier)
         resumes = can_resume(found, self._origin)
         announce(each for each in found.consequences if each not in self._consequences)
@@ -237,9 +238,7 @@ class Sync:
         if is_last_history:
             rules = replace(rules, history=True, history_table=checkpoint.rules.history_table)
         checkpoint = under_rules(checkpoint, rules, doubts)
-        generation = Generation(
-            checkpoint, self._origin, self._destination, self._observe, self._turn, found, self._health
-        )
+        generation = Generation(checkpoint, self._origin, self._replica, self._observe, self._turn, found, self._health)
         try:
             generation.begin()
             self._has_begun = True
@@ -265,7 +264,7 @@ class Sync:
 
     def _after_gap(self, checkpoint: Checkpoint, gap: Gap) -> Checkpoint:
         checkpoint = replace(checkpoint, gap=gap, needs_resync=True, commit_interval=None)
-        self._destination.commit([], checkpoint)
+        self._replica.commit([], checkpoint)
         self._gaps_in_a_row += 1
         reason = "--on-gap is fail" if self._options.fail_on_gap else self._origin.reason_to_ask(checkpoint)
         is_behind = checkpoint.stream and not checkpoint.stream.caught_up
@@ -293,7 +292,7 @@ class Sync:
                 f"{saved.shadowed_items:,} item(s) share their key ({','.join(saved.key)}) with another, and only one "
                 "row is kept for each key. If the table has a sort key, run again with --key PK,SK."
             )
-        if misfits := self._destination.misfits:
+        if misfits := self._replica.misfits:
             unloaded.append(
                 f"Some values do not fit the pin of {listed(sorted(misfits))}, which is NULL in their rows. They are "
                 "rescued, and `tailrace status` counts them. Change the pin, or have it round, as in "
@@ -303,4 +302,4 @@ class Sync:
             unloaded.append("The input holds only part of its table, so no row was flagged as deleted.")
         generation = saved.generation if saved else None
         plain = [str(each) for each in self._consequences if each.kind is Effect.PLAIN_COPY]
-        return SyncResult(self._destination.table, generation, self._items, self._changes, self._gaps, unloaded, plain)
+        return SyncResult(self._replica.table, generation, self._items, self._changes, self._gaps, unloaded, plain)

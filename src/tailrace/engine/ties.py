@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from tailrace.decode.batch import Batch, each_header
-from tailrace.destinations.protocol import Destination
 from tailrace.model.changes import Change, Changes, above_ties, deletion, time_part
 from tailrace.model.keys import Key, key_digest
 from tailrace.model.values import Item
+from tailrace.replica.replica import Replica
 from tailrace.sources.fetch import Fetcher
 
 log = logging.getLogger(__name__)
@@ -16,10 +16,10 @@ log = logging.getLogger(__name__)
 
 class Ties:
     def __init__(
-        self, destination: Destination, key: Key, fetcher: Fetcher | None, prepare: Callable[[Changes], Batch]
+        self, replica: Replica, key: Key, fetcher: Fetcher | None, prepare: Callable[[Changes], Batch]
     ) -> None:
         self.unsettled = 0
-        self._destination = destination
+        self._replica = replica
         self._key = key
         self._fetcher = fetcher
         self._prepare = prepare
@@ -49,7 +49,7 @@ class Ties:
                 for header in each_header(group.headers):
                     if key := batch.timed_keys.get(header.version):
                         arrived[header.key][header.version] = key, header.time
-        stored = self._destination.versions(arrived) if arrived else {}
+        stored = self._replica.versions(arrived) if arrived else {}
         tied = []
         for digest, changes in arrived.items():
             versions = {*changes, stored.get(digest, "")}

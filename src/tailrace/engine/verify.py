@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.decode.rows import Stamp
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.fingerprinting import Fingerprinter
 from tailrace.engine.ledger import Ledger, Suspect, temporary_ledger
 from tailrace.engine.loading import Loading
@@ -26,6 +25,8 @@ from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Load
 from tailrace.model.keys import key_digest, key_of
 from tailrace.model.values import Item, encode_json, plain
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 from tailrace.sources.fetch import MAX_KEYS
 
 log = logging.getLogger(__name__)
@@ -79,8 +80,8 @@ class _Finding(NamedTuple):
     """The Scan did not find it, and the row has no plain key to fetch it by."""
 
 
-def verify(origin: Origin, destination: Destination, observe: Observer, repair: bool) -> VerifyResult:
-    stored = require_synced(origin, destination)
+def verify(origin: Origin, replica: Replica, observe: Observer, repair: bool) -> VerifyResult:
+    stored = require_synced(origin, replica)
     require_scrubbed(stored, origin.options)
     if stored.checkpoint.loads or stored.checkpoint.next_mode:
         raise TailraceError(f"Table {stored.table} is still being loaded. Let `tailrace sync` finish that first.")
@@ -91,25 +92,25 @@ def verify(origin: Origin, destination: Destination, observe: Observer, repair: 
             "from it. Run `tailrace sync` first."
         )
     with temporary_ledger() as ledger:
-        return _Comparison(origin, destination, stored, ledger, repair).run(observe)
+        return _Comparison(origin, replica, stored, ledger, repair).run(observe)
 
 
 class _Comparison:
-    def __init__(self, origin: Origin, destination: Destination, stored: Stored, ledger: Ledger, repair: bool) -> None:
+    def __init__(self, origin: Origin, replica: Replica, stored: Stored, ledger: Ledger, repair: bool) -> None:
         self._origin = origin
         self._runtime = origin.runtime
-        self._destination = destination
+        self._replica = replica
         self._transform = transform_for(stored)
         self._checkpoint = stored.checkpoint
         self._key = stored.checkpoint.key
         self._has_hashed_key = bool(stored.checkpoint.rules.hashed_part(self._key))
         self._ledger = ledger
         self._fetcher = origin.fetcher() if isinstance(origin, LiveOrigin) else None
-        self._mender = Mender(destination, stored.checkpoint) if repair else None
+        self._mender = Mender(replica, stored.checkpoint) if repair else None
         self._fingerprinter = Fingerprinter(
             replace(stored.checkpoint, stream=None),
             self._transform,
-            destination.erasures(),
+            replica.erasures(),
             is_scan=self._fetcher is not None,
             keeps_items=repair and self._fetcher is None,
         )
@@ -130,7 +131,7 @@ class _Comparison:
             log.info("Some keys differ, and a sync seems to be running. Giving it %.0f seconds to catch up.", pause)
             self._runtime.sleep(pause)
         self._result.repaired = self._mender.mended if self._mender else 0
-        self._result.rescued = self._destination.rescued()
+        self._result.rescued = self._replica.rescued()
         return self._result
 
     def _read_source(self, observe: Observer) -> None:
@@ -147,13 +148,13 @@ class _Comparison:
                     observe(Progress(Phase.VERIFYING, loading.items, loading.expected_items))
 
     def _stored_entries(self) -> Iterator[tuple[bytes, bytes | None, str]]:
-        for row in self._destination.read():
+        for row in self._replica.read():
             self._runtime.raise_if_stopped()
             yield row.key, row.fingerprint(), str(row.stamp.synced)
 
     def _time_to_catch_up(self) -> float:
         """How long a running sync needs to deliver what the source holds now, or 0 if none runs."""
-        stored = self._destination.peek()
+        stored = self._replica.peek()
         if not (self._fetcher and stored and stored.checkpoint.is_running(self._origin.now())):
             return 0
         checkpoint = stored.checkpoint
@@ -186,7 +187,7 @@ class _Comparison:
     def _rows(self, digests: list[bytes]) -> dict[bytes, _Row]:
         rows = {}
         copies: Counter[bytes] = Counter()
-        for row in self._destination.read(digests):
+        for row in self._replica.read(digests):
             copies[row.key] += 1
             key = key_of(row.item(), self._key)
             rows[row.key] = _Row(row.stamp, row.fingerprint(), key, row.table.entity, copies[row.key])

@@ -1,8 +1,8 @@
 """The identity of an item, which does not depend on how its key is spelled or stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 from tailrace.errors import InputError
 from tailrace.model.numbers import canonical
@@ -13,6 +13,8 @@ Key = tuple[str, ...]
 """The names of the key attributes."""
 
 DIGEST_BYTES = 16
+T = TypeVar("T")
+_AT_ONCE = 2000
 
 
 def key_digest(item: Item, key: Key) -> bytes:
@@ -62,3 +64,8 @@ def _spelled(kind: Kind, values: list[Any]) -> list[str]:
 
 def key_of(item: Item, key: Key) -> Item:
     return {name: item[name] for name in key if name in item}
+
+
+def in_chunks(keys: Sequence[T]) -> Iterator[Sequence[T]]:
+    """As many as one statement should name."""
+    return (keys[start : start + _AT_ONCE] for start in range(0, len(keys), _AT_ONCE))

@@ -1,5 +1,6 @@
 """Which table holds which entity, and which column which attribute."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -103,6 +104,10 @@ class Layout(Struct, frozen=True, dict=True):
     def head(self) -> tuple[str, ...]:
         """The columns that identify and flag a row."""
         return self.system.key, self.system.version, self.system.synced, self.system.deleted, self.system.expired
+
+    def others_among(self, columns: Iterable[str]) -> list[str]:
+        """Those of a table's columns that users have added."""
+        return [name for name in columns if name not in self.column_types and name not in self.system_columns]
 
     @property
     def system_columns(self) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""What a change means for the tables that one source fills, the same in every destination."""
+"""What a change means for the tables that one source fills. It is the same in every destination."""

@@ -7,11 +7,11 @@ from tailrace.decode.sample import Sample
 from tailrace.model.checkpoint import Mode
 from tailrace.model.consequences import Consequence, Effect, Voice, listed
 from tailrace.model.erasures import locked_out
-from tailrace.model.inventory import Inventory, may_hold
 from tailrace.model.paths import covers, is_same, is_within, named_by_any, within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import REST, Rules
 from tailrace.model.secret import SECRET_VARIABLE, STRAY_SPACE, how_to_replace
+from tailrace.replica.inventory import Inventory, may_hold
 from tailrace.replica.plan import Evidence, Plan, is_slip
 
 

@@ -1,17 +1,36 @@
 """How changes open and close the versions of a key. Intervals include their end, and never overlap."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from operator import attrgetter
+from typing import NamedTuple
 
+import pyarrow as pa
+
+from tailrace.decode.batch import Group, Header, each_header
+from tailrace.decode.rows import key_array, only, to_rows, with_columns
+from tailrace.destinations import writes
+from tailrace.destinations.protocol import StoredSpan
 from tailrace.model.changes import INCREMENTAL_RANK, STREAM_RANK, rank_of, version
 from tailrace.model.checkpoint import Baseline, timestamp
-from tailrace.replica.routing import Arrival
+from tailrace.model.layout import Table
+from tailrace.model.types import spelled
+from tailrace.replica.tables import Tables
 
 FOREVER = datetime(9999, 12, 31, 23, 59, 59, 999_000)  # noqa: DTZ001 (stored times are UTC without a zone)
 INSTANT = timedelta(microseconds=1)
 
 _STEP = timedelta(milliseconds=1)  # Streams gives whole seconds, so the versions within one are set this far apart
 _CROWDED = timedelta(milliseconds=900)  # from here on they are an instant apart, so that they stay within it
+
+
+class _Incoming(NamedTuple):
+    header: Header
+    entity: str
+    position: int
+    """Among the entity's changes."""
 
 
 @dataclass(slots=True)
@@ -25,7 +44,7 @@ class Span:
     content: str | None
     stored_end: datetime | None = None
     """By which, with its key, a stored row is found."""
-    place: int | None = None
+    position: int | None = None
     """Of a new row, among the changes of its entity."""
     deleted: bool = False
     expired: bool = False
@@ -40,14 +59,14 @@ class Timeline:
         self._version = stored_version
         self._baseline = baseline
 
-    def add(self, arrival: Arrival) -> None:
+    def add(self, change: _Incoming) -> None:
         """Changes must come in order. One that is repeated or outranked is passed over."""
-        header = arrival.header
+        header = change.header
         if header.version <= self._version:
             return
         in_doubt = self._baseline is not None and self._version < version(self._baseline.generation)
         self._version = header.version
-        if self._tells_nothing_new(arrival, in_doubt):
+        if self._tells_nothing_new(change, in_doubt):
             return
         from_snapshot = rank_of(header.version) < STREAM_RANK
         not_before = self._baseline.not_before if self._baseline and from_snapshot else 0
@@ -58,13 +77,15 @@ class Timeline:
         if self.spans:
             last = self.spans[-1].start
             time = max(time, last + (_STEP if last - time < _CROWDED else INSTANT))
-            self._close(self.spans[-1], time, arrival, in_doubt)
+            self._close(self.spans[-1], time, change, in_doubt)
         if not header.deleted:
-            self.spans.append(Span(arrival.entity, time, FOREVER, from_snapshot, header.content, place=arrival.place))
+            self.spans.append(
+                Span(change.entity, time, FOREVER, from_snapshot, header.content, position=change.position)
+            )
 
-    def _tells_nothing_new(self, arrival: Arrival, in_doubt: bool) -> bool:
+    def _tells_nothing_new(self, change: _Incoming, in_doubt: bool) -> bool:
         """A Scan's row or an archived item shows a state, not a change."""
-        header, rank = arrival.header, rank_of(arrival.header.version)
+        header, rank = change.header, rank_of(change.header.version)
         if header.deleted or not (header.expired or rank < INCREMENTAL_RANK):
             return False
         if header.key_only:
@@ -72,13 +93,89 @@ class Timeline:
         if not self.spans or (active := self.spans[-1]).end != FOREVER:
             return False
         # While the stream is unbroken, any difference is a record that is still on its way.
-        return not in_doubt or (active.content, active.entity) == (header.content, arrival.entity)
+        return not in_doubt or (active.content, active.entity) == (header.content, change.entity)
 
-    def _close(self, last: Span, time: datetime, arrival: Arrival, in_doubt: bool) -> None:
+    def _close(self, last: Span, time: datetime, change: _Incoming, in_doubt: bool) -> None:
         if last.end < time:
             return
         last.end = time - INSTANT
         if in_doubt and self._baseline and self._baseline.complete_until is not None:
             last.end = max(last.start, min(last.end, timestamp(self._baseline.complete_until) - INSTANT))
-        last.deleted = arrival.header.deleted
-        last.expired = arrival.header.deleted and arrival.header.expired
+        last.deleted = change.header.deleted
+        last.expired = change.header.deleted and change.header.expired
+
+
+_Spans = list[tuple[bytes, Span]]
+
+
+def record(
+    tables: Tables,
+    changes: pa.Table,
+    groups: Mapping[str, Sequence[Group]],
+    stored: Iterable[StoredSpan],
+    versions: Mapping[bytes, str],
+    baseline: Baseline | None,
+) -> None:
+    """`changes` are headers with their `entity` and `index`, and `versions` those of the keys' current rows."""
+    latest: dict[bytes, list[Span]] = defaultdict(list)
+    for row in sorted(stored, key=attrgetter("start")):
+        from_snapshot = rank_of(row.version) < STREAM_RANK
+        latest[row.key].append(Span(row.entity, row.start, row.end, from_snapshot, row.content, stored_end=row.end))
+    timelines: dict[bytes, Timeline] = {}
+    incoming = map(_Incoming, each_header(changes), changes["entity"].to_pylist(), changes["index"].to_pylist())
+    for change in sorted(incoming, key=attrgetter("header.version")):
+        if (key := change.header.key) not in timelines:
+            timelines[key] = Timeline(latest[key], versions.get(key, ""), baseline)
+        timelines[key].add(change)
+    _write(tables, timelines, groups)
+
+
+def _write(tables: Tables, timelines: Mapping[bytes, Timeline], groups: Mapping[str, Sequence[Group]]) -> None:
+    removed: dict[str, _Spans] = defaultdict(list)
+    kept: dict[str, _Spans] = defaultdict(list)
+    for key, timeline in timelines.items():
+        for span in timeline.removed:
+            removed[span.entity].append((key, span))
+        for span in timeline.spans:
+            kept[span.entity].append((key, span))
+    for entity, table in tables.history.items():
+        if gone := [(key, span) for key, span in removed[entity] if span.stored_end]:
+            tables.tx.write(writes.DeleteSpans(table, _addresses(gone)))
+        if closed := [(key, span) for key, span in kept[entity] if span.stored_end not in (None, span.end)]:
+            tables.tx.write(writes.CloseSpans(table, _endings(closed)))
+        if opened := {span.position: span for _, span in kept[entity] if span.position is not None}:
+            tables.tx.write(writes.Append(table, _rows(table, opened, groups[entity])))
+
+
+def close_active(tables: Tables, time: float, *, of_live_rows_too: bool) -> None:
+    """End the versions that no stream record will end."""
+    for entity, table in tables.history.items():
+        current = None if of_live_rows_too else tables.current[entity]
+        tables.tx.write(writes.CloseActive(table, timestamp(time) - INSTANT, unless_live_in=current))
+
+
+def _addresses(spans: _Spans) -> pa.Table:
+    ends = [span.stored_end and spelled(span.stored_end) for _, span in spans]
+    return pa.table({"digest": key_array([key for key, _ in spans]), "old_end": pa.array(ends)})
+
+
+def _endings(spans: _Spans) -> pa.Table:
+    endings = {
+        "new_end": [spelled(span.end) for _, span in spans],
+        "deleted": [span.deleted for _, span in spans],
+        "expired": [span.expired for _, span in spans],
+    }
+    return with_columns(_addresses(spans), endings)
+
+
+def _rows(table: Table, spans: Mapping[int, Span], groups: Sequence[Group]) -> pa.Table:
+    system, in_order = table.layout.system, [spans[position] for position in sorted(spans)]
+    columns = {
+        system.start: pa.array([spelled(span.start) for span in in_order]),
+        system.end: pa.array([spelled(span.end) for span in in_order]),
+        system.active: pa.array([span.end == FOREVER for span in in_order]),
+        system.content: pa.array([span.content for span in in_order], pa.string()),
+        system.deleted: pa.array([span.deleted for span in in_order]),
+        system.expired: pa.array([span.expired for span in in_order]),
+    }
+    return with_columns(only(to_rows(groups, table.layout), pa.array(spans.keys())), columns)

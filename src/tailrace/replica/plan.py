@@ -8,14 +8,15 @@ from msgspec.structs import replace
 from tailrace.decode.sample import Sample
 from tailrace.model.checkpoint import Doubts, Mode
 from tailrace.model.consequences import Voice
-from tailrace.model.inventory import Inventory, MaskRecord
 from tailrace.model.keys import Key
 from tailrace.model.lookalikes import are_alike, folded
 from tailrace.model.paths import is_same, named_by_any, within_any
 from tailrace.model.revision import reason_to_resync
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.secret import Secrets
+from tailrace.model.state import MaskRecord
 from tailrace.model.types import Kind
+from tailrace.replica.inventory import Inventory
 
 
 @dataclass(frozen=True)

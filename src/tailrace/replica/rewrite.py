@@ -1,25 +1,37 @@
 """Rewriting stored rows from their own values, when the rules or the mode change."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
+import pyarrow as pa
 from msgspec import Raw, json
 from msgspec.structs import replace
 
+from tailrace.decode.batch import Group, to_batch
 from tailrace.decode.masks import Mask, looks_hashed
-from tailrace.decode.rows import StoredRow
+from tailrace.decode.rows import StoredRow, only, pieces_of, scratch_folder, stored_rows, to_rows, with_columns
 from tailrace.decode.sample import texts_under
+from tailrace.destinations import writes
+from tailrace.destinations.protocol import Selection
 from tailrace.model.changes import Change, version
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.layout import Layout
+from tailrace.model.layout import Layout, Table
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import TypeChange
 from tailrace.model.types import ColumnType, Kind, rounded
 from tailrace.model.values import Item, Value
+from tailrace.replica import history
+from tailrace.replica.routing import highest
+from tailrace.replica.tables import Tables
 
 
 class Revision:
+    """What becomes of each stored row, between the rules of two checkpoints."""
+
     def __init__(self, old: Checkpoint, new: Checkpoint, secret: bytes) -> None:
         self.old = old
         self.new = new
@@ -47,7 +59,7 @@ class Revision:
     def survey(self, row: StoredRow) -> None:
         """Notes which attributes have plain values that look like hashes, such as tokens."""
         for path, generation in self.old.former_hashes.items():
-            is_plain = row.stamp.version >= version(generation) and not _may_be_flagged(row)
+            is_plain = row.stamp.version >= version(generation) and not _may_be_tombstone(row)
             if is_plain and any(map(looks_hashed, texts_under(path, row.item()))):
                 self._hashlike.add(path)
 
@@ -86,7 +98,7 @@ class Revision:
         still_hashed = tuple(
             path
             for path, generation in self.old.former_hashes.items()
-            if row.stamp.version < version(generation) or (_may_be_flagged(row) and path not in self._hashlike)
+            if row.stamp.version < version(generation) or (_may_be_tombstone(row) and path not in self._hashlike)
         )
         item = self._mask_after(still_hashed).apply(row.item() | self._misfits(row))
         item = rounded(item, self.new.rules.types)
@@ -111,7 +123,87 @@ class Revision:
         return misfits
 
 
-def _may_be_flagged(row: StoredRow) -> bool:
+def revise(tables: Tables, revision: Revision) -> None:
+    old, new = revision.old, revision.new
+    for table in tables.all:
+        if revision.touches(table.layout):
+            _rewrite(tables, table, revision, only_gone=False)
+        elif old.mode is not new.mode:
+            # The snapshot wrote every row that it found in both modes.
+            missed_any = table.layout.history or new.is_partial or new.rules.types
+            _rewrite(tables, table, revision, only_gone=not missed_any)
+    if old.rules.split != new.rules.split:
+        tables.vacate()
+    tables.evolve(new, {})
+    if old.rules.keep_expired and not new.rules.keep_expired:
+        for table in tables.current.values():
+            tables.tx.write(writes.SweepExpired(table))
+        history.close_active(tables, new.saved_at, of_live_rows_too=False)
+    if old.rules.history and not new.rules.history:
+        history.close_active(tables, old.synced_until, of_live_rows_too=True)
+    elif old.rules.history and revision.orphans_keys:  # each item gets a new row, so nothing else would end its old one
+        history.close_active(tables, old.complete_until, of_live_rows_too=True)
+
+
+class _Piece(NamedTuple):
+    """Rows as they are to be."""
+
+    group: Group
+    spans: pa.Table
+    """Their start, end and active columns, if they have those."""
+    old_keys: list[bytes]
+
+
+def _rewrite(tables: Tables, table: Table, revision: Revision, only_gone: bool) -> None:
+    """The rows are copied out and read twice: for the types that their columns need, and then to be written."""
+    tx = tables.tx
+    with scratch_folder() as folder:
+        tx.copy_out(table, Selection(only_gone=only_gone), copy := folder / "rows.parquet")
+        for rows in pieces_of(copy) if revision.may_meet_hashes else ():
+            for row in stored_rows(rows, table):
+                revision.survey(row)
+            tx.keep_alive()
+        seen: dict[str, ColumnType] = {}
+        for piece in _revised(copy, table, revision):
+            for attribute, found in piece.group.column_types():
+                seen[attribute] = seen.get(attribute, ColumnType()).merge(found)
+            tx.keep_alive()
+        if revision.new.rules.on_type_change is not TypeChange.WIDEN:  # what was rescued stays so
+            seen = {name: found for name, found in seen.items() if revision.is_unsettled(name, table.layout)}
+        revised = tables.reshape(table, revision.starting_layout(table.layout), revision.new, seen.items())
+        replacements = (_replacement(tables, revised, piece, revision) for piece in _revised(copy, table, revision))
+        tx.write(writes.Rewrite(revised, replacements, only_gone))
+
+
+def _revised(copy: Path, table: Table, revision: Revision) -> Iterator[_Piece]:
+    system, has_spans = table.layout.system, table.layout.history
+    # A history that is no longer kept up still needs the digests of its rows' content.
+    checkpoint = replace(revision.new, rules=replace(revision.new.rules, history=has_spans, history_table=None))
+    for piece in pieces_of(copy):
+        rows = {index: row for index, row in enumerate(stored_rows(piece, table)) if revision.keeps(row)}
+        if rows:
+            keys = [row.key for row in rows.values()]
+            changes = map(revision.change_for, rows.values())
+            batch = to_batch(changes, checkpoint, None if revision.changes_keys else keys)
+            spans = piece.select([system.start, system.end, system.active] if has_spans else [])
+            yield _Piece(batch.groups[table.entity], spans.take(list(rows)) if has_spans else spans, keys)
+
+
+def _replacement(tables: Tables, table: Table, piece: _Piece, revision: Revision) -> writes.Replacement:
+    rows, system, headers = to_rows([piece.group], table.layout), table.layout.system, piece.group.headers
+    moves = dict(zip(piece.old_keys, headers["key"].to_pylist(), strict=True)) if revision.changes_keys else {}
+    if revision.repins:
+        tables.note_misfits(table, rows)
+    if table.layout.history:
+        columns = dict(zip((system.start, system.end, system.active), piece.spans.columns, strict=True))
+        return writes.Replacement(with_columns(rows, columns | {system.content: headers["content"]}), moves)
+    if revision.changes_keys and revision.may_meet_hashes:  # an item may also have a row from when its key was hashed
+        latest = highest(with_columns(headers, {"index": pa.arange(0, len(headers))}))
+        return writes.Replacement(only(rows, latest["index"]), moves, may_collide=True)
+    return writes.Replacement(rows, moves)
+
+
+def _may_be_tombstone(row: StoredRow) -> bool:
     """A delete without values gives a row a new version, so that does not tell how old its values are."""
     return (row.deleted or row.expired) and not row.table.layout.history
 

@@ -1,82 +1,88 @@
-"""Which change of each key is written, and into which entity's table. For a key, versions count across all tables."""
+"""From the batches of one commit to writes: which change of each key counts, and into which entity's table it goes.
 
-from collections.abc import Iterator, Mapping, Sequence
+For a key, versions count across all tables of its source.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
 
-from tailrace.decode.batch import DIGEST_TYPE, Group, Header, each_header
-from tailrace.decode.rows import with_columns
+from tailrace.decode.batch import DIGEST_TYPE, Batch, Group
+from tailrace.decode.rows import bare_rows, key_array, only, to_rows, with_columns
+from tailrace.destinations import writes
+from tailrace.destinations.protocol import Location
+from tailrace.model.checkpoint import Checkpoint, timestamp
 from tailrace.model.erasures import Erasures, split_digests
 from tailrace.model.keys import Key
+from tailrace.model.layout import Table
+from tailrace.replica import history
+from tailrace.replica.tables import Tables
 
-HOMES = pa.schema({"key": DIGEST_TYPE, "version": pa.string(), "entity": pa.string()})
-"""Where the rows of keys are stored."""
-
-
-class Arrival(Struct, gc=False):
-    """One row of `arrivals`."""
-
-    header: Header
-    entity: str
-    place: int
-    """Among the entity's changes."""
+_LOCATIONS = pa.schema({"key": DIGEST_TYPE, "entity": pa.string(), "version": pa.string()})
 
 
-class Placement(NamedTuple):
+class Applied(NamedTuple):
+    rescued: list[tuple[Table, int]]
+    """The tables in which values were rescued, and in how many rows."""
+    erased: int
+    """The changes that were left out, since their items have been erased."""
+
+
+class _Route(NamedTuple):
     """What to do to one table, in this order."""
 
-    departures: pa.ChunkedArray
-    """Keys."""
-    rows: pa.ChunkedArray
-    """Places."""
-    flags: pa.ChunkedArray
-    """Places of changes without values. They come after the others, so that a row keeps the last values received."""
-    bare_flags: pa.Table
-    """Headers."""
+    moves: pa.ChunkedArray
+    """The keys that go to another entity's table."""
+    upserts: pa.ChunkedArray
+    """Indexes among the entity's changes."""
+    tombstones: pa.ChunkedArray
+    """Those of changes without values. They come after the others, so that a row keeps the last values received."""
+    bare_tombstones: pa.Table
+    """Headers of such changes that arrived under another entity."""
 
 
-def arrivals(groups: Mapping[str, Sequence[Group]], key: Key, erasures: Erasures) -> pa.Table:
-    """Headers, each with its `entity` and `place`, but none from before an erasure of its item."""
-    arrived = pa.concat_tables([_numbered(entity, parts) for entity, parts in groups.items()]).combine_chunks()
-    if not (erasures.times and arrived) or pc.min(arrived["time"]).as_py() > erasures.latest:
-        return arrived
-    parts = (digests for entity in groups.values() for group in entity for digests in group.part_digests(key))
-    columns = (arrived[name].to_pylist() for name in ("time", "key", "plain_digests"))
-    return arrived.filter(
-        [
-            not erasures.covers(time, (digest, *others, *split_digests(plain)))
-            for time, digest, plain, others in zip(*columns, parts, strict=True)
-        ]
-    )
+def apply(
+    tables: Tables,
+    batches: Sequence[Batch],
+    checkpoint: Checkpoint,
+    erasures: Erasures,
+    repairing: Collection[bytes] | None = None,
+) -> Applied:
+    """A repair writes only the keys that it is `repairing`, even over the same version, and adds nothing to history."""
+    groups: dict[str, list[Group]] = defaultdict(list)
+    for batch in batches:
+        for entity, group in batch.groups.items():
+            groups[entity].append(group)
+    seen = {entity: [each for group in parts for each in group.column_types()] for entity, parts in groups.items()}
+    tables.evolve(checkpoint, seen)
+    if not groups:
+        return Applied([], 0)
+    changes = _not_erased(groups, checkpoint.key, erasures)
+    erased = sum(map(len, batches)) - len(changes)
+    if repairing is not None:
+        changes = changes.filter(pc.is_in(changes["key"], key_array(repairing)))
+    if not changes:
+        return Applied([], erased)
+    locations: list[Location] = []
+    if checkpoint.rules.history and repairing is None:
+        earliest = timestamp(pc.min(changes["time"]).as_py())
+        locations, spans = tables.tx.locate(changes["key"].unique(), tables.all, earliest)
+        history.record(tables, changes, groups, spans, latest_versions(locations), checkpoint.baseline)
+    elif len(tables.current) > 1:  # with one table, the upsert's own comparison of versions is enough
+        locations, _ = tables.tx.locate(changes["key"].unique(), tables.current.values())
+    rescuing = []
+    for entity, route in _routes(changes, locations, on_tie=repairing is not None).items():
+        table = tables.current[entity]
+        if rescued := _write(tables, table, route, groups[entity], on_tie=repairing is not None):
+            rescuing.append((table, rescued))
+    return Applied(rescuing, erased)
 
 
-def each_arrival(arrived: pa.Table) -> Iterator[Arrival]:
-    return map(Arrival, each_header(arrived), arrived["entity"].to_pylist(), arrived["place"].to_pylist())
-
-
-def place(arrived: pa.Table, homes: pa.Table, on_tie: bool) -> dict[str, Placement]:
-    """By entity. Where there is one table, `homes` may be left empty, since writing compares the versions too."""
-    rows, flags = highest(arrived.filter(pc.invert(arrived["key_only"]))), highest(arrived.filter(arrived["key_only"]))
-    latest = highest(homes.sort_by([("entity", "descending")]))
-    outranks = pc.greater_equal if on_tie else pc.greater
-    rows = rows.filter(outranks(rows["version"], _of_same_key(rows, latest, "version")).fill_null(True))
-    departures = homes.filter(pc.not_equal(homes["entity"], _of_same_key(homes, rows, "entity")))
-    # A delete without values cannot say which entity its item was.
-    target = pc.coalesce(_of_same_key(flags, rows, "entity"), _of_same_key(flags, latest, "entity"), flags["entity"])
-    is_bare = pc.not_equal(target, flags["entity"])
-    flags = with_columns(flags, {"entity": target})
-    return {
-        entity: Placement(
-            _of_entity(departures, entity)["key"],
-            _of_entity(rows, entity)["place"],
-            _of_entity(flags.filter(pc.invert(is_bare)), entity)["place"],
-            _of_entity(flags.filter(is_bare), entity),
-        )
-        for entity in dict.fromkeys(name for part in (departures, rows, flags) for name in _entities(part))
-    }
+def latest_versions(locations: Iterable[Location]) -> dict[bytes, str]:
+    return {each.key: each.version for each in sorted(locations, key=lambda each: each.version)}
 
 
 def highest(rows: pa.Table) -> pa.Table:
@@ -88,9 +94,66 @@ def highest(rows: pa.Table) -> pa.Table:
     return rows.take(pc.index_in(keys, rows["key"]))
 
 
+def _not_erased(groups: Mapping[str, Sequence[Group]], key: Key, erasures: Erasures) -> pa.Table:
+    """Headers, each with its `entity` and its `index` there, but none from before an erasure of its item."""
+    changes = pa.concat_tables([_numbered(entity, parts) for entity, parts in groups.items()]).combine_chunks()
+    if not (erasures.times and changes) or pc.min(changes["time"]).as_py() > erasures.latest:
+        return changes
+    parts = (digests for entity in groups.values() for group in entity for digests in group.part_digests(key))
+    columns = (changes[name].to_pylist() for name in ("time", "key", "plain_digests"))
+    return changes.filter(
+        [
+            not erasures.covers(time, (digest, *others, *split_digests(plain)))
+            for time, digest, plain, others in zip(*columns, parts, strict=True)
+        ]
+    )
+
+
+def _routes(changes: pa.Table, locations: list[Location], on_tie: bool) -> dict[str, _Route]:
+    """By entity."""
+    stored = pa.Table.from_pylist([each._asdict() for each in locations], _LOCATIONS)
+    rows, bare = highest(changes.filter(pc.invert(changes["key_only"]))), highest(changes.filter(changes["key_only"]))
+    latest = highest(stored.sort_by([("entity", "descending")]))
+    outranks = pc.greater_equal if on_tie else pc.greater
+    rows = rows.filter(outranks(rows["version"], _of_same_key(rows, latest, "version")).fill_null(True))
+    moves = stored.filter(pc.not_equal(stored["entity"], _of_same_key(stored, rows, "entity")))
+    # A delete without values cannot say which entity its item was.
+    target = pc.coalesce(_of_same_key(bare, rows, "entity"), _of_same_key(bare, latest, "entity"), bare["entity"])
+    is_elsewhere = pc.not_equal(target, bare["entity"])
+    bare = with_columns(bare, {"entity": target})
+    return {
+        entity: _Route(
+            _of_entity(moves, entity)["key"],
+            _of_entity(rows, entity)["index"],
+            _of_entity(bare.filter(pc.invert(is_elsewhere)), entity)["index"],
+            _of_entity(bare.filter(is_elsewhere), entity),
+        )
+        for entity in dict.fromkeys(
+            name for part in (moves, rows, bare) for name in part["entity"].unique().to_pylist()
+        )
+    }
+
+
+def _write(tables: Tables, table: Table, route: _Route, groups: Sequence[Group], on_tie: bool) -> int:
+    """Returns the number of rows with rescued values."""
+    write, layout = tables.tx.write, table.layout
+    if route.moves:
+        write(writes.Delete(table, pa.table({"digest": route.moves})))
+    rows = to_rows(groups, layout) if route.upserts or route.tombstones else pa.table({})
+    if route.upserts:
+        write(writes.Upsert(table, only(rows, route.upserts), on_tie))
+    if route.tombstones:
+        write(writes.Tombstone(table, only(rows, route.tombstones), on_tie))
+    if route.bare_tombstones:
+        write(writes.Tombstone(table, bare_rows(route.bare_tombstones, layout), on_tie))
+    tables.note_misfits(table, rows)
+    rescued = layout.system.rescued
+    return len(rows) - rows[rescued].null_count if rescued in rows.column_names else 0
+
+
 def _numbered(entity: str, groups: Sequence[Group]) -> pa.Table:
     headers = pa.concat_tables([group.headers for group in groups])
-    return with_columns(headers, {"entity": pa.repeat(entity, len(headers)), "place": pa.arange(0, len(headers))})
+    return with_columns(headers, {"entity": pa.repeat(entity, len(headers)), "index": pa.arange(0, len(headers))})
 
 
 def _of_same_key(rows: pa.Table, others: pa.Table, column: str) -> pa.ChunkedArray:
@@ -98,11 +161,6 @@ def _of_same_key(rows: pa.Table, others: pa.Table, column: str) -> pa.ChunkedArr
     if not (rows and others):  # spares hashing the keys
         return pa.chunked_array([pa.nulls(len(rows), others[column].type)])
     return others[column].take(pc.index_in(rows["key"], others["key"]))
-
-
-def _entities(rows: pa.Table) -> list[str]:
-    entities: list[str] = rows["entity"].unique().to_pylist()
-    return entities
 
 
 def _of_entity(rows: pa.Table, entity: str) -> pa.Table:

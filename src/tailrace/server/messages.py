@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from tailrace.clients.aws.client import CredentialsError
 from tailrace.connections.definition import Connection
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.progress import Phase, Progress, phase_of
 from tailrace.errors import (
     End,
@@ -25,6 +24,8 @@ from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.rules import Rules
 from tailrace.model.types import ColumnType, Kind
 from tailrace.replica.forecast import plain_copies
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 from tailrace.server.overlaps import overlap
 from tailrace.server.selection import selects
 
@@ -175,11 +176,11 @@ class Found(Struct, tag=True):
     plain_copies: list[str] = []
 
     @classmethod
-    def of(cls, table: str, destination: Destination, stored: Stored | None) -> Self:
+    def of(cls, table: str, replica: Replica, stored: Stored | None) -> Self:
         if stored is None:
             return cls(table, None, [])
         source, rules = stored.checkpoint.source, stored.checkpoint.rules
-        copies = plain_copies(destination.inventory(source), rules) if rules.masked else ()
+        copies = plain_copies(replica.inventory(source), rules) if rules.masked else ()
         return cls(table, Holding.of(stored), columns_of(stored), list(map(str, copies)))
 
 

@@ -72,8 +72,8 @@ def _look(link: Link, order: Order) -> list[Message]:
     messages: list[Message] = [Listed(enabled, None, link.idle_patterns)]
     for table in tables | order.tables:
         if not order.cedes(table):
-            with closing(link.destination(table)) as destination:
-                messages.append(Found.of(table, destination, stored_by(link, table, destination)))
+            with closing(link.replica(table)) as replica:
+                messages.append(Found.of(table, replica, stored_by(link, table, replica)))
     return messages
 
 

@@ -14,10 +14,11 @@ from tailrace.connections import jobs
 from tailrace.connections.definition import Connection
 from tailrace.connections.link import Link
 from tailrace.connections.outcome import Outcome, attempt
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.engine.scrub import ScrubResult
 from tailrace.errors import TailraceError
 from tailrace.model.consequences import Effect, RefusedError
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.server.messages import Cause, Failure, Found, Message, Order, Scrubbed
 from tailrace.server.pacing import Pacing
@@ -33,15 +34,15 @@ class Scrubber:
         self._send = send
         self._stop = stop
 
-    def scrub(self, table: str, destination: Destination, stored: Stored) -> TailraceError | None:
+    def scrub(self, table: str, replica: Replica, stored: Stored) -> TailraceError | None:
         """It has told the service of the failure that it returns."""
         if not self._is_due(table, stored):
             return None
         if error := self._run(table).error:
             self._send(Scrubbed(table, Failure.of(error)))
             return error
-        after = destination.peek()
-        self._send(Scrubbed(table, None, Found.of(table, destination, after)))
+        after = replica.peek()
+        self._send(Scrubbed(table, None, Found.of(table, replica, after)))
         return None
 
     def scrub_others(self, synced: Collection[str], is_over: threading.Event) -> None:
@@ -68,15 +69,15 @@ class Scrubber:
         return causes
 
     def _look_and_scrub(self, link: Link, table: str) -> TailraceError | None:
-        with closing(link.destination(table)) as destination:
-            stored = stored_by(link, table, destination)
-            self._send(Found.of(table, destination, stored))
+        with closing(link.replica(table)) as replica:
+            stored = stored_by(link, table, replica)
+            self._send(Found.of(table, replica, stored))
             if stored is None or not self._is_due(table, stored):
                 return None
             is_ours = self._order.owners.get(table) == stored.owner
             if table in self._order.lost or (stored.checkpoint.is_running(time.time()) and not is_ours):
                 raise TailraceError(f"Another Tailrace process is syncing table {stored.table}, under its own masks.")
-            return self.scrub(table, destination, stored)
+            return self.scrub(table, replica, stored)
 
     def _is_due(self, table: str, stored: Stored) -> bool:
         return bool(stored.tables and unscrubbed(self._connection, table, stored.checkpoint.rules))

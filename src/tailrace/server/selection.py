@@ -7,11 +7,12 @@ from fnmatch import fnmatchcase
 from tailrace.connections.definition import Connection
 from tailrace.connections.link import Link
 from tailrace.connections.selection import Selection, is_account
-from tailrace.destinations.protocol import Destination, Stored
 from tailrace.errors import TailraceError
 from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 
 
 def rules_of(connection: Connection, table: str | None) -> Rules:
@@ -64,8 +65,8 @@ def tables_of(link: Link) -> set[str]:
     return tables
 
 
-def stored_by(link: Link, table: str, destination: Destination) -> Stored | None:
+def stored_by(link: Link, table: str, replica: Replica) -> Stored | None:
     """A disabled table's name may since have gone to a table of another account or Region."""
-    stored = destination.peek()
+    stored = replica.peek()
     is_ours = stored and (selects(link.connection, table) or link.may_name(table, stored.checkpoint.source))
     return stored if is_ours else None

@@ -22,7 +22,6 @@ from tailrace.connections import jobs
 from tailrace.connections.choosing import Choice
 from tailrace.connections.outcome import Outcome
 from tailrace.connections.steward import Steward
-from tailrace.destinations.protocol import Destination, Stored, Witness
 from tailrace.engine.options import Options
 from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.ruling import wanted_rules
@@ -32,6 +31,8 @@ from tailrace.health import Outages
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.layout import Table
 from tailrace.model.revision import reason_to_resync
+from tailrace.replica.replica import Listener, Replica
+from tailrace.replica.view import Stored
 from tailrace.server import messages
 from tailrace.server.logs import trace_of
 from tailrace.server.messages import Cause, Failure, Holding, Message, Order, columns_of
@@ -134,19 +135,19 @@ class _Steward(Steward):
             _send(messages.Listed(choice.tables, failure, choice.link.idle_patterns))
             self._scrub_others(choice.tables)
 
-    def prepare(self, table: str, destination: Destination, options: Options) -> Options:
+    def prepare(self, table: str, replica: Replica, options: Options) -> Options:
         if problem := overlap(self._order.connection, table, self._order.earlier):
             raise UsageError(problem)
-        destination.witness = _Witness(table, self._order)
+        replica.listener = _Listener(table, self._order)
         if table in self._order.owners.keys() - self._order.lost:
-            destination.expect_database()
-        stored = destination.peek()
-        _send(messages.Found.of(table, destination, stored))
+            replica.destination.expect_database()
+        stored = replica.peek()
+        _send(messages.Found.of(table, replica, stored))
         if table in self._order.lost or (stored and self._is_anothers(table, stored)):
-            raise OvertakenError(f"Another Tailrace process has taken over table {destination.table}.")
+            raise OvertakenError(f"Another Tailrace process has taken over table {replica.table}.")
         if stored is None:
             return options
-        self._scrubber.scrub(table, destination, stored)  # if that fails, the sync tries, with the source to judge by
+        self._scrubber.scrub(table, replica, stored)  # if that fails, the sync tries, with the source to judge by
         objection, owed = _objection(stored.checkpoint, options), self._order.resyncs.get(table)
         if lost_masks(stored.checkpoint.rules, wanted_rules(options, stored.checkpoint)) and owed is None:
             return options  # no re-sync would settle that, and the sync says what would
@@ -187,7 +188,7 @@ def _objection(checkpoint: Checkpoint, options: Options) -> str | None:
     return reason_to_resync(checkpoint, wanted_rules(options, checkpoint), checkpoint.secret_check)
 
 
-class _Witness(Witness):
+class _Listener(Listener):
     def __init__(self, table: str, order: Order) -> None:
         self._table = table
         self._order = order

@@ -17,11 +17,12 @@ from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.sampling import sample_source
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.consequences import Consequence, Effect, listed
-from tailrace.model.inventory import Inventory, MaskRecord
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.secret import SECRET_VARIABLE, STRAY_SPACE, Secrets, how_to_replace
+from tailrace.model.state import MaskRecord
 from tailrace.replica.forecast import forecast
+from tailrace.replica.inventory import Inventory
 from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.sources.table import TableInfo
 from tailrace.streaming import warehouse

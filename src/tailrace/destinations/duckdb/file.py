@@ -20,10 +20,10 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
 from tailrace.destinations.duckdb.failures import ANYONE, FOREIGN, HELD, OUT_OF_MEMORY, explained, holder_in, mentions
-from tailrace.destinations.duckdb.locking import FirmLock
-from tailrace.destinations.duckdb.merging import Merging
+from tailrace.destinations.duckdb.lock import FirmLock
 from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
-from tailrace.destinations.sql.state import CHECKPOINTS
+from tailrace.destinations.duckdb.row_groups import Merging
+from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.gate import Gate
 from tailrace.health import FAILING_SECONDS, Effort

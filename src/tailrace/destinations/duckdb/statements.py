@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,10 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
 from tailrace.decode.rows import key_array
-from tailrace.destinations.duckdb.merging import Merging
-from tailrace.destinations.sql.user_columns import added_by_users, keeping_user_values
-from tailrace.model.layout import Column, Table
+from tailrace.destinations.duckdb.row_groups import Merging
+from tailrace.destinations.protocol import Capabilities
+from tailrace.destinations.sql.transaction import SqlTransaction, keeping_user_values
+from tailrace.model.layout import Column, Limits, Table
 from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import encode_json
 
@@ -31,11 +31,23 @@ _TYPES = {
 _LISTED = "_tailrace__listed"
 
 
-class Statements:
-    """No table has a primary key: its index would have to fit in memory, and would halve the speed of a load."""
+def _type_name(column_type: ColumnType) -> str:
+    return column_type.number_type(DECIMAL_DIGITS) if column_type.kind is Kind.NUMBER else _TYPES[column_type.kind]
 
-    text_type = "TEXT"
-    text_length: int | None = None
+
+class DuckDBTransaction(SqlTransaction):
+    """No table has a primary key: its index would have to fit in memory, and would halve the speed of a load.
+
+    It takes no lock, since the file's own keeps every other writer out.
+    """
+
+    # DuckDB sets no limit on names. This one is DynamoDB's, for tables and key attributes.
+    capabilities = Capabilities(
+        Limits(name_bytes=255, decimal_digits=DECIMAL_DIGITS, decimal_scale=DECIMAL_DIGITS),
+        _type_name,
+        default_schema="main",
+        remaining_copies="Backups and copies of the DuckDB file, and disk blocks that its earlier version took up.",
+    )
 
     def __init__(self, connection: Connection, schema: str, merging: Merging) -> None:
         self._connection = connection
@@ -43,6 +55,7 @@ class Statements:
         self._schema = schema
         # Spelled out, since a file and a schema of the same name would otherwise be ambiguous.
         self._database = self.query("SELECT current_database()")[0][0]
+        super().__init__()
 
     def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, parameters).fetchall()
@@ -70,16 +83,10 @@ class Statements:
         )
         return [name for (name,) in rows]
 
-    def type_name(self, column_type: ColumnType) -> str:
-        return _type(column_type)
-
     def user_columns(self, table: Table) -> list[str]:
         # Far quicker than `columns`, which lists every table first.
         described = self._connection.execute(f"SELECT * FROM {self.qualified(table.name)} LIMIT 0").description
-        return added_by_users((column[0] for column in described), table.layout)
-
-    def lock(self, table: str) -> None:
-        """The file's own lock keeps every other writer out."""
+        return table.layout.others_among(column[0] for column in described)
 
     def create_schema(self) -> None:
         self.query(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._database)}.{quoted(self._schema)}")
@@ -87,28 +94,22 @@ class Statements:
     def create_table(self, table: Table) -> None:
         layout, system = table.layout, table.layout.system
         columns = [
-            *map(_definition, layout.item_columns.values()),
+            *map(self.definition, layout.item_columns.values()),
             f"{system.deleted} BOOLEAN NOT NULL, {system.expired} BOOLEAN NOT NULL, {system.synced} TIMESTAMP NOT NULL",
             f"{system.version} VARCHAR NOT NULL, {system.key} UUID NOT NULL, {system.rescued} JSON",
-            *map(_definition, layout.history_columns),
+            *map(self.definition, layout.history_columns),
         ]
         self.query(f"CREATE TABLE {self.qualified(table.name)} ({', '.join(columns)})")
-
-    def add_column(self, table: str, column: Column) -> None:
-        self.query(f"ALTER TABLE {self.qualified(table)} ADD COLUMN {_definition(column)}")
 
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         name = value = quoted(new.name)
         if not keep_values:
-            value = f"CAST(NULL AS {_type(new.type)})"
+            value = f"CAST(NULL AS {_type_name(new.type)})"
         elif new.type.kind is Kind.JSON:
             value = _as_json(name, old.type)
-        self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {_type(new.type)} USING {value}")
+        self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {_type_name(new.type)} USING {value}")
         # Left in the write-ahead log, the conversion would be done again each time that the file is opened.
         self.query("PRAGMA enable_checkpoint_on_shutdown")
-
-    def prepare_to_replace(self, table: str) -> None:
-        """A view is bound anew by each query, and then says what it lacks."""
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
         system = table.layout.system
@@ -117,11 +118,7 @@ class Statements:
         )
         return dict(self.query(f"SELECT name, count(*) FROM ({names}) AS rescued (name) GROUP BY name"))
 
-    def clear_rescued(self, table: Table) -> None:
-        rescued = table.layout.system.rescued
-        self.query(f"UPDATE {self.qualified(table.name)} SET {rescued} = NULL WHERE {rescued} IS NOT NULL")
-
-    def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
+    def upsert(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         target, key = self.qualified(table.name), table.layout.system.key
         met, outranked = self._meet(table, rows, on_tie)
         replaced = f"{key} IN (SELECT digest FROM met WHERE outranked)"
@@ -129,10 +126,10 @@ class Statements:
         with keeping_user_values(self, table, replaced) if outranked else nullcontext():
             if outranked:
                 self.query(f"DELETE FROM {target} WHERE {replaced}")
-            self._insert(table, rows, synced, wins)
+            self._insert(table, rows, wins)
         self._merging.note(rows, outranked)
 
-    def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
+    def tombstone(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         system = table.layout.system
         _, outranked = self._meet(table, rows, on_tie)
         if outranked:
@@ -140,13 +137,13 @@ class Statements:
                 f"UPDATE {self.qualified(table.name)} AS stored SET {system.deleted} = met.deleted, "
                 f"{system.expired} = met.expired, {system.version} = met.version, {system.synced} = ? "
                 f"FROM met WHERE stored.{system.key} = met.digest AND met.outranked",
-                synced,
+                self.synced,
             )
-        self._insert(table, rows, synced, f"{system.key}::UUID NOT IN (SELECT digest FROM met)")
+        self._insert(table, rows, f"{system.key}::UUID NOT IN (SELECT digest FROM met)")
 
-    def append(self, table: Table, rows: pa.Table, synced: datetime) -> None:
+    def append(self, table: Table, rows: pa.Table) -> None:
         self._connection.register("incoming", rows)
-        self._insert(table, rows, synced, "TRUE")
+        self._insert(table, rows, "TRUE")
         self._merging.note(rows, 0)
 
     @contextmanager
@@ -160,7 +157,7 @@ class Statements:
         self._connection.register("wanted", pa.table({"digest": key_array(keys)}))
         return f"{table.layout.system.key} IN (SELECT digest::UUID FROM wanted)"
 
-    def copy_out(self, table: Table, condition: str, path: Path) -> None:
+    def copy_where(self, table: Table, condition: str, path: Path) -> None:
         layout = table.layout
         values = [
             f"{_as_staged(quoted(name), column_type)} AS {quoted(name)}"
@@ -185,22 +182,14 @@ class Statements:
         ((met, outranked),) = self.query("SELECT count(*), count(*) FILTER (outranked) FROM met")
         return met, outranked
 
-    def _insert(self, table: Table, rows: pa.Table, synced: datetime, condition: str) -> None:
+    def _insert(self, table: Table, rows: pa.Table, condition: str) -> None:
         # Numbers arrive as text, and their columns are wide enough for the cast to be exact.
         names = ", ".join(map(quoted, rows.column_names))
         self.query(
             f"INSERT INTO {self.qualified(table.name)} ({names}, {table.layout.system.synced}) "
             f"SELECT {names}, ? FROM incoming WHERE {condition}",
-            synced,
+            self.synced,
         )
-
-
-def _type(column_type: ColumnType) -> str:
-    return column_type.number_type(DECIMAL_DIGITS) if column_type.kind is Kind.NUMBER else _TYPES[column_type.kind]
-
-
-def _definition(column: Column) -> str:
-    return f"{quoted(column.name)} {_type(column.type)}"
 
 
 def _as_staged(column: str, column_type: ColumnType) -> str:

@@ -1,11 +1,15 @@
 """A table in PostgreSQL."""
 
+import atexit
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
+
+import pyarrow as pa
 
 from tailrace.clients.sql import quoted
 from tailrace.clients.sql.backends import PostgresBackends
@@ -13,17 +17,12 @@ from tailrace.clients.sql.connection import Connection, Length, expecting
 from tailrace.clients.sql.postgres import Address
 from tailrace.clients.sql.publication import identification
 from tailrace.clients.sql.server import Pool, Server
-from tailrace.decode.batch import Batch
-from tailrace.destinations.parcel import Parcel, sorted_out
 from tailrace.destinations.postgres.locks import Alterations, end_frozen_owner, owners_mark
-from tailrace.destinations.postgres.parcels import PostgresStager
-from tailrace.destinations.postgres.statements import Statements
-from tailrace.destinations.protocol import Stager, Stored, Target
-from tailrace.destinations.sql import SqlDestination
-from tailrace.destinations.sql.state import CHECKPOINTS, MASKS, STATE_TABLES
+from tailrace.destinations.postgres.statements import PostgresTransaction
+from tailrace.destinations.protocol import CHECKPOINTS, MASKS, STATE_TABLES, Destination, Patience, Target, Transaction
+from tailrace.destinations.staging import StagedFile, Stager, StagingPlan
 from tailrace.errors import End, TailraceError
-from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.layout import Limits, Table
+from tailrace.model.layout import Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 log = logging.getLogger(__name__)
@@ -41,100 +40,103 @@ _ROW_RIGHTS = ("SELECT", "INSERT", "UPDATE")
 _STATE_RIGHTS = ("SELECT", "INSERT", "DELETE")
 # pg_dump locks every table for as long as it runs, and that must not hold up commits.
 _BEGIN_TIDY = "BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '200ms'"
+# A crash empties a staged table anyway, so its creation need not wait for the disk.
+_BEGIN_STAGING = "BEGIN READ WRITE; SET LOCAL statement_timeout = 0; SET LOCAL synchronous_commit = off"
+_LENGTHS = {Patience.UNBOUNDED: Length.ANY, Patience.BOUNDED: Length.BOUNDED, Patience.ONCE: Length.BRIEF}
 
 
-class Postgres(SqlDestination[Statements]):
-    limits = Limits(
-        name_bytes=63,
-        decimal_digits=1000,  # NUMERIC holds every number that DynamoDB does
-        decimal_scale=1000,
-        reserved_columns=frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}),
-        fixes_scale=False,
-    )
-    remaining_copies = "PostgreSQL's dead rows until VACUUM FULL, and its write-ahead log, replicas and backups."
+class Postgres(Destination):
+    capabilities = PostgresTransaction.capabilities
 
     def __init__(self, url: str, target: Target, runtime: Runtime) -> None:
-        super().__init__(target, default_schema="public")
+        super().__init__(target)
         address = Address(url)
         self._url, self._name, self._runtime = url, str(address), runtime
         pool = runtime.shared((Pool, url), lambda: Pool(_CONNECTIONS))
         self._server = Server(self._name, address.connect, PostgresBackends(), pool, runtime)
         self._is_opening = False
+        self._staged_prefixes: set[str] = set()
+        """One for each time that the run opened the table, since reads under way still stage for the former owner."""
 
-    def check(self) -> None:
-        stored = self.peek()
-        if self._query(lambda sql: sql.query("SELECT pg_is_in_recovery()")[0][0]):
+    def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
+        tables = find_tables()
+        if self.inspect(lambda sql: sql.query("SELECT pg_is_in_recovery()")[0][0]):
             raise TailraceError(f"{self._name} is a read-only standby. Name the primary.")
-        if not self._query(Statements.may_create):
+        if not self.inspect(PostgresTransaction.may_create):
             raise TailraceError(
-                f"Tailrace's user may not create tables in schema {self._schema} of {self._name}. "
+                f"Tailrace's user may not create tables in schema {self.schema} of {self._name}. "
                 "Grant it CREATE there, or choose another --schema."
             )
 
         def rehearse(connection: Connection) -> None:
-            sql = Statements(connection, self._schema)
+            sql = PostgresTransaction(connection, self.schema)
             sql.rehearse()
-            self._require_rights(sql, stored.tables if stored else ())
+            self._require_rights(sql, tables)
 
         attempt = partial(self._server.attempt, _BEGIN_WRITE, rehearse, finish="ROLLBACK")
         self._runtime.persist(attempt, FIRST_CONTACT_SECONDS, End.DESTINATION)
 
-    def open(self) -> Stored | None:
-        if not self.table:  # its transactions are marked with the name
-            self.peek()
+    def inspect(self, work: Callable[[PostgresTransaction], T]) -> T:
+        return self._server.transact(_BEGIN_READ, lambda connection: work(PostgresTransaction(connection, self.schema)))
+
+    def transact(self, work: Callable[[PostgresTransaction], T], patience: Patience = Patience.UNBOUNDED) -> T:
+        begin, alterations = self._marked(_BEGIN_WRITE), Alterations()
+        attempts: list[PostgresTransaction] = []  # one whose reply was lost may have been the one that counted
+
+        def transaction(connection: Connection) -> T:
+            attempts.append(sql := PostgresTransaction(connection, self.schema, alterations))
+            if self._is_opening and self.owner is None:
+                end_frozen_owner(sql, sql.qualified(self.table))
+            return work(sql)
+
+        with expecting(_LENGTHS[patience]):
+            result = (self._server.attempt if patience is Patience.ONCE else self._server.transact)(begin, transaction)
+        if loaded := list(dict.fromkeys(name for sql in attempts for name in sql.loaded)):
+            with _tidying():
+                self._attempt_tidily(lambda sql: sql.drop_staged(self.table, loaded))
+        return result
+
+    def purge(self, find_tables: Callable[[Transaction], Sequence[Table]]) -> None:
+        def resample(sql: PostgresTransaction) -> None:
+            for table in find_tables(sql):
+                sql.resample(table)
+
+        while self.transact(lambda sql: sql.drop_some_staged(self.table)):
+            pass
+        self.transact(resample)
+
+    def close(self) -> None:
+        while self._staged_prefixes:
+            self._drop_leftovers(self._staged_prefixes.pop())
+        self._server.close()
+
+    @contextmanager
+    def taking_over(self, settle_name: Callable[[], object]) -> Iterator[None]:
+        settle_name()  # its transactions are marked with it
         self._is_opening = True
         try:
-            stored = super().open()
+            yield
         finally:
             self._is_opening = False
         self._drop_leftovers()
-        return stored
 
-    def stager(self) -> Stager | None:
-        if (plan := self._planner.hand_out()) is None:
-            return None
-        return PostgresStager(plan, self._url, self._schema)
+    def stager(self, plan: StagingPlan) -> Stager:
+        self._staged_prefixes.add(plan.preconditions.prefix)
+        return PostgresStager(plan, self._url, self.schema)
 
-    def commit(self, batches: Sequence[Batch | Parcel], checkpoint: Checkpoint, *, wait: bool = True) -> None:
-        with expecting(Length.BOUNDED):
-            super().commit(batches, checkpoint, wait=wait)
-        if places := [parcel.place for parcel in sorted_out(batches)[1]]:
-            with _tidying():
-                self._attempt_tidily(partial(Statements.drop_parcels, table=self.table, places=places))
-
-    def close(self) -> None:
-        for beginning in self._planner.beginnings_to_clear():
-            self._drop_leftovers(beginning)
-        self._server.close()
-
-    def _unload(self, sql: Statements, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
-        sql.unload(table, parcels, synced)
-
-    def _drop_leftovers(self, beginning: str = "") -> None:
-        drop = partial(Statements.drop_some_parcels, table=self.table, beginning=beginning)
+    def _drop_leftovers(self, prefix: str = "") -> None:
+        drop = partial(self._attempt_tidily, lambda sql: sql.drop_some_staged(self.table, prefix))
         with _tidying():
-            while self._runtime.persist(partial(self._attempt_tidily, drop), FIRST_CONTACT_SECONDS, End.DESTINATION):
+            while self._runtime.persist(drop, FIRST_CONTACT_SECONDS, End.DESTINATION):
                 pass
 
-    def _attempt_tidily(self, work: Callable[[Statements], T]) -> T:
+    def _attempt_tidily(self, work: Callable[[PostgresTransaction], T]) -> T:
         with expecting(Length.BOUNDED):
             return self._server.attempt(
-                self._marked(_BEGIN_TIDY), lambda connection: work(Statements(connection, self._schema))
+                self._marked(_BEGIN_TIDY), lambda connection: work(PostgresTransaction(connection, self.schema))
             )
 
-    def _remove_remnants(self) -> None:
-        def resample(sql: Statements) -> None:
-            for table in self._tables(sql):
-                sql.resample(table)
-
-        while self._write(partial(Statements.drop_some_parcels, table=self.table)):
-            pass
-        self._write(resample)
-
-    def _create_state_tables(self, sql: Statements) -> None:
-        sql.create_state_tables()
-
-    def _require_rights(self, sql: Statements, tables: Sequence[Table]) -> None:
+    def _require_rights(self, sql: PostgresTransaction, tables: Sequence[Table]) -> None:
         """On the tables that are there, which another role may have made."""
         wanted = {CHECKPOINTS: _STATE_RIGHTS, MASKS: _STATE_RIGHTS} | {table.name: _ROW_RIGHTS for table in tables}
         for table, rights in wanted.items():
@@ -149,28 +151,11 @@ class Postgres(SqlDestination[Statements]):
                 f"Have its owner run: {identification(sql.qualified(table))}"
             )
 
-    def _write(self, work: Callable[[Statements], T], *, wait: bool = True) -> T:
-        begin, alterations = self._marked(_BEGIN_WRITE), Alterations()
-
-        def transaction(connection: Connection) -> T:
-            sql = Statements(connection, self._schema, alterations)
-            if self._is_opening and self.owner is None:
-                end_frozen_owner(sql, sql.qualified(self.table))
-            return work(sql)
-
-        if wait:
-            return self._server.transact(begin, transaction)
-        with expecting(Length.BRIEF):
-            return self._server.attempt(begin, transaction)
-
     def _marked(self, begin: str) -> str:
         if self.owner is None and not self._is_opening:
             return begin
-        mark = owners_mark(f"{quoted(self._schema)}.{quoted(self.table)}")
+        mark = owners_mark(f"{quoted(self.schema)}.{quoted(self.table)}")
         return f"{begin}; SELECT pg_advisory_xact_lock_shared({mark})"
-
-    def _query(self, work: Callable[[Statements], T]) -> T:
-        return self._server.transact(_BEGIN_READ, lambda connection: work(Statements(connection, self._schema)))
 
 
 @contextmanager
@@ -179,3 +164,38 @@ def _tidying() -> Iterator[None]:
         yield
     except TailraceError as error:
         log.warning("Tables of staged rows stay until a run begins or ends. %s", error)
+
+
+@dataclass(frozen=True)
+class PostgresStager(Stager):
+    """A file is an unlogged table: its values are parsed in the worker's session, and it leaves nothing to vacuum."""
+
+    url: str = field(repr=False)
+    schema: str
+
+    def _store(self, rows: pa.Table, file: StagedFile) -> StagedFile:
+        def store(connection: Connection) -> bool:
+            sql = PostgresTransaction(connection, self.schema)
+            sql.store_staged(self.plan.table, file, rows)
+            return sql.is_crowded()
+
+        server = _server_at(self.url)
+        with expecting(Length.BRIEF):
+            is_crowded = server.attempt(_BEGIN_STAGING, store)
+        if is_crowded:  # or the idle connections of many workers would keep everyone else out
+            server.close()
+        return file
+
+
+_servers: dict[str, Server] = {}
+_finding_server = threading.Lock()
+
+
+def _server_at(url: str) -> Server:
+    """With the one connection that the threads of this process take turns on."""
+    with _finding_server:
+        if url not in _servers:
+            address = Address(url)
+            _servers[url] = Server(str(address), address.connect, PostgresBackends(), Pool(1), Runtime())
+            atexit.register(_servers[url].close)
+        return _servers[url]

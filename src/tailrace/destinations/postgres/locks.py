@@ -7,7 +7,7 @@ from hashlib import blake2b
 import psycopg
 
 from tailrace.clients.sql.backends import HOLDER_COLUMNS, held_by
-from tailrace.destinations.server.statements import ServerStatements
+from tailrace.destinations.sql.server import ServerTransaction
 from tailrace.errors import HeldError
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def owners_mark(table: str) -> int:
     return advisory_key(f"owner of {table}")
 
 
-def end_frozen_owner(sql: ServerStatements, table: str) -> None:
+def end_frozen_owner(sql: ServerTransaction, table: str) -> None:
     """Its transaction waits for a client that has fallen silent. One that is at work is left to finish."""
     select = (
         f"SELECT {HOLDER_COLUMNS}, pg_terminate_backend(pid) FROM {_LOCKS} AND locktype = 'advisory' "
@@ -57,10 +57,10 @@ class Alterations:
 
     def __init__(self) -> None:
         self._tables: set[str] = set()
-        self._transaction: ServerStatements | None = None
+        self._transaction: ServerTransaction | None = None
         self._has_queued = False
 
-    def make_way(self, sql: ServerStatements, table: str) -> None:
+    def make_way(self, sql: ServerTransaction, table: str) -> None:
         self._tables.add(table)
         if sql is self._transaction:  # it must not linger with a lock, so its next attempt waits for this table too
             return
@@ -77,7 +77,7 @@ class Alterations:
         )
 
 
-def _outlast_readers(sql: ServerStatements, tables: list[str]) -> float:
+def _outlast_readers(sql: ServerTransaction, tables: list[str]) -> float:
     """Returns how long that took."""
     relations = ", ".join(f"${number}::REGCLASS" for number in range(1, len(tables) + 1))
     select = f"SELECT DISTINCT virtualtransaction, {HOLDER_COLUMNS} FROM {_LOCKS} AND relation IN ({relations})"

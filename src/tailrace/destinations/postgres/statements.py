@@ -3,28 +3,39 @@
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from functools import partial, reduce
 from hashlib import blake2b
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
 from tailrace.clients.sql import quoted
 from tailrace.clients.sql.connection import Connection, Length, expecting
 from tailrace.clients.sql.publication import identification, needs_identity
 from tailrace.decode.batch import DIGEST_TYPE
-from tailrace.destinations.parcel import Parcel
+from tailrace.decode.rows import members_of, plain_cell
 from tailrace.destinations.postgres.locks import Alterations, advisory_key
-from tailrace.destinations.postgres.rows import as_csv, narrowed
 from tailrace.destinations.postgres.views import views_set_aside
-from tailrace.destinations.server import nul
-from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_types, write_parquet
-from tailrace.destinations.sql.parcels import ParcelsLostError
-from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
+from tailrace.destinations.protocol import CHECKPOINTS, STATE_TABLES, Capabilities
+from tailrace.destinations.sql import escapes
+from tailrace.destinations.sql.metadata import StateTables
+from tailrace.destinations.sql.server import (
+    COMMON_TYPES,
+    Row,
+    ServerTransaction,
+    filled_types,
+    rewrite,
+    warn_once,
+    write_parquet,
+)
+from tailrace.destinations.staging import StagedFile, StagingLostError
 from tailrace.errors import TransientError
 from tailrace.model.changes import INCREMENTAL_RANK, version
-from tailrace.model.layout import Column, Table
+from tailrace.model.layout import Column, Layout, Limits, Table
 from tailrace.model.types import ColumnType, Kind
+from tailrace.model.values import encode_json
 
 _TYPES = COMMON_TYPES | {Kind.NULL: "TEXT", Kind.TEXT: "TEXT", Kind.BINARY: "BYTEA", Kind.JSON: "JSONB"}
 _LISTED_TYPES = {DIGEST_TYPE: "UUID", pa.string(): "TEXT", pa.bool_(): "BOOLEAN"}
@@ -41,13 +52,51 @@ _READ_IN_PARALLEL = (
 )
 _KEYS_READ_AHEAD = 100_000  # their bitmap fits that work_mem
 
+MAX_VALUES = 280
+"""Of one row, which must fit in 8,160 bytes. A value takes up to 27 there, even if it is moved out of line."""
 
-class Statements(ServerStatements):
-    text_type = "TEXT"
-    text_length: int | None = None
+_CSV = csv.WriteOptions(include_header=False, quoting_style="all_valid")  # only NULL goes unquoted
+_PIECE_BYTES = 2**20
+
+
+def _type_name(column_type: ColumnType) -> str:
+    if column_type.kind is not Kind.NUMBER:
+        return _TYPES[column_type.kind]
+    return column_type.pin.upper().replace("DECIMAL", "NUMERIC") or ("BIGINT" if column_type.is_bigint else "NUMERIC")
+
+
+class _PublishableStateTables(StateTables):
+    def create(self) -> None:
+        """PostgreSQL deletes no row of a published table that has no replica identity."""
+        sql = self._sql
+        sql.create_schema()
+        new = [table for table in STATE_TABLES if not sql.columns(table)]
+        self.create_tables()
+        for table in STATE_TABLES:
+            if needs_identity(sql.query, sql.qualified(table), table in new):
+                sql.prepare_to_replace(table)
+                sql.query(identification(sql.qualified(table)))
+
+
+class PostgresTransaction(ServerTransaction):
+    capabilities = Capabilities(
+        Limits(
+            name_bytes=63,
+            decimal_digits=1000,  # NUMERIC holds every number that DynamoDB does
+            decimal_scale=1000,
+            reserved_columns=frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}),
+            fixes_scale=False,
+        ),
+        _type_name,
+        default_schema="public",
+        remaining_copies="PostgreSQL's dead rows until VACUUM FULL, and its write-ahead log, replicas and backups.",
+    )
 
     def __init__(self, connection: Connection, schema: str, alterations: Alterations | None = None) -> None:
         super().__init__(connection, schema)
+        self.metadata = _PublishableStateTables(self)
+        self.loaded: list[str] = []
+        """The staged files that it has read, which can be dropped once it has committed."""
         self._alterations = alterations or Alterations()
 
     def lock(self, table: str) -> None:
@@ -57,15 +106,6 @@ class Statements(ServerStatements):
     def create_schema(self) -> None:
         self.lock(CHECKPOINTS)  # IF NOT EXISTS fails when two sessions both find nothing
         super().create_schema()
-
-    def create_state_tables(self) -> None:
-        self.create_schema()
-        new = [table for table in STATE_TABLES if not self.columns(table)]
-        StateTables(self).create()
-        for table in STATE_TABLES:
-            if needs_identity(self.query, self.qualified(table), table in new):
-                self.prepare_to_replace(table)
-                self.query(identification(self.qualified(table)))
 
     def rehearse(self) -> None:
         """Do what a sync does, to a table that nobody else sees. The transaction must be rolled back."""
@@ -120,7 +160,7 @@ class Statements(ServerStatements):
         name = quoted(new.name)
         value = _widened(name, old.type, new.type) if keep_values else "NULL"
         self.prepare_to_replace(table)
-        with expecting(Length.ANY), views_set_aside(self, table, new.name, kind := self.type_name(new.type)):
+        with expecting(Length.ANY), views_set_aside(self, table, new.name, kind := _type_name(new.type)):
             self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {kind} USING {value}")
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
@@ -129,59 +169,59 @@ class Statements(ServerStatements):
         return dict(self.query(f"SELECT _tailrace__name, count(*) FROM {names} WHERE NOT {system.deleted} GROUP BY 1"))
 
     def clear_rescued(self, table: Table) -> None:
-        rescued = table.layout.system.rescued
         with expecting(Length.ANY):
-            self.query(f"UPDATE {self.qualified(table.name)} SET {rescued} = NULL WHERE {rescued} IS NOT NULL")
+            super().clear_rescued(table)
 
-    def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
-        self._insert(table, rows, synced, _on_conflict(table, on_tie, replacing=table.layout.kinds))
+    def upsert(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
+        self._insert(table, rows, _on_conflict(table, on_tie, replacing=table.layout.kinds))
 
-    def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
-        self._insert(table, rows, synced, _on_conflict(table, on_tie, replacing=()))
+    def tombstone(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
+        self._insert(table, rows, _on_conflict(table, on_tie, replacing=()))
 
-    def append(self, table: Table, rows: pa.Table, synced: datetime) -> None:
-        self._insert(table, rows, synced)
+    def append(self, table: Table, rows: pa.Table) -> None:
+        self._insert(table, rows)
 
-    def store_parcel(self, table: Table, parcel: Parcel, rows: pa.Table) -> None:
-        layout, name = parcel.layout, self.qualified(_parcel_table(table.name, parcel.place))
-        system, rows = layout.system, nul.escape(narrowed(rows, layout, table.name), layout)
-        columns = ", ".join(self._definition(Column(*column)) for column in filled_types(layout).items())
+    def store_staged(self, table: Table, file: StagedFile, rows: pa.Table) -> None:
+        layout, name = file.layout, self.qualified(_staged_table(table.name, file.name))
+        system, rows = layout.system, escapes.escape(_narrowed(rows, layout, table.name), layout)
+        columns = ", ".join(self.definition(Column(*column)) for column in filled_types(layout).items())
         self.query(
             f'CREATE UNLOGGED TABLE {name} ({system.key} UUID, {system.version} TEXT COLLATE "C", '
             f"{system.deleted} BOOLEAN, {system.expired} BOOLEAN, {columns}) WITH (autovacuum_enabled = FALSE)"
         )
         self._copy(f"{name} ({', '.join(map(quoted, rows.column_names))})", rows)
 
-    def unload(self, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
+    def load_staged(self, table: Table, files: Sequence[StagedFile]) -> None:
         layout, system = table.layout, table.layout.system
-        if not {parcel.place for parcel in parcels} <= set(self._parcel_places(table.name)):
-            raise ParcelsLostError(table.name)
-        for parcel in parcels:
-            source = self.qualified(_parcel_table(table.name, parcel.place))
-            if self.query(f"SELECT count(*) FROM {source}")[0][0] != parcel.rows:  # a crash of the server empties it
-                raise ParcelsLostError(table.name)
+        if not {file.name for file in files} <= set(self._staged_names(table.name)):
+            raise StagingLostError(table.name)
+        self.loaded += [file.name for file in files]
+        for file in files:
+            source = self.qualified(_staged_table(table.name, file.name))
+            if self.query(f"SELECT count(*) FROM {source}")[0][0] != file.rows:  # a crash of the server empties it
+                raise StagingLostError(table.name)
             self._read_ahead(table, source)
             values = {name: name for name in (system.key, system.version, system.deleted, system.expired)}
-            for name, column_type in filled_types(parcel.layout).items():
+            for name, column_type in filled_types(file.layout).items():
                 values[quoted(name)] = _widened(quoted(name), column_type, layout.column_types[name])
             self.query(
                 f"INSERT INTO {self.qualified(table.name)} AS stored ({', '.join(values)}, {system.synced}) "
                 f"SELECT DISTINCT ON ({system.key}) {', '.join(values.values())}, $1::TIMESTAMP FROM {source} "
                 f"ORDER BY {system.key}, {system.version} DESC {_on_conflict(table, False, layout.kinds)}",
-                synced,
+                self.synced,
             )
 
-    def drop_parcels(self, table: str, places: Sequence[str]) -> None:
-        names = (self.qualified(_parcel_table(table, place)) for place in places)
-        self.query(f"DROP TABLE IF EXISTS {', '.join(names)}")
+    def drop_staged(self, table: str, names: Sequence[str]) -> None:
+        tables = (self.qualified(_staged_table(table, name)) for name in names)
+        self.query(f"DROP TABLE IF EXISTS {', '.join(tables)}")
 
-    def drop_some_parcels(self, table: str, beginning: str = "") -> bool:
-        """Of those whose place has this beginning. Returns whether more are left."""
-        self.lock(table)  # or a commit could lose a parcel between finding and reading it
-        places = [place for place in self._parcel_places(table) if place.startswith(beginning)]
-        if places:
-            self.drop_parcels(table, places[:_DROPS_AT_ONCE])
-        return len(places) > _DROPS_AT_ONCE
+    def drop_some_staged(self, table: str, prefix: str = "") -> bool:
+        """Of those whose name has this prefix. Returns whether more are left."""
+        self.lock(table)  # or a commit could lose a file between finding and reading it
+        names = [name for name in self._staged_names(table) if name.startswith(prefix)]
+        if names:
+            self.drop_staged(table, names[:_DROPS_AT_ONCE])
+        return len(names) > _DROPS_AT_ONCE
 
     def is_crowded(self) -> bool:
         """Whether more than half of the connections that the server allows are in use."""
@@ -197,7 +237,7 @@ class Statements(ServerStatements):
         yield _LISTED
         self.query(f"DROP TABLE {_LISTED}")
 
-    def copy_out(self, table: Table, condition: str, path: Path) -> None:
+    def copy_where(self, table: Table, condition: str, path: Path) -> None:
         # A widening rewrites the table, which then looks empty to a transaction that began before it.
         self.query(f"LOCK TABLE {self.qualified(table.name)} IN ACCESS SHARE MODE")
         rewritten = "SELECT relfilenode <> pg_relation_filenode(oid) FROM pg_class WHERE oid = $1::REGCLASS"
@@ -217,15 +257,8 @@ class Statements(ServerStatements):
         if is_empty:
             self.query(f"DELETE FROM {target} WHERE {layout.system.version} = ''")
 
-    def type_name(self, column_type: ColumnType) -> str:
-        if column_type.kind is not Kind.NUMBER:
-            return _TYPES[column_type.kind]
-        return column_type.pin.upper().replace("DECIMAL", "NUMERIC") or (
-            "BIGINT" if column_type.is_bigint else "NUMERIC"
-        )
-
-    def _parcel_places(self, table: str) -> list[str]:
-        prefix = _parcel_table(table, "")
+    def _staged_names(self, table: str) -> list[str]:
+        prefix = _staged_table(table, "")
         names = self.query(
             "SELECT c.relname FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n "
             "ON c.relnamespace = n.oid WHERE n.nspname = $1 AND c.relname ~ $2 AND c.relkind = 'r'",
@@ -234,8 +267,8 @@ class Statements(ServerStatements):
         )
         return [name.removeprefix(prefix) for (name,) in names]
 
-    def _insert(self, table: Table, rows: pa.Table, synced: datetime, on_conflict: str = "") -> None:
-        rows = nul.escape(narrowed(rows, table.layout, table.name), table.layout)
+    def _insert(self, table: Table, rows: pa.Table, on_conflict: str = "") -> None:
+        rows = escapes.escape(_narrowed(rows, table.layout, table.name), table.layout)
         target, names = self.qualified(table.name), ", ".join(map(quoted, rows.column_names))
         self.query(f"CREATE TEMP TABLE {_STAGED} AS SELECT {names} FROM {target} WITH NO DATA")
         self._copy(_STAGED, rows)
@@ -244,7 +277,7 @@ class Statements(ServerStatements):
         self.query(
             f"INSERT INTO {target} AS stored ({names}, {table.layout.system.synced}) "
             f"SELECT *, $1::TIMESTAMP FROM {_STAGED} {on_conflict}",
-            synced,
+            self.synced,
         )
         self.query(f"DROP TABLE {_STAGED}")
 
@@ -262,7 +295,7 @@ class Statements(ServerStatements):
 
     def _copy(self, target: str, rows: pa.Table) -> None:
         with self._connection.cursor().copy(f"COPY {target} FROM STDIN (FORMAT csv)".encode()) as copy:
-            for piece in as_csv(rows):
+            for piece in _as_csv(rows):
                 copy.write(piece)
 
     def _selected(self, column: str, kind: Kind) -> str:
@@ -271,8 +304,8 @@ class Statements(ServerStatements):
         return column if kind in COMMON_TYPES else f"{column}::TEXT"
 
 
-def _parcel_table(table: str, place: str) -> str:
-    return f"_tailrace__parcel_{blake2b(table.encode(), digest_size=5).hexdigest()}_{place}"
+def _staged_table(table: str, name: str) -> str:
+    return f"_tailrace__parcel_{blake2b(table.encode(), digest_size=5).hexdigest()}_{name}"
 
 
 def _widened(column: str, old: ColumnType, new: ColumnType) -> str:
@@ -292,3 +325,40 @@ def _on_conflict(table: Table, on_tie: bool, replacing: Collection[str]) -> str:
     replaced = ", ".join(f"{name} = excluded.{name}" for name in map(quoted, [version, *flags, *replacing]))
     outranked = f"stored.{version} {'<=' if on_tie else '<'} excluded.{version}"
     return f"ON CONFLICT ({key}) DO UPDATE SET {replaced} WHERE {outranked}"
+
+
+def _narrowed(rows: pa.Table, layout: Layout, table: str) -> pa.Table:
+    """Values past a row's limit are rescued. They are counted, not measured, so that widening always has room."""
+    present = set(rows.column_names)
+    names = [column.name for column in layout.columns.values() if column.name in present]
+    if len(names) <= MAX_VALUES:
+        return rows
+    counts = reduce(pc.add, (pc.is_valid(rows[name]).cast(pa.int32()) for name in names))
+    return rewrite(rows, layout, pc.greater(counts, MAX_VALUES), partial(_narrow, layout, table))
+
+
+def _as_csv(rows: pa.Table) -> Iterator[memoryview]:
+    for piece in rows.to_batches(max(1, len(rows) * _PIECE_BYTES // max(1, rows.nbytes))):
+        buffer = pa.BufferOutputStream()
+        csv.write_csv(pa.table(list(map(_as_text, piece.columns)), rows.column_names), buffer, _CSV)
+        yield memoryview(buffer.getvalue())
+
+
+def _narrow(layout: Layout, table: str, row: Row) -> Row:
+    system = layout.system
+    warn_once(
+        f"A row of PostgreSQL has room for {MAX_VALUES} values, so table {table} keeps the rest of wider items as JSON "
+        f"in {system.rescued}. Packed mode suits such items better: `tailrace resync --mode packed`."
+    )
+    rescued = members_of(row[system.rescued])
+    present = [(attribute, column) for attribute, column in layout.columns.items() if row.get(column.name) is not None]
+    for attribute, column in present[MAX_VALUES:]:
+        rescued[attribute] = plain_cell(row.pop(column.name), column.type.kind)
+    return row | {system.rescued: encode_json(rescued)}
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    if values.type not in (DIGEST_TYPE, pa.binary()):
+        return values
+    prefix = "" if values.type == DIGEST_TYPE else "\\x"
+    return pa.array([None if value is None else prefix + value.hex() for value in values.to_pylist()], pa.string())

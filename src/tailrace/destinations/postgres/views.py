@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import psycopg
 
 from tailrace.clients.sql.server import may_pass
-from tailrace.destinations.server.statements import ServerStatements
+from tailrace.destinations.sql.server import ServerTransaction
 from tailrace.errors import TailraceError
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid
 
 
 @contextmanager
-def views_set_aside(sql: ServerStatements, table: str, column: str, new_type: str) -> Iterator[None]:
+def views_set_aside(sql: ServerTransaction, table: str, column: str, new_type: str) -> Iterator[None]:
     """A failure ends the transaction, so the views are then as they were."""
     change = f"Column {column} of table {table} must become {new_type}"
     views = []

@@ -1,11 +1,13 @@
 """A table in Amazon Redshift, provisioned or Serverless."""
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
 from functools import cached_property, partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from tailrace.clients.aws.client import Client
 from tailrace.clients.aws.policy import Statement
@@ -13,17 +15,13 @@ from tailrace.clients.sql.backends import RedshiftBackends
 from tailrace.clients.sql.connection import Connection
 from tailrace.clients.sql.redshift import Address
 from tailrace.clients.sql.server import Pool, Server
-from tailrace.destinations.parcel import Parcel
-from tailrace.destinations.protocol import Stager, Stored, Target
+from tailrace.destinations.protocol import CHECKPOINTS, PULSES, Destination, Patience, Target, Transaction
 from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
-from tailrace.destinations.redshift.oversize import DECIMAL_DIGITS, DECIMAL_SCALE
-from tailrace.destinations.redshift.parcels import FileParcel, RedshiftStager
-from tailrace.destinations.redshift.pulse import Pulse, last_pulse
-from tailrace.destinations.redshift.statements import Statements
-from tailrace.destinations.sql import SqlDestination
-from tailrace.destinations.sql.state import CHECKPOINTS
+from tailrace.destinations.redshift.staging import RedshiftStager
+from tailrace.destinations.redshift.statements import RedshiftTransaction
+from tailrace.destinations.staging import Stager, StagingPlan
 from tailrace.errors import End, TailraceError, UsageError
-from tailrace.model.layout import Limits, Table
+from tailrace.model.layout import Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 log = logging.getLogger(__name__)
@@ -36,93 +34,108 @@ _SESSION_SETTINGS = (
     "SET json_parse_truncate_strings TO FALSE",
     "SET json_parse_dedup_attributes TO FALSE",
 )
-_SYSTEM_COLUMNS = ("oid", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", "insertxid", "deletexid")
+_PULSE_SECONDS = 10  # with the 20 between a table's pings, well within the silence that `status` allows
 
 
-class Redshift(SqlDestination[Statements]):
-    limits = Limits(127, DECIMAL_DIGITS, DECIMAL_SCALE, frozenset(_SYSTEM_COLUMNS), scale_steps=(6, 18, 28))
-    # A commit costs seconds and waits in the warehouse's one commit queue, so each should carry much.
-    default_interval = 60.0
-    commit_bytes = 64 * 2**20
-    commit_parcels = 2000
-    remaining_copies = (
-        "Redshift's deleted rows until VACUUM, its snapshots, and old versions of objects in the staging bucket."
-    )
+class Redshift(Destination):
+    capabilities = RedshiftTransaction.capabilities
 
     def __init__(self, url: str, target: Target, runtime: Runtime) -> None:
-        super().__init__(target, default_schema="public")
-        # Redshift folds even quoted names, in ASCII only.
-        self._schema = self._schema.encode().lower().decode()
+        super().__init__(target)
+        self.schema = self.schema.encode().lower().decode()  # Redshift folds even quoted names, in ASCII only
         self._address = runtime.shared((Address, url), lambda: Address.parse(url))  # with its AWS clients
         self._staging = Staging.parse(target.staging) if target.staging else None
         self._runtime = runtime
         # Writers of a schema share one lock, so more connections would only wait for it, in no fair order.
         pool = runtime.shared((Pool, url), lambda: Pool(1))
         self._backends = RedshiftBackends()
-        self._pulse = runtime.shared((Pulse, url, self._schema), lambda: Pulse(runtime))
+        self._pulse = runtime.shared((Pulse, url, self.schema), lambda: Pulse(runtime))
         self._server = Server(
             str(self._address), self._address.connect, self._backends, pool, runtime, _SESSION_SETTINGS
         )
         self._has_pulse = False
+        self._staged_prefixes: set[str] = set()
         self._folder_in_use: Folder | None = None
 
-    def check(self) -> None:
+    def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         self._required_staging()
         with self._backends.succeeding(CHECKPOINTS):  # a frozen commit keeps out even this
-            self.peek()
-        if not self._query(Statements.may_create):
+            find_tables()
+        if not self.inspect(RedshiftTransaction.may_create):
             raise TailraceError(
-                f"Tailrace's user may not create tables in schema {self._schema} of {self._address}. "
+                f"Tailrace's user may not create tables in schema {self.schema} of {self._address}. "
                 "Grant it CREATE there, or choose another --schema."
             )
-        self._write(Statements.try_loading)
+        self.transact(RedshiftTransaction.try_loading)
 
-    def iam_statements(self) -> list[Statement]:
-        staging = self._staging.iam_statements(self._address.access.partition) if self._staging else []
-        return self._address.iam_statements() + staging
+    def inspect(self, work: Callable[[RedshiftTransaction], T], wait: bool = True) -> T:
+        def explained(connection: Connection) -> T:
+            sql = self._statements(connection)
+            with sql.explaining_failures(self.table):
+                return work(sql)
 
-    def open(self) -> Stored | None:
-        def remove_leftovers(sql: Statements) -> None:
+        return (self._server.transact if wait else self._server.attempt)("BEGIN", explained)
+
+    def transact(self, work: Callable[[RedshiftTransaction], T], patience: Patience = Patience.UNBOUNDED) -> T:
+        def with_pulse(sql: RedshiftTransaction) -> tuple[T, dict[str, int]]:
+            self._pulse.leave(self.table, self.owner)  # other tables must not speak for one whose work fails
+            result = work(sql)
+            self._join_pulse()
+            if owners := self._pulse.due() if sql.is_locked else {}:
+                self._pulse.write(sql, owners)
+            return result, owners
+
+        try:
+            result, pulsed = self.inspect(with_pulse, wait=patience is not Patience.ONCE)
+            if pulsed:
+                self._pulse.note_commit(pulsed)
+            return result
+        finally:
+            if self._folder_in_use:
+                self._tidy(self._folder_in_use.remove_own_files)
+
+    def purge(self, find_tables: Callable[[Transaction], Sequence[Table]]) -> None:
+        def remove(sql: RedshiftTransaction) -> None:
+            in_use = {url for table in find_tables(sql) for url in sql.kept_urls(table)}
+            self._folder().remove_kept_files(but=in_use)
+            self._folder().remove_all_staged_files()
+
+        self.transact(remove)
+
+    def close(self) -> None:
+        self._pulse.leave(self.table, self.owner)
+        while self._staged_prefixes:
+            self._tidy(partial(self._folder().remove_staged, self._staged_prefixes.pop()))
+        self._server.close()
+
+    @contextmanager
+    def taking_over(self, settle_name: Callable[[], object]) -> Iterator[None]:
+        def remove_leftovers(sql: RedshiftTransaction) -> None:
             sql.lock(self.table)  # so that no commit is loading them
             self._folder().remove_all_staged_files()
 
         # Before a running sync is overtaken.
         self._runtime.persist(partial(self._required_staging().check, self._s3), FIRST_CONTACT_SECONDS, End.DESTINATION)
         with self._backends.succeeding(CHECKPOINTS):
-            stored = super().open()
-        self._write(remove_leftovers)
-        return stored
+            yield
+        self.transact(remove_leftovers)
+
+    def stager(self, plan: StagingPlan) -> Stager:
+        self._staged_prefixes.add(plan.preconditions.prefix)
+        return RedshiftStager(plan, replace(self._address.access), self._place())  # a copy has no clients
 
     def ping(self) -> None:
         self._has_pulse = True
         self._join_pulse()
         is_due = bool(self._pulse.due())
-        self._write(lambda sql: sql.lock(self.table) if is_due else sql.query("SELECT 1"), wait=False)
+        self.transact(lambda sql: sql.lock(self.table) if is_due else sql.query("SELECT 1"), Patience.ONCE)
 
     def pulse(self, owner: int) -> float | None:
-        return self._query(partial(last_pulse, owner=owner))
+        return self.inspect(partial(last_pulse, owner=owner))
 
-    def stager(self) -> Stager | None:
-        if (plan := self._planner.hand_out()) is None:
-            return None
-        return RedshiftStager(plan, replace(self._address.access), self._place())  # a copy has no clients
-
-    def close(self) -> None:
-        self._pulse.leave(self.table, self.owner)
-        for beginning in self._planner.beginnings_to_clear():
-            self._tidy(partial(self._folder().remove_parcels, beginning))
-        self._server.close()
-
-    def _unload(self, sql: Statements, table: Table, parcels: Sequence[Parcel], synced: datetime) -> None:
-        sql.unload(table, cast(Sequence[FileParcel], parcels), synced)
-
-    def _remove_remnants(self) -> None:
-        def remove(sql: Statements) -> None:
-            in_use = {url for table in self._tables(sql) for url in sql.kept_urls(table)}
-            self._folder().remove_kept_files(but=in_use)
-            self._folder().remove_all_staged_files()
-
-        self._write(remove)
+    def iam_statements(self) -> list[Statement]:
+        staging = self._staging.iam_statements(self._address.access.partition) if self._staging else []
+        return self._address.iam_statements() + staging
 
     @cached_property
     def _s3(self) -> Client:
@@ -134,7 +147,7 @@ class Redshift(SqlDestination[Statements]):
         return self._staging
 
     def _place(self) -> Staging:
-        identity = "/".join((self._address.host, self._address.database, self._schema, self.table))
+        identity = "/".join((self._address.host, self._address.database, self.schema, self.table))
         return self._required_staging().of_table(self.table, identity)
 
     def _folder(self) -> Folder:
@@ -142,44 +155,66 @@ class Redshift(SqlDestination[Statements]):
             self._folder_in_use = Folder(self._s3, self._place())
         return self._folder_in_use
 
-    def _statements(self, connection: Connection) -> Statements:
+    def _statements(self, connection: Connection) -> RedshiftTransaction:
         def read(url: str) -> bytes | None:
             return self._runtime.persist(partial(read_kept, self._s3, url), end=End.DESTINATION)
 
-        return Statements(connection, self._schema, self._address.iam_role, self._folder, read)
-
-    def _write(self, work: Callable[[Statements], T], *, wait: bool = True) -> T:
-        def with_pulse(sql: Statements) -> tuple[T, dict[str, int]]:
-            self._pulse.leave(self.table, self.owner)  # other tables must not speak for one whose work fails
-            result = work(sql)
-            self._join_pulse()
-            if owners := self._pulse.due() if sql.is_locked else {}:
-                self._pulse.write(sql, owners)
-            return result, owners
-
-        try:
-            result, pulsed = self._query(with_pulse, wait)
-            if pulsed:
-                self._pulse.note_commit(pulsed)
-            return result
-        finally:
-            if self._folder_in_use:
-                self._tidy(self._folder_in_use.remove_own_files)
+        return RedshiftTransaction(connection, self.schema, self._address.iam_role, self._folder, read)
 
     def _join_pulse(self) -> None:
         if self._has_pulse and self.owner is not None:
             self._pulse.join(self.table, self.owner)
-
-    def _query(self, work: Callable[[Statements], T], wait: bool = True) -> T:
-        def explained(connection: Connection) -> T:
-            sql = self._statements(connection)
-            with sql.explaining_failures(self.table):
-                return work(sql)
-
-        return (self._server.transact if wait else self._server.attempt)("BEGIN", explained)
 
     def _tidy(self, remove: Callable[[], None]) -> None:
         try:
             self._runtime.persist(remove, FIRST_CONTACT_SECONDS, End.DESTINATION)
         except TailraceError as error:
             log.warning("Staged files stay until the next commit or run. %s", error)
+
+
+class Pulse:
+    """How `status` knows that a sync still gets through, between commits that are a minute apart.
+
+    Each commit waits in the warehouse's one queue, so one write speaks for all tables that a job has in a schema.
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._lock = threading.Lock()
+        self._owners: dict[str, int] = {}
+        self._written: dict[str, int] = {}
+        self._written_at = -math.inf
+
+    def join(self, table: str, owner: int) -> None:
+        with self._lock:
+            self._owners[table] = owner
+
+    def leave(self, table: str, owner: int | None) -> None:
+        with self._lock:
+            if owner is not None and self._owners.get(table) == owner:
+                del self._owners[table]
+
+    def due(self) -> dict[str, int]:
+        """The owner of each table, unless all have been written lately."""
+        with self._lock:
+            is_fresh = self._runtime.now() - self._written_at < _PULSE_SECONDS
+            return {} if is_fresh and self._owners.items() <= self._written.items() else dict(self._owners)
+
+    def write(self, sql: RedshiftTransaction, owners: dict[str, int]) -> None:
+        table, now = sql.qualified(PULSES), int(self._runtime.wall_time())
+        if not sql.columns(PULSES):
+            sql.query(f"CREATE TABLE {table} (owner BIGINT NOT NULL, pulsed_at BIGINT NOT NULL)")
+        ours = ", ".join(map(str, owners.values()))
+        sql.query(f"DELETE FROM {table} WHERE owner IN ({ours}) OR pulsed_at < {now - 24 * 3600}")
+        sql.query(f"INSERT INTO {table} VALUES {', '.join(f'({owner}, {now})' for owner in owners.values())}")
+
+    def note_commit(self, owners: dict[str, int]) -> None:
+        with self._lock:
+            self._written, self._written_at = owners, self._runtime.now()
+
+
+def last_pulse(sql: RedshiftTransaction, owner: int) -> float | None:
+    if PULSES not in sql.tables_with("pulsed_at"):  # or this user may not read it
+        return None
+    ((time,),) = sql.query(f"SELECT MAX(pulsed_at) FROM {sql.qualified(PULSES)} WHERE owner = {owner}")
+    return None if time is None else float(time)

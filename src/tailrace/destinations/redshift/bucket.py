@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from tailrace.clients.aws.client import AwsError, Client, aws_errors
 from tailrace.clients.aws.policy import Statement, allow, bucket_arn, bucket_key_statement
 from tailrace.clients.aws.s3 import delete_objects, objects_under
-from tailrace.destinations.server.rewriting import warn_once
+from tailrace.destinations.sql.server import warn_once
 from tailrace.errors import TailraceError, UsageError
 
 # The URL goes into SQL, where COPY takes no parameters.
@@ -76,24 +76,24 @@ class Folder:
         self._upload(files | {manifest: self._manifest({key: len(content) for key, content in files.items()})})
         return self._url(manifest)
 
-    def store_parcel(self, place: str, rows: pa.Table) -> int:
+    def store_staged(self, place: str, rows: pa.Table) -> int:
         """Returns the size of its file."""
         content = _parquet(rows)
-        # Before its kept values. A scrub removes those first, so it cannot take them and leave the parcel.
-        self._call("put_object", Key=self._parcel_key(place), Body=content)
+        # Before its kept values. A scrub removes those first, so it cannot take them and leave the file.
+        self._call("put_object", Key=self._staged_key(place), Body=content)
         self._upload({})
         return len(content)
 
-    def list_parcels(self, sizes: Mapping[str, int]) -> str:
-        """Upload a manifest of the parcels in these places, and return its URL. They now count as own files."""
-        files = {self._parcel_key(place): size for place, size in sizes.items()}
+    def list_staged(self, sizes: Mapping[str, int]) -> str:
+        """Upload a manifest of these staged files, and return its URL. They now count as own files."""
+        files = {self._staged_key(place): size for place, size in sizes.items()}
         manifest = f"{self._root}staged/{uuid.uuid4().hex}/manifest.json"
         self._own_files += [*files, manifest]
         self._upload({manifest: self._manifest(files)})
         return self._url(manifest)
 
-    def has_parcels(self, places: Collection[str]) -> bool:
-        return set(map(self._parcel_key, places)) <= set(self._keys_under(self._parcel_key("")))
+    def has_staged(self, places: Collection[str]) -> bool:
+        return set(map(self._staged_key, places)) <= set(self._keys_under(self._staged_key("")))
 
     def keep(self, digest: bytes, content: bytes) -> str:
         """The URL at which `content` will be before its row is staged. A repeated commit writes the same object."""
@@ -112,8 +112,8 @@ class Folder:
     def remove_all_staged_files(self) -> None:
         self._remove(list(self._keys_under(f"{self._root}staged/")))
 
-    def remove_parcels(self, beginning: str) -> None:
-        self._remove(list(self._keys_under(self._parcel_key(beginning))))
+    def remove_staged(self, prefix: str) -> None:
+        self._remove(list(self._keys_under(self._staged_key(prefix))))
 
     def remove_kept_files(self, but: Collection[str]) -> None:
         """`but` are the URLs that rows point to."""
@@ -122,7 +122,7 @@ class Folder:
     def _keys_under(self, prefix: str) -> Iterator[str]:
         return (entry["Key"] for entry in objects_under(self._call, prefix))
 
-    def _parcel_key(self, place: str) -> str:
+    def _staged_key(self, place: str) -> str:
         return f"{self._root}staged/parcels/{place}"
 
     def _manifest(self, sizes: Mapping[str, int]) -> bytes:

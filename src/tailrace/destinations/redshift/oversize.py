@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.decode.rows import members_of, plain_cell
-from tailrace.destinations.server.nul import escaped_bytes
-from tailrace.destinations.server.rewriting import Row, rewrite
+from tailrace.destinations.sql.escapes import escaped_bytes
+from tailrace.destinations.sql.server import Row, rewrite
 from tailrace.model.layout import Layout
 from tailrace.model.types import Kind
 from tailrace.model.values import encode_json

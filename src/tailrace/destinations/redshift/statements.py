@@ -4,10 +4,10 @@ import base64
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import psycopg
@@ -18,18 +18,23 @@ from tailrace.clients.sql.connection import Connection
 from tailrace.clients.sql.server import lost_race_to_create, may_pass
 from tailrace.decode.batch import DIGEST_TYPE
 from tailrace.decode.rows import key_array
+from tailrace.destinations.protocol import CHECKPOINTS, Capabilities
 from tailrace.destinations.redshift import failures, oversize
 from tailrace.destinations.redshift.bucket import Folder
-from tailrace.destinations.redshift.locks import lock_for_altering
-from tailrace.destinations.redshift.parcels import FileParcel
-from tailrace.destinations.redshift.rows import Columns, columns_of, loadable, spelled_out
-from tailrace.destinations.server.rewriting import Row, warn_once
-from tailrace.destinations.server.statements import COMMON_TYPES, ServerStatements, filled_types, row_of, write_parquet
-from tailrace.destinations.sql.parcels import ParcelsLostError
-from tailrace.destinations.sql.state import CHECKPOINTS
-from tailrace.destinations.sql.user_columns import UserValues
+from tailrace.destinations.redshift.staging import Columns, RedshiftFile, columns_of, loadable, spelled_out
+from tailrace.destinations.sql.server import (
+    COMMON_TYPES,
+    Row,
+    ServerTransaction,
+    filled_types,
+    row_of,
+    warn_once,
+    write_parquet,
+)
+from tailrace.destinations.sql.transaction import UserValues
+from tailrace.destinations.staging import StagedFile, StagingLostError
 from tailrace.errors import TailraceError, TransientError
-from tailrace.model.layout import Column, Layout, Table
+from tailrace.model.layout import Column, Layout, Limits, Table
 from tailrace.model.types import TIME_KINDS, ColumnType, Kind
 
 _TEXT = f"VARCHAR({oversize.TEXT_BYTES})"
@@ -40,10 +45,28 @@ _STAGED = "_tailrace__staged"
 _WIDER = "_tailrace__wider"
 _RANK = "_tailrace__rank"
 _ROW, _SIZE, _PART = "_tailrace__row", "_tailrace__size", "_tailrace__part"
+_SYSTEM_COLUMNS = frozenset({"oid", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", "insertxid", "deletexid"})
 _GRANTEES = {"user": "{}", "role": "ROLE {}", "group": "GROUP {}", "public": "PUBLIC"}
 
 
-class Statements(ServerStatements):
+def _type_name(column_type: ColumnType) -> str:
+    is_number = column_type.kind is Kind.NUMBER
+    return column_type.number_type(oversize.DECIMAL_DIGITS) if is_number else _TYPES[column_type.kind]
+
+
+class RedshiftTransaction(ServerTransaction):
+    capabilities = Capabilities(
+        Limits(127, oversize.DECIMAL_DIGITS, oversize.DECIMAL_SCALE, _SYSTEM_COLUMNS, scale_steps=(6, 18, 28)),
+        _type_name,
+        default_schema="public",
+        remaining_copies=(
+            "Redshift's deleted rows until VACUUM, its snapshots, and old versions of objects in the staging bucket."
+        ),
+        # A commit costs seconds and waits in the warehouse's one commit queue, so each should carry much.
+        default_interval=60.0,
+        commit_bytes=64 * 2**20,
+        commit_files=2000,
+    )
     text_type = _TEXT  # TEXT would mean VARCHAR(256)
     text_length: int | None = oversize.TEXT_BYTES // 4  # in characters, of up to four bytes
 
@@ -125,7 +148,7 @@ class Statements(ServerStatements):
 
     def _make_way(self, table: str) -> None:
         if table not in self._altered:
-            lock_for_altering(self, self._schema, table)
+            failures.lock_for_altering(self, self._schema, table)
             self._altered.add(table)
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
@@ -149,41 +172,42 @@ class Statements(ServerStatements):
         select = f"SELECT {rescued} FROM {self.qualified(table.name)} WHERE JSON_TYPEOF({rescued}) = 'string'"
         return [msgspec.json.decode(url) for (url,) in self.query(select)]
 
-    def put(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
+    def upsert(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         # MERGE takes no further condition, so it cannot compare versions.
-        with self._staged(table, rows, synced, only_new_keys=True):
+        with self._staged(table, rows, only_new_keys=True):
             values = self._delete_outranked(table, on_tie)
         values.put_back()
 
-    def flag(self, table: Table, rows: pa.Table, synced: datetime, *, on_tie: bool) -> None:
+    def tombstone(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         system = table.layout.system
         taken = ", ".join(f"{name} = {_STAGED}.{name}" for name in (system.deleted, system.expired, system.version))
-        with self._staged(table, rows, synced, only_new_keys=True):
+        with self._staged(table, rows, only_new_keys=True):
             self.query(
                 f"UPDATE {self.qualified(table.name)} SET {taken}, {system.synced} = CAST($1 AS TIMESTAMP) "
                 f"FROM {_STAGED} WHERE {self._outranked(table, on_tie)}",
-                synced,
+                self.synced,
             )
 
-    def append(self, table: Table, rows: pa.Table, synced: datetime) -> None:
-        with self._staged(table, rows, synced, only_new_keys=False):
+    def append(self, table: Table, rows: pa.Table) -> None:
+        with self._staged(table, rows, only_new_keys=False):
             pass
 
-    def unload(self, table: Table, parcels: Sequence[FileParcel], synced: datetime) -> None:
+    def load_staged(self, table: Table, files: Sequence[StagedFile]) -> None:
         key, version = table.layout.system.key, table.layout.system.version
-        while parcels:
-            layout = parcels[0].layout
-            alike = [parcel for parcel in parcels if parcel.layout == layout]
-            parcels = [parcel for parcel in parcels if parcel.layout != layout]
-            self._load_parcels(table, alike)
+        files = cast(Sequence[RedshiftFile], files)
+        while files:
+            layout = files[0].layout
+            alike = [file for file in files if file.layout == layout]
+            files = [file for file in files if file.layout != layout]
+            self._load_files(table, alike)
             users = self._delete_outranked(table, on_tie=False)
             values = {name: self._parsed(name, layout) for name in alike[0].columns}
             for name, column_type in filled_types(layout).items():
-                if self.type_name(column_type) != self.type_name(table.layout.column_types[name]):
+                if _type_name(column_type) != _type_name(table.layout.column_types[name]):
                     values[name] = self._widened(values[name], column_type, table.layout.column_types[name])
             rank = f"ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {version} DESC)"
             ranked = f"(SELECT *, {rank} AS {_RANK} FROM {_STAGED}) AS {_STAGED}"
-            self._insert(table, values, synced, f"{ranked} WHERE {_RANK} = 1 AND {self._is_new(table)}")
+            self._insert(table, values, f"{ranked} WHERE {_RANK} = 1 AND {self._is_new(table)}")
             users.put_back()
 
     @contextmanager
@@ -192,7 +216,7 @@ class Statements(ServerStatements):
         yield _STAGED
         self.query(f"DROP TABLE {_STAGED}")
 
-    def copy_out(self, table: Table, condition: str, path: Path) -> None:
+    def copy_where(self, table: Table, condition: str, path: Path) -> None:
         rows = (oversize.restore(row, table.layout, self._read_kept) for row in self._rows(table, condition))
         write_parquet(rows, table.layout, path)
 
@@ -256,13 +280,13 @@ class Statements(ServerStatements):
         return f"{stored}.{key} = {_STAGED}.{key} AND {stored}.{version} {'<=' if on_tie else '<'} {_STAGED}.{version}"
 
     @contextmanager
-    def _staged(self, table: Table, rows: pa.Table, synced: datetime, only_new_keys: bool) -> Iterator[None]:
+    def _staged(self, table: Table, rows: pa.Table, only_new_keys: bool) -> Iterator[None]:
         """Load rows into a temporary table, and insert them at the end."""
         rows = loadable(rows, table.layout, self._folder().keep)
         self._load(rows)
         yield
         values = {name: self._parsed(name, table.layout) for name in rows.column_names}
-        self._insert(table, values, synced, f"{_STAGED} WHERE {self._is_new(table) if only_new_keys else 'TRUE'}")
+        self._insert(table, values, f"{_STAGED} WHERE {self._is_new(table) if only_new_keys else 'TRUE'}")
 
     def _delete_outranked(self, table: Table, on_tie: bool) -> UserValues:
         key = table.layout.system.key
@@ -274,12 +298,12 @@ class Statements(ServerStatements):
         target, key = self.qualified(table.name), table.layout.system.key
         return f"NOT EXISTS (SELECT 1 FROM {target} AS stored WHERE stored.{key} = {_STAGED}.{key})"
 
-    def _insert(self, table: Table, values: Mapping[str, str], synced: datetime, source: str) -> None:
+    def _insert(self, table: Table, values: Mapping[str, str], source: str) -> None:
         """That ends the temporary table."""
         self.query(
             f"INSERT INTO {self.qualified(table.name)} ({', '.join(map(quoted, values))}, "
             f"{table.layout.system.synced}) SELECT {', '.join(values.values())}, CAST($1 AS TIMESTAMP) FROM {source}",
-            synced,
+            self.synced,
         )
         self.query(f"DROP TABLE {_STAGED}")
 
@@ -289,31 +313,29 @@ class Statements(ServerStatements):
         if kind is Kind.JSON:
             return f"JSON_PARSE({value})"
         return (
-            f"CAST({value} AS {self.type_name(layout.column_types[name])})"
-            if kind in (Kind.NUMBER, *TIME_KINDS)
-            else value
+            f"CAST({value} AS {_type_name(layout.column_types[name])})" if kind in (Kind.NUMBER, *TIME_KINDS) else value
         )
 
     def _widened(self, value: str, old: ColumnType, new: ColumnType) -> str:
         text = self._selected(value, Kind.BINARY) if old.kind is Kind.BINARY else value
-        return f"CAST({text} AS {self.type_name(new)})"
+        return f"CAST({text} AS {_type_name(new)})"
 
     def _load(self, rows: pa.Table) -> None:
         rows, key = spelled_out(rows)
         self._copy(self._folder().stage(rows), columns_of(rows), key)
 
-    def _load_parcels(self, table: Table, parcels: Sequence[FileParcel]) -> None:
+    def _load_files(self, table: Table, files: Sequence[RedshiftFile]) -> None:
         """They have one layout."""
-        sizes = {parcel.place: parcel.bytes for parcel in parcels}
-        widest = {name: max(parcel.columns[name] for parcel in parcels) for name in parcels[0].columns}
+        sizes = {file.name: file.bytes for file in files}
+        widest = {name: max(file.columns[name] for file in files) for name in files[0].columns}
         try:
-            self._copy(self._folder().list_parcels(sizes), widest, table.layout.system.key)
+            self._copy(self._folder().list_staged(sizes), widest, table.layout.system.key)
         except TailraceError:
-            if not self._folder().has_parcels(sizes):
-                raise ParcelsLostError(table.name) from None
+            if not self._folder().has_staged(sizes):
+                raise StagingLostError(table.name) from None
             raise
-        if self.query(f"SELECT count(*) FROM {_STAGED}")[0][0] != sum(map(len, parcels)):
-            raise ParcelsLostError(table.name)
+        if self.query(f"SELECT count(*) FROM {_STAGED}")[0][0] != sum(map(len, files)):
+            raise StagingLostError(table.name)
 
     def _copy(self, manifest: str, columns: Columns, key: str) -> None:
         types = {name: f"{kind}({width})" if width else kind for name, (kind, width) in columns.items()}
@@ -325,13 +347,6 @@ class Statements(ServerStatements):
             if self._connection.broken or may_pass(error):
                 raise
             raise failures.load_failure(self, error, manifest) from None
-
-    def type_name(self, column_type: ColumnType) -> str:
-        return (
-            column_type.number_type(oversize.DECIMAL_DIGITS)
-            if column_type.kind is Kind.NUMBER
-            else _TYPES[column_type.kind]
-        )
 
     def _selected(self, column: str, kind: Kind) -> str:
         # SUPER arrives as JSON by itself. A cast would give NULL, and JSON_SERIALIZE stops at 65,535 bytes.

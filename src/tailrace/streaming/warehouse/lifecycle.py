@@ -6,8 +6,8 @@ from functools import partial
 from textwrap import indent
 
 from tailrace.clients.sql import quoted
+from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.destinations.redshift.bucket import Folder, Staging
-from tailrace.destinations.sql.state import CHECKPOINTS
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.types import ColumnType

@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from tailrace.destinations import destination_at
-from tailrace.destinations.protocol import Destination, Target
+from tailrace.destinations.protocol import Target
 from tailrace.errors import TailraceError, UsageError
+from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import Runtime
 from tailrace.streaming.warehouse.views import SESSION_SETTINGS, Views, case_sensitive_identifiers
 
@@ -59,7 +59,7 @@ class Session:
         self.query("COMMIT")
 
 
-def snapshot_destination(views: Views, dest: str, runtime: Runtime) -> Destination:
+def snapshot_destination(views: Views, dest: str, runtime: Runtime) -> Replica:
     if not dest.lower().startswith("redshift://"):
         # Not quoted, since it may hold a password.
         raise UsageError(
@@ -68,7 +68,7 @@ def snapshot_destination(views: Views, dest: str, runtime: Runtime) -> Destinati
         )
     if not re.search(r"[?&]iam_role=", dest, re.IGNORECASE):  # the warehouse may have no default role
         dest += f"{'&' if '?' in dest else '?'}iam_role={quote(views.role_arn)}"
-    return destination_at(dest, Target(views.names.snapshot, True, views.schema, views.staging), runtime, 0)
+    return replica_at(dest, Target(views.names.snapshot, True, views.schema, views.staging), runtime, 0)
 
 
 def name_of(dest: str) -> str:

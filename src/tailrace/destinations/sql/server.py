@@ -1,25 +1,30 @@
-"""The SQL that PostgreSQL and Redshift spell alike."""
+"""What PostgreSQL and Redshift spell alike, and rows on their way to and from those servers."""
 
 import base64
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import logging
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailrace.clients.sql import quoted
 from tailrace.clients.sql.connection import Connection
 from tailrace.decode.batch import DIGEST_TYPE, arrow_type
-from tailrace.destinations.server.nul import unescape
-from tailrace.destinations.server.rewriting import Row
-from tailrace.destinations.sql.transaction import digest_from
-from tailrace.destinations.sql.user_columns import added_by_users
+from tailrace.destinations.sql.escapes import unescape
+from tailrace.destinations.sql.transaction import SqlTransaction, digest_from
 from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.types import JSON, ColumnType, Kind, spelled
 from tailrace.model.values import encode_json
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
 
 COMMON_TYPES = {Kind.BOOLEAN: "BOOLEAN", Kind.DATE: "DATE", Kind.TIMESTAMP: "TIMESTAMP WITHOUT TIME ZONE"}
 """Values of these arrive as Python's own."""
@@ -28,13 +33,11 @@ _GROUP_BYTES = 4 * 2**20
 _HEAD_TYPES = (DIGEST_TYPE, pa.string(), pa.timestamp("us"), pa.bool_(), pa.bool_())
 
 
-class ServerStatements(ABC):
+class ServerTransaction(SqlTransaction):
     def __init__(self, connection: Connection, schema: str) -> None:
         self._connection = connection
         self._schema = schema
-
-    @abstractmethod
-    def type_name(self, column_type: ColumnType) -> str: ...
+        super().__init__()
 
     @abstractmethod
     def _selected(self, column: str, kind: Kind) -> str:
@@ -70,9 +73,6 @@ class ServerStatements(ABC):
         )
         return [name for (name,) in rows]
 
-    def user_columns(self, table: Table) -> list[str]:
-        return added_by_users(self.columns(table.name), table.layout)
-
     def has_schema(self) -> bool:
         return bool(self.query("SELECT nspname FROM pg_catalog.pg_namespace WHERE nspname = $1", self._schema))
 
@@ -87,26 +87,17 @@ class ServerStatements(ABC):
         if not self.has_schema():
             self.query(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._schema)}")
 
-    @abstractmethod
-    def prepare_to_replace(self, table: str) -> None: ...
-
-    def add_column(self, table: str, column: Column) -> None:
-        self.query(f"ALTER TABLE {self.qualified(table)} ADD COLUMN {self._definition(column)}")
-
     def among(self, table: Table, keys: Collection[bytes]) -> str:
         return f"{table.layout.system.key} IN ({', '.join(repr(key.hex()) for key in keys)})" if keys else "FALSE"
-
-    def _definition(self, column: Column) -> str:
-        return f"{quoted(column.name)} {self.type_name(column.type)}"
 
     def _column_list(self, layout: Layout, version: str, key: str) -> str:
         """Of a new table, given the types of the version and of the key's digest."""
         system = layout.system
         columns = [
-            *map(self._definition, layout.item_columns.values()),
+            *map(self.definition, layout.item_columns.values()),
             f"{system.deleted} BOOLEAN NOT NULL, {system.expired} BOOLEAN NOT NULL, {system.synced} TIMESTAMP NOT NULL",
             f"{system.version} {version} NOT NULL, {system.key} {key} NOT NULL",
-            *map(self._definition, [Column(system.rescued, JSON), *layout.history_columns]),
+            *map(self.definition, [Column(system.rescued, JSON), *layout.history_columns]),
         ]
         return ", ".join(columns)
 
@@ -171,3 +162,20 @@ def _as_staged(cell: Any, kind: Kind) -> Any:
         case Kind.TIMESTAMP:
             return spelled(cell)
     return cell
+
+
+@cache
+def warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def rewrite(rows: pa.Table, layout: Layout, chosen: pa.ChunkedArray, change: Callable[[Row], Row]) -> pa.Table:
+    """Pass the `chosen` rows through `change`, which may move values into the column of rescued ones."""
+    if not pc.any(chosen).as_py():
+        return rows
+    if layout.system.rescued not in rows.column_names:
+        rows = rows.append_column(layout.system.rescued, pa.nulls(len(rows), pa.string()))
+    pieces = [rows.filter(pc.invert(chosen))]
+    for piece in rows.filter(chosen).to_batches(max_chunksize=100):
+        pieces.append(pa.Table.from_pylist([change(row) for row in piece.to_pylist()], rows.schema))
+    return pa.concat_tables(pieces)

@@ -7,18 +7,16 @@ from dataclasses import replace as copy_with
 import pyarrow as pa
 from msgspec.structs import replace
 
-from tailrace.clients.sql import quoted
 from tailrace.decode.rows import members_of
-from tailrace.destinations.sql.state import CHECKPOINTS, STATE_TABLES, StateTables
-from tailrace.destinations.sql.transaction import Transaction
-from tailrace.destinations.sql.user_columns import added_by_users
+from tailrace.destinations import writes
+from tailrace.destinations.protocol import CHECKPOINTS, STATE_TABLES, Transaction
 from tailrace.errors import ReopenError, TailraceError, TypeChangeError, UsageError
-from tailrace.model.checkpoint import Checkpoint
-from tailrace.model.layout import Column, Layout, Limits, Table
-from tailrace.model.names import candidates, snake_case
-from tailrace.model.rules import MAX_ENTITIES, REST
-from tailrace.model.types import ColumnType, Kind
-from tailrace.replica.evolution import evolved
+from tailrace.model.checkpoint import Checkpoint, Mode
+from tailrace.model.layout import MAX_COLUMNS, Column, Layout, Limits, Table
+from tailrace.model.names import SystemNames, candidates, snake_case
+from tailrace.model.rules import MAX_ENTITIES, REST, TypeChange
+from tailrace.model.types import BIGINT_DIGITS, ColumnType, Kind
+from tailrace.replica.discovery import require_intact
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +26,13 @@ Seen = Collection[tuple[str, ColumnType]]
 class Tables:
     """DuckDB cannot alter a table whose rows the transaction has changed, so they evolve before they are written."""
 
-    def __init__(self, sql: Transaction, base: str, tables: Iterable[Table], limits: Limits) -> None:
+    def __init__(self, tx: Transaction, base: str, tables: Iterable[Table]) -> None:
         """`base` is the name of the source's own table."""
-        self.sql = sql
+        self.tx = tx
         self.current = {table.entity: table for table in tables if not table.layout.history}
         self.history = {table.entity: table for table in tables if table.layout.history}
         self._base = base
-        self._limits = limits
+        self._limits = tx.capabilities.limits
         self.misfits: set[str] = set()
         """The pinned columns that this transaction has left NULL in some row."""
 
@@ -74,13 +72,13 @@ class Tables:
     def require_rows(self) -> None:
         """Before a write, which would hide that someone has emptied a table."""
         had_rows = [table for table in self.all if table.has_rows]
-        if emptied := {table.name for table in had_rows} - with_rows(self.sql, had_rows):
+        if emptied := {table.name for table in had_rows} - self.tx.with_rows(had_rows):
             raise ReopenError(f"Table {min(emptied)} has been emptied.")
 
     def note_rows(self, only_added: bool = False) -> None:
         """After a write. Where one has `only_added` or replaced rows, a table that had some still does."""
         doubtful = [table for table in self.all if not (only_added and table.has_rows)]
-        found = with_rows(self.sql, doubtful)
+        found = self.tx.with_rows(doubtful)
         for table in doubtful:
             self._keep(replace(table, has_rows=table.name in found))
 
@@ -88,7 +86,7 @@ class Tables:
         """Go on from `start` instead of the table's own layout. Where the two differ, values are not kept."""
         layout = self._evolved(table, start, checkpoint, seen)
         if seen or layout != table.layout or table.name == self._base:
-            require_intact(self.sql, table, self.sql.columns(table.name))
+            require_intact(self.tx, table, self.tx.columns(table.name))
         if layout != table.layout:
             self._alter(table, start, layout)
         return self._keep(replace(table, layout=layout))
@@ -126,7 +124,7 @@ class Tables:
         try:
             layout = evolved(start, checkpoint, seen, limits)
             if old.columns and not layout.kinds.keys() <= old.kinds.keys():
-                taken = {name.lower() for name in added_by_users(self.sql.columns(table.name), old)}
+                taken = {name.lower() for name in old.others_among(self.tx.columns(table.name))}
                 limits = copy_with(limits, reserved_columns=limits.reserved_columns | taken)
                 layout = evolved(start, checkpoint, seen, limits)
         except TypeChangeError as error:
@@ -137,20 +135,20 @@ class Tables:
         return layout
 
     def _claim(self, wanted: str, exactly: bool = False) -> str:
-        self.sql.lock(CHECKPOINTS)  # or two sources could settle on one name
-        state = StateTables(self.sql)
-        of_others = {name for name, base in state.derived_tables().items() if base != self._base}
-        taken = {*STATE_TABLES, *state.source_names(), *of_others}
+        self.tx.lock(CHECKPOINTS)  # or two sources could settle on one name
+        metadata = self.tx.metadata
+        of_others = {name for name, base in metadata.derived_tables().items() if base != self._base}
+        taken = {*STATE_TABLES, *metadata.source_names(), *of_others}
         names = candidates(wanted, self._limits.name_bytes)
-        while (name := next(names)) in taken or self.sql.columns(name):
+        while (name := next(names)) in taken or self.tx.columns(name):
             if exactly:
                 raise UsageError(f"The history table is to be {name}, but that name is taken. Choose another.")
-        state.add_derived_table(name, self._base)
+        metadata.add_derived_table(name, self._base)
         log.info("Creating table %s.", name)
         return name
 
     def _create(self, table: Table) -> Table:
-        self.sql.create_table(table)
+        self.tx.write(writes.Create(table))
         return self._keep(table)
 
     def _keep(self, table: Table) -> Table:
@@ -158,30 +156,27 @@ class Tables:
         return table
 
     def _alter(self, table: Table, start: Layout, new: Layout) -> None:
-        sql, old = self.sql, table.layout
-        alter = f"ALTER TABLE {sql.qualified(table.name)}"
+        write, type_name, old = self.tx.write, self.tx.capabilities.type_name, table.layout
 
         def rename(before: str, after: str) -> None:
             if before != after:
-                sql.prepare_to_replace(table.name)
-                sql.query(f"{alter} RENAME COLUMN {quoted(before)} TO {quoted(after)}")
+                write(writes.RenameColumn(table, before, after))
 
         for content, column in old.item_columns.items():
             if content not in new.item_columns:
-                sql.prepare_to_replace(table.name)
-                sql.query(f"{alter} DROP COLUMN {quoted(column.name)}")
+                write(writes.DropColumn(table, column.name))
         for names in zip(old.system_columns, new.system_columns, strict=True):
             rename(*names)
         for content, column in new.item_columns.items():
             if (before := old.item_columns.get(content)) is None:
-                sql.add_column(table.name, column)
+                write(writes.AddColumn(table, column))
                 continue
             rename(before.name, column.name)
-            if sql.type_name(before.type) != sql.type_name(column.type):
-                sql.retype(table.name, before, column, keep_values=start.item_columns.get(content) == before)
-                _log_retyping(table.name, column, *map(sql.type_name, (before.type, column.type)))
+            if type_name(before.type) != type_name(column.type):
+                write(writes.Retype(table, before, column, keep_values=start.item_columns.get(content) == before))
+                _log_retyping(table.name, column, type_name(before.type), type_name(column.type))
         if old.unpacked and not new.unpacked:
-            sql.clear_rescued(replace(table, layout=new))
+            write(writes.ClearRescued(replace(table, layout=new)))
 
 
 def _log_retyping(table: str, column: Column, before: str, after: str) -> None:
@@ -192,29 +187,84 @@ def _log_retyping(table: str, column: Column, before: str, after: str) -> None:
         log.info(message, column.name, table, extra=extra)
 
 
-def require_intact(sql: Transaction, table: Table, types: Mapping[str, str]) -> None:
-    """A database would round a number to fit a column that was narrowed, and say nothing."""
-    if not types:
-        raise TailraceError(f"Table {table.name} was dropped during the run. Run again to start afresh.")
-    for column in table.layout.item_columns.values():
-        found, expected = types.get(column.name), sql.type_name(column.type)
-        if found is None:
-            raise TailraceError(
-                f"Table {table.name} has lost its column {column.name}. Add it back as {expected} and run "
-                "`tailrace verify --repair`, or drop the table to start afresh."
-            )
-        if found != expected:
-            raise TailraceError(
-                f"Column {column.name} of table {table.name} was changed by hand from {expected} to {found}. "
-                "Change it back and run `tailrace verify --repair`, or drop the table to start afresh."
-            )
+PACKED_COLUMN = "data"
 
 
-def with_rows(sql: Transaction, tables: Collection[Table]) -> set[str]:
-    """It reads one row of each at most, so every commit can afford it."""
-    probes = [
-        f"SELECT {place} FROM (SELECT 1 AS one FROM {sql.qualified(table.name)} LIMIT 1) AS probe"
-        for place, table in enumerate(tables)
-    ]
-    found = {place for (place,) in sql.query(" UNION ALL ".join(probes))} if probes else set()
-    return {table.name for place, table in enumerate(tables) if place in found}
+def evolved(old: Layout, checkpoint: Checkpoint, seen: Iterable[tuple[str, ColumnType]], limits: Limits) -> Layout:
+    """The layout for the checkpoint's modes and rules that also holds what was `seen`, as far as it may."""
+    key, rules, unpacked = checkpoint.key, checkpoint.rules, Mode.UNPACKED in checkpoint.modes
+    columns = {attribute: column for attribute, column in old.columns.items() if unpacked or attribute in key}
+    packed = old.packed if Mode.PACKED in checkpoint.modes else None
+    names = _Names(checkpoint, limits, [packed, *(column.name for column in columns.values())])
+
+    # While the mode changes, whole items and an attribute can both want "data". What remains gets it.
+    if Mode.PACKED in checkpoint.modes and (packed is None or names.is_free(PACKED_COLUMN)):
+        packed = names.claim(PACKED_COLUMN)
+    for attribute, column in columns.items():
+        inherits_data = old.packed == PACKED_COLUMN == snake_case(attribute) and names.is_free(PACKED_COLUMN)
+        if rules.rename.get(attribute, column.name) != column.name or (inherits_data and attribute not in rules.rename):
+            columns[attribute] = replace(column, name=names.claim_for(attribute))
+
+    for attribute, column_type in [*((attribute, ColumnType()) for attribute in key), *seen]:
+        if attribute not in columns and (attribute in key or (unpacked and len(columns) < MAX_COLUMNS)):
+            columns[attribute] = Column(names.claim_for(attribute), rules.types.get(attribute, ColumnType()))
+        if attribute in columns:
+            is_in_use = attribute in old.columns and old.columns[attribute].type.kind is not Kind.NULL
+            columns[attribute] = _widened(attribute, columns[attribute], column_type, is_in_use, checkpoint, limits)
+    return Layout(columns, packed, unpacked, rules.system_prefix, old.history)
+
+
+def _widened(
+    attribute: str, column: Column, seen: ColumnType, is_in_use: bool, checkpoint: Checkpoint, limits: Limits
+) -> Column:
+    column_type, policy = column.type, checkpoint.rules.on_type_change
+    wider = limits.widened(column_type, seen)
+    if wider == column_type:
+        return column
+    # Until a column is there to be relied on, its numbers are still showing their range.
+    is_settling = column_type.kind is seen.kind and (not is_in_use or (checkpoint.generation == 1 and checkpoint.loads))
+    if (
+        policy is TypeChange.WIDEN
+        or column_type.kind is Kind.NULL
+        or is_settling
+        or limits.is_one_type(column_type, wider)
+    ):
+        return Column(column.name, wider)
+    if policy is TypeChange.FAIL:
+        arrival = "a number that it cannot hold" if column_type.kind is seen.kind else f"a {seen.kind} value"
+        raise TypeChangeError(f"the {column_type.kind} column {column.name} got {arrival}")
+    if attribute in checkpoint.key:
+        return Column(column.name, wider)
+    if column_type.kind is seen.kind:  # the numbers that the column's type has room for still go into it
+        room = BIGINT_DIGITS if column_type.is_bigint else limits.decimal_digits - column_type.declared_scale
+        return Column(column.name, replace(column_type, digits=max(column_type.digits, min(seen.digits, room))))
+    return column
+
+
+class _Names:
+    def __init__(self, checkpoint: Checkpoint, limits: Limits, in_use: list[str | None]) -> None:
+        self._wishes = checkpoint.rules.rename
+        self._name_bytes = limits.name_bytes
+        system = SystemNames.under(checkpoint.rules.system_prefix)
+        if clashes := set(system).intersection(in_use):
+            raise UsageError(f"The system prefix would give a second column {min(clashes)}. Rename the first.")
+        self._taken = {*system, *limits.reserved_columns, *in_use}
+
+    def is_free(self, name: str) -> bool:
+        return name not in self._taken and name not in self._wishes.values()
+
+    def claim(self, wanted: str) -> str:
+        name = next(filter(self.is_free, candidates(wanted, self._name_bytes)))
+        self._taken.add(name)
+        return name
+
+    def claim_for(self, attribute: str) -> str:
+        name = self._wishes.get(attribute)
+        if name is None:
+            return self.claim(attribute)
+        if name in self._taken:
+            raise UsageError(f"{attribute} cannot be renamed to {name}, which is taken. Rename that column first.")
+        if len(name.encode()) > self._name_bytes:
+            raise UsageError(f"{attribute} cannot be renamed to {name}: a name has at most {self._name_bytes} bytes.")
+        self._taken.add(name)
+        return name

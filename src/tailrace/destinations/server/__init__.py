@@ -1,1 +1,0 @@
-"""What PostgreSQL and Redshift share: a psycopg connection that outlasts outages, and the escape for NUL."""

@@ -1,0 +1,111 @@
+"""Which table is a source's, and whether it is still as Tailrace left it."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from tailrace.destinations.protocol import STATE_TABLES, Target, Transaction
+from tailrace.errors import TailraceError, UsageError
+from tailrace.model.checkpoint import Checkpoint, Gap
+from tailrace.model.keys import Key
+from tailrace.model.layout import Table
+from tailrace.model.names import candidates, snake_case
+from tailrace.model.state import State
+
+
+def settle_name(tx: Transaction, target: Target) -> str:
+    sources, derived = tx.metadata.source_names(), tx.metadata.derived_tables()
+    is_exact = target.chosen_by_user and target.name in sources
+    name = (
+        target.name
+        if is_exact
+        else next(
+            name
+            for name in candidates(target.name, tx.capabilities.limits.name_bytes)
+            if target.chosen_by_user or (sources.get(name, target.name) == target.name and name not in derived)
+        )
+    )
+    if name in STATE_TABLES:
+        raise UsageError(f"Tailrace keeps its own state in {name}. Choose another --dest-table.")
+    if name in derived and tx.columns(name):
+        raise UsageError(f"Table {name} is filled together with table {derived[name]}. Choose another --dest-table.")
+    return name
+
+
+def find(tx: Transaction, base: str) -> State | None:
+    """Load the state as it is after any drop or TRUNCATE, refusing a table that is not ours."""
+    state = tx.metadata.load(base) if tx.metadata.is_created() else None
+    tables = {table.name: table for table in state.catalog.tables} if state else {}
+    dropped = []
+    for name in dict.fromkeys([base, *tables]):
+        columns, table = tx.columns(name), tables.get(name)
+        if columns and not (table and columns.keys() >= set(table.layout.system_columns)):
+            raise TailraceError(
+                f"Table {name} exists, but Tailrace did not create it and will not touch it. "
+                "Choose another --dest-table or --schema."
+            )
+        if table and columns:
+            require_intact(tx, table, columns)
+        elif table:
+            dropped.append(table)
+    return _noting_emptied(tx, _without(state, dropped) if state and dropped else state)
+
+
+def surviving(tx: Transaction, state: State | None) -> State | None:
+    """Like `find`, for a table that is only looked at, and may be in any condition."""
+    dropped = [table for table in state.catalog.tables if not tx.columns(table.name)] if state else []
+    return _without(state, dropped) if state and dropped else state
+
+
+def require_intact(tx: Transaction, table: Table, types: Mapping[str, str]) -> None:
+    """A database would round a number to fit a column that was narrowed, and say nothing."""
+    if not types:
+        raise TailraceError(f"Table {table.name} was dropped during the run. Run again to start afresh.")
+    for column in table.layout.item_columns.values():
+        found, expected = types.get(column.name), tx.capabilities.type_name(column.type)
+        if found is None:
+            raise TailraceError(
+                f"Table {table.name} has lost its column {column.name}. Add it back as {expected} and run "
+                "`tailrace verify --repair`, or drop the table to start afresh."
+            )
+        if found != expected:
+            raise TailraceError(
+                f"Column {column.name} of table {table.name} was changed by hand from {expected} to {found}. "
+                "Change it back and run `tailrace verify --repair`, or drop the table to start afresh."
+            )
+
+
+def strays(tx: Transaction, key: Key, key_column: str) -> dict[str, list[str]]:
+    """The columns of each table that has the system columns and the key's, and is none of Tailrace's by its name."""
+    names = set(tx.tables_with(key_column)) - tx.metadata.source_names().keys() - tx.metadata.derived_tables().keys()
+    found = {name: list(tx.columns(name)) for name in sorted(names) if not name.startswith("_tailrace")}
+    return {name: columns for name, columns in found.items() if set(map(snake_case, key)) <= set(columns)}
+
+
+def _noting_emptied(tx: Transaction, state: State | None) -> State | None:
+    """A table that someone has emptied is filled again by a new snapshot."""
+    if not (state and (checkpoint := state.checkpoint)):
+        return state
+    had_rows = [table for table in state.catalog.tables if table.has_rows]
+    emptied = {table.name for table in had_rows} - tx.with_rows(had_rows)
+    tables = tuple(replace(table, has_rows=False) if table.name in emptied else table for table in state.catalog.tables)
+    checkpoint = _after_loss(checkpoint, [table for table in had_rows if table.name in emptied], "emptied")
+    return replace(state.noting(tables=tables), checkpoint=checkpoint)
+
+
+def _without(state: State, dropped: list[Table]) -> State:
+    """Dropping every table is how users start afresh. If some remain, a new snapshot fills the others again."""
+    remaining = tuple(table for table in state.catalog.tables if table not in dropped)
+    checkpoint = _after_loss(state.checkpoint, dropped, "dropped") if remaining and state.checkpoint else None
+    return replace(state.noting(tables=remaining), checkpoint=checkpoint)
+
+
+def _after_loss(checkpoint: Checkpoint, tables: list[Table], fate: str) -> Checkpoint:
+    needed = [
+        table for table in tables if not table.is_vacant and (checkpoint.rules.history or not table.layout.history)
+    ]
+    if not needed:
+        return checkpoint
+    gap = Gap(f"table {needed[0].name} was {fate}", checkpoint.started_at, checkpoint.saved_at)
+    is_only_cause = checkpoint.has_lost_rows or not checkpoint.needs_resync
+    return replace(checkpoint, gap=gap, needs_resync=True, has_lost_rows=is_only_cause)

@@ -1,0 +1,192 @@
+"""Looking at a replica without changing it or taking it over."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tailrace.decode.rows import StoredRow, pieces_of, scratch_folder, stored_rows
+from tailrace.destinations.protocol import Destination, Selection, Totals, Transaction
+from tailrace.model.changes import version
+from tailrace.model.checkpoint import Checkpoint, Gap
+from tailrace.model.erasures import Erasures
+from tailrace.model.keys import Key, in_chunks
+from tailrace.model.layout import Table
+from tailrace.model.names import DEFAULT_PREFIX, candidates
+from tailrace.model.state import KnownTables, State
+from tailrace.model.values import Value
+from tailrace.replica.discovery import find, settle_name, strays
+from tailrace.replica.erasures import ErasureLog, count_rows
+from tailrace.replica.inventory import Inventory, take_inventory
+
+
+@dataclass(frozen=True)
+class Stored:
+    table: str
+    checkpoint: Checkpoint
+    tables: tuple[Table, ...]
+    """With those of entities and of history. None exists before the first row or sweep."""
+    owner: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Summary:
+    live_rows: int
+    deleted_rows: int
+    rows_of_generation: int
+    """Those last written under the checkpoint's generation, and those that would have been but for an erasure."""
+    gaps: list[Gap]
+
+
+class ReplicaView:
+    def __init__(self, destination: Destination) -> None:
+        self.destination = destination
+
+    @property
+    def table(self) -> str:
+        """Its name in the destination, known once it has been looked at or opened."""
+        return self.destination.table
+
+    def close(self) -> None:
+        self.destination.close()
+
+    def check(self) -> None:
+        """Raise unless the table could be written."""
+        self.destination.check(lambda: stored.tables if (stored := self.peek()) else ())
+
+    def peek(self) -> Stored | None:
+        """None if the table was never synced, or has been dropped."""
+        return self.destination.inspect(lambda tx: self._stored(self._find(tx)))
+
+    def inventory(self, source: str) -> Inventory:
+        """Like `peek`, with what else the schema holds and remembers of the source."""
+
+        def work(tx: Transaction) -> Inventory:
+            state = self._find(tx) or State(self.table)
+            return take_inventory(tx, self.table, state, source)
+
+        names = candidates(self.destination.target.name, self.destination.capabilities.limits.name_bytes)
+        return self.destination.inspect(work) or Inventory(next(names))
+
+    def summary(self) -> Summary:
+        def work(tx: Transaction) -> Summary | None:
+            if not ((state := self._find(tx)) and state.checkpoint):
+                return None
+            generation = state.checkpoint.generation
+            totals = [Totals(0, 0, state.catalog.erased_rows.get(generation, 0))]
+            totals += [tx.totals(table, version(generation)) for table in _current(state.catalog.tables)]
+            live, deleted, recent = map(sum, zip(*totals, strict=True))
+            return Summary(live, deleted, recent, tx.metadata.gaps(self.table))
+
+        return self.destination.inspect(work) or Summary(0, 0, 0, [])
+
+    def rescued(self) -> dict[str, int]:
+        """By column, how many live rows have NULL there and their value among the rescued ones."""
+
+        def work(tx: Transaction) -> dict[str, int]:
+            counts: Counter[str] = Counter()
+            for table in _current(self._tables(tx)):
+                columns, found = table.layout.columns, tx.rescued_counts(table).items()
+                counts.update({columns[attribute].name: rows for attribute, rows in found if attribute in columns})
+            return dict(sorted(counts.items()))
+
+        return self.destination.inspect(work) or {}
+
+    def erasures(self) -> Erasures:
+        def work(tx: Transaction) -> Erasures | None:
+            stored = self._stored(self._find(tx))
+            return ErasureLog(tx, self.table, stored.checkpoint.source).read() if stored else None
+
+        return self.destination.inspect(work) or Erasures()
+
+    def count_rows(self, keys: Collection[bytes]) -> dict[bytes, int]:
+        """In all its tables, of the keys that have any."""
+        return self.destination.inspect(lambda tx: count_rows(tx, self._tables(tx), keys)) or {}
+
+    def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
+        """Current rows as of one moment, in bounded memory. The destination is not held while they are consumed."""
+        return self._read(lambda _, table: [] if table.layout.history else [Selection(keys)])
+
+    def read_some(self, count: int) -> Generator[StoredRow, None, None]:
+        """Any current rows, up to so many of each table."""
+        return self._read(lambda _, table: [] if table.layout.history else [Selection(limit=count)])
+
+    def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
+        """The current and past rows in which a key attribute has one of these values, and perhaps others."""
+
+        def selections(tx: Transaction, table: Table) -> Iterable[Selection]:
+            keys = tx.keys_where(table, attribute, values)
+            return [Selection()] if keys is None else map(Selection, in_chunks(keys))
+
+        return self._read(selections)
+
+    def strays(self, key: Key) -> dict[str, list[str]]:
+        """The columns of each table in the schema that looks like one with this key that was renamed or copied."""
+
+        def work(tx: Transaction) -> dict[str, list[str]]:
+            tables = self._tables(tx)
+            return strays(tx, key, tables[0].layout.system.key if tables else f"{DEFAULT_PREFIX}_key")
+
+        return self.destination.inspect(work) or {}
+
+    def strays_with(self, keys: Collection[bytes]) -> list[str]:
+        """Those that have a row of one of these."""
+
+        def work(tx: Transaction) -> list[str]:
+            if not ((stored := self._stored(self._find(tx))) and stored.tables):
+                return []
+            own = stored.tables[0]
+            column = own.layout.system.key
+            return [
+                name
+                for name in strays(tx, stored.checkpoint.key, column)
+                if tx.columns(name)[column] == tx.columns(own.name)[column]
+                and count_rows(tx, [replace(own, name=name)], keys)
+            ]
+
+        return self.destination.inspect(work) or []
+
+    def has_table(self, name: str) -> bool:
+        """Or a view, in its schema."""
+        return bool(self.destination.inspect(lambda tx: tx.columns(name)))
+
+    def known_tables(self, connection: str) -> KnownTables | None:
+        """They belong to the schema, not to this table."""
+        return self.destination.inspect(lambda tx: tx.metadata.known_tables(connection))
+
+    def _find(self, tx: Transaction) -> State | None:
+        self.destination.table = settle_name(tx, self.destination.target)
+        return find(tx, self.table)
+
+    def _stored(self, state: State | None) -> Stored | None:
+        if not (state and state.checkpoint):
+            return None
+        return Stored(self.table, state.checkpoint, state.catalog.tables, state.owner)
+
+    def _tables(self, tx: Transaction) -> tuple[Table, ...]:
+        stored = self._stored(self._find(tx))
+        return stored.tables if stored else ()
+
+    def _read(
+        self, selections: Callable[[Transaction, Table], Iterable[Selection]]
+    ) -> Generator[StoredRow, None, None]:
+        # Copying out is faster than comparing, and frees the table for a running sync.
+        with scratch_folder() as folder:
+
+            def copy_out(tx: Transaction) -> dict[Path, Table]:
+                copies: dict[Path, Table] = {}
+                for table in self._tables(tx):
+                    for selection in selections(tx, table):
+                        copies[copy := folder / f"{len(copies)}.parquet"] = table
+                        tx.copy_out(table, selection, copy)
+                return copies
+
+            for copy, table in (self.destination.inspect(copy_out) or {}).items():
+                for piece in pieces_of(copy):
+                    yield from stored_rows(piece, table)
+
+
+def _current(tables: Iterable[Table]) -> list[Table]:
+    return [table for table in tables if not table.layout.history]
