@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from tailrace.backfill import loading
-from tailrace.backfill.ledger import LEDGER, Ledger
+from tailrace.backfill import loader
+from tailrace.backfill.ledger import LEDGER, LoadLedger
 from tailrace.clients.aws.client import Client
 from tailrace.errors import TailraceError, TransientError
 from tests import drivers
@@ -128,7 +128,7 @@ def test_the_reply_to_every_commit_and_every_write_to_s3_is_lost_once(scene, mon
 @pytest.mark.parametrize("has_lock", [True, False])
 def test_two_runs_at_once_need_the_lock(scene, monkeypatch, has_lock):
     scene.manifest(scene.file("a", 1), scene.file("b", 2))
-    both_begin, both_have_asked, attempt = threading.Barrier(2), threading.Barrier(2), loading._Transaction.run
+    both_begin, both_have_asked, attempt = threading.Barrier(2), threading.Barrier(2), loader._Transaction.run
 
     def together(transaction, sql):
         both_begin.wait(60)
@@ -137,11 +137,11 @@ def test_two_runs_at_once_need_the_lock(scene, monkeypatch, has_lock):
             both_have_asked.wait(60)
         return result
 
-    monkeypatch.setattr(loading._Transaction, "run", together)
+    monkeypatch.setattr(loader._Transaction, "run", together)
     if not has_lock:
         scene.run(until="2000-01-01")
-        monkeypatch.setattr(Ledger, "lock", lambda *_: None)
-        monkeypatch.setattr("tailrace.backfill.redshift.copying.RedshiftLoader.tidy", lambda *_: None)
+        monkeypatch.setattr(LoadLedger, "lock", lambda *_: None)
+        monkeypatch.setattr("tailrace.backfill.redshift_loader.RedshiftLoader.tidy", lambda *_: None)
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda name: scene.run(dest_table=name, done_prefix="d/"), ["orders", "Public.ORDERS"]))
     if has_lock:
@@ -164,7 +164,7 @@ def test_a_serialization_failure_repeats_the_load(redshift, cluster):
 
 
 def test_a_stopped_run_has_got_somewhere_and_the_next_goes_on(scene, monkeypatch):
-    monkeypatch.setattr(loading, "_MOST_FILES", 1)
+    monkeypatch.setattr(loader, "_MOST_FILES", 1)
     key = scene.manifest(scene.file("a", 1), scene.file("b", 2))
     stop = threading.Event()
     with monkeypatch.context() as patch:
@@ -186,7 +186,7 @@ def test_bad_files_that_use_up_a_runs_time_come_last_in_the_next(redshift, clust
     assert (result.stopped, result.remaining, len(result.problems)) == (True, 1, 1)
     assert redshift.history() == [(bad, "incomplete", 0)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loading, "_MOST_FILES", 1)
+        patch.setattr(loader, "_MOST_FILES", 1)
         assert (run_one_copy().moved, redshift.ids(), redshift.keys("p/errors/")) == (1, [1], [bad])
 
 

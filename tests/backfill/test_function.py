@@ -188,7 +188,7 @@ def test_iam_or_a_secret_in_place_of_the_password(function, ministack, cluster, 
 def test_it_stops_before_its_time_is_up_and_the_next_call_goes_on(function, ministack, cluster, monkeypatch):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr("tailrace.runtime.Runtime.now", lambda _: clock.now)
-    monkeypatch.setattr("tailrace.backfill.running._MANIFESTS_AT_ONCE", 1)
+    monkeypatch.setattr("tailrace.backfill.runner._MANIFESTS_AT_ONCE", 1)
     monkeypatch.setenv("REDSHIFT_PASSWD", encrypted(ministack))
     function.manifest(function.file("b", 2))
     cluster.once("after", "COPY", lambda: setattr(clock, "now", 850))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tailrace import backfill
-from tailrace.backfill import loading
+from tailrace.backfill import loader
 from tailrace.backfill.ledger import LEDGER
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.consequences import Effect, RefusedError
@@ -136,7 +136,7 @@ def test_moved_manifests_load_again_and_a_stopped_reload_goes_on(scene, monkeypa
     scene.query(loss)
     assert (scene.run(reload=True, dry_run=True).files, scene.run().files) == (2, 0)
     with monkeypatch.context() as patch:
-        patch.setattr(loading, "_MOST_FILES", 1)
+        patch.setattr(loader, "_MOST_FILES", 1)
         drivers.before(patch, "COPY", crash_at_the_second)
         with pytest.raises(TailraceError, match="Killed"):
             scene.run(reload=True)
@@ -267,7 +267,7 @@ def test_a_reload_does_not_double_rows_without_a_key(scene):
 
 
 def test_a_doubt_that_comes_after_a_load_sets_its_file_aside(postgres, monkeypatch):
-    monkeypatch.setattr("tailrace.backfill.running._MANIFESTS_AT_ONCE", 1)
+    monkeypatch.setattr("tailrace.backfill.runner._MANIFESTS_AT_ONCE", 1)
     postgres.manifest(url := postgres.file("a", 1))
     postgres.run()
     postgres.query(DEEP_COPY)
@@ -394,7 +394,7 @@ def test_the_advice_loads_the_values(scene):
 
 
 def test_a_misspelled_file_among_good_ones_is_set_aside(scene, monkeypatch):
-    monkeypatch.setattr("tailrace.backfill.running._SAMPLES", 2)
+    monkeypatch.setattr("tailrace.backfill.runner._SAMPLES", 2)
     odd = data(scene, "odd", {"id": 2, "Note": "n"})
     spare = data(scene, "spare", {"_id": "x", "note": "n", "Note": "n", "extra": 1})
     scene.manifest(scene.file("a", 1), odd, spare)

@@ -12,10 +12,8 @@ import pytest
 from botocore.exceptions import ResponseStreamingError
 from botocore.response import StreamingBody
 
-from tailrace.backfill.options import CopyOptions
-from tailrace.backfill.postgres.cells import Field
-from tailrace.backfill.postgres.format import Format
-from tailrace.backfill.postgres.records import Reader
+from tailrace.backfill.rows import FileFormat, PostgresColumn, RowReader
+from tailrace.backfill.settings import CopyOptions
 from tailrace.errors import InputError
 
 JSON = "JSON 'auto'"
@@ -24,8 +22,10 @@ PRETTY = '\n{\r\n  "id": 1.0,\r\n  "note": "\\u00e9|"\r\n}\r\n\r\n{"id": "2"}\r\
 
 
 def reader(options, **types):
-    fields = [Field(name, kind, False, False) for name, kind in (types or {"id": "integer", "note": "text"}).items()]
-    return Reader(fields, Format.of(CopyOptions.parse(options)), None, are_listed=False)
+    fields = [
+        PostgresColumn(name, kind, False, False) for name, kind in (types or {"id": "integer", "note": "text"}).items()
+    ]
+    return RowReader(fields, FileFormat.of(CopyOptions.parse(options)), None, are_listed=False)
 
 
 def rows(content, options, **types):

@@ -119,8 +119,8 @@ def test_a_failure_that_is_no_files_fault_ends_the_run_at_once(redshift, cluster
 
 
 def test_options_that_fit_no_file_end_the_run_early_but_bad_files_never_do(redshift, cluster, monkeypatch):
-    monkeypatch.setattr("tailrace.backfill.redshift.trial._REFUSALS", 1)
-    monkeypatch.setattr("tailrace.backfill.redshift.trial._SAMPLES", 2)
+    monkeypatch.setattr("tailrace.backfill.samples._REFUSALS", 1)
+    monkeypatch.setattr("tailrace.backfill.samples._SAMPLES", 2)
     bad = [redshift.put(f"p/bad{number}", b"not in gzip") for number in range(4)]
     first = redshift.manifest(bad[0], bad[1], redshift.file("hidden", 1), bad[2], bad[3])
     with pytest.raises(TailraceError, match=r"seem not to fit orders.* all 2 samples.*p/bad0.*inflate.*--trust-opt"):

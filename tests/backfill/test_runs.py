@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace import backfill
-from tailrace.backfill import running
+from tailrace.backfill import runner
 from tailrace.clients.aws.client import AwsError, Client
 from tailrace.errors import TailraceError
 from tests.backfill.scenes import records
@@ -19,7 +19,7 @@ def test_a_listing_of_many_pages_with_a_file_in_two_manifests_run_twice(postgres
     call = Client.call
     small_pages = {"list_objects_v2": {"MaxKeys": 4}}
     monkeypatch.setattr(Client, "call", lambda s3, name, **given: call(s3, name, **given, **small_pages.get(name, {})))
-    monkeypatch.setattr(running, "_MANIFESTS_AT_ONCE", 3)
+    monkeypatch.setattr(runner, "_MANIFESTS_AT_ONCE", 3)
     with ThreadPoolExecutor(4) as pool:
         urls = list(pool.map(lambda number: postgres.file(f"f{number}", number), range(10)))
     for url in [*urls, urls[0]]:
@@ -32,7 +32,7 @@ def test_a_listing_of_many_pages_with_a_file_in_two_manifests_run_twice(postgres
 
 
 def test_progress_moves_with_each_load(postgres, run, monkeypatch):
-    monkeypatch.setattr("tailrace.backfill.loading._MOST_FILES", 1)
+    monkeypatch.setattr("tailrace.backfill.loader._MOST_FILES", 1)
     monkeypatch.setattr("tailrace.cli.display._LINE_SECONDS", -1)
     postgres.manifest(postgres.file("a", 1))
     postgres.manifest(postgres.file("b", 2), postgres.file("c", 3))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from tailrace.backfill.names import TableName
+from tailrace.backfill.database import TableName
 from tailrace.backfill.results import legible
 from tailrace.backfill.storage import Place
 from tailrace.model.consequences import Consequence, Effect, listed

@@ -1,6 +1,8 @@
-"""Transactions on the one connection of a run, and the SQL that Redshift and PostgreSQL spell alike."""
+"""The database of a run: its names, its transactions and their time limit, and the SQL that both kinds share."""
 
 import math
+import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,13 +11,20 @@ from typing import Any, TypeVar
 
 import psycopg
 
-from tailrace.backfill.deadline import TimedRuntime
-from tailrace.backfill.names import Spelling, TableName, listed, quoted
+from tailrace.clients.sql import quoted
 from tailrace.clients.sql.backends import PostgresBackends, RedshiftBackends
 from tailrace.clients.sql.connection import Connection
 from tailrace.clients.sql.redshift import Address
 from tailrace.clients.sql.server import Pool, Server, connect, lost_race_to_create
-from tailrace.errors import TransientError
+from tailrace.errors import StoppedError, TransientError, UsageError
+from tailrace.runtime import Runtime
+
+DEFAULT_SCHEMA = "public"
+
+# Both cut a longer name, so that it means the same table as its beginning.
+_POSTGRES_BYTES = 63
+_REDSHIFT_BYTES = 127
+_NAME = r'\s*("(?:[^"\0]|"")+"|[^\s".,;()\0]+)\s*'
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -29,8 +38,81 @@ _POSTGRES_BEGIN = (
 )
 
 
+class TimedRuntime(Runtime):
+    """A runtime that stops in good order when its time is up."""
+
+    def __init__(self, stop: threading.Event | None = None, seconds: float | None = None) -> None:
+        super().__init__(stop)
+        self._end = math.inf if seconds is None else self.now() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self._end - self.now())
+
+    def sleep(self, seconds: float) -> None:
+        super().sleep(min(seconds, self.seconds_left))
+
+    def raise_if_stopped(self) -> None:
+        super().raise_if_stopped()
+        if not self.seconds_left:
+            raise StoppedError("The time limit was reached.")
+
+
 @dataclass(frozen=True)
-class Column:
+class TableName:
+    schema: str
+    name: str
+
+    @property
+    def sql(self) -> str:
+        return f"{quoted(self.schema)}.{quoted(self.name)}"
+
+    def __str__(self) -> str:
+        return self.name if self.schema == DEFAULT_SCHEMA else f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class IdentifierRules:
+    """Reads names as the database would. Every spelling of a table must lead to the same rows of the ledger."""
+
+    is_redshift: bool
+
+    def table(self, text: str, schema: str | None = None) -> TableName:
+        """`schema` applies unless the text names its own."""
+        match self._split(text, "."), self._split(schema or DEFAULT_SCHEMA, "."):
+            case ([name], [own]) | ([own, name], [_]):
+                return TableName(own, name)
+        raise UsageError(f"{text!r} is not a table in one schema. Write TABLE or SCHEMA.TABLE, as in SQL.")
+
+    def columns(self, text: str | None) -> tuple[str, ...]:
+        if not (text and text.strip()):
+            return ()
+        names = self._split(text, ",")
+        if not names or len(set(names)) < len(names):
+            raise UsageError(f"{text!r} is not a list of different columns. Separate their names with commas.")
+        return names
+
+    def _split(self, text: str, separator: str) -> tuple[str, ...]:
+        if not re.fullmatch(f"{_NAME}(?:[{separator}]{_NAME})*", text):
+            return ()
+        return tuple(map(self._folded, re.findall(_NAME, text)))
+
+    def _folded(self, name: str) -> str:
+        is_quoted = name.startswith('"')
+        if is_quoted:
+            name = name[1:-1].replace('""', '"')
+        spelled = name.encode(errors="replace")
+        if self.is_redshift or not is_quoted:  # Redshift turns even quoted names into lower case
+            spelled = spelled.lower()  # in ASCII only
+        return spelled[: _REDSHIFT_BYTES if self.is_redshift else _POSTGRES_BYTES].decode(errors="ignore")
+
+
+def listed(columns: tuple[str, ...]) -> str:
+    return ", ".join(map(quoted, columns))
+
+
+@dataclass(frozen=True)
+class CatalogColumn:
     type: str
     default: str | None
 
@@ -68,7 +150,7 @@ class Sql:
             statement = f"INSERT INTO {table.sql} ({listed(tuple(types))}) VALUES {', '.join(tuples)}"
             self.query(statement, *(value for _, value in numbers))
 
-    def columns(self, table: TableName) -> dict[str, Column]:
+    def columns(self, table: TableName) -> dict[str, CatalogColumn]:
         """In their order. There are none if there is no such table."""
         rows = self.query(
             "SELECT a.attname, format_type(a.atttypid, a.atttypmod), pg_get_expr(d.adbin, d.adrelid) "
@@ -80,7 +162,7 @@ class Sql:
             table.schema,
             table.name,
         )
-        return {name: Column(kind, default) for name, kind, default in rows}
+        return {name: CatalogColumn(kind, default) for name, kind, default in rows}
 
     def create(self, table: TableName, types: Mapping[str, str]) -> None:
         definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in types.items())
@@ -97,12 +179,12 @@ class Sql:
                 raise TransientError(f"Another process is setting up {table}, or its name is taken.") from None
             raise
 
-    def start_afresh(self) -> None:
+    def restart(self) -> None:
         """Give up the transaction, with its lock, but keep the connection."""
         self.query("ROLLBACK")
         self.query("BEGIN")
 
-    def mind_the_time(self) -> None:
+    def set_timeout(self) -> None:
         """Before a statement that may take long. Behind a pooler, a session's setting would pass to other clients."""
         if math.isfinite(seconds := self._runtime.seconds_left):
             self.query(f"SET LOCAL statement_timeout TO {math.ceil(max(seconds, _LAST_SECONDS) * 1000)}")
@@ -112,7 +194,7 @@ class Database:
     def __init__(self, place: Address | Mapping[str, Any], runtime: TimedRuntime) -> None:
         """`place` is a Redshift, or the settings of a connection to PostgreSQL."""
         self.redshift = place if isinstance(place, Address) else None
-        self.spelling = Spelling(is_redshift=bool(self.redshift))
+        self.identifiers = IdentifierRules(is_redshift=bool(self.redshift))
         self._runtime = runtime
         if isinstance(place, Address):
             self._name, self._begin = str(place), "BEGIN"
@@ -132,7 +214,7 @@ class Database:
 
         def timed(connection: Connection) -> T:
             sql = Sql(connection, self._runtime)
-            sql.mind_the_time()
+            sql.set_timeout()
             try:
                 return work(sql)
             except psycopg.errors.QueryCanceled:
@@ -148,7 +230,7 @@ class Database:
             try:
                 return question(sql)
             except psycopg.errors.InsufficientPrivilege:
-                sql.start_afresh()
+                sql.restart()
                 return None
 
         return self.transact(ask)

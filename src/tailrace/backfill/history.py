@@ -1,16 +1,27 @@
 """The history table: a row for each manifest, for people to read. What gets loaded is decided by the ledger."""
 
+import logging
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from datetime import datetime
 from enum import StrEnum
+from functools import partial
 
-from tailrace.backfill.database import Database, Sql
-from tailrace.backfill.names import DEFAULT_SCHEMA, TableName, quoted
+from tailrace.backfill.database import DEFAULT_SCHEMA, Database, Sql, TableName, in_groups
+from tailrace.backfill.ledger import EARLIER, EntryKind, LedgerEntry, LoadLedger, LoadMethod, utc_now
+from tailrace.backfill.manifests import DONE_SUFFIX, Manifest, ManifestListing, read_manifest
+from tailrace.backfill.results import Problem, legible
+from tailrace.backfill.settings import BackfillSettings
+from tailrace.backfill.storage import MissingError, Place, Storage, UnreadableError
+from tailrace.clients.sql import quoted
 from tailrace.errors import TailraceError, UsageError
 
-DEFAULT_HISTORY = "error_copy_history"
+log = logging.getLogger(__name__)
+
+
+_DEFAULT_HISTORY = "error_copy_history"
 
 # As the replay scripts in circulation create it.
 _INHERITED = {
@@ -25,8 +36,17 @@ _ADDED = {"copy_command": "VARCHAR(65535)", "row_count": "BIGINT", "outcome": "V
 _NAME_BYTES = 100
 _DETAIL_BYTES = 4096
 
+_SKIPPED = {
+    LoadMethod.LOADED: "were loaded for another manifest",
+    LoadMethod.DELIVERED: "were committed by another COPY, as the load logs prove",
+    LoadMethod.ADOPTED: "were loaded by an earlier script",
+    LoadMethod.ASSUMED: "were in the table, as --assume-loaded said",
+}
 
-class Outcome(StrEnum):
+_ADOPTED_AT_ONCE = 500
+
+
+class ManifestOutcome(StrEnum):
     LOADED = "loaded"
     SKIPPED = "skipped"
     """Its files were all in the table already."""
@@ -34,7 +54,7 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True)
-class Record:
+class HistoryRow:
     pid: int | None
     trigger_time: datetime | None
     start_time: datetime | None
@@ -53,7 +73,9 @@ class History:
     def __init__(self, database: Database, sql: Sql, name: str | None, schema: str) -> None:
         """A bare name is looked for in `schema`, then in the default one, where an earlier script would have it."""
         self._database = database
-        places = [database.spelling.table(name or DEFAULT_HISTORY, quoted(each)) for each in (schema, DEFAULT_SCHEMA)]
+        places = [
+            database.identifiers.table(name or _DEFAULT_HISTORY, quoted(each)) for each in (schema, DEFAULT_SCHEMA)
+        ]
         self.table = next((place for place in places if sql.columns(place)), places[0])
         self._columns = set(sql.columns(self.table))
         if self._columns and (missing := {"pid", *_INHERITED} - self._columns):
@@ -75,7 +97,7 @@ class History:
                     sql.query(f"ALTER TABLE {self.table.sql} ADD COLUMN {name} {kind}")
         self._columns |= {"pid", *_INHERITED, *_ADDED}
 
-    def add(self, sql: Sql, records: Sequence[Record]) -> None:
+    def add(self, sql: Sql, records: Sequence[HistoryRow]) -> None:
         sql.insert(self.table, _INHERITED | _ADDED, [astuple(record)[1:] for record in records])
 
     def incomplete(self, sql: Sql, target: TableName, in_run: datetime | None = None) -> set[str]:
@@ -84,7 +106,9 @@ class History:
             return set()
         select = f'SELECT DISTINCT "file" FROM {self.table.sql} WHERE outcome = $1 AND table_name = $2'
         select += " AND trigger_time = CAST($3 AS TIMESTAMP)" if in_run else ""
-        return {url for (url,) in sql.query(select, Outcome.INCOMPLETE, label(target), *filter(None, [in_run]))}
+        return {
+            url for (url,) in sql.query(select, ManifestOutcome.INCOMPLETE, _label(target), *filter(None, [in_run]))
+        }
 
     def inherited(self, sql: Sql, target: TableName) -> tuple[set[str], set[str]]:
         """The manifests that an earlier script loaded into the target, and those that it loaded into other tables."""
@@ -98,14 +122,14 @@ class History:
                 (ours if is_ours[table] else others).add(file)
         return ours, others - ours
 
-    def read(self, sql: Sql, target: TableName | None, limit: int) -> list[Record]:
+    def read(self, sql: Sql, target: TableName | None, limit: int) -> list[HistoryRow]:
         """The latest rows, oldest first."""
-        names = [quoted(field.name) if field.name in self._columns else "NULL" for field in fields(Record)]
-        spellings = [label(target).lower(), f"{target.schema}.{target.name}".lower()] if target else []
+        names = [quoted(field.name) if field.name in self._columns else "NULL" for field in fields(HistoryRow)]
+        spellings = [_label(target).lower(), f"{target.schema}.{target.name}".lower()] if target else []
         condition = " WHERE LOWER(table_name) IN ($1, $2)" if target else ""
         order = f"ORDER BY end_time DESC NULLS LAST, pid DESC LIMIT {limit:d}"
         rows = sql.query(f"SELECT {', '.join(names)} FROM {self.table.sql}{condition} {order}", *spellings)
-        return [Record(*row) for row in reversed(rows)]
+        return [HistoryRow(*row) for row in reversed(rows)]
 
     def _means(self, sql: Sql, text: str | None, target: TableName) -> bool:
         """A script's bare name was found along its search path. A row that names no table counts for any."""
@@ -115,7 +139,7 @@ class History:
         text = re.sub(rf'(?i)^\s*"?{re.escape(database)}"?\.(?=.+\.)', "", text)
         try:
             *likely, last = (
-                self._database.spelling.table(text, quoted(schema))
+                self._database.identifiers.table(text, quoted(schema))
                 for schema in (DEFAULT_SCHEMA, self.table.schema, target.schema)
             )
         except UsageError:
@@ -123,11 +147,154 @@ class History:
         return target in likely or (last == target and not any(map(sql.columns, likely)))
 
 
-def label(name: object) -> str:
+@dataclass(frozen=True)
+class HistoryWriter:
+    """Writes a row of history for each manifest, and enters those with nothing left to load into the ledger."""
+
+    ledger: LoadLedger
+    history: History
+    table: TableName
+    triggered: datetime
+
+    def close(
+        self, manifests: Sequence[Manifest], rejected: Mapping[str, str], started: datetime, sql: Sql
+    ) -> list[Problem]:
+        """It goes by the ledger alone, so a run that follows a crash writes what the crashed one would have."""
+        self.ledger.lock(sql)
+        known = self.ledger.files(sql, (file.url for manifest in manifests for file in manifest.files))
+        closed = {(e.url, e.etag) for e in self.ledger.find(sql, EntryKind.MANIFEST, (m.found.url for m in manifests))}
+        noted = self.history.incomplete(sql, self.table, self.triggered)  # if the reply to a commit was lost
+        [(database,)] = sql.query("SELECT current_database()")
+        head = (None, self.triggered, started, utc_now(), _label(database), _label(self.table))
+        all_problems, records, entries = [], [], []
+        for manifest in manifests:
+            url, etag = manifest.found.url, manifest.found.etag
+            problems = manifest.problems(known, rejected)
+            all_problems += problems
+            if (url in noted) if problems else ((url, etag) in closed):
+                continue
+            files = [known[file.url] for file in manifest.files if file.url in known]
+            records.append(HistoryRow(*head, url, *_summary(url, files, problems)))
+            if not problems:
+                entries.append(LedgerEntry(url, manifest=url, etag=etag))
+        self.ledger.add(sql, EntryKind.MANIFEST, entries)
+        self.history.add(sql, records)
+        return all_problems
+
+
+@dataclass(frozen=True)
+class AdoptedManifest:
+    url: str
+    looked_at: str
+    files: tuple[Place, ...] | None
+    """None if the manifest is nowhere to be found."""
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """Takes over from an earlier script: the files of the manifests in its history table count as loaded."""
+
+    settings: BackfillSettings
+    storage: Storage
+    database: Database
+    ledger: LoadLedger
+    history: History
+
+    def run(self, listing: ManifestListing) -> Iterator[Sequence[AdoptedManifest]]:
+        """Yields after each commit, so that a run that is stopped has got somewhere."""
+        for some in in_groups(self._pending(listing), _ADOPTED_AT_ONCE):
+            adopted = list(self.storage.each(self._read, some))
+            if not self.settings.dry_run:
+                self.database.transact(partial(self._record, adopted))
+            if lost := [each.url for each in adopted if each.files is None]:
+                log.warning(
+                    "%d manifest(s) in %s were not found, such as %s. Should another manifest name their files, those "
+                    "would load again. If the earlier script moved them, give its prefix as --done-prefix.",
+                    *(len(lost), self.history.table, legible(lost[0])),
+                )
+            yield adopted
+
+    def _pending(self, listing: ManifestListing) -> list[list[Place]]:
+        """For each manifest that is yet to be adopted, the places where it may be. Its own comes first."""
+        ours, others = self.database.transact(lambda sql: self.history.inherited(sql, self.settings.table))
+        present = {found.place for found in listing.manifests}
+        if elsewhere := present.intersection(map(self._place, others)):
+            log.warning(
+                "%s lists %d of the manifests as loaded into other tables. That does not count for %s.",
+                *(self.history.table, len(elsewhere), self.settings.table),
+            )
+        entries = self.database.transact(self._recorded) if ours else []
+        adopted = {entry.url for entry in entries if entry.way}
+        searched = {(entry.url, entry.manifest) for entry in entries}
+        moved = defaultdict(list)
+        for place in listing.moved:
+            moved[place.key.rpartition("/")[2]].append(place)
+        pending = []
+        for place in {self._place(file): None for file in sorted(ours)}:
+            done = place.key + DONE_SUFFIX
+            places = [place, *(each for each in moved[done.rpartition("/")[2]] if each.key.endswith(done))]
+            if self.settings.done_prefix is not None:
+                places.insert(1, Place(place.bucket, self.settings.done_prefix + done))
+            if place.url not in adopted and (place in present or (place.url, places[-1].url) not in searched):
+                pending.append(places)
+        return pending
+
+    def _recorded(self, sql: Sql) -> list[LedgerEntry]:
+        """The history knows tables by name, so what it said of an earlier one must not count for this one."""
+        return self.ledger.find(sql, EntryKind.ADOPTION) + self.ledger.find_of(sql, EARLIER, EntryKind.ADOPTION)
+
+    def _place(self, file: str) -> Place:
+        """Only the key counts, since copies of one script all record its author's bucket."""
+        named = Place.parse(file.strip())
+        return Place(self.settings.source.bucket, named.key if named else file.strip())
+
+    def _read(self, places: list[Place]) -> AdoptedManifest:
+        for place in places:
+            try:
+                return AdoptedManifest(places[0].url, place.url, read_manifest(self.storage, place))
+            except MissingError:
+                continue
+            except UnreadableError as error:  # to go on would risk loading its files again
+                raise TailraceError(f"Cannot adopt {place.url}, which {self.history.table} lists. {error}") from None
+        return AdoptedManifest(places[0].url, places[-1].url, None)
+
+    def _record(self, adopted: Sequence[AdoptedManifest], sql: Sql) -> None:
+        self.ledger.lock(sql)
+        files = {
+            file.url: LedgerEntry(file.url, LoadMethod.ADOPTED, each.url)
+            for each in adopted
+            for file in each.files or ()
+        }
+        self.ledger.add_unknown_files(sql, list(files.values()))
+        entries = [
+            LedgerEntry(each.url, None if each.files is None else LoadMethod.ADOPTED, each.looked_at)
+            for each in adopted
+        ]
+        known = self.ledger.find(sql, EntryKind.ADOPTION, (entry.url for entry in entries))
+        self.ledger.add(sql, EntryKind.ADOPTION, list(set(entries).difference(known)))
+
+
+def _summary(
+    url: str, files: Sequence[LedgerEntry], problems: Sequence[Problem]
+) -> tuple[str | None, int | None, ManifestOutcome, str | None]:
+    """The COPY, rows, outcome and detail of a manifest."""
+    own = [file for file in files if file.way == LoadMethod.LOADED and file.manifest == url]
+    remarks = [f"{problem.file}: {problem.reason}" if problem.file else problem.reason for problem in problems]
+    skipped = Counter(LoadMethod(str(file.way)) for file in set(files).difference(own))
+    remarks += [f"{count} file(s) {_SKIPPED[way]}." for way, count in skipped.items()]
+    rows: int | None = sum(file.row_count or 0 for file in own)
+    if any(file.row_count is None for file in own):
+        rows, shared = None, sum({file.load_id: file.load_rows or 0 for file in own}.values())
+        remarks.append(f"Its rows are among the {shared} that its COPY loaded.")
+    outcome = ManifestOutcome.INCOMPLETE if problems else ManifestOutcome.LOADED if own else ManifestOutcome.SKIPPED
+    return own[-1].copy_command if own else None, rows, outcome, _detail(remarks)
+
+
+def _label(name: object) -> str:
     return _cut(str(name), _NAME_BYTES)
 
 
-def detail(remarks: Sequence[str]) -> str | None:
+def _detail(remarks: Sequence[str]) -> str | None:
     return _cut(" ".join(remarks), _DETAIL_BYTES) or None
 
 

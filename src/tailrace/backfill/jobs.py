@@ -10,15 +10,12 @@ from typing import Any, TypedDict, Unpack
 
 from psycopg.conninfo import conninfo_to_dict
 
-from tailrace.backfill.database import Database, Sql
-from tailrace.backfill.deadline import TimedRuntime
-from tailrace.backfill.function.planning import PlanResult, write_plan
-from tailrace.backfill.function.template import DEFAULT_SCHEDULE, Hosting
-from tailrace.backfill.history import History, Record
-from tailrace.backfill.names import DEFAULT_SCHEMA
+from tailrace.backfill.database import DEFAULT_SCHEMA, Database, Sql, TimedRuntime
+from tailrace.backfill.function.stack import DEFAULT_SCHEDULE, FunctionPlan, Hosting, write_plan
+from tailrace.backfill.history import History, HistoryRow
 from tailrace.backfill.results import RunResult
-from tailrace.backfill.running import Observer, backfill
-from tailrace.backfill.settings import Flags
+from tailrace.backfill.runner import Observer, backfill
+from tailrace.backfill.settings import BackfillFlags
 from tailrace.clients.aws.session import Access
 from tailrace.clients.sql.redshift import Address
 from tailrace.destinations import destination_at
@@ -61,7 +58,7 @@ def run(
     """Load the files of failed deliveries, each once. `source` may be None if `delivery_stream` is given."""
     if time_limit is not None and not 0 < time_limit <= _LONGEST_LIMIT:
         raise UsageError(f"--time-limit is {time_limit:g}, but must be above 0 and at most {_LONGEST_LIMIT} seconds.")
-    flags = Flags(
+    flags = BackfillFlags(
         since=since,
         until=until,
         all_manifests=all_manifests,
@@ -85,14 +82,14 @@ def log(
     schema: str | None = None,
     history_table: str | None = None,
     limit: int = 100,
-) -> list[Record]:
+) -> list[HistoryRow]:
     """The latest rows of the history table, oldest first."""
     if limit < 1:
         raise UsageError(f"--limit is {limit}, but must be at least 1.")
     with closing(TimedRuntime()) as runtime, closing(Database(_database_at(dest), runtime)) as database:
-        table = database.spelling.table(dest_table or "any", schema or DEFAULT_SCHEMA)
+        table = database.identifiers.table(dest_table or "any", schema or DEFAULT_SCHEMA)
 
-        def read(sql: Sql) -> list[Record]:
+        def read(sql: Sql) -> list[HistoryRow]:
             history = History(database, sql, history_table, table.schema)
             if not history.exists:
                 raise TailraceError(
@@ -116,14 +113,14 @@ def plan(
     security_groups: Sequence[str] = (),
     alarm_topic: str | None = None,
     **settings: Unpack[LoadSettings],
-) -> PlanResult:
+) -> FunctionPlan:
     """Write the template and zip of a Lambda function that runs the backfill on a schedule. Changes nothing in AWS."""
     address = _database_at(dest)
     if not isinstance(address, Address):
         raise UsageError("The function loads into Redshift. For PostgreSQL, schedule `tailrace backfill run`.")
     source, access = _with_access(source, address)
     hosting = Hosting(name, schedule or DEFAULT_SCHEDULE, kms_key, tuple(subnets), tuple(security_groups), alarm_topic)
-    return write_plan(Path(out).expanduser(), source, address, access, Flags(**settings), hosting)
+    return write_plan(Path(out).expanduser(), source, address, access, BackfillFlags(**settings), hosting)
 
 
 def _database_at(dest: str) -> Address | Mapping[str, Any]:

@@ -7,72 +7,12 @@ from enum import Enum, StrEnum, auto
 from functools import partial
 from typing import NamedTuple
 
-from tailrace.backfill import truncation
-from tailrace.backfill.database import Database, Row, Sql
-from tailrace.backfill.names import TableName, listed
+from tailrace.backfill.database import Database, Row, Sql, TableName, listed
 from tailrace.clients.sql.publication import identification, needs_identity
 from tailrace.errors import TailraceError
 
 LEDGER = "_tailrace_backfill_ledger"
 FORMAT = 2
-
-
-class Kind(StrEnum):
-    FILE = "file"
-    MANIFEST = "manifest"
-    """One with nothing left to load, which need not be read again."""
-    ADOPTION = "adoption"
-    """A manifest that an earlier script lists in the history table."""
-    NAME = "name"
-    """A name that the table has had."""
-    EMPTY = "empty"
-    """When the table was last seen to have no rows, so that it began with no other table's."""
-    RELOAD = "reload"
-    """A reload began while the table was empty."""
-    STORAGE = "storage"
-    """Where PostgreSQL kept the table's rows."""
-
-
-class Relation(Enum):
-    """Of a table in a ledger to the one that is being loaded."""
-
-    OWN = auto()
-    FORMER = auto()
-    """The same table, before it was emptied."""
-    NAMESAKE = auto()
-    GONE = auto()
-    KIN = auto()
-    """A partition or a parent of it, so they have rows in common however either began."""
-    OTHER = auto()
-
-
-PREDECESSORS = (Relation.FORMER, Relation.NAMESAKE)
-EARLIER = (*PREDECESSORS, Relation.GONE)
-
-
-class Way(StrEnum):
-    """How a file's rows came into the table."""
-
-    LOADED = "loaded"
-    DELIVERED = "delivered"
-    """By someone else's COPY, as Redshift's load logs prove."""
-    ADOPTED = "adopted"
-    ASSUMED = "assumed"
-    """As the user has said."""
-
-
-class Entry(NamedTuple):
-    url: str
-    way: str | None = None
-    manifest: str | None = None
-    """Where the file was named. For an adoption, where the manifest was last looked for."""
-    etag: str | None = None
-    row_count: int | None = None
-    load_id: str | None = None
-    load_rows: int | None = None
-    """Of all the files of its load."""
-    copy_command: str | None = None
-
 
 _URL = "VARCHAR(2048)"
 _ID = "VARCHAR(64)"
@@ -104,7 +44,64 @@ _KIN = (
 )
 
 
-class _Share(NamedTuple):
+class EntryKind(StrEnum):
+    FILE = "file"
+    MANIFEST = "manifest"
+    """One with nothing left to load, which need not be read again."""
+    ADOPTION = "adoption"
+    """A manifest that an earlier script lists in the history table."""
+    NAME = "name"
+    """A name that the table has had."""
+    EMPTY = "empty"
+    """When the table was last seen to have no rows, so that it began with no other table's."""
+    RELOAD = "reload"
+    """A reload began while the table was empty."""
+    STORAGE = "storage"
+    """Where PostgreSQL kept the table's rows."""
+
+
+class TableRelation(Enum):
+    """Of a table in a ledger to the one that is being loaded."""
+
+    OWN = auto()
+    FORMER = auto()
+    """The same table, before it was emptied."""
+    NAMESAKE = auto()
+    GONE = auto()
+    KIN = auto()
+    """A partition or a parent of it, so they have rows in common however either began."""
+    OTHER = auto()
+
+
+PREDECESSORS = (TableRelation.FORMER, TableRelation.NAMESAKE)
+EARLIER = (*PREDECESSORS, TableRelation.GONE)
+
+
+class LoadMethod(StrEnum):
+    """How a file's rows came into the table."""
+
+    LOADED = "loaded"
+    DELIVERED = "delivered"
+    """By someone else's COPY, as Redshift's load logs prove."""
+    ADOPTED = "adopted"
+    ASSUMED = "assumed"
+    """As the user has said."""
+
+
+class LedgerEntry(NamedTuple):
+    url: str
+    way: str | None = None
+    manifest: str | None = None
+    """Where the file was named. For an adoption, where the manifest was last looked for."""
+    etag: str | None = None
+    row_count: int | None = None
+    load_id: str | None = None
+    load_rows: int | None = None
+    """Of all the files of its load."""
+    copy_command: str | None = None
+
+
+class _TableEntries(NamedTuple):
     """The rows of one table in one ledger."""
 
     ledger: TableName
@@ -131,19 +128,21 @@ class _Share(NamedTuple):
     def query(self, sql: Sql, statement: str, *more: object) -> list[Row]:
         return sql.query(statement, self.table_id, self.name, *more)
 
-    def select(self, sql: Sql, kind: Kind, urls: Iterable[str] | None, after: datetime | None) -> Iterator[Entry]:
-        select = f"SELECT {listed(Entry._fields)} {self.source} AND kind = $3"
+    def select(
+        self, sql: Sql, kind: EntryKind, urls: Iterable[str] | None, after: datetime | None
+    ) -> Iterator[LedgerEntry]:
+        select = f"SELECT {listed(LedgerEntry._fields)} {self.source} AND kind = $3"
         given: tuple[object, ...] = self.table_id, self.name, kind
         if after:
             select, given = f"{select} AND recorded_at > CAST($4 AS TIMESTAMP)", (*given, after)
         if urls is None:
-            return map(Entry._make, sql.query(select, *given))
+            return map(LedgerEntry._make, sql.query(select, *given))
         wanted = dict.fromkeys(urls)
-        entries = map(Entry._make, sql.among(f"{select} AND url IN", wanted, *given))
+        entries = map(LedgerEntry._make, sql.among(f"{select} AND url IN", wanted, *given))
         return (entry for entry in entries if entry.url in wanted)  # Redshift ignores trailing blanks
 
 
-class Ledger:
+class LoadLedger:
     """What is known of a table, which it follows through renames by its OID.
 
     That is the files it has got, whether it began empty, and how the ledgers' other tables relate to it. Once a
@@ -156,7 +155,7 @@ class Ledger:
         self._table = TableName(target.schema, LEDGER)
         self._target = target
         self._database = database
-        self._shares: dict[_Share, Relation] = {}
+        self._parts: dict[_TableEntries, TableRelation] = {}
         self._id = ""
         self._ignored_to: datetime | None = None
         self.unreadable: list[TableName] = []
@@ -169,16 +168,16 @@ class Ledger:
         self._kin = [] if database.redshift else database.transact(lambda sql: sql.query(_KIN, self._oid))
         select = f"SELECT n.nspname, c.oid {_TABLES} AND c.relname = $1"
         for schema, oid in database.transact(lambda sql: sql.query(select, LEDGER)):
-            self._survey(TableName(schema, LEDGER), oid)
-        self._surveyed_own = self._of(Relation.OWN)
+            self._read_ledger(TableName(schema, LEDGER), oid)
+        self._own_at_start = self._of(TableRelation.OWN)
         self._was_truncated = not (self.was_empty or database.redshift) and database.if_allowed(self._is_truncated)
         if self._was_truncated:
             self._suppose_disowned()
         self.empty_at = began if self.was_empty else database.transact(self._empty_at)
-        self.is_reloading = bool(database.transact(lambda sql: self.find(sql, Kind.RELOAD)))
+        self.is_reloading = bool(database.transact(lambda sql: self.find(sql, EntryKind.RELOAD)))
         """A reload began while the table was empty, so the files that it lacks an entry for are not in it."""
 
-    def knows(self, *relations: Relation) -> bool:
+    def knows(self, *relations: TableRelation) -> bool:
         return bool(self._of(*relations))
 
     def is_empty(self) -> bool:
@@ -192,7 +191,7 @@ class Ledger:
             count, since = f"SELECT (SELECT COUNT(*) FROM {self._target.sql})", "recorded_at > CAST($3 AS TIMESTAMP)"
             return any(
                 own.query(sql, f"{count} <= {own.rows_loaded(since)}", self.empty_at) == [(True,)]
-                for own in self._of(Relation.OWN)
+                for own in self._of(TableRelation.OWN)
             )
 
         return self.was_empty or bool(self.empty_at and self._database.if_allowed(compare))
@@ -202,10 +201,10 @@ class Ledger:
 
         def got(condition: str, *more: object) -> dict[str, int]:
             found: dict[str, int] = {}
-            for own in self._of(Relation.OWN):
+            for own in self._of(TableRelation.OWN):
                 files = f"{own.source} AND kind = $3 AND COALESCE(load_rows, 1) > 0 GROUP BY url {condition}"
                 select = f"SELECT m, COUNT(*) FROM (SELECT MAX(manifest) AS m {files}) AS files GROUP BY m"
-                found |= dict(own.query(sql, select, Kind.FILE, *more))
+                found |= dict(own.query(sql, select, EntryKind.FILE, *more))
             return found
 
         if self.was_empty and (every := got("")) and self._has_no_rows(sql):  # another run may have loaded it since
@@ -217,9 +216,9 @@ class Ledger:
         """For writing."""
         self._id = self._database.transact(self._create)
         self._database.transact(self._claim)
-        self._shares = {share: relation for share, relation in self._shares.items() if share not in self._surveyed_own}
-        self._shares[_Share(self._table, True, self._id, self._target.name)] = Relation.OWN
-        self._shares[_Share(self._table, True, self._id + _FORMER, "")] = Relation.FORMER
+        self._parts = {part: relation for part, relation in self._parts.items() if part not in self._own_at_start}
+        self._parts[_TableEntries(self._table, True, self._id, self._target.name)] = TableRelation.OWN
+        self._parts[_TableEntries(self._table, True, self._id + _FORMER, "")] = TableRelation.FORMER
         self._database.transact(self._note_state)
 
     def lock(self, sql: Sql) -> None:
@@ -237,7 +236,7 @@ class Ledger:
             self.lock(sql)
             if self._has_no_rows(sql):  # asked again, since another run may have begun to reload
                 self._disown(sql)
-                self.add(sql, Kind.RELOAD, [Entry("")])
+                self.add(sql, EntryKind.RELOAD, [LedgerEntry("")])
                 self._note_state(sql)
 
         if self._id:
@@ -249,7 +248,7 @@ class Ledger:
         """Those that the table has so far, and only for this run."""
 
         def latest(sql: Sql) -> list[datetime]:
-            rows = (own.query(sql, f"SELECT MAX(recorded_at) {own.source}") for own in self._of(Relation.OWN))
+            rows = (own.query(sql, f"SELECT MAX(recorded_at) {own.source}") for own in self._of(TableRelation.OWN))
             return [moment for [(moment,)] in rows if moment]
 
         self._ignored_to = max(self._database.transact(latest), default=None)
@@ -258,29 +257,29 @@ class Ledger:
         """The entries from before the table was last seen empty, and only for this run."""
         self._ignored_to = self._empty_at(sql)
 
-    def find(self, sql: Sql, kind: Kind, urls: Iterable[str] | None = None) -> list[Entry]:
-        return _select(sql, self._of(Relation.OWN), kind, urls, self._ignored_to)
+    def find(self, sql: Sql, kind: EntryKind, urls: Iterable[str] | None = None) -> list[LedgerEntry]:
+        return _select(sql, self._of(TableRelation.OWN), kind, urls, self._ignored_to)
 
     def find_of(
-        self, sql: Sql, relations: Iterable[Relation], kind: Kind, urls: Iterable[str] | None = None
-    ) -> list[Entry]:
+        self, sql: Sql, relations: Iterable[TableRelation], kind: EntryKind, urls: Iterable[str] | None = None
+    ) -> list[LedgerEntry]:
         return _select(sql, self._of(*relations), kind, urls)
 
-    def files(self, sql: Sql, urls: Iterable[str]) -> dict[str, Entry]:
-        return {entry.url: entry for entry in self.find(sql, Kind.FILE, urls)}
+    def files(self, sql: Sql, urls: Iterable[str]) -> dict[str, LedgerEntry]:
+        return {entry.url: entry for entry in self.find(sql, EntryKind.FILE, urls)}
 
-    def inheritance(self, sql: Sql, urls: Sequence[str]) -> list[Entry]:
+    def inheritance(self, sql: Sql, urls: Sequence[str]) -> list[LedgerEntry]:
         """The files of the table's predecessors, and of any dropped table that got one of `urls`."""
-        gone = [share for share in self._of(Relation.GONE) if _select(sql, [share], Kind.FILE, urls)]
-        return [] if self.empty_at else _select(sql, self._of(*PREDECESSORS) + gone, Kind.FILE, None)
+        gone = [part for part in self._of(TableRelation.GONE) if _select(sql, [part], EntryKind.FILE, urls)]
+        return [] if self.empty_at else _select(sql, self._of(*PREDECESSORS) + gone, EntryKind.FILE, None)
 
     def has_rows_by(self, sql: Sql, ending: str) -> bool:
         """Whether a COPY whose text ends so has ever put rows into the table."""
         condition = f"load_rows > 0 AND RIGHT(copy_command, {len(ending)}) = $3 LIMIT 1"
-        shares = self._of(Relation.OWN, Relation.FORMER)
-        return any(share.query(sql, f"SELECT 1 {share.source} AND {condition}", ending) for share in shares)
+        parts = self._of(TableRelation.OWN, TableRelation.FORMER)
+        return any(part.query(sql, f"SELECT 1 {part.source} AND {condition}", ending) for part in parts)
 
-    def add(self, sql: Sql, kind: Kind, entries: Sequence[Entry]) -> None:
+    def add(self, sql: Sql, kind: EntryKind, entries: Sequence[LedgerEntry]) -> None:
         if not entries:
             return
         if _oid(sql, self._target) != self._oid:  # after a COPY, whose lock keeps the name from moving
@@ -290,48 +289,48 @@ class Ledger:
         now = max([utc_now(), *(moment + timedelta.resolution for moment in (latest, self._ignored_to) if moment)])
         sql.insert(self._table, _TYPES, [(FORMAT, self._target.name, kind, now, *each, self._id) for each in entries])
 
-    def add_unknown_files(self, sql: Sql, entries: Sequence[Entry]) -> None:
+    def add_unknown_files(self, sql: Sql, entries: Sequence[LedgerEntry]) -> None:
         known = self.files(sql, (entry.url for entry in entries))
-        self.add(sql, Kind.FILE, [entry for entry in entries if entry.url not in known])
+        self.add(sql, EntryKind.FILE, [entry for entry in entries if entry.url not in known])
 
-    def _survey(self, ledger: TableName, oid: int) -> None:
-        shares = partial(self._relations, ledger, oid)
-        found = self._database.transact(shares) if ledger == self._table else self._database.if_allowed(shares)
-        self._shares |= found or {}
+    def _read_ledger(self, ledger: TableName, oid: int) -> None:
+        parts = partial(self._relations, ledger, oid)
+        found = self._database.transact(parts) if ledger == self._table else self._database.if_allowed(parts)
+        self._parts |= found or {}
         if found is None and not self._database.redshift:  # where a table cannot change its schema
             select = "SELECT has_table_privilege(relowner, $2::oid, 'INSERT') FROM pg_catalog.pg_class WHERE oid = $1"
             if self._database.transact(lambda sql: sql.query(select, oid, self._oid)) == [(True,)]:
                 self.unreadable.append(ledger)
 
-    def _relations(self, ledger: TableName, oid: int, sql: Sql) -> dict[_Share, Relation]:
+    def _relations(self, ledger: TableName, oid: int, sql: Sql) -> dict[_TableEntries, TableRelation]:
         is_beside, own_id, has_ids = ledger == self._table, f"{oid}.{self._oid}", "table_id" in sql.columns(ledger)
         if is_beside:
             _require_known_format(sql, ledger)
         tables = sql.query(f"SELECT DISTINCT {_id_column(has_ids)}, table_name FROM {ledger.sql}")
         found = {}
         for table_id, name in tables:
-            share = _Share(ledger, has_ids, table_id or "", "" if table_id else name)
+            part = _TableEntries(ledger, has_ids, table_id or "", "" if table_id else name)
             is_namesake = is_beside and name == self._target.name
             if is_namesake and not table_id:
                 # OIDs grow, and a ledger is made after the first table that it serves.
-                found[share] = Relation.OWN if len(tables) > 1 or self._oid < oid else Relation.NAMESAKE
+                found[part] = TableRelation.OWN if len(tables) > 1 or self._oid < oid else TableRelation.NAMESAKE
             elif table_id == own_id:
-                found[share] = Relation.OWN
+                found[part] = TableRelation.OWN
             elif table_id == own_id + _FORMER:
-                found[share] = Relation.FORMER
+                found[part] = TableRelation.FORMER
             elif is_namesake:
-                found[share] = Relation.NAMESAKE
+                found[part] = TableRelation.NAMESAKE
             elif any(table_id == f"{oid}.{kin}" for (kin,) in self._kin):
-                found.setdefault(share, Relation.KIN)
-            elif share not in found:
-                found[share] = Relation.GONE if self._is_gone(sql, share, oid) else Relation.OTHER
+                found.setdefault(part, TableRelation.KIN)
+            elif part not in found:
+                found[part] = TableRelation.GONE if self._is_gone(sql, part, oid) else TableRelation.OTHER
         return found
 
-    def _is_gone(self, sql: Sql, share: _Share, ledger_oid: int) -> bool:
-        if not share.table_id:  # its name may have passed to a newer table
-            namesake = _oid(sql, TableName(share.ledger.schema, share.name))
+    def _is_gone(self, sql: Sql, part: _TableEntries, ledger_oid: int) -> bool:
+        if not part.table_id:  # its name may have passed to a newer table
+            namesake = _oid(sql, TableName(part.ledger.schema, part.name))
             return not namesake or namesake > max(ledger_oid, self._oid)
-        named = re.match(rf"{ledger_oid}\.(\d+)", share.table_id)
+        named = re.match(rf"{ledger_oid}\.(\d+)", part.table_id)
         return not (named and sql.query(f"SELECT 1 {_TABLES} AND c.oid = {named[1]}"))
 
     def _has_no_rows(self, sql: Sql) -> bool:
@@ -350,13 +349,13 @@ class Ledger:
         if "table_id" not in sql.columns(self._table):
             sql.query(f"ALTER TABLE {self._table.sql} ADD COLUMN table_id {_ID}")
         names, name = listed(tuple(_TYPES)[:-1]), self._target.name
-        for moved in (share for share in self._surveyed_own if share.ledger != self._table):
+        for moved in (part for part in self._own_at_start if part.ledger != self._table):
             rows = f"FROM {moved.ledger.sql} WHERE table_id = $1"
             insert = f"INSERT INTO {self._table.sql} ({names}, table_id) SELECT {names}, CAST($2 AS {_ID})"
             sql.query(f"{insert} {rows}", moved.table_id, self._id)
             sql.query(f"DELETE {rows}", moved.table_id)
-        for shares, table_id in ((self._surveyed_own, self._id), (self._of(Relation.NAMESAKE), self._id + _FORMER)):
-            if any(share.ledger == self._table and share.name == name for share in shares):
+        for parts, table_id in ((self._own_at_start, self._id), (self._of(TableRelation.NAMESAKE), self._id + _FORMER)):
+            if any(part.ledger == self._table and part.name == name for part in parts):
                 stamp = f'UPDATE {self._table.sql} SET "format" = {FORMAT}, table_id = $1'
                 sql.query(f"{stamp} WHERE table_id IS NULL AND table_name = $2", table_id, name)
 
@@ -367,51 +366,51 @@ class Ledger:
             self._disown(sql)
         rows, name = f"{self._table.sql} WHERE table_id = $1", self._target.name
         if not sql.query(f"SELECT 1 FROM {rows} AND table_name = $2 LIMIT 1", self._id, name):
-            self.add(sql, Kind.NAME, [Entry(name)])
+            self.add(sql, EntryKind.NAME, [LedgerEntry(name)])
         is_empty = self.was_empty and self._has_no_rows(sql)
         if is_empty or not self._empty_at(sql):
-            sql.query(f"DELETE FROM {rows} AND kind = $2", self._id, Kind.EMPTY)
+            sql.query(f"DELETE FROM {rows} AND kind = $2", self._id, EntryKind.EMPTY)
         if is_empty:
-            self.add(sql, Kind.EMPTY, [Entry("")])
+            self.add(sql, EntryKind.EMPTY, [LedgerEntry("")])
         if not self._database.redshift:
-            noted, now = self.find(sql, Kind.STORAGE), [Entry(truncation.storage_of(sql, self._oid))]
+            noted, now = self.find(sql, EntryKind.STORAGE), [LedgerEntry(_storage_of(sql, self._oid))]
             if noted != now and not (noted and is_empty):  # kept while empty, for when other rows have arrived
-                sql.query(f"DELETE FROM {rows} AND kind = $2", self._id, Kind.STORAGE)
-                self.add(sql, Kind.STORAGE, now)
+                sql.query(f"DELETE FROM {rows} AND kind = $2", self._id, EntryKind.STORAGE)
+                self.add(sql, EntryKind.STORAGE, now)
 
     def _disown(self, sql: Sql) -> None:
         sql.query(f"UPDATE {self._table.sql} SET table_id = $2 WHERE table_id = $1", self._id, self._id + _FORMER)
 
     def _is_truncated(self, sql: Sql) -> bool:
-        noted = [entry.url for entry in self.find(sql, Kind.STORAGE)]
-        return noted not in ([], [truncation.storage_of(sql, self._oid)]) and any(
-            own.query(sql, truncation.query(self._target, own.source, own.rows_loaded())) == [(True,)]
-            for own in self._of(Relation.OWN)
+        noted = [entry.url for entry in self.find(sql, EntryKind.STORAGE)]
+        return noted not in ([], [_storage_of(sql, self._oid)]) and any(
+            own.query(sql, _truncation_query(self._target, own.source, own.rows_loaded())) == [(True,)]
+            for own in self._of(TableRelation.OWN)
         )
 
     def _empty_at(self, sql: Sql) -> datetime | None:
         """It no longer counts if rows came before any file did, since they may be a copy of another table's."""
-        for own in self._of(Relation.OWN):
-            [(moment,)] = own.query(sql, f"SELECT MAX(recorded_at) {own.source} AND kind = $3", Kind.EMPTY)
+        for own in self._of(TableRelation.OWN):
+            [(moment,)] = own.query(sql, f"SELECT MAX(recorded_at) {own.source} AND kind = $3", EntryKind.EMPTY)
             begun = f"SELECT 1 {own.source} AND kind IN ($3, $4) LIMIT 1"
-            if isinstance(moment, datetime) and own.query(sql, begun, Kind.FILE, Kind.RELOAD):
+            if isinstance(moment, datetime) and own.query(sql, begun, EntryKind.FILE, EntryKind.RELOAD):
                 return moment
         return None
 
-    def _of(self, *relations: Relation) -> list[_Share]:
+    def _of(self, *relations: TableRelation) -> list[_TableEntries]:
         """A table that began empty is no copy, so only those whose place it has taken matter to it."""
-        wanted = set(relations) - ({Relation.GONE, Relation.OTHER} if self.empty_at else set())
-        return [share for share, relation in self._shares.items() if relation in wanted]
+        wanted = set(relations) - ({TableRelation.GONE, TableRelation.OTHER} if self.empty_at else set())
+        return [part for part, relation in self._parts.items() if relation in wanted]
 
     def _suppose_disowned(self) -> None:
-        self._shares |= dict.fromkeys(self._of(Relation.OWN), Relation.FORMER)
+        self._parts |= dict.fromkeys(self._of(TableRelation.OWN), TableRelation.FORMER)
 
 
 def _select(
-    sql: Sql, shares: Sequence[_Share], kind: Kind, urls: Iterable[str] | None, after: datetime | None = None
-) -> list[Entry]:
+    sql: Sql, parts: Sequence[_TableEntries], kind: EntryKind, urls: Iterable[str] | None, after: datetime | None = None
+) -> list[LedgerEntry]:
     wanted = None if urls is None else list(urls)
-    return [entry for share in shares for entry in share.select(sql, kind, wanted, after)]
+    return [entry for part in parts for entry in part.select(sql, kind, wanted, after)]
 
 
 def _id_column(has_ids: bool) -> str:
@@ -435,3 +434,25 @@ def _require_known_format(sql: Sql, ledger: TableName) -> None:
 def utc_now() -> datetime:
     """Without a zone, which no session setting can shift."""
     return datetime.now(UTC).replace(tzinfo=None)
+
+
+def _storage_of(sql: Sql, oid: int) -> str:
+    """TRUNCATE changes it, and so does whatever rewrites the table or changes its partitions."""
+    [(storage,)] = sql.query(
+        "SELECT md5(string_agg(relfilenode::text, ',' ORDER BY oid)) FROM pg_catalog.pg_class "
+        "WHERE oid = $1::oid OR oid IN (SELECT relid::oid FROM pg_partition_tree($1::oid::regclass))",
+        oid,
+    )
+    return str(storage)
+
+
+def _truncation_query(table: TableName, entries: str, rows_loaded: str) -> str:
+    """Whether a PostgreSQL table whose storage has changed was truncated, although it has rows again.
+
+    `entries` is the FROM and WHERE of its entries in the ledger.
+
+    VACUUM FULL and CLUSTER keep each row's transaction ID, even after deletes. ALTER TABLE keeps the number of rows.
+    """
+    latest = f"SELECT MIN(age(xmin)) {entries} AND kind IN ('file', 'manifest')"
+    survivor = f"SELECT 1 FROM {table.sql} WHERE age(xmin) >= ({latest})"
+    return f"SELECT NOT EXISTS ({survivor}) AND (SELECT COUNT(*) FROM {table.sql}) < {rows_loaded}"

@@ -1,14 +1,33 @@
-"""What a run is to do, from the user's words and from Firehose's."""
+"""What a run is to do, from the user's flags, the delivery stream and the COPY options."""
 
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
-from tailrace.backfill.firehose import DeliveryStream
-from tailrace.backfill.names import Spelling, TableName
-from tailrace.backfill.options import DEFAULT_OPTIONS, CopyOptions
+from tailrace.backfill.database import IdentifierRules, TableName
 from tailrace.backfill.storage import Place
-from tailrace.errors import UsageError
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.session import Access
+from tailrace.errors import TailraceError, UsageError
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+
+_DEFAULT_OPTIONS = "JSON 'auto' GZIP"
+
+# A quote after a backslash is left out, since databases disagree on whether it ends the string.
+_TOKEN = re.compile(r"'(?:[^'\\\0]|''|\\[^'\0])*'|\w+", re.ASCII)
+_DROPS_ROWS = "would drop bad rows, and their file would count as loaded. Without it a bad file is set aside whole"
+_SECRET = "would put a secret into the history table. Name a role with ?iam_role=ARN in DEST"
+_REFUSED = {
+    "MAXERROR": _DROPS_ROWS,
+    "IGNOREALLERRORS": _DROPS_ROWS,
+    "NOLOAD": "would load nothing, and the files would count as loaded. Use --dry-run",
+    "JOB": "would make Redshift load files that the ledger knows nothing of",
+    "SSH": "does not read from S3",
+    "IAM_ROLE": "is added by Tailrace. Name the role with ?iam_role=ARN in DEST",
+    **dict.fromkeys(
+        ("CREDENTIALS", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "MASTER_SYMMETRIC_KEY"), _SECRET
+    ),
+}
 
 ERRORS_FOLDER = re.compile(r"(?:^|(?<=/))errors/")
 STAGING_FOLDER = "tailrace-backfill/"
@@ -18,7 +37,90 @@ _PLAIN_KEY = re.compile(r"[\w!=./-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Flags:
+class DeliveryStream:
+    """What a delivery stream says of its own COPY."""
+
+    name: str
+    version: str
+    bucket: str
+    prefix: str
+    table: str
+    columns: str
+    options: str
+    is_gzipped: bool
+
+    @property
+    def errors(self) -> Place:
+        return Place(self.bucket, f"{self.prefix}errors/")
+
+
+def describe_stream(name: str, access: Access, runtime: Runtime) -> DeliveryStream:
+    client = access.client("firehose", f"delivery stream {name}")
+    try:
+        reply = runtime.persist(
+            lambda: client.call("describe_delivery_stream", DeliveryStreamName=name), FIRST_CONTACT_SECONDS
+        )
+    except AwsError as error:
+        if error.code == "ResourceNotFoundException":
+            raise TailraceError(f"There is no delivery stream {name} in {client.region}. Check both.") from None
+        if error.is_denial:
+            raise TailraceError(f"Firehose denied access to {name}. Allow firehose:DescribeDeliveryStream.") from None
+        raise
+    stream = reply["DeliveryStreamDescription"]
+    for destination in stream["Destinations"]:
+        redshift = destination.get("RedshiftDestinationDescription", {})
+        if s3 := redshift.get("S3DestinationDescription"):
+            copy = redshift["CopyCommand"]
+            return DeliveryStream(
+                name=name,
+                version=stream["VersionId"],
+                bucket=s3["BucketARN"].rpartition(":")[2],
+                prefix=s3.get("Prefix", ""),
+                table=copy["DataTableName"],
+                columns=copy.get("DataTableColumns", ""),
+                options=copy.get("CopyOptions", ""),
+                is_gzipped=s3.get("CompressionFormat") == "GZIP",
+            )
+    raise TailraceError(f"Delivery stream {name} does not deliver to Redshift through S3, so it leaves no manifests.")
+
+
+@dataclass(frozen=True)
+class CopyOptions:
+    """The options of COPY. They are SQL, so they are read word by word before any of them is sent."""
+
+    tokens: tuple[str, ...]
+    """Words in upper case, and strings in their quotes."""
+
+    @classmethod
+    def parse(cls, text: str) -> "CopyOptions":
+        text = text.strip().rstrip(";")  # Firehose's own examples end with one
+        if _TOKEN.sub("", text).strip():
+            # Not quoted, since it may hold a secret.
+            raise UsageError(
+                "The COPY options may hold only words, numbers and 'strings'. "
+                f'Correct them with --copy-options, as in "{_DEFAULT_OPTIONS}".'
+            )
+        tokens = [token if token.startswith("'") else token.upper() for token in _TOKEN.findall(text)]
+        for token in tokens:
+            if token in _REFUSED:
+                raise UsageError(f"{token} is refused: it {_REFUSED[token]}. Give --copy-options without it.")
+        return cls(tuple(token for token in tokens if token != "MANIFEST"))
+
+    @property
+    def json_mapping(self) -> str | None:
+        """The value of the option JSON."""
+        match = re.search(r"(?:^| )JSON\b(?: AS)?(?: '([^']*)')?", str(self))
+        return match and (match[1] or "auto")
+
+    def including(self, word: str) -> "CopyOptions":
+        return self if word in self.tokens else CopyOptions((*self.tokens, word))
+
+    def __str__(self) -> str:
+        return " ".join(self.tokens)
+
+
+@dataclass(frozen=True)
+class BackfillFlags:
     """As they were given. They are described in docs/backfill.md."""
 
     dest_table: str | None = None
@@ -41,7 +143,7 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class Settings:
+class BackfillSettings:
     source: Place
     table: TableName
     columns: tuple[str, ...]
@@ -63,7 +165,9 @@ class Settings:
     has_streams_options: bool
 
     @classmethod
-    def of(cls, source: str | None, flags: Flags, spelling: Spelling, stream: DeliveryStream | None) -> "Settings":
+    def of(
+        cls, source: str | None, flags: BackfillFlags, identifiers: IdentifierRules, stream: DeliveryStream | None
+    ) -> "BackfillSettings":
         """Where both say something, a flag goes before the stream."""
         if source:
             place = _place(source, "SOURCE")
@@ -81,10 +185,10 @@ class Settings:
         streams = tuple(filter(None, map(str.strip, (flags.streams or "").split(","))))
         return cls(
             source=place,
-            table=spelling.table(table, flags.schema),
-            columns=spelling.columns(stream.columns if stream and flags.columns is None else flags.columns),
+            table=identifiers.table(table, flags.schema),
+            columns=identifiers.columns(stream.columns if stream and flags.columns is None else flags.columns),
             options=_options(flags.copy_options, stream),
-            dedupe_key=spelling.columns(flags.dedupe_key),
+            dedupe_key=identifiers.columns(flags.dedupe_key),
             done_prefix=_done_prefix(flags.done_prefix, place),
             history_table=flags.history_table,
             staging=_staging(flags.staging, place),
@@ -114,7 +218,7 @@ def _place(url: str, role: str) -> Place:
 
 def _options(text: str | None, stream: DeliveryStream | None) -> CopyOptions:
     if text is not None or stream is None:
-        return CopyOptions.parse(DEFAULT_OPTIONS if text is None else text)
+        return CopyOptions.parse(_DEFAULT_OPTIONS if text is None else text)
     options = CopyOptions.parse(stream.options)
     return options.including("GZIP") if stream.is_gzipped else options  # leaving it out is one way to fail
 

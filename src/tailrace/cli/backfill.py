@@ -17,8 +17,8 @@ from tailrace.cli.reports import Report
 from tailrace.cli.session import EXIT_INCOMPLETE, fail, session
 
 if TYPE_CHECKING:
-    from tailrace.backfill.function.planning import PlanResult
-    from tailrace.backfill.history import Record
+    from tailrace.backfill.function.stack import FunctionPlan
+    from tailrace.backfill.history import HistoryRow
 
 Command = Callable[..., None]
 
@@ -218,7 +218,7 @@ def _of_run(result: RunResult) -> Iterator[str]:
         yield f"Stopped with {result.remaining:,} manifest(s) to go. Run again to go on."
 
 
-def _of_log(records: "list[Record]") -> Iterator[str]:
+def _of_log(records: "list[HistoryRow]") -> Iterator[str]:
     yield f"{'PID':>6}  {'ENDED (UTC)':<19}  {'OUTCOME':<10}  {'ROWS':>9}  TABLE  MANIFEST"
     for record in records:
         ended, rows = str(record.end_time or "")[:19], "" if record.row_count is None else f"{record.row_count:,}"
@@ -229,7 +229,7 @@ def _of_log(records: "list[Record]") -> Iterator[str]:
             yield f"{'':>8}{legible(record.detail)}"
 
 
-def _of_plan(result: "PlanResult") -> Iterator[str]:
+def _of_plan(result: "FunctionPlan") -> Iterator[str]:
     yield f"Wrote {' and '.join(result.files)}. To deploy {result.name}:"
     yield from (f"  {command}" for command in result.commands)
     if result.routes:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 FORMAT = 2
 NO_TOPIC = "none"
-INFERRED = "auto"
+_INFERRED = "auto"
 
 _RANGES = {
     "timeout": (10, 900),
@@ -94,7 +94,7 @@ class PipelineSettings(Struct, frozen=True, kw_only=True):
         }
         pins = given.pop("types", {})
         types = {name: column_type for name, column_type in self.rules.types.items() if name not in pins}
-        types |= {name: pin(text) for name, text in pins.items() if text != INFERRED}
+        types |= {name: pin(text) for name, text in pins.items() if text != _INFERRED}
         if any(column_type.rounds for column_type in types.values()):
             raise UsageError("The views do not round. Leave out `rounded`, and round in your query.")
         rules = amendments(flags).applied_to(replace(self.rules, types={}))

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 Call = Callable[..., dict[str, Any]]
 AWS_FAILURES = (BotoCoreError, ClientError)
 
-REQUEST_RECORDS = 500
+_REQUEST_RECORDS = 500
 REQUEST_BYTES = 2_000_000  # Kinesis takes more, but boto3 makes several copies of a request, and memory is short
 
 _FLAWED = "a reply that is not from Kinesis"
@@ -121,7 +121,7 @@ class KinesisWriter:
 
     def add(self, entry: KinesisRecord) -> None:
         size = len(entry.data) + len(entry.partition_key)
-        if len(self._waiting) == REQUEST_RECORDS or self._bytes + size > REQUEST_BYTES:
+        if len(self._waiting) == _REQUEST_RECORDS or self._bytes + size > REQUEST_BYTES:
             self.flush()
         self._waiting.append(entry)
         self._bytes += size

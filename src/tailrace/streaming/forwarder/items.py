@@ -47,13 +47,13 @@ def item_json(item: Item) -> str:
         elif "M" in value:
             texts.append(item_json(value["M"]))
         else:
-            texts.append(value_json(value))
+            texts.append(_value_json(value))
     names = tuple(item)
     template, in_order = _forms.get(names) or _form(names)
     return template % in_order(texts)
 
 
-def value_json(value: Value) -> str:
+def _value_json(value: Value) -> str:
     ((tag, content),) = value.items()
     if tag == "M":
         return item_json(content)
@@ -106,7 +106,7 @@ def _form(names: tuple[str, ...]) -> _Form:
 def _elements(tag: str, content: object) -> list[str]:
     if isinstance(content, list):
         if tag == "L":
-            return [item_json(element["M"]) if "M" in element else value_json(element) for element in content]
+            return [item_json(element["M"]) if "M" in element else _value_json(element) for element in content]
         if tag == "SS":
             return [quoted(text) for text in sorted(content)]
         if tag == "NS":
@@ -169,7 +169,7 @@ class Masker:
     def _hashed(self, value: Value) -> Value:
         if "NULL" in value:
             return {"NULL": True}
-        content = value["S"] if "S" in value else value_json(value).strip('"')  # binary is hashed as its base64
+        content = value["S"] if "S" in value else _value_json(value).strip('"')  # binary is hashed as its base64
         return {"S": hmac.digest(self._secret, content.encode(), "sha256").hex()}
 
 

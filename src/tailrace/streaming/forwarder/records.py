@@ -10,7 +10,7 @@ from tailrace.model.numbers import canonical
 from tailrace.streaming.forwarder.items import Item, Masker, Value, item_json, key_digest
 
 FORMAT = 1
-VERSION_DIGITS = 40
+_VERSION_DIGITS = 40
 
 StreamRecord = dict[str, Any]
 """One of the `Records` of a Lambda event."""
@@ -19,20 +19,20 @@ _EVENT_NAMES = ("INSERT", "MODIFY", "REMOVE")
 IMAGES = {"keys": "Keys", "new_image": "NewImage", "old_image": "OldImage"}
 _TTL_IDENTITY = {"type": "Service", "principalId": "dynamodb.amazonaws.com"}
 _STREAM_ARN = re.compile(r"arn:[^/]+:table/([\w.-]+)/stream/([\w.:-]+)", re.ASCII)
-_SEQUENCE_NUMBER = re.compile(rf"[0-9]{{1,{VERSION_DIGITS}}}")
+_SEQUENCE_NUMBER = re.compile(rf"[0-9]{{1,{_VERSION_DIGITS}}}")
 
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 OVERFLOW_PREFIX = "overflow/"
 
 RECORD_BYTES = 1_000_000  # what a shard takes in a second, and under a streaming view's 1 MiB
-STRING_BYTES = 65_535
-NUMBER_DIGITS = 38  # the zero before a point counts, which leaves 37 decimals
+_STRING_BYTES = 65_535
+_NUMBER_DIGITS = 38  # the zero before a point counts, which leaves 37 decimals
 
 _NAMES_BYTES = 100_000  # of `omitted`, since an item's names alone can be too large for Kinesis
 _POINTER_BYTES = 2_000  # more than `overflow` and the punctuation around it can take
 _DIGITS_TO_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
-_LONG_NUMBER = b"0" * (NUMBER_DIGITS + 1)
+_LONG_NUMBER = b"0" * (_NUMBER_DIGITS + 1)
 
 
 class ForwardedRecord(NamedTuple):
@@ -71,12 +71,12 @@ class RecordConverter:
         if not (arn := _STREAM_ARN.fullmatch(record["eventSourceARN"])):
             raise InputError("its eventSourceARN is not that of a table's stream")
         if not _SEQUENCE_NUMBER.fullmatch(body["SequenceNumber"]):
-            raise InputError(f"its SequenceNumber is not a number of up to {VERSION_DIGITS} digits")
+            raise InputError(f"its SequenceNumber is not a number of up to {_VERSION_DIGITS} digits")
         images = {
             field: self._masks.apply(image) for field, name in IMAGES.items() if (image := body.get(name)) is not None
         }
         table_name, label = arn.groups()
-        digest, version = key_digest(images.get("keys", {})), body["SequenceNumber"].zfill(VERSION_DIGITS)
+        digest, version = key_digest(images.get("keys", {})), body["SequenceNumber"].zfill(_VERSION_DIGITS)
         time = body.get("ApproximateCreationDateTime")
         envelope = (
             f'"format":{FORMAT},"event_name":"{event_name}","event_time":{"null" if time is None else int(time)},'
@@ -91,7 +91,7 @@ def fits(change: ForwardedRecord, encoded: bytes) -> bool:
     """Whether Kinesis takes the record, and Redshift's SUPER holds it unaltered. Otherwise it overflows to S3."""
     start = len(change.envelope)  # the version looks like a long number
     if (
-        len(encoded) <= STRING_BYTES
+        len(encoded) <= _STRING_BYTES
         and b"\\u0000" not in encoded
         and encoded.translate(_DIGITS_TO_ZEROS).find(_LONG_NUMBER, start) < 0
     ):
@@ -145,7 +145,7 @@ def _size(name: str, value: Value) -> int:
 
 def _spelled(name: str) -> str:
     """A name can be the very thing that offends."""
-    return name.replace("\0", "\u24000").encode()[:STRING_BYTES].decode(errors="ignore")
+    return name.replace("\0", "\u24000").encode()[:_STRING_BYTES].decode(errors="ignore")
 
 
 def _holds(value: Value) -> bool:
@@ -166,8 +166,8 @@ def _holds(value: Value) -> bool:
 
 
 def _holds_text(text: str) -> bool:
-    return "\0" not in text and len(text.encode()) <= STRING_BYTES
+    return "\0" not in text and len(text.encode()) <= _STRING_BYTES
 
 
 def _holds_number(number: str) -> bool:
-    return sum(map(str.isdigit, canonical(number))) <= NUMBER_DIGITS
+    return sum(map(str.isdigit, canonical(number))) <= _NUMBER_DIGITS

@@ -8,30 +8,47 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from tailrace.backfill import consequences, firehose
-from tailrace.backfill.adoption import Adoption
-from tailrace.backfill.attributes import first_names, misfits, unmatched
-from tailrace.backfill.closing import Bookkeeper, Manifest, move
-from tailrace.backfill.database import Database, Sql, in_groups
-from tailrace.backfill.deadline import TimedRuntime
-from tailrace.backfill.doubts import Judge
-from tailrace.backfill.finding import Found, Listing, doubts, find_manifests, oldest_first, was_delivered
-from tailrace.backfill.history import History
-from tailrace.backfill.ledger import EARLIER, PREDECESSORS, Entry, Kind, Ledger, Relation, Way, utc_now
-from tailrace.backfill.loading import load_once
-from tailrace.backfill.manifests import DataFile, may_be_manifest, read_manifest
-from tailrace.backfill.redshift.trial import Trial, spread
-from tailrace.backfill.reload import departed
+from tailrace.backfill import consequences
+from tailrace.backfill.database import Database, Sql, TimedRuntime, in_groups
+from tailrace.backfill.duplicates import DuplicateCheck
+from tailrace.backfill.history import Adoption, History, HistoryWriter
+from tailrace.backfill.ledger import (
+    EARLIER,
+    PREDECESSORS,
+    EntryKind,
+    LedgerEntry,
+    LoadLedger,
+    LoadMethod,
+    TableRelation,
+    utc_now,
+)
+from tailrace.backfill.loader import Loader, load_once
+from tailrace.backfill.manifests import (
+    FirehoseFile,
+    Manifest,
+    ManifestListing,
+    ManifestObject,
+    check_source,
+    find_manifests,
+    may_be_manifest,
+    move_manifests,
+    oldest_first,
+    read_manifest,
+    removed_manifests,
+    was_delivered,
+)
+from tailrace.backfill.redshift_loader import RedshiftLoader
 from tailrace.backfill.results import PlannedFile, Problem, RunResult, legible
-from tailrace.backfill.settings import Flags, Settings
+from tailrace.backfill.samples import OptionsProbe, first_names, misfits, spread, unmatched
+from tailrace.backfill.settings import BackfillFlags, BackfillSettings, describe_stream
 from tailrace.backfill.storage import MissingError, Place, Storage, UnreadableError
-from tailrace.backfill.target import loader_for
 from tailrace.clients.aws.session import Access
 from tailrace.clients.sql.redshift import Address
-from tailrace.errors import StoppedError
+from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import Consequence, RefusedError, require_allowed
 
 log = logging.getLogger(__name__)
+
 
 Observer = Callable[[int, int], None]
 """Called with the manifests that are dealt with, and all that this run has to deal with."""
@@ -43,14 +60,14 @@ _SAMPLES = 15
 def backfill(
     source: str | None,
     dest: Address | Mapping[str, Any],
-    flags: Flags,
+    flags: BackfillFlags,
     access: Access,
     runtime: TimedRuntime,
     observe: Observer | None = None,
 ) -> RunResult:
     with closing(runtime), closing(Database(dest, runtime)) as database:
-        stream = firehose.describe(flags.delivery_stream, access, runtime) if flags.delivery_stream else None
-        settings = Settings.of(source, flags, database.spelling, stream)
+        stream = describe_stream(flags.delivery_stream, access, runtime) if flags.delivery_stream else None
+        settings = BackfillSettings.of(source, flags, database.identifiers, stream)
         result = RunResult(str(settings.table), settings.dry_run)
         try:
             _Run(settings, database, Storage(access, runtime), runtime, result).run(observe or (lambda *_: None))
@@ -61,35 +78,37 @@ def backfill(
 
 class _Run:
     def __init__(
-        self, settings: Settings, database: Database, storage: Storage, runtime: TimedRuntime, result: RunResult
+        self, settings: BackfillSettings, database: Database, storage: Storage, runtime: TimedRuntime, result: RunResult
     ) -> None:
         self._settings = settings
         self._database = database
         self._storage = storage
         self._runtime = runtime
         self._result = result
-        self._loader = loader_for(settings, database, storage)
+        self._loader = _loader_for(settings, database, storage)
         self._listing = find_manifests(storage, settings)  # before anything is created, as SOURCE may be misspelled
-        self._ledger = Ledger(settings.table, database)
-        self._judge = Judge(settings, database, self._ledger, self._loader)
+        self._ledger = LoadLedger(settings.table, database)
+        self._duplicates = DuplicateCheck(settings, database, self._ledger, self._loader)
         self._emptied = database.transact(self._ledger.emptied_of)
-        self._has_past = self._ledger.knows(Relation.OWN, *PREDECESSORS)
+        self._has_past = self._ledger.knows(TableRelation.OWN, *PREDECESSORS)
         self._refills = self._may_refill()
-        self._gone = self._departed() if self._reloads_moved else {}
-        require_allowed(self._doubts())
+        self._gone = self._removed_manifests() if self._reloads_moved else {}
+        require_allowed(self._preconditions())
         if not settings.dry_run:
             self._ledger.open()
         self._history = database.transact(self._prepare)
-        self._bookkeeper = Bookkeeper(self._ledger, self._history, settings.table, utc_now())
+        self._history_writer = HistoryWriter(self._ledger, self._history, settings.table, utc_now())
         # For PostgreSQL a refusal costs little.
-        is_wary = database.redshift and not settings.trust_options
-        self._trial = Trial(settings, database, self._ledger, self._loader, storage, runtime) if is_wary else None
-        self._supposed: set[str] = set()
+        needs_probe = database.redshift and not settings.trust_options
+        self._probe = (
+            OptionsProbe(settings, database, self._ledger, self._loader, storage, runtime) if needs_probe else None
+        )
+        self._dry_run_files: set[str] = set()
         """The files that a dry run would have put into the ledger by now."""
         self._rejected: dict[str, str] = {}
         self._assumed: list[str] = []
         self._has_answered = False
-        self._has_doubted_version = False
+        self._has_warned_of_old_files = False
         self._has_met_null_key = False
 
     def run(self, observe: Observer) -> None:
@@ -100,13 +119,13 @@ class _Run:
         self._adopt(listing)
         if self._reloads_own:
             (self._ledger.start_over if result.was_empty else self._ledger.ignore_entries)()
-            self._supposed.clear()
+            self._dry_run_files.clear()
         elif self._refills:
             self._database.transact(self._ledger.ignore_emptied)
-        finished, waiting = self._database.transact(self._sort_out)
+        finished, waiting = self._database.transact(self._split_finished)
         result.manifests += len(self._gone)
         result.done_before, result.remaining = len(finished), len(waiting)
-        self._mind_the_finished(finished)
+        self._check_finished(finished)
 
         def show(ahead: int) -> None:
             observe(len(waiting) - result.remaining + ahead, len(waiting))
@@ -114,7 +133,7 @@ class _Run:
         for some in in_groups(waiting, _MANIFESTS_AT_ONCE):
             self._runtime.raise_if_stopped()
             show(0)
-            self._settle(some, waiting, show)
+            self._process(some, waiting, show)
         show(0)
         if settings.assume_loaded:
             self._inherit()
@@ -124,7 +143,7 @@ class _Run:
             self._runtime.raise_if_stopped()
             self._move(some)
 
-    def _mind_the_finished(self, finished: Sequence[Found]) -> None:
+    def _check_finished(self, finished: Sequence[ManifestObject]) -> None:
         settings = self._settings
         if not settings.reload:
             self._result.files_emptied = sum(self._emptied.values())
@@ -153,12 +172,12 @@ class _Run:
                 raise RefusedError([nothing])
             result.problems.append(Problem(self._settings.source.url, None, str(nothing)))
 
-    def _departed(self) -> dict[str, Manifest]:
-        def files(sql: Sql) -> list[Entry]:
-            own = self._ledger.find(sql, Kind.FILE) if self._reloads_own or self._refills else []
-            return own + self._ledger.find_of(sql, EARLIER, Kind.FILE)
+    def _removed_manifests(self) -> dict[str, Manifest]:
+        def files(sql: Sql) -> list[LedgerEntry]:
+            own = self._ledger.find(sql, EntryKind.FILE) if self._reloads_own or self._refills else []
+            return own + self._ledger.find_of(sql, EARLIER, EntryKind.FILE)
 
-        return departed(self._database.transact(files), self._listing, self._settings, self._storage)
+        return removed_manifests(self._database.transact(files), self._listing, self._settings, self._storage)
 
     @property
     def _reloads_own(self) -> bool:
@@ -170,26 +189,26 @@ class _Run:
         """Nor do those of moved manifests otherwise: a --reload may be meant for one file, not for all there were."""
         return self._reloads_own or self._refills or (self._settings.reload and self._ledger.is_reloading)
 
-    def _doubts(self) -> Iterator[Consequence]:
+    def _preconditions(self) -> Iterator[Consequence]:
         settings, ledger, listing = self._settings, self._ledger, self._listing
-        closed = {entry.url for entry in self._database.transact(lambda sql: ledger.find(sql, Kind.MANIFEST))}
-        yield from doubts(listing, {*closed, *self._gone}, settings, self._storage)
+        closed = {entry.url for entry in self._database.transact(lambda sql: ledger.find(sql, EntryKind.MANIFEST))}
+        yield from check_source(listing, {*closed, *self._gone}, settings, self._storage)
         if not settings.reload:
-            if listing.manifests and not (ledger.was_empty or ledger.knows(Relation.OWN, Relation.FORMER)):
+            if listing.manifests and not (ledger.was_empty or ledger.knows(TableRelation.OWN, TableRelation.FORMER)):
                 yield from (consequences.unreadable_ledger(settings.table, each) for each in ledger.unreadable)
-        elif closed and not (self._reloads_moved or self._may_have_doubts(closed)):
+        elif closed and not (self._reloads_moved or self._may_be_ambiguous(closed)):
             yield consequences.same_table(settings.table)
-        elif settings.dedupe_key and self._judge.has_null_keys:
+        elif settings.dedupe_key and self._duplicates.has_null_keys:
             yield consequences.null_keys(settings.table)
         elif not (listing.manifests or self._gone):
             yield consequences.nothing_to_reload(settings.source, takes_moved=self._reloads_moved)
 
-    def _may_have_doubts(self, closed: set[str]) -> bool:
+    def _may_be_ambiguous(self, closed: set[str]) -> bool:
         """Then a reload may be meant for those files, and not for the table's own."""
         settings, ledger = self._settings, self._ledger
         has_new = any(found.url not in closed for found in self._listing.manifests)
         if ledger.knows(*EARLIER) or (
-            has_new and (settings.all_manifests or ledger.knows(Relation.OTHER, Relation.KIN))
+            has_new and (settings.all_manifests or ledger.knows(TableRelation.OTHER, TableRelation.KIN))
         ):
             return True
 
@@ -209,15 +228,15 @@ class _Run:
             self._loader.tidy(sql)
         return history
 
-    def _adopt(self, listing: Listing) -> None:
+    def _adopt(self, listing: ManifestListing) -> None:
         for some in Adoption(self._settings, self._storage, self._database, self._ledger, self._history).run(listing):
             self._result.adopted += sum(each.files is not None for each in some)
-            self._suppose([file.url for each in some for file in each.files or ()])
+            self._note_for_dry_run([file.url for each in some for file in each.files or ()])
             self._runtime.raise_if_stopped()
 
-    def _sort_out(self, sql: Sql) -> tuple[list[Found], list[Found]]:
+    def _split_finished(self, sql: Sql) -> tuple[list[ManifestObject], list[ManifestObject]]:
         """Those that are finished, and the others. Known failures come last, or they could use up every run's time."""
-        closed = {(entry.url, entry.etag) for entry in self._ledger.find(sql, Kind.MANIFEST)}
+        closed = {(entry.url, entry.etag) for entry in self._ledger.find(sql, EntryKind.MANIFEST)}
         if self._refills:  # a manifest may have been finished after its files were lost
             closed = {(url, etag) for url, etag in closed if url not in self._emptied}
         failed = self._history.incomplete(sql, self._settings.table)
@@ -226,11 +245,13 @@ class _Run:
         waiting = [found for found in manifests if (found.url, found.etag) not in closed]
         return finished, sorted(waiting, key=lambda found: found.url in failed)
 
-    def _settle(self, some: Sequence[Found], backlog: Sequence[Found], show: Callable[[int], None]) -> None:
+    def _process(
+        self, some: Sequence[ManifestObject], backlog: Sequence[ManifestObject], show: Callable[[int], None]
+    ) -> None:
         started = utc_now()
         manifests = self._read_all(some)
         files = self._measured(self._not_yet_loaded(manifests))
-        self._doubt_version(files)
+        self._warn_of_old_files(files)
         files = self._fitting(files)
         if self._settings.dry_run:
             self._plan(files)
@@ -254,13 +275,13 @@ class _Run:
             loaded = dict.fromkeys(left)
             problems = [problem for manifest in manifests for problem in manifest.problems(loaded, self._rejected)]
         else:
-            problems = self._database.transact(partial(self._bookkeeper.close, manifests, self._rejected, started))
+            problems = self._database.transact(partial(self._history_writer.close, manifests, self._rejected, started))
         self._result.remaining -= len(manifests)
         self._result.problems += problems
         staying = {problem.manifest for problem in problems}
         self._move([manifest.found for manifest in manifests if manifest.found.url not in staying])
 
-    def _read_all(self, some: Sequence[Found]) -> list[Manifest]:
+    def _read_all(self, some: Sequence[ManifestObject]) -> list[Manifest]:
         manifests = []
         for read in self._storage.each(self._read, some):
             if isinstance(read, Manifest):
@@ -271,7 +292,7 @@ class _Run:
                 self._result.passed_over[read] = self._result.passed_over.get(read, 0) + 1
         return manifests
 
-    def _read(self, found: Found) -> Manifest | str:
+    def _read(self, found: ManifestObject) -> Manifest | str:
         """Or the reason to pass it over."""
         if found.url in self._gone:
             return self._gone[found.url]
@@ -295,24 +316,28 @@ class _Run:
                 if file.url not in self._rejected:
                     named.setdefault(file, manifest.found.url)
         known = self._database.transact(lambda sql: self._ledger.files(sql, (file.url for file in named)))
-        new = {file: url for file, url in named.items() if file.url not in known and file.url not in self._supposed}
+        new = {
+            file: url for file, url in named.items() if file.url not in known and file.url not in self._dry_run_files
+        }
         self._result.files_loaded_before += len(named) - len(new)
         unfailed = [each for each in manifests if not each.found.is_failure or was_delivered(each.found, each.files)]
-        ways = self._ways_of([file.url for file in new], {file.url for each in unfailed for file in each.files})
-        self._skip([Entry(file.url, ways[file.url], url) for file, url in new.items() if file.url in ways])
-        return {file: url for file, url in new.items() if file.url not in ways and file.url not in self._rejected}
+        methods = self._methods_of([file.url for file in new], {file.url for each in unfailed for file in each.files})
+        self._skip([LedgerEntry(file.url, methods[file.url], url) for file, url in new.items() if file.url in methods])
+        return {file: url for file, url in new.items() if file.url not in methods and file.url not in self._rejected}
 
-    def _ways_of(self, urls: Sequence[str], unfailed: Collection[str]) -> dict[str, Way]:
+    def _methods_of(self, urls: Sequence[str], unfailed: Collection[str]) -> dict[str, LoadMethod]:
         """Of the files that are in the table without an entry."""
-        verdict = self._judge.verdict(urls, unfailed)
-        self._result.delivered += [url for url in urls if url in verdict.delivered]
-        self._result.files_assumed_loaded += len(verdict.assumed)
-        self._has_answered |= verdict.is_answered
-        self._assumed += verdict.assumed
-        self._rejected |= dict.fromkeys(verdict.possibly_delivered, consequences.POSSIBLY_DELIVERED)
-        for doubt, doubted in verdict.doubts:
-            self._stop_at(doubt, doubted)
-        return dict.fromkeys(verdict.delivered, Way.DELIVERED) | dict.fromkeys(verdict.assumed, Way.ASSUMED)
+        classified = self._duplicates.classify(urls, unfailed)
+        self._result.delivered += [url for url in urls if url in classified.delivered]
+        self._result.files_assumed_loaded += len(classified.assumed)
+        self._has_answered |= classified.is_answered
+        self._assumed += classified.assumed
+        self._rejected |= dict.fromkeys(classified.possibly_delivered, consequences.POSSIBLY_DELIVERED)
+        for consequence, urls_in_doubt in classified.ambiguous:
+            self._stop_at(consequence, urls_in_doubt)
+        return dict.fromkeys(classified.delivered, LoadMethod.DELIVERED) | dict.fromkeys(
+            classified.assumed, LoadMethod.ASSUMED
+        )
 
     def _stop_at(self, consequence: Consequence, urls: Collection[str]) -> None:
         if not self._has_begun:
@@ -322,9 +347,11 @@ class _Run:
     def _inherit(self) -> None:
         """A copy of a table holds all its files, also those whose manifests this run has not met."""
         files = self._database.transact(lambda sql: self._ledger.inheritance(sql, self._assumed))
-        manifests = {file.url: file.manifest for file in files if file.url not in self._supposed}
+        manifests = {file.url: file.manifest for file in files if file.url not in self._dry_run_files}
         known = self._database.transact(lambda sql: self._ledger.files(sql, manifests))
-        entries = [Entry(url, Way.ASSUMED, manifest) for url, manifest in manifests.items() if url not in known]
+        entries = [
+            LedgerEntry(url, LoadMethod.ASSUMED, manifest) for url, manifest in manifests.items() if url not in known
+        ]
         self._result.files_assumed_loaded += len(entries)
         self._skip(entries)
 
@@ -333,26 +360,26 @@ class _Run:
         """A refusal promises that nothing was loaded or moved, so from then on a file is set aside."""
         return bool(self._result.files or self._result.moved)
 
-    def _skip(self, entries: Sequence[Entry]) -> None:
+    def _skip(self, entries: Sequence[LedgerEntry]) -> None:
         def record(sql: Sql) -> None:  # for good, since the load logs last only days
             self._ledger.lock(sql)
             self._ledger.add_unknown_files(sql, entries)
 
         if entries and not self._settings.dry_run:
             self._database.transact(record)
-        self._suppose([entry.url for entry in entries])
+        self._note_for_dry_run([entry.url for entry in entries])
 
-    def _measured(self, files: Mapping[Place, str]) -> list[DataFile]:
-        def measure(place: Place) -> DataFile | None:
+    def _measured(self, files: Mapping[Place, str]) -> list[FirehoseFile]:
+        def measure(place: Place) -> FirehoseFile | None:
             try:
-                return DataFile(place, self._storage.size(place), files[place])
+                return FirehoseFile(place, self._storage.size(place), files[place])
             except UnreadableError as error:
                 self._rejected[place.url] = str(error)
                 return None
 
         return [file for file in self._storage.each(measure, files) if file]
 
-    def _fitting(self, files: list[DataFile]) -> list[DataFile]:
+    def _fitting(self, files: list[FirehoseFile]) -> list[FirehoseFile]:
         """If none fits, the options are wrong. If some do, the others are set aside."""
         if self._settings.trust_options:
             return files
@@ -379,14 +406,14 @@ class _Run:
         is_proven = pair and self._database.transact(lambda sql: self._ledger.has_rows_by(sql, self._loader.ending))
         return None if is_proven else pair
 
-    def _doubt_version(self, files: Sequence[DataFile]) -> None:
-        if (stream := self._settings.stream) and not self._has_doubted_version:
+    def _warn_of_old_files(self, files: Sequence[FirehoseFile]) -> None:
+        if (stream := self._settings.stream) and not self._has_warned_of_old_files:
             version = re.compile(rf"/{re.escape(stream.name)}-(\d+)-\d{{4}}-[^/]+$")
             if any((named := version.search(file.url)) and named[1] != stream.version for file in files):
-                self._has_doubted_version = True
+                self._has_warned_of_old_files = True
                 log.warning("Some files are older than the present settings of %s, which are used.", stream.name)
 
-    def _load(self, files: Sequence[DataFile], backlog: Sequence[Found]) -> Iterator[set[str]]:
+    def _load(self, files: Sequence[FirehoseFile], backlog: Sequence[ManifestObject]) -> Iterator[set[str]]:
         """Yields the files that are still to load, after each commit."""
         result, left = self._result, {file.url: file.size for file in files}
         for load in load_once(files, self._database, self._ledger, self._loader, self._runtime):
@@ -401,25 +428,46 @@ class _Run:
                 self._has_met_null_key = True
                 log.warning("Some rows have a NULL in --dedupe-key. They are loaded, even if they were there already.")
             yield left.keys() - self._rejected.keys()
-            if self._trial:
-                self._trial.note_refusals(load.rejected, backlog)
+            if self._probe:
+                self._probe.note_refusals(load.rejected, backlog)
         result.files_loaded_before += len(left.keys() - self._rejected.keys())
 
-    def _plan(self, files: Sequence[DataFile]) -> None:
-        self._suppose([file.url for file in files])
+    def _plan(self, files: Sequence[FirehoseFile]) -> None:
+        self._note_for_dry_run([file.url for file in files])
         self._result.planned += [PlannedFile(file.url, file.size) for file in files]
         self._result.files += len(files)
         self._result.bytes += sum(file.size for file in files)
         if files:
             self._result.sql = self._loader.statements()
 
-    def _suppose(self, urls: Sequence[str]) -> None:
+    def _note_for_dry_run(self, urls: Sequence[str]) -> None:
         if self._settings.dry_run:
-            self._supposed.update(urls)
+            self._dry_run_files.update(urls)
 
-    def _move(self, finished: Sequence[Found]) -> None:
+    def _move(self, finished: Sequence[ManifestObject]) -> None:
         finished = [found for found in finished if found.url not in self._gone]
         if (prefix := self._settings.done_prefix) is not None:
-            stuck = [] if self._settings.dry_run else move(self._storage, finished, prefix)
+            stuck = [] if self._settings.dry_run else move_manifests(self._storage, finished, prefix)
             self._result.problems += stuck
             self._result.moved += len(finished) - len(stuck)
+
+
+def _loader_for(settings: BackfillSettings, database: Database, storage: Storage) -> Loader:
+    """It checks the table and its columns before anything is written."""
+    table = settings.table
+    columns = database.transact(lambda sql: sql.columns(table))
+    if not columns:
+        raise TailraceError(
+            f"There is no table {table.name} in schema {table.schema} of {database}. "
+            "A backfill loads into an existing table: create it, or correct --dest-table and --schema."
+        )
+    for name in (*settings.columns, *settings.dedupe_key):
+        if name not in columns:
+            raise UsageError(f"Table {table} has no column {name}. It has {', '.join(columns)}.")
+    if settings.columns and (unloaded := set(settings.dedupe_key).difference(settings.columns)):
+        raise UsageError(f"--dedupe-key names {min(unloaded)}, which is not among the columns that are loaded.")
+    if database.redshift:
+        return RedshiftLoader(settings, database, database.redshift, storage, columns)
+    from tailrace.backfill.postgres_loader import PostgresLoader  # it needs libraries that Lambda lacks
+
+    return PostgresLoader(settings, database, storage)

@@ -1,4 +1,4 @@
-"""Many files in one transaction, each behind a savepoint."""
+"""The loader for PostgreSQL: many files in one transaction, each behind a savepoint."""
 
 import io
 import re
@@ -10,21 +10,17 @@ from operator import itemgetter
 
 import psycopg
 
-from tailrace.backfill.database import Database, Sql
-from tailrace.backfill.dedupe import STAGED, Dedupe
-from tailrace.backfill.loader import Load
-from tailrace.backfill.manifests import DataFile
-from tailrace.backfill.names import listed
-from tailrace.backfill.postgres.cells import Field
-from tailrace.backfill.postgres.format import Format
-from tailrace.backfill.postgres.records import Reader, Record
-from tailrace.backfill.settings import Settings
+from tailrace.backfill.database import Database, Sql, listed
+from tailrace.backfill.duplicates import STAGED, Dedupe
+from tailrace.backfill.loader import FILE_REMEDY, LoadResult
+from tailrace.backfill.manifests import FirehoseFile
+from tailrace.backfill.rows import FileFormat, FileRow, PostgresColumn, RowReader
+from tailrace.backfill.settings import BackfillSettings
 from tailrace.backfill.storage import Storage, UnreadableError
 from tailrace.errors import InputError, StoppedError, UsageError
 
 _SMALL_BYTES = 2**20  # such files are fetched ahead, since waiting for S3 would take longer than loading them
 _OF_DATA = ("22", "23", "54", "P0")  # bad values, constraints, oversized rows, and a trigger's objection
-_REMEDY = "Correct the file, the table or --copy-options."
 _REPEATED = "To skip the rows that are there already, name the constraint's columns with --dedupe-key."
 
 
@@ -38,15 +34,17 @@ class _Tally:
 
 
 class PostgresLoader:
-    def __init__(self, settings: Settings, database: Database, storage: Storage) -> None:
+    def __init__(self, settings: BackfillSettings, database: Database, storage: Storage) -> None:
         self._table = settings.table
         self._storage = storage
         fields = {field.name: field for field in database.transact(self._fields)}
         if computed := {*settings.columns, *settings.dedupe_key} - fields.keys():
             raise UsageError(f"Column {min(computed)} of {self._table} is generated, so it cannot be loaded.")
         chosen = [fields[name] for name in settings.columns or fields]
-        form = Format.of(settings.options)
-        self._reader = Reader(chosen, form, storage, are_listed=bool(settings.columns), trusts=settings.trust_options)
+        form = FileFormat.of(settings.options)
+        self._reader = RowReader(
+            chosen, form, storage, are_listed=bool(settings.columns), trusts=settings.trust_options
+        )
         self.columns = self._reader.columns
         if counted := set(settings.dedupe_key).difference(self.columns):
             raise UsageError(f"--dedupe-key names {min(counted)}, which PostgreSQL numbers itself. Add --columns.")
@@ -63,8 +61,8 @@ class PostgresLoader:
     def possibly_delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
         return set()
 
-    def load(self, sql: Sql, files: Sequence[DataFile]) -> Load:
-        load = Load(command=self._command)
+    def load(self, sql: Sql, files: Sequence[FirehoseFile]) -> LoadResult:
+        load = LoadResult(command=self._command)
         sql.query("SET CONSTRAINTS ALL IMMEDIATE")  # at the commit, one file's fault would fail them all
         if self._dedupe:
             sql.query(self._dedupe.create(self.columns))
@@ -84,8 +82,8 @@ class PostgresLoader:
             return [dedupe.create(columns), self._copy(columns), self._insert(dedupe, columns), dedupe.drop()]
         return [self._copy(columns)]
 
-    def _load_file(self, sql: Sql, file: DataFile, content: bytes | None, load: Load) -> None:
-        sql.mind_the_time()
+    def _load_file(self, sql: Sql, file: FirehoseFile, content: bytes | None, load: LoadResult) -> None:
+        sql.set_timeout()
         sql.query("SAVEPOINT file")
         tally = _Tally()
         try:
@@ -104,7 +102,7 @@ class PostgresLoader:
             load.has_null_key |= tally.has_null_key
         sql.query("RELEASE SAVEPOINT file")
 
-    def _write(self, sql: Sql, records: Iterable[Record], tally: _Tally) -> None:
+    def _write(self, sql: Sql, records: Iterable[FileRow], tally: _Tally) -> None:
         cursor = sql.connection.cursor()
         for columns, alike in groupby(records, itemgetter(0)):
             rows = 0
@@ -126,13 +124,13 @@ class PostgresLoader:
         rows = dedupe.new_rows(columns, order="r.ctid")
         return f"INSERT INTO {self._table.sql} ({listed(columns)}) OVERRIDING SYSTEM VALUE {rows}"
 
-    def _fetch_if_small(self, file: DataFile) -> bytes | None:
+    def _fetch_if_small(self, file: FirehoseFile) -> bytes | None:
         try:
             return self._storage.read(file.place) if file.size <= _SMALL_BYTES else None
         except UnreadableError:
             return None  # it fails again in its turn, and is set aside then
 
-    def _fields(self, sql: Sql) -> list[Field]:
+    def _fields(self, sql: Sql) -> list[PostgresColumn]:
         rows = sql.query(
             "SELECT attname, CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) "
             "ELSE format_type(atttypid, atttypmod) END, atthasdef OR attidentity <> '', attidentity <> '' "
@@ -140,7 +138,7 @@ class PostgresLoader:
             "WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum",
             self._table.sql,
         )
-        return [Field(*row) for row in rows]
+        return [PostgresColumn(*row) for row in rows]
 
 
 def _stream_of(content: bytes) -> io.BufferedReader:
@@ -150,14 +148,14 @@ def _stream_of(content: bytes) -> io.BufferedReader:
 def _reason(error: InputError | psycopg.Error, records_before: int) -> str:
     """Raises what is not the file's fault. PostgreSQL's own words are left out, since they quote values."""
     if isinstance(error, InputError):
-        return str(error) if isinstance(error, UnreadableError) else f"{error}. {_REMEDY}"
+        return str(error) if isinstance(error, UnreadableError) else f"{error}. {FILE_REMEDY}"
     if not (error.sqlstate or "").startswith(_OF_DATA):
         raise error
     place = re.search(r"^COPY .*?, line (\d+)(?:, column (.+?):)?", error.diag.context or "", re.MULTILINE)
     culprit = error.diag.constraint_name or error.diag.column_name or (place and place[2])
     finding = re.sub(r"(?<=.)[A-Z]", r" \g<0>", type(error).__name__).lower()
     record = f"record {records_before + int(place[1])}" if place else "a record"
-    remedy = _REPEATED if isinstance(error, psycopg.errors.UniqueViolation) else _REMEDY
+    remedy = _REPEATED if isinstance(error, psycopg.errors.UniqueViolation) else FILE_REMEDY
     return (
         f"PostgreSQL refused {record}{f' for {culprit}' if culprit else ''}: "
         f"{finding} (SQLSTATE {error.sqlstate}). {remedy}"

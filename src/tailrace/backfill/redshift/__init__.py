@@ -1,1 +1,0 @@
-"""Redshift reads the files itself, by way of a combined manifest."""
