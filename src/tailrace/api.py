@@ -13,7 +13,7 @@ from typing import Literal, TypedDict, Unpack, cast
 from tailrace.config.reader import read_config
 from tailrace.connections import jobs
 from tailrace.connections.outcome import Outcome
-from tailrace.dbt import DbtResult, write_package
+from tailrace.dbt.package import DbtResult, write_package
 from tailrace.destinations.protocol import Target
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing

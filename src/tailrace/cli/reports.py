@@ -16,7 +16,7 @@ from tailrace.model.consequences import RefusedError
 
 if TYPE_CHECKING:
     from tailrace.connections.outcome import Outcome
-    from tailrace.dbt import DbtResult
+    from tailrace.dbt.package import DbtResult
     from tailrace.engine.check import CheckResult
     from tailrace.engine.erase import EraseResult
     from tailrace.engine.planning import PlanResult

@@ -1,27 +1,122 @@
-"""The text of each file of the package.
+"""A dbt package for the tables that have been synced: sources, staging models, tests and macros."""
 
-Names of tables and columns hold only letters, digits and underscores, so in SQL and Jinja quotes are all they need.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
 from importlib.resources import files
+from pathlib import Path
 from string import Template
+from typing import Any
+
+import yaml
 
 from tailrace.clients.sql import quoted
-from tailrace.dbt.properties import models_yaml, sources_yaml
-from tailrace.dbt.relations import Relation
+from tailrace.errors import TailraceError, UsageError
+from tailrace.model.layout import Column, Layout, Table
+from tailrace.model.names import snake_case
+from tailrace.replica.replica import Replica
+from tailrace.replica.view import Stored
 
+_NAME_BYTES = 51  # PostgreSQL allows 63, and dbt appends __dbt_backup
 _MACROS = ("macros/as_of.sql", "macros/current_to.sql", "macros/no_overlap.sql")
+_Yaml = dict[str, Any]
+_SYSTEM_DESCRIPTIONS = {
+    "key": "A digest of the item's key.",
+    "start": "When the version began, in UTC.",
+    "end": "The version's last microsecond, in UTC.",
+    "active": "The item holds these values now.",
+    "deleted": "The version ended with the item's deletion.",
+    "expired": "TTL deleted the item.",
+    "synced": "When the row was last written, in UTC.",
+    "rescued": "Attributes that have no column, or do not fit theirs.",
+}
+_MARK = "Written by `tailrace dbt`"
+_COMMENTS = {".sql": "{{# {} #}}", ".yml": "# {}"}
+_PROJECT = "dbt_project.yml"
 
 
-def package_files(relations: Sequence[Relation]) -> dict[str, str]:
-    """By path."""
+@dataclass(frozen=True)
+class DbtResult:
+    folder: str
+    models: list[str]
+    removed: list[str]
+    """Files of an earlier run that are no longer needed."""
+    kept: list[str]
+    """The user's files, where the package has one of that name."""
+
+
+def write_package(replicas: Iterable[Replica], folder: Path) -> DbtResult:
+    """Every table is read before any file is touched, so a failure leaves the last package whole."""
+    relations = sorted(
+        (relation for replica in replicas for relation in _relations_of(replica)),
+        key=lambda relation: relation.model,
+    )
+    if not relations:
+        raise TailraceError("The destination holds no table from this source. Run `tailrace sync` first.")
+    return _write_folder(folder, _package_files(relations), [relation.model for relation in relations])
+
+
+@dataclass(frozen=True)
+class _Relation:
+    """A synced table, and what dbt calls it."""
+
+    schema: str
+    table: Table
+    stored: Stored
+
+    @property
+    def layout(self) -> Layout:
+        return self.table.layout
+
+    @property
+    def source(self) -> str:
+        return _dbt_name(snake_case(self.schema), self.schema)
+
+    @property
+    def model(self) -> str:
+        name = f"stg_{self.source}__{self.table.name}"
+        return _dbt_name(name, name)
+
+    @property
+    def is_kept_up(self) -> bool:
+        """A history table stays when history is turned off."""
+        return self.stored.checkpoint.rules.history or not self.layout.history
+
+    @property
+    def system_columns(self) -> list[str]:
+        """Those that a reader of its model has a use for."""
+        system = self.layout.system
+        if self.layout.history:
+            flags = [system.start, system.end, system.active, system.deleted, system.expired]
+        else:
+            flags = [system.expired] if self.stored.checkpoint.rules.keep_expired else []
+        return [system.key, *flags, system.synced, system.rescued]
+
+
+def _relations_of(replica: Replica) -> list[_Relation]:
+    stored = replica.peek()
+    return [_Relation(replica.destination.schema, table, stored) for table in stored.tables] if stored else []
+
+
+def _dbt_name(wanted: str, original: str) -> str:
+    """A name that was changed or cut ends in a digest. A counter would shift it when another table is added."""
+    if wanted == original and len(wanted.encode()) <= _NAME_BYTES:
+        return wanted
+    suffix = f"_{sha256(original.encode()).hexdigest()[:8]}"
+    return wanted.encode()[: _NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
+
+
+def _package_files(relations: Sequence[_Relation]) -> dict[str, str]:
+    """The text of each file, by path.
+
+    Names of tables and columns hold only letters, digits and underscores, so in SQL and Jinja quotes are all they need.
+    """
     return {
         "dbt_project.yml": _project(relations),
         **{path: _template(path) for path in _MACROS},
         "macros/history_prefixes.sql": _history_prefixes(relations),
-        "models/sources.yml": sources_yaml(relations),
-        "models/staging/models.yml": models_yaml(relations),
+        "models/sources.yml": _sources_yaml(relations),
+        "models/staging/models.yml": _models_yaml(relations),
         **{f"models/staging/{relation.model}.sql": _staging_model(relation) for relation in relations},
     }
 
@@ -30,12 +125,12 @@ def _template(path: str) -> str:
     return files(__package__).joinpath(f"templates/{path}").read_text(encoding="utf-8")
 
 
-def _project(relations: Sequence[Relation]) -> str:
+def _project(relations: Sequence[_Relation]) -> str:
     schemas = sorted({relation.schema.lower() for relation in relations})
     return Template(_template("dbt_project.yml")).substitute(schemas=ascii(schemas))  # Jinja reads Python's literals
 
 
-def _staging_model(relation: Relation) -> str:
+def _staging_model(relation: _Relation) -> str:
     layout = relation.layout
     columns = [*(quoted(column.name) for column in layout.item_columns.values()), *relation.system_columns]
     lines = [
@@ -48,6 +143,117 @@ def _staging_model(relation: Relation) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _history_prefixes(relations: Sequence[Relation]) -> str:
+def _history_prefixes(relations: Sequence[_Relation]) -> str:
     entries = [f"        '{each.model}': '{each.layout.system_prefix}'," for each in relations if each.layout.history]
     return "\n".join(["{% macro history_prefixes() %}", "    {{ return({", *entries, "    }) }}", "{% endmacro %}", ""])
+
+
+def _sources_yaml(relations: Sequence[_Relation]) -> str:
+    sources: dict[str, _Yaml] = {}
+    for relation in relations:
+        source = {"name": relation.source, "schema": _verbatim(relation.schema), "tables": []}
+        sources.setdefault(relation.source, source)["tables"].append(_source_table(relation))
+    return _dumped({"sources": list(sources.values())})
+
+
+def _models_yaml(relations: Sequence[_Relation]) -> str:
+    return _dumped({"models": list(map(_model, relations))})
+
+
+def _source_table(relation: _Relation) -> _Yaml:
+    query = f"{{{{ tailrace.current_to(this, '{relation.stored.table}') }}}}"
+    return {
+        "name": relation.table.name,
+        "description": _verbatim(f"{'Versions of' if relation.layout.history else 'Rows for'} {_items(relation)}."),
+        "config": {"loaded_at_query": query} if relation.is_kept_up else {"freshness": None},
+    }
+
+
+def _model(relation: _Relation) -> _Yaml:
+    layout = relation.layout
+    model: _Yaml = {
+        "name": relation.model,
+        "description": _verbatim(f"{'Every version' if layout.history else 'The live rows'} of {_items(relation)}."),
+        "columns": [
+            *(_item_column(relation, attribute, column) for attribute, column in layout.item_columns.items()),
+            *(_system_column(relation, name) for name in relation.system_columns),
+        ],
+    }
+    if layout.history:
+        model["data_tests"] = [{"tailrace.no_overlap": {"arguments": {"prefix": layout.system_prefix}}}]
+    return model
+
+
+def _item_column(relation: _Relation, attribute: str | None, column: Column) -> _Yaml:
+    description = "The whole item." if attribute is None else f"The attribute {attribute}."
+    entry: _Yaml = {"name": column.name, "quote": True, "description": _verbatim(description)}
+    # A key that does not fit its pinned type is rescued, and its column is then NULL.
+    if attribute in relation.stored.checkpoint.key and not column.type.pin:
+        entry["data_tests"] = ["not_null"]
+    return entry
+
+
+def _system_column(relation: _Relation, name: str) -> _Yaml:
+    layout = relation.layout
+    entry: _Yaml = {"name": name, "description": _SYSTEM_DESCRIPTIONS[name.removeprefix(f"{layout.system_prefix}_")]}
+    # The digest stands for the whole key, and tells apart what Redshift would not: "a" and "a ".
+    if name == layout.system.key and not layout.history:
+        entry["data_tests"] = ["unique"]
+    return entry
+
+
+def _items(relation: _Relation) -> str:
+    entity = relation.table.entity
+    return f"the {f'{entity} ' if entity else ''}items in {relation.stored.checkpoint.source}"
+
+
+def _verbatim(text: str) -> str:
+    """dbt renders YAML values as Jinja, in which only a brace can begin anything."""
+    return text.replace("{", "{{ '{' }}")
+
+
+def _dumped(properties: _Yaml) -> str:
+    text: str = yaml.safe_dump({"version": 2, **properties}, allow_unicode=True, sort_keys=False, width=120)
+    return text
+
+
+def _write_folder(folder: Path, texts: Mapping[str, str], models: list[str]) -> DbtResult:
+    """Writes the package into a folder that may hold files of the user's own.
+
+    A file's first line has a digest of its path and text. So one that was edited, copied or renamed is the user's.
+    """
+    if (folder / _PROJECT).exists() and _MARK not in _read(folder / _PROJECT):
+        raise UsageError(f"{folder} holds another dbt project. Give the package a folder of its own, with --out DIR.")
+    kept = [name for name in texts if (folder / name).exists() and not _is_ours(folder, name)]
+    for name in texts:
+        if name not in kept:
+            _write(folder / name, _stamped(name, texts[name]))
+    found = sorted(path.relative_to(folder).as_posix() for path in folder.glob("models/staging/*.sql"))
+    removed = [name for name in found if name not in texts and _is_ours(folder, name)]
+    for name in removed:
+        (folder / name).unlink()
+    return DbtResult(str(folder), models, removed, kept)
+
+
+def _stamped(name: str, text: str) -> str:
+    digest = sha256(f"{name}\n{text}".encode()).hexdigest()[:12]
+    notice = f"{_MARK}, which replaces this file until you edit it. {digest}"
+    return f"{_COMMENTS[Path(name).suffix].format(notice)}\n{text}"
+
+
+def _is_ours(folder: Path, name: str) -> bool:
+    found = _read(folder / name)
+    return found == _stamped(name, found.partition("\n")[2])
+
+
+def _read(path: Path) -> str:
+    """Reads a text, whatever Git has made of its line endings."""
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+
+
+def _write(path: Path, text: str) -> None:
+    """Writes in one step, since half a file would count as the user's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.tailrace")
+    temporary.write_text(text, encoding="utf-8")
+    temporary.replace(path)
