@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import duckdb
 import pytest
 
-from tailrace.demo.replica import Replica
+from tailrace.demo.sync import DemoFile
 from tailrace.errors import UsageError
 
 
@@ -81,7 +81,7 @@ def a_replica_of_real_orders(path):
 
 
 def a_demo_with_a_table_added(path):
-    Replica(path).start_afresh()
+    DemoFile(path).start_afresh()
     with duckdb.connect(path) as connection:
         connection.execute("CREATE TABLE findings AS SELECT 1 AS answer")
 
@@ -98,5 +98,5 @@ def test_a_file_that_no_demo_made_is_left_alone(tmp_path, make):
     make(path)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     with pytest.raises(UsageError, match="no demo made"):
-        Replica(path).start_afresh()
+        DemoFile(path).start_afresh()
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from tailrace.selftest.redaction import Redactor
+from tailrace.selftest.checklist import ReportRedactor
 from tests.redshift.standin.wire import RefusalError
 
 SCHEMAS = "SELECT nspname FROM pg_catalog.pg_namespace WHERE nspname LIKE 'tailrace%'"
@@ -246,7 +246,7 @@ def test_a_file_that_is_no_database_is_left_as_it_is(shell, tables):
     ],
 )
 def test_redaction(text, public):
-    redact = Redactor(["words"])
+    redact = ReportRedactor(["words"])
     redact.hide("name", "acme-123456789012-stage", "staging", "db.corp")
     assert redact(text) == public
 

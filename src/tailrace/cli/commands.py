@@ -195,6 +195,6 @@ def demo(
 
             run_migration_tour()
         else:
-            from tailrace.demo.tour import run_tour
+            from tailrace.demo.sync import run_sync_tour
 
-            run_tour(dest or Path("demo.duckdb"))
+            run_sync_tour(dest or Path("demo.duckdb"))

@@ -13,7 +13,7 @@ from tailrace.cli.reports import Report
 from tailrace.cli.session import EXIT_FAILED, GRACE_SECONDS, confirm, fail, session
 
 if TYPE_CHECKING:
-    from tailrace.selftest.findings import SelftestResult
+    from tailrace.selftest.checklist import SelftestResult
 
 _SECONDS_TO_REPORT = 5
 

@@ -12,10 +12,9 @@ from typing import Any
 import boto3
 import psycopg
 
-from tailrace.demo.commands import running_tailrace
 from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.postgres import running_postgres
-from tailrace.demo.screen import Screen
+from tailrace.demo.terminal import Screen
 from tailrace.errors import TailraceError
 
 _BUCKET = "lake"
@@ -98,22 +97,21 @@ class _Tour:
         self._crash()
         self._show_sales()
         screen.step("Run it again. The cut file is set aside, and the rest loads")
-        self._tailrace(*self._run, status=_LEFT_SOMETHING)
+        screen.run("backfill", *self._run, status=_LEFT_SOMETHING)
         self._show_sales()
         screen.step("Restore that file, and run it once more")
         outage.restore_the_cut_file()
-        self._tailrace(*self._run)
-        self._tailrace("log", self._url, "--limit", "3")
+        screen.run("backfill", *self._run)
+        screen.run("backfill", "log", self._url, "--limit", "3")
         screen.step("Compare")
         if self._show_sales() != (outage.orders, outage.orders, outage.revenue) or outage.manifests_left():
             raise TailraceError(f"The table should hold {outage.orders:,} orders that add up to {outage.revenue:,}.")
         screen.say(f"Each of the {outage.orders:,} orders is there once, to the cent, and errors/ is empty.", "green")
 
     def _crash(self) -> None:
-        self._screen.command("tailrace", "backfill", *self._run)
         with self._database.transaction():
             self._database.execute("LOCK orders IN SHARE MODE")  # holds it at its first COPY
-            with running_tailrace("backfill", *self._run) as command:
+            with self._screen.tailrace("backfill", *self._run) as command:
                 deadline = time.monotonic() + _PATIENCE_SECONDS
                 while self._database.execute(_WAITING).fetchone() == (0,):
                     command.require_running()
@@ -121,13 +119,6 @@ class _Tour:
                         raise command.failure(f"did not begin to load within {_PATIENCE_SECONDS} seconds")
                     time.sleep(0.03)
                 self._screen.command("kill", "-9", str(command.process.pid))
-
-    def _tailrace(self, *arguments: str, status: int = 0) -> None:
-        self._screen.command("tailrace", "backfill", *arguments)
-        with running_tailrace("backfill", *arguments) as command:
-            self._screen.say(command.finish(may_exit_with=(status,)))
-        if status:
-            self._screen.say(f"Exit status {status}.", "yellow")
 
     def _show_sales(self) -> tuple[Any, ...]:
         self._screen.sql(_SALES)

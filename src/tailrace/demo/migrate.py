@@ -2,10 +2,8 @@
 
 import os
 import random
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -13,9 +11,9 @@ from typing import Any
 
 import boto3
 
-from tailrace.demo.commands import Command, running_tailrace
 from tailrace.demo.emulator import emulated_aws
-from tailrace.demo.screen import Screen
+from tailrace.demo.shop import Workload, create_table
+from tailrace.demo.terminal import Screen
 from tailrace.errors import TailraceError
 
 _TABLE = "orders"
@@ -45,38 +43,21 @@ def run_migration_tour() -> None:
             _Tour(shop, screen).run()
 
 
-class _Shop:
+class _Shop(Workload):
     """It knows nothing of Tailrace, and keeps its own books of what it has written."""
 
     def __init__(self) -> None:
-        self.writes = 0
+        super().__init__(_PAUSE_SECONDS)
         self._account = "old"
         self._books: dict[int, dict[str, Any]] = {}
         self._placed = 0
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
         self._dynamodb: dict[str, Any] = {
             name: boto3.Session(profile_name=name).resource("dynamodb") for name in _ACCOUNTS
         }
-        table = self._dynamodb["old"].create_table(
-            TableName=_TABLE,
-            KeySchema=[{"AttributeName": "orderId", "KeyType": "HASH"}],
-            AttributeDefinitions=[{"AttributeName": "orderId", "AttributeType": "N"}],
-            BillingMode="PAY_PER_REQUEST",
-        )
+        table = create_table(_TABLE, "orderId", profile="old")
         with table.batch_writer() as batch:
             for _ in range(_EARLIER_ORDERS):
                 batch.put_item(Item=self._new_order())
-
-    @contextmanager
-    def trading(self) -> Iterator[None]:
-        with ThreadPoolExecutor(1) as background:
-            self._trade = background.submit(self._serve_customers)
-            try:
-                yield
-            finally:
-                self.close()
-            self._trade.result()
 
     @contextmanager
     def moving_to(self, account: str) -> Iterator[None]:
@@ -90,10 +71,6 @@ class _Shop:
         while self.writes < enough and not self._trade.done():
             time.sleep(_PAUSE_SECONDS)
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed.set()
-
     def audit(self, account: str) -> int:
         """Returns how many orders the table holds, if they are just those in the books."""
         pages = (
@@ -103,14 +80,8 @@ class _Shop:
             raise TailraceError(f"The table in the {account} account does not match the shop's books.")
         return len(self._books)
 
-    def _serve_customers(self) -> None:
-        while not self._closed.wait(_PAUSE_SECONDS):
-            with self._lock:
-                if not self._closed.is_set():  # it may have closed during the wait for the lock
-                    self._serve_one(self._dynamodb[self._account].Table(_TABLE))
-                    self.writes += 1
-
-    def _serve_one(self, table: Any) -> None:
+    def _serve_a_customer(self) -> None:
+        table = self._dynamodb[self._account].Table(_TABLE)
         luck, order = random.random(), random.choice(list(self._books.values()))
         if luck < 0.4:
             table.put_item(Item=self._new_order())
@@ -119,6 +90,7 @@ class _Shop:
             table.put_item(Item=order)
         else:
             table.delete_item(Key={"orderId": self._books.pop(order["orderId"])["orderId"]})
+        self.writes += 1
 
     def _new_order(self) -> dict[str, Any]:
         self._placed += 1
@@ -135,7 +107,7 @@ class _Tour:
         screen, shop = self._screen, self._shop
         screen.step("Create the table in the new account, copy it, and keep carrying its changes")
         self._show("start", "--enable-stream")
-        with self._migrate("start", "--follow") as follower:
+        with screen.tailrace("migrate", "start", *_PLACES, "--follow") as follower:
             screen.step("Compare every item while the shop trades")
             self._show("verify")
             screen.step("Pause the shop, cut over, and let it go on in the new account")
@@ -163,11 +135,4 @@ class _Tour:
         self._shop.trade_a_while()
 
     def _show(self, job: str, *flags: str) -> None:
-        with self._migrate(job, *flags) as command:
-            self._screen.say(command.finish())
-
-    @contextmanager
-    def _migrate(self, job: str, *flags: str) -> Iterator[Command]:
-        self._screen.command("tailrace", "migrate", job, *_PLACES, *flags)
-        with running_tailrace("migrate", job, *_PLACES, *flags) as command:
-            yield command
+        self._screen.run("migrate", job, *_PLACES, *flags)

@@ -11,11 +11,9 @@ from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import Any
 
-import boto3
-
 from tailrace.demo.emulator import emulated_aws
-from tailrace.demo.screen import Screen
-from tailrace.demo.shop import Shop
+from tailrace.demo.shop import STREAM, Shop, create_table
+from tailrace.demo.terminal import Screen
 from tailrace.model.secret import SECRET_VARIABLE
 from tailrace.server import require_extra
 from tailrace.server.settings import Settings
@@ -107,19 +105,13 @@ class _Office:
     """The shop's other tables."""
 
     def __init__(self) -> None:
-        dynamodb: Any = boto3.Session().resource("dynamodb")
         self._tables = {}
         for name, size in _SIZES.items():
-            self._tables[name] = table = dynamodb.create_table(
-                TableName=name,
-                KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
-                AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "N"}],
-                BillingMode="PAY_PER_REQUEST",
-            )
+            self._tables[name] = table = create_table(name, "id")
             with table.batch_writer() as batch:
                 for number in range(size):
                     batch.put_item(Item=_item(name, number))
-            table.update(StreamSpecification={"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"})
+            table.update(StreamSpecification=STREAM)
 
     def update(self, table: str, **attributes: object) -> None:
         self._tables[table].put_item(Item=_item(table, random.randrange(_SIZES[table])) | attributes)

@@ -2,6 +2,7 @@
 
 import random
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 import boto3
 
 TABLE = "orders"
+STREAM = {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"}
 
 _PAUSE_SECONDS = 0.04
 _PRICES = {"tea": Decimal("4.10"), "mug": Decimal("12.35"), "kettle": Decimal("39.99"), "honey": Decimal("7.20")}
@@ -19,23 +21,59 @@ _CITIES = ("Lagos", "Lisbon", "Malmö", "Osaka", "Pune", "Quito")
 _GIFT_NOTES = ("Happy birthday!", "Get well soon", "Merci beaucoup")
 
 
-class Shop:
-    def __init__(self) -> None:
+def create_table(name: str, key: str, key_type: str = "N", *, profile: str | None = None, **settings: Any) -> Any:
+    dynamodb: Any = boto3.Session(profile_name=profile).resource("dynamodb")
+    return dynamodb.create_table(
+        TableName=name,
+        KeySchema=[{"AttributeName": key, "KeyType": "HASH"}],
+        AttributeDefinitions=[{"AttributeName": key, "AttributeType": key_type}],
+        BillingMode="PAY_PER_REQUEST",
+        **settings,
+    )
+
+
+class Workload(ABC):
+    """Customers who are served one at a time, in the background."""
+
+    def __init__(self, pause_seconds: float) -> None:
         self.writes = 0
-        self.offers_gift_notes = False
-        self._random = random.Random()
+        self._pause_seconds = pause_seconds
         self._lock = threading.RLock()
         self._closed = threading.Event()
+
+    @contextmanager
+    def trading(self) -> Iterator[None]:
+        """Serves customers until `close`, or the end of the block."""
+        with ThreadPoolExecutor(1) as background:
+            try:
+                self._trade = background.submit(self._serve_customers)
+                yield
+            finally:
+                self.close()
+            self._trade.result()
+
+    def close(self) -> None:
+        with self._lock:  # so that no write is under way once this returns
+            self._closed.set()
+
+    def _serve_customers(self) -> None:
+        while not self._closed.wait(self._pause_seconds):
+            with self._lock:
+                if not self._closed.is_set():  # it may have closed during the wait for the lock
+                    self._serve_a_customer()
+
+    @abstractmethod
+    def _serve_a_customer(self) -> None: ...
+
+
+class Shop(Workload):
+    def __init__(self) -> None:
+        super().__init__(_PAUSE_SECONDS)
+        self.offers_gift_notes = False
+        self._random = random.Random()
         self._placed = 0
         self._unshipped: list[int] = []
-        dynamodb: Any = boto3.Session().resource("dynamodb")
-        self._table = dynamodb.create_table(
-            TableName=TABLE,
-            KeySchema=[{"AttributeName": "orderId", "KeyType": "HASH"}],
-            AttributeDefinitions=[{"AttributeName": "orderId", "AttributeType": "N"}],
-            BillingMode="PAY_PER_REQUEST",
-            StreamSpecification={"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"},
-        )
+        self._table = create_table(TABLE, "orderId", StreamSpecification=STREAM)
 
     def place_order(self) -> int:
         with self._lock:
@@ -44,27 +82,6 @@ class Shop:
             self._unshipped.append(self._placed)
             self.writes += 1
             return self._placed
-
-    @contextmanager
-    def trading(self) -> Iterator[None]:
-        """Serve customers in the background until `close`, or the end of the block."""
-        with ThreadPoolExecutor(1) as background:
-            try:
-                trade = background.submit(self._trade)
-                yield
-            finally:
-                self.close()
-            trade.result()
-
-    def close(self) -> None:
-        with self._lock:  # so that no write is under way once this returns
-            self._closed.set()
-
-    def _trade(self) -> None:
-        while not self._closed.wait(_PAUSE_SECONDS):
-            with self._lock:
-                if not self._closed.is_set():  # it may have closed during the wait for the lock
-                    self._serve_a_customer()
 
     def _serve_a_customer(self) -> None:
         luck = self._random.random()

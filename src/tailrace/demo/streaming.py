@@ -2,21 +2,18 @@
 
 import random
 import statistics
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import boto3
 import psycopg
 
-from tailrace.demo.commands import Command, running_tailrace
 from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.postgres import running_postgres
-from tailrace.demo.screen import Screen
+from tailrace.demo.shop import create_table
+from tailrace.demo.terminal import Command, Screen
 
 _TABLE = "orders_demo"
 _SOURCE = f"dynamodb://{_TABLE}"
@@ -51,13 +48,7 @@ def run_streaming_tour() -> None:
 class _Orders:
     def __init__(self) -> None:
         self._placed = 0
-        dynamodb: Any = boto3.Session().resource("dynamodb")
-        self._table = dynamodb.create_table(
-            TableName=_TABLE,
-            KeySchema=[{"AttributeName": "order_id", "KeyType": "HASH"}],
-            AttributeDefinitions=[{"AttributeName": "order_id", "AttributeType": "S"}],
-            BillingMode="PAY_PER_REQUEST",
-        )
+        self._table = create_table(_TABLE, "order_id", "S")
 
     def place(self) -> str:
         self._placed += 1
@@ -95,11 +86,11 @@ class _Tour:
     def run(self, url: str) -> None:
         screen = self._screen
         screen.step("Deploy the pipeline: DynamoDB Streams → Lambda → Kinesis")
-        self._show("streaming", "deploy", _SOURCE, "--name", _NAME, "--enable-stream")
+        screen.run("streaming", "deploy", _SOURCE, "--name", _NAME, "--enable-stream")
         screen.step("Redshift would read Kinesis by itself. Here a sync does, into PostgreSQL")
         Path("tailrace.toml").write_text(config := _CONFIG.format(stream=_NAME, table=_TABLE, url=url))
         screen.say(config, "dim")
-        with self._tailrace("sync", "-c", "tailrace.toml", "--follow") as sync:
+        with screen.tailrace("sync", "-c", "tailrace.toml", "--follow") as sync:
             self._await(sync, "order_id = %s", "o-1")
             screen.step("Write to the table, and watch each change arrive")
             self._watch_changes(sync)
@@ -108,10 +99,10 @@ class _Tour:
             sync.process.terminate()
             sync.finish()
         screen.step("Compare every key and value, and look at each hop")
-        self._show("verify", "-c", "tailrace.toml")
-        self._show("streaming", "status", _SOURCE, "--name", _NAME)
+        screen.run("verify", "-c", "tailrace.toml")
+        screen.run("streaming", "status", _SOURCE, "--name", _NAME)
         screen.step("Remove what was deployed")
-        self._show("streaming", "destroy", _SOURCE, "--name", _NAME, "--yes")
+        screen.run("streaming", "destroy", _SOURCE, "--name", _NAME, "--yes")
 
     def _watch_changes(self, sync: Command) -> None:
         self._screen.heading(("change", "order", "lag"))
@@ -147,13 +138,3 @@ class _Tour:
                 return False
 
         sync.await_delivery(has_arrived)
-
-    def _show(self, *arguments: str) -> None:
-        with self._tailrace(*arguments) as command:
-            self._screen.say(command.finish())
-
-    @contextmanager
-    def _tailrace(self, *arguments: str) -> Iterator[Command]:
-        self._screen.command("tailrace", *arguments)
-        with running_tailrace(*arguments) as command:
-            yield command

@@ -1,15 +1,17 @@
-"""One self-test, from its proposal to its result."""
+"""One self-test, from its proposal to its result, and the removal of all that it made."""
 
 import math
 import platform
 import secrets
+import signal
 import string
+import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from tailrace.clients.aws.client import AwsError
@@ -17,22 +19,39 @@ from tailrace.clients.aws.session import Access
 from tailrace.connections.selection import access_of, address_of, is_account
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
-from tailrace.errors import UsageError
+from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
-from tailrace.selftest.cleanup import Interruption, Scratch, remove_all
-from tailrace.selftest.findings import AbandonedError, Findings, Leftover, Outcome, SelftestResult
+from tailrace.selftest.checklist import (
+    AbandonedError,
+    Checklist,
+    CheckOutcome,
+    Leftover,
+    ReportRedactor,
+    SelftestResult,
+)
 from tailrace.selftest.items import COLUMN_TYPES
-from tailrace.selftest.redaction import Redactor
 from tailrace.selftest.schema import TABLE, DuckDBSchema, ScratchSchema
 from tailrace.selftest.table import ScratchTable, is_aws
-from tailrace.selftest.trial import Trial
+from tailrace.selftest.trial import SyncTrial
 
 if TYPE_CHECKING:
-    from tailrace.selftest.probes import Probes
-    from tailrace.selftest.staging import ScratchFolder
+    from tailrace.selftest.servers import RedshiftProbes, ScratchFolder
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RANDOM_LETTERS = 14
 _LEAST_REMOVAL_SECONDS = 60
+
+
+class _Scratch(Protocol):
+    """Something that the test makes, and must remove however it ends."""
+
+    what: str
+    may_exist: bool
+
+    def remove(self) -> None: ...
+
+    def removal_command(self, *, public: bool) -> str:
+        """If `public`, with placeholders for the user's own names."""
 
 
 class Selftest:
@@ -43,12 +62,12 @@ class Selftest:
         if not 0 < timeout < math.inf:
             raise UsageError(f"--timeout is {timeout:g}, but must be over 0 seconds.")
         name = "tailrace_selftest_" + "".join(secrets.choice(string.ascii_lowercase) for _ in range(_RANDOM_LETTERS))
-        self.redact = Redactor([name, TABLE, *COLUMN_TYPES])
+        self.redact = ReportRedactor([name, TABLE, *COLUMN_TYPES])
         self._timeout = timeout
         self._runtime = Runtime(patience=timeout)
         destination_at(dest, Target(TABLE, staging=staging), self._runtime, 0)  # refuses what a sync would
         self._folder: ScratchFolder | None = None
-        self._probes: Probes | None = None
+        self._probes: RedshiftProbes | None = None
         try:
             self._table = ScratchTable(name, self._hidden(access_of(account)), self._runtime)
             self._schema = self._scratch_schema(name, dest, staging)
@@ -81,21 +100,21 @@ class Selftest:
         It handles signals, and returns within `grace` seconds of one.
         """
         started = time.monotonic()
-        findings = Findings(on_redshift=self._folder is not None, redact=self.redact)
-        findings.announce = announce
-        interruption = Interruption(grace)
+        checklist = Checklist(on_redshift=self._folder is not None, redact=self.redact)
+        checklist.announce = announce
+        interruption = _Interruption(grace)
         with closing(self._runtime), interruption.handling_signals():
             try:
-                interruption.run(lambda: self._check(findings))
+                interruption.run(lambda: self._check(checklist))
             finally:
                 with suppress(OSError):  # the terminal may be gone
                     announce("Removing what the test made")
                 self._runtime.patience = max(self._timeout, _LEAST_REMOVAL_SECONDS)
-                staying = remove_all(self._things, interruption, self._runtime.patience)
-        findings.note("cleanup", " ".join(map(findings.reason, staying.values())) or None)
-        found = findings.all()
+                staying = _remove_all(self._things, interruption, self._runtime.patience)
+        checklist.note("cleanup", " ".join(map(checklist.reason, staying.values())) or None)
+        found = checklist.all()
         result = SelftestResult(
-            ok=not interruption.has_come and all(finding.outcome is not Outcome.FAILED for finding in found),
+            ok=not interruption.has_come and all(finding.outcome is not CheckOutcome.FAILED for finding in found),
             stopped=interruption.has_come,
             versions=self._versions(),
             region=self._table.client.region,
@@ -108,20 +127,20 @@ class Selftest:
         return result, [each for each in commands if each not in {left.command for left in result.left_behind}]
 
     @property
-    def _things(self) -> list[Scratch]:
+    def _things(self) -> list[_Scratch]:
         return [self._table, *([self._folder] if self._folder else []), self._schema]
 
-    def _check(self, findings: Findings) -> None:
+    def _check(self, checklist: Checklist) -> None:
         with suppress(AbandonedError):
-            with findings.checking("login", is_needed=True):
+            with checklist.checking("login", is_needed=True):
                 self._schema.create()
             if self._folder:
-                with findings.checking("staging", is_needed=True):
+                with checklist.checking("staging", is_needed=True):
                     self._folder.create()
             read_kept = self._folder.kept if self._folder else None
-            Trial(self._table, self._schema, read_kept, self._arguments, findings, self._timeout).run()
+            SyncTrial(self._table, self._schema, read_kept, self._arguments, checklist, self._timeout).run()
             if self._probes:
-                self._probes.run(findings)
+                self._probes.run(checklist)
 
     def _scratch_schema(self, name: str, dest: str, staging: str | None) -> ScratchSchema:
         scheme, is_url, rest = dest.partition("://")
@@ -129,9 +148,7 @@ class Selftest:
             return DuckDBSchema(name, Path(dest).expanduser(), self.redact)
         # Only now, since these need psycopg.
         from tailrace.clients.sql.redshift import Address
-        from tailrace.selftest.probes import Probes
-        from tailrace.selftest.servers import PostgresSchema, RedshiftSchema
-        from tailrace.selftest.staging import ScratchFolder
+        from tailrace.selftest.servers import PostgresSchema, RedshiftProbes, RedshiftSchema, ScratchFolder
 
         if scheme.lower() != "redshift":
             return PostgresSchema(name, f"postgresql://{rest}", self.redact, self._runtime)
@@ -140,7 +157,7 @@ class Selftest:
         address = Address.parse(dest)
         schema = RedshiftSchema(name, address, self.redact, self._runtime)
         self._folder = ScratchFolder(name, staging, self._hidden(address.access), self.redact, self._runtime)
-        self._probes = Probes(schema, self._folder, self._timeout)
+        self._probes = RedshiftProbes(schema, self._folder, self._timeout)
         return schema
 
     def _hidden(self, access: Access) -> Access:
@@ -157,3 +174,69 @@ class Selftest:
             **{package: version(package) for package in ("boto3", "pyarrow", driver)},
             **({self._schema.product: self._schema.version} if self._schema.version else {}),
         }
+
+
+class _Interruption:
+    """The first signal ends the work. No signal ends the removal, but each leaves it only so long."""
+
+    def __init__(self, grace: float) -> None:
+        self.deadline = math.inf
+        self._grace = grace
+        self._is_working = False
+
+    @property
+    def has_come(self) -> bool:
+        return self.deadline < math.inf
+
+    @contextmanager
+    def handling_signals(self) -> Iterator[None]:
+        heeded = [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]  # as under nohup
+        before = {number: signal.signal(number, self._on_signal) for number in heeded}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def run(self, work: Callable[[], None]) -> None:
+        try:
+            try:
+                self._is_working = True
+                if not self.has_come:
+                    work()
+            finally:
+                self._is_working = False
+        except KeyboardInterrupt:
+            pass
+
+    def _on_signal(self, *_: object) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + self._grace)
+        if self._is_working:
+            self._is_working = False
+            raise KeyboardInterrupt
+
+
+def _remove_all(things: Sequence[_Scratch], interruption: _Interruption, patience: float) -> dict[_Scratch, Exception]:
+    """Removes them side by side, so that a warehouse which hangs cannot keep a billed table alive.
+
+    Returns what stays, and why.
+    """
+    made = [thing for thing in things if thing.may_exist]
+    staying: dict[_Scratch, Exception] = dict.fromkeys(made, TailraceError("There was no answer in time."))
+
+    def remove(thing: _Scratch) -> None:
+        try:
+            thing.remove()
+        except Exception as error:
+            staying[thing] = error
+        else:
+            del staying[thing]
+
+    threads = [threading.Thread(target=remove, args=[thing], daemon=True) for thing in made]
+    for thread in threads:
+        thread.start()
+    end = time.monotonic() + patience
+    for thread in threads:
+        while thread.is_alive() and time.monotonic() < min(end, interruption.deadline):
+            thread.join(0.1)
+    return staying.copy()

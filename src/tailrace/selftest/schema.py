@@ -8,10 +8,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tailrace.demo.replica import query_file
+from tailrace.demo.sync import query_file
 from tailrace.errors import TailraceError, UsageError
+from tailrace.selftest.checklist import ReportRedactor
 from tailrace.selftest.items import Item, parsed
-from tailrace.selftest.redaction import Redactor
 
 TABLE = "items"
 RESCUED = "_tailrace_rescued"
@@ -80,7 +80,7 @@ class DuckDBSchema(ScratchSchema):
     product = "DuckDB"
     _kinds: ClassVar = {"varchar": "text", "blob": "binary", "decimal": "decimal"}
 
-    def __init__(self, name: str, path: Path, redactor: Redactor) -> None:
+    def __init__(self, name: str, path: Path, redactor: ReportRedactor) -> None:
         super().__init__(name)
         self._path = path.absolute()
         self._log = Path(f"{self._path}.wal")

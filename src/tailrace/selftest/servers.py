@@ -1,26 +1,37 @@
-"""The scratch schema in PostgreSQL and in Redshift."""
+"""The self-test's part in PostgreSQL and Redshift: the scratch schema, and Redshift's staging folder and probes."""
 
 import base64
 import re
+import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any, ClassVar
 
 import psycopg
+import pyarrow as pa
 from psycopg.conninfo import conninfo_to_dict
 
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.s3 import delete_objects, objects_under
+from tailrace.clients.aws.session import Access
 from tailrace.clients.sql.backends import Backends, PostgresBackends, RedshiftBackends
 from tailrace.clients.sql.connection import Connection, Stop, Watch
 from tailrace.clients.sql.login import Patience
 from tailrace.clients.sql.postgres import Address as PostgresAddress
 from tailrace.clients.sql.redshift import Address as RedshiftAddress
 from tailrace.clients.sql.server import first_contact, may_pass
+from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
+from tailrace.destinations.redshift.failures import has_dependents
 from tailrace.errors import End, SilenceError, TailraceError, TransientError
-from tailrace.runtime import Runtime
-from tailrace.selftest.redaction import Redactor
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.selftest.checklist import Checklist, MismatchError, ReportRedactor, UndecidedError
+from tailrace.selftest.items import Item, parsed
 from tailrace.selftest.schema import TABLE, ScratchSchema
+from tailrace.selftest.table import aws_command
 
 _MARK = "\u2400"
+_LOG_SECONDS = 60  # a system view lags behind
 
 
 class ServerSchema(ScratchSchema):
@@ -28,7 +39,7 @@ class ServerSchema(ScratchSchema):
     _setup: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
-        self, name: str, connect: Callable[[Patience | None], Connection], redactor: Redactor, runtime: Runtime
+        self, name: str, connect: Callable[[Patience | None], Connection], redactor: ReportRedactor, runtime: Runtime
     ) -> None:
         super().__init__(name)
         self._connect = connect
@@ -111,7 +122,7 @@ class PostgresSchema(ServerSchema):
     _backends = PostgresBackends()
     _kinds: ClassVar = {"bytea": "binary", "jsonb": "json", "numeric": "decimal"}
 
-    def __init__(self, name: str, url: str, redactor: Redactor, runtime: Runtime) -> None:
+    def __init__(self, name: str, url: str, redactor: ReportRedactor, runtime: Runtime) -> None:
         super().__init__(name, PostgresAddress(url).connect, redactor, runtime)
         settings = conninfo_to_dict(url)
         redactor.hide("setting", settings.get("password"), settings.get("service"))
@@ -134,7 +145,7 @@ class RedshiftSchema(ServerSchema):
     }
     _setup = ("SET enable_case_sensitive_super_attribute TO TRUE",)
 
-    def __init__(self, name: str, address: RedshiftAddress, redactor: Redactor, runtime: Runtime) -> None:
+    def __init__(self, name: str, address: RedshiftAddress, redactor: ReportRedactor, runtime: Runtime) -> None:
         super().__init__(name, address.connect, redactor, runtime)
         self.address = address
         redactor.hide("setting", address.secret, address.sslrootcert, *(address.iam_role or "").split("/")[1:])
@@ -147,3 +158,174 @@ class RedshiftSchema(ServerSchema):
 
     def _value(self, cell: Any, kind: str) -> Any:
         return base64.b64decode(cell) if kind == "binary" else super()._value(cell, kind)
+
+
+class ScratchFolder:
+    """The test's own folder in the staging bucket."""
+
+    def __init__(self, name: str, staging: str, access: Access, redactor: ReportRedactor, runtime: Runtime) -> None:
+        root = Staging.parse(staging)
+        redactor.hide("bucket", root.bucket)
+        redactor.hide("prefix", root.prefix.rstrip("/"))
+        self.place = Staging(root.bucket, f"{root.prefix}{name}/")
+        self.url = f"s3://{root.bucket}/{self.place.prefix}"
+        self.client = access.client("s3", "the staging bucket")
+        self.what = f"the S3 folder {name}/ under --staging"
+        self.may_exist = False
+        self._name = name
+        self._access = access
+        self._runtime = runtime
+        self._has_versions = False
+
+    def create(self) -> None:
+        self._runtime.persist(partial(self.place.check, self.client), FIRST_CONTACT_SECONDS, End.DESTINATION)
+        self.may_exist = True
+        try:
+            reply = self._call("put_object", Key=f"{self.place.prefix}probe", Body=b"")
+        except AwsError:
+            self.may_exist = False
+            raise
+        self._has_versions = reply.get("VersionId", "null") != "null"
+        self.remove()  # whoever may not learns so while there is only this
+
+    def kept(self, url: str) -> Item:
+        content = self._runtime.persist(partial(read_kept, self.client, url)) if url.startswith(self.url) else None
+        if content is None:
+            raise MismatchError("A row points to an object that is not in the staging folder.")
+        return dict(parsed(content))
+
+    def remove(self) -> None:
+        reasons: list[str] = []
+        # Until none is listed, since an upload of the killed sync may still have been on its way.
+        while not reasons and (keys := [entry["Key"] for entry in objects_under(self._call, self.place.prefix)]):
+            reasons = list(delete_objects(self._call, keys).values())
+        while self._has_versions and not reasons and (versions := self._some_versions()):
+            reply = self._call("delete_objects", Delete={"Objects": versions})
+            reasons = [error["Code"] for error in reply.get("Errors", ())]
+        if reasons:
+            action = "s3:DeleteObject" + " and s3:DeleteObjectVersion" * self._has_versions
+            raise TailraceError(f"S3 keeps {len(reasons)} object(s): {reasons[0]}. Allow {action}.")
+
+    def removal_command(self, *, public: bool) -> str:
+        bucket, prefix = ("BUCKET", f"PREFIX/{self._name}/") if public else (self.place.bucket, self.place.prefix)
+        command = partial(aws_command, client=self.client, access=self._access, public=public)
+        if not self._has_versions:
+            return command(f"s3 rm --recursive s3://{bucket}/{prefix}")
+        query = "{Objects: [Versions, DeleteMarkers][].{Key: Key, VersionId: VersionId}}"
+        listing = command(f"s3api list-object-versions --bucket {bucket} --prefix {prefix} --output json")
+        listing = listing.partition("  #")[0]
+        return command(f"s3api delete-objects --bucket {bucket} --delete \"$({listing} --query '{query}')\"")
+
+    def _some_versions(self) -> list[dict[str, str]]:
+        page = self._call("list_object_versions", Prefix=self.place.prefix)
+        entries = [*page.get("Versions", ()), *page.get("DeleteMarkers", ())]
+        return [{"Key": entry["Key"], "VersionId": entry["VersionId"]} for entry in entries]
+
+    def _call(self, operation: str, **request: Any) -> dict[str, Any]:
+        call = partial(self.client.call, operation, Bucket=self.place.bucket, **request)
+        return self._runtime.persist(call, end=End.DESTINATION)
+
+
+class RedshiftProbes:
+    """Checks what Tailrace assumes of Redshift in cases that a sync which goes well never meets."""
+
+    def __init__(self, schema: RedshiftSchema, folder: ScratchFolder, patience: float) -> None:
+        self._schema = schema
+        self._folder = folder
+        self._patience = patience
+
+    def run(self, checklist: Checklist) -> None:
+        probes = {
+            "grants": self._grants,
+            "views": self._views,
+            "materialized": self._materialized,
+            "unpivot": self._unpivot,
+            "conflicts": self._conflicts,
+            "load-errors": self._load_errors,
+        }
+        for name, probe in probes.items():
+            with checklist.checking(name), closing(self._schema.connect()) as connection:
+                table = f"{self._schema.name}.probe_{name.replace('-', '_')}"
+                connection.execute(f"CREATE TABLE {table} (id BIGINT, n BIGINT, members SUPER)")
+                connection.execute(f"""INSERT INTO {table} SELECT 1, 1, JSON_PARSE('{{"Aa":1,"b":2}}')""")
+                probe(connection, table)
+
+    def _grants(self, connection: Connection, table: str) -> None:
+        for statement in (
+            "BEGIN",
+            f"ALTER TABLE {table} ADD COLUMN wider DECIMAL(38, 6)",
+            f"UPDATE {table} SET wider = n",
+            f"ALTER TABLE {table} DROP COLUMN n",
+            f"ALTER TABLE {table} RENAME COLUMN wider TO n",
+            f"GRANT SELECT (n) ON {table} TO PUBLIC",  # nobody else may use the schema
+            "ROLLBACK",
+        ):
+            connection.execute(statement)
+        columns = connection.execute(f"SELECT * FROM {table}").description or ()
+        if [column.name for column in columns] != ["id", "n", "members"]:
+            raise MismatchError("A rollback did not undo the change.")
+
+    def _views(self, connection: Connection, table: str) -> None:
+        connection.execute(f"CREATE VIEW {table}_view AS SELECT n FROM {table}")
+        try:
+            connection.execute(f"ALTER TABLE {table} DROP COLUMN n")
+        except psycopg.Error as error:
+            if not has_dependents(error):
+                raise
+        else:
+            raise MismatchError("The view did not block the change.")
+
+    def _materialized(self, connection: Connection, table: str) -> None:
+        connection.execute(f"CREATE MATERIALIZED VIEW {table}_view AS SELECT n FROM {table}")
+        texts = connection.execute(
+            f"SELECT definition FROM pg_views WHERE schemaname = '{self._schema.name}' "
+            "AND definition ILIKE '%create materialized view%'"
+        )
+        if not any(table.partition(".")[2] in text.replace("_view", "") for (text,) in texts):
+            raise MismatchError("It does not, so a widening could break such a view unnoticed.")
+
+    def _unpivot(self, connection: Connection, table: str) -> None:
+        names = connection.execute(f"SELECT label FROM {table} AS stored, UNPIVOT stored.members AS part AT label")
+        if sorted(name for (name,) in names) != ["Aa", "b"]:
+            raise MismatchError("It gave other names.")
+
+    def _conflicts(self, connection: Connection, table: str) -> None:
+        connection.execute("BEGIN")
+        connection.execute(f"SELECT n FROM {table}")
+        with closing(self._schema.connect()) as other:
+            other.execute(f"SET statement_timeout TO {max(1, round(self._patience * 1000))}")
+            other.execute(f"UPDATE {table} SET n = 2")
+        try:
+            connection.execute(f"UPDATE {table} SET n = 3")
+            connection.execute("COMMIT")
+        except psycopg.Error as error:
+            if not may_pass(error):
+                raise
+        else:
+            raise UndecidedError("two writers of one row did not conflict")
+
+    def _load_errors(self, connection: Connection, table: str) -> None:
+        manifest = Folder(self._folder.client, self._folder.place).stage(pa.table({"word": ["too long"]}))
+        role = f"'{role}'" if (role := self._schema.address.iam_role) else "default"
+
+        def loads_into(width: int) -> bool:
+            connection.execute(f"CREATE TABLE {table}_{width} (word VARCHAR({width}))")
+            try:
+                connection.execute(f"COPY {table}_{width} FROM '{manifest}' IAM_ROLE {role} FORMAT AS PARQUET MANIFEST")
+            except psycopg.Error:
+                return False
+            return True
+
+        if not loads_into(20):
+            raise UndecidedError("COPY fails on a sound file too")
+        if loads_into(1):
+            raise MismatchError("COPY took a value that is too long for its column.")
+        logged = (
+            "SELECT column_name, line_number, error_code, error_message FROM sys_load_error_detail "
+            f"WHERE POSITION('{manifest.split('/')[-2]}' IN file_name) > 0"
+        )
+        end = time.monotonic() + min(_LOG_SECONDS, self._patience)
+        while not connection.execute(logged).fetchall():
+            if time.monotonic() > end:
+                raise MismatchError("COPY failed, and nothing was logged. Such errors will come with less detail.")
+            time.sleep(1)

@@ -14,7 +14,7 @@ from tailrace.clients.aws.client import AwsError, Client
 from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.selftest.findings import MismatchError
+from tailrace.selftest.checklist import MismatchError
 from tailrace.selftest.items import Item, exact, typed, untyped
 
 _POLL_SECONDS = 0.5
@@ -23,21 +23,21 @@ _CLOCK_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Entry:
+class _WrittenItem:
     """An item as it was last written."""
 
     item: Item
     deleted: bool = False
 
 
-class Event(NamedTuple):
+class WriteEvent(NamedTuple):
     serial: int
     revision: int
     deleted: bool
 
 
-class Record(NamedTuple):
-    event: Event
+class _StreamRecord(NamedTuple):
+    event: WriteEvent
     sequence: int
     time: float
 
@@ -60,14 +60,14 @@ class ScratchTable:
     def __init__(self, name: str, access: Access, runtime: Runtime) -> None:
         self.what = f"DynamoDB table {name}"
         self.client = access.client("dynamodb", f"table {name}")
-        self.entries: dict[int, Entry] = {}
+        self.written: dict[int, _WrittenItem] = {}
         """By serial number."""
         self.may_exist = False
         self._name = name
         self._access = access
         self._runtime = runtime
         self._was_seen = False
-        self._written_at: dict[Event, float] = {}
+        self._written_at: dict[WriteEvent, float] = {}
 
     def create(self) -> None:
         # Whoever may not delete it learns so before there is a table.
@@ -91,34 +91,34 @@ class ScratchTable:
     def put(self, attributes: Item, serial: int | None = None) -> int:
         """A new item, or the next revision of one. Returns its serial number."""
         if serial is None:
-            serial = len(self.entries)
+            serial = len(self.written)
             item = {"pk": f"item {serial}", "revision": 1}
         else:
-            before = self.entries[serial].item
+            before = self.written[serial].item
             item = {"pk": before["pk"], "revision": before["revision"] + 1}
         item |= attributes | {"serial_no": serial}
         self._call("put_item", Item=typed(item)["M"])
-        self._note(Entry(item))
+        self._note(_WrittenItem(item))
         return serial
 
     def delete(self, serial: int) -> None:
-        item = self.entries[serial].item
+        item = self.written[serial].item
         self._call("delete_item", Key={"pk": typed(item["pk"])})
-        self._note(Entry(item, deleted=True))
+        self._note(_WrittenItem(item, deleted=True))
 
-    def events(self) -> list[Event]:
+    def events(self) -> list[WriteEvent]:
         """Every write so far, in order."""
         return list(self._written_at)
 
     def require_exact_scan(self) -> None:
-        wanted = {entry.item["pk"]: exact(entry.item) for entry in self.entries.values() if not entry.deleted}
+        wanted = {each.item["pk"]: exact(each.item) for each in self.written.values() if not each.deleted}
         items = list(self._scan())
         found = {item["pk"]: exact(item) for item in items}
         wrong = sum(wanted.get(key) != found.get(key) for key in {*wanted, *found}) + len(items) - len(found)
         if wrong:
             raise MismatchError(f"{wrong} of {len(wanted)} item(s) are missing, extra or different.")
 
-    def read_stream(self, events: list[Event]) -> list[Record]:
+    def read_stream(self, events: list[WriteEvent]) -> list[_StreamRecord]:
         """From its start, until it has shown these events or the time is up."""
         client = self._access.client("dynamodbstreams", f"the stream of table {self._name}")
 
@@ -127,7 +127,7 @@ class ScratchTable:
 
         arn = self._description()["LatestStreamArn"]
         iterators: dict[str, str | None] = {}
-        records: list[Record] = []
+        records: list[_StreamRecord] = []
         end = time.monotonic() + self._runtime.patience
         while True:
             # A table this young and small has fewer shards than a listing's page.
@@ -143,7 +143,7 @@ class ScratchTable:
                 return records
             time.sleep(_POLL_SECONDS)
 
-    def require_timely(self, records: list[Record]) -> None:
+    def require_timely(self, records: list[_StreamRecord]) -> None:
         if (off := max(abs(record.time - self._written_at[record.event]) for record in records)) > _CLOCK_SECONDS:
             raise MismatchError(f"One is {off:.0f} seconds off.")
 
@@ -162,10 +162,10 @@ class ScratchTable:
     def removal_command(self, *, public: bool) -> str:
         return aws_command(f"dynamodb delete-table --table-name {self._name}", self.client, self._access, public=public)
 
-    def _note(self, entry: Entry) -> None:
-        serial = entry.item["serial_no"]
-        self.entries[serial] = entry
-        self._written_at[Event(serial, entry.item["revision"], entry.deleted)] = self.client.now()
+    def _note(self, each: _WrittenItem) -> None:
+        serial = each.item["serial_no"]
+        self.written[serial] = each
+        self._written_at[WriteEvent(serial, each.item["revision"], each.deleted)] = self.client.now()
 
     def _scan(self) -> Iterator[Item]:
         start: dict[str, Any] = {}
@@ -205,7 +205,7 @@ class ScratchTable:
             time.sleep(_POLL_SECONDS)
 
 
-def require_in_order(records: list[Record], events: list[Event]) -> None:
+def require_in_order(records: list[_StreamRecord], events: list[WriteEvent]) -> None:
     wanted, found = defaultdict(list), defaultdict(list)
     for event in events:
         wanted[event.serial].append(event)
@@ -218,8 +218,8 @@ def require_in_order(records: list[Record], events: list[Event]) -> None:
         )
 
 
-def _record(record: dict[str, Any]) -> Record:
+def _record(record: dict[str, Any]) -> _StreamRecord:
     details, deleted = record["dynamodb"], record["eventName"] == "REMOVE"
     image = details["OldImage" if deleted else "NewImage"]
-    event = Event(int(image["serial_no"]["N"]), int(image["revision"]["N"]), deleted)
-    return Record(event, int(details["SequenceNumber"]), details["ApproximateCreationDateTime"])
+    event = WriteEvent(int(image["serial_no"]["N"]), int(image["revision"]["N"]), deleted)
+    return _StreamRecord(event, int(details["SequenceNumber"]), details["ApproximateCreationDateTime"])

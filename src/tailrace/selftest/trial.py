@@ -7,26 +7,26 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 
-from tailrace.demo.commands import Command, running_tailrace
+from tailrace.demo.terminal import Command, running_tailrace
 from tailrace.model.consequences import listed
 from tailrace.selftest import items
-from tailrace.selftest.findings import AbandonedError, Findings, MismatchError, UndecidedError
+from tailrace.selftest.checklist import AbandonedError, Checklist, MismatchError, UndecidedError
 from tailrace.selftest.schema import RESCUED, ScratchSchema
-from tailrace.selftest.table import Event, ScratchTable, require_in_order
+from tailrace.selftest.table import ScratchTable, WriteEvent, require_in_order
 
 _POLL_SECONDS = 0.25
 _REVISIONS = 5
 _FOUND_DIFFERENCES = 3
 
 
-class Trial:
+class SyncTrial:
     def __init__(
         self,
         table: ScratchTable,
         schema: ScratchSchema,
         read_kept: Callable[[str], items.Item] | None,
         arguments: Sequence[str],
-        findings: Findings,
+        checklist: Checklist,
         patience: float,
     ) -> None:
         """`arguments` name both ends to a command. `read_kept` is for a destination that keeps large values in S3."""
@@ -34,7 +34,7 @@ class Trial:
         self._schema = schema
         self._read_kept = read_kept
         self._arguments = arguments
-        self._findings = findings
+        self._checklist = checklist
         self._patience = patience
         self._processes = ExitStack()
         self._sync: Command
@@ -44,7 +44,7 @@ class Trial:
         """The items whose rows were right at the last look. So one fault fails one line, and not all that follow."""
 
     def run(self) -> None:
-        with self._findings.checking("table", is_needed=True):
+        with self._checklist.checking("table", is_needed=True):
             self._table.create()
             self._groups = {name: list(map(self._table.put, group)) for name, group in items.AWKWARD.items()}
             self._narrow = self._table.put(items.NARROW)
@@ -52,13 +52,13 @@ class Trial:
         with self._processes, suppress(AbandonedError):
             self._replicate()
         # Also after a failure, since these tell whether the source is at fault.
-        with self._findings.checking("scan"):
+        with self._checklist.checking("scan"):
             self._table.require_exact_scan()
         if events := self._table.events()[before_stream:]:
             self._examine_stream(events)
 
     def _replicate(self) -> None:
-        checking = self._findings.checking
+        checking = self._checklist.checking
         with checking("snapshot", is_needed=True):
             self._start_sync()
             self._await_rows()
@@ -123,19 +123,19 @@ class Trial:
 
     def _verify(self) -> None:
         result = self._report("verify")
-        live = sum(not entry.deleted for entry in self._table.entries.values())
+        live = sum(not each.deleted for each in self._table.written.values())
         if (result["items"], result["differences"], result["changing"]) != (live, 0, 0):
             raise MismatchError(
                 f"It counts {result['items']} of {live} items, with {result['differences']} difference(s) and "
                 f"{result['changing']} still changing."
             )
 
-    def _examine_stream(self, events: list[Event]) -> None:
+    def _examine_stream(self, events: list[WriteEvent]) -> None:
         records = []
-        with self._findings.checking("stream-order"):
+        with self._checklist.checking("stream-order"):
             records = self._table.read_stream(events)
             require_in_order(records, events)
-        with self._findings.checking("stream-times"):
+        with self._checklist.checking("stream-times"):
             if not (known := [record for record in records if record.event in events]):
                 raise UndecidedError("no record was read")
             self._table.require_timely(known)
@@ -150,7 +150,7 @@ class Trial:
             return dict(json.loads(command.finish(may_exit_with=(0, _FOUND_DIFFERENCES), patience=self._patience)))
 
     def _revise(self, serial: int) -> None:
-        item = self._table.entries[serial].item
+        item = self._table.written[serial].item
         self._table.put({name: value for name, value in item.items() if name != "revision"}, serial)
 
     def _deliver(self, serials: Collection[int], *, may_be_kept: bool = False) -> None:
@@ -159,13 +159,13 @@ class Trial:
         self._compare({*serials, *self._sound}, serials if may_be_kept else ())
 
     def _await_rows(self) -> None:
-        entries = self._table.entries
-        wanted = Counter(Event(serial, entry.item["revision"], entry.deleted) for serial, entry in entries.items())
+        written = self._table.written
+        wanted = Counter(WriteEvent(serial, each.item["revision"], each.deleted) for serial, each in written.items())
         end = time.monotonic() + self._patience
         has_table = False
         while True:
             has_table = has_table or bool(self._schema.types())
-            found = Counter(Event(*state) for state in self._schema.states()) if has_table else Counter()
+            found = Counter(WriteEvent(*state) for state in self._schema.states()) if has_table else Counter()
             if not (missing := wanted - found):
                 break
             self._sync.require_running()
@@ -187,7 +187,7 @@ class Trial:
             serial, kept = row["serial_no"], {}
             if isinstance(rescued := row.get(RESCUED), str) and self._read_kept and serial in may_be_kept:
                 kept = self._read_kept(rescued)
-            differing = items.differing_columns(self._table.entries[serial].item, row, kept, types)
+            differing = items.differing_columns(self._table.written[serial].item, row, kept, types)
             columns |= differing
             if not differing:
                 wrong.discard(serial)

@@ -1,13 +1,14 @@
-"""What Tailrace assumes of AWS and of a destination, and what became of each assumption."""
+"""What Tailrace assumes of AWS and of a destination, and what became of each assumption, worded to be made public."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
 from tailrace.clients.aws.client import DENIAL_ADVICE
-from tailrace.demo.commands import CommandError
+from tailrace.demo.terminal import CommandError
 from tailrace.errors import LoginError, TailraceError
 
 _EVERYWHERE = {
@@ -59,19 +60,39 @@ _CLEANUP = {"cleanup": "All that the test made is removed"}
 _COMPLAINT = re.compile(r"^(?:\S+ (?:ERROR|WARNING) |Error: )(.*)", re.MULTILINE)
 _DENIAL_ADVICE = "docs/selftest.md lists the IAM actions that are needed."
 _LONGEST_REASON = 700
+_VARIABLES = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_DEFAULT_PROFILE"),
+    *("PGHOST", "PGUSER", "PGPASSWORD", "PGDATABASE", "PGSERVICE", "TAILRACE_REDSHIFT_PASSWORD"),
+    *("USER", "LOGNAME", "HOME"),
+)
+# What a server or a library names of its own accord, such as the caller's role or the address behind a host.
+_PATTERNS = {
+    r"\barn:[^\s\"']*[^\s\"'.,:]": "<arn>",
+    r"\b[a-z][a-z0-9]*://(?!BUCKET|\[?USER)[^\s\"']*[^\s\"'.,:]": "<url>",
+    r"\b(?:AKIA|ASIA|AROA|AIDA)[A-Z0-9]{12,}": "<key>",
+    r"[\w.+=-]+@[\w.-]+\w": "<user>",
+    r"\b\d{1,3}(?:\.\d{1,3}){3}\b": "<host>",
+    r"(?<![\w:])(?=[0-9a-f:]*::|(?:[0-9a-f]+:){7})[0-9a-f]*:[0-9a-f:]+(?![\w:])": "<host>",
+    r"\b(?:[\w-]+\.){2,}[a-z]{2,}\b": "<host>",
+    r"(?<![\w>/])/[^\s\"']*[^\s\"'.,:]": "<path>",
+    r"\d{12,}": "<number>",
+    r"\S{80,}": "<value>",
+}
+_QUOTED = re.compile(r'"[^"]*"|(?<!\w)\'[^\']*\'|»[^«»]*«|«[^«»]*»|“[^”]*”')
+_DETAIL = re.compile(r"^(?:DETAIL|CONTEXT|LINE \d+):.*", re.MULTILINE | re.DOTALL)  # these quote rows and statements
 
 
-class Outcome(StrEnum):
+class CheckOutcome(StrEnum):
     HELD = "held"
     FAILED = "failed"
     NOT_CHECKED = "not checked"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assumption:
     name: str
     assumption: str
-    outcome: Outcome
+    outcome: CheckOutcome
     why: str | None
 
 
@@ -90,7 +111,7 @@ class SelftestResult:
     region: str
     on_aws: bool
     seconds: int
-    findings: list[Finding]
+    findings: list[Assumption]
     left_behind: list[Leftover]
 
 
@@ -106,13 +127,13 @@ class AbandonedError(Exception):
     """A step has failed, and those that build on it cannot run."""
 
 
-class Findings:
+class Checklist:
     def __init__(self, on_redshift: bool, redact: Callable[[str], str]) -> None:
         beyond = _OUT_OF_REACH | (_OUT_OF_REACH_IN_REDSHIFT if on_redshift else {})
         self._assumptions = _EVERYWHERE | (_REDSHIFT if on_redshift else {}) | _CLEANUP
         self._assumptions |= {name: assumption for name, (assumption, _) in beyond.items()}
-        self._outcomes: dict[str, tuple[Outcome, str | None]] = {
-            name: (Outcome.NOT_CHECKED, why) for name, (_, why) in beyond.items()
+        self._outcomes: dict[str, tuple[CheckOutcome, str | None]] = {
+            name: (CheckOutcome.NOT_CHECKED, why) for name, (_, why) in beyond.items()
         }
         self._redact = redact
         self._obstacle: str | None = None
@@ -125,7 +146,7 @@ class Findings:
         try:
             yield
         except UndecidedError as error:
-            self._outcomes[name] = (Outcome.NOT_CHECKED, str(error))
+            self._outcomes[name] = (CheckOutcome.NOT_CHECKED, str(error))
         except Exception as error:  # whatever it is, a traceback would not be fit for a bug report
             self.note(name, self.reason(error))
             # More logins could lock the user out.
@@ -136,7 +157,7 @@ class Findings:
             self.note(name, None)
 
     def note(self, name: str, failure: str | None) -> None:
-        self._outcomes[name] = (Outcome.FAILED if failure else Outcome.HELD, failure)
+        self._outcomes[name] = (CheckOutcome.FAILED if failure else CheckOutcome.HELD, failure)
 
     def reason(self, error: BaseException) -> str:
         """One line that may be made public."""
@@ -150,6 +171,33 @@ class Findings:
         text = _DENIAL_ADVICE.join(map(self._redact, text.split(DENIAL_ADVICE)))
         return " ".join(f"{opening} {text}".split())[:_LONGEST_REASON]
 
-    def all(self) -> list[Finding]:
-        unreached = (Outcome.NOT_CHECKED, self._obstacle or "the test was stopped")
-        return [Finding(name, text, *self._outcomes.get(name, unreached)) for name, text in self._assumptions.items()]
+    def all(self) -> list[Assumption]:
+        unreached = (CheckOutcome.NOT_CHECKED, self._obstacle or "the test was stopped")
+        return [
+            Assumption(name, text, *self._outcomes.get(name, unreached)) for name, text in self._assumptions.items()
+        ]
+
+
+class ReportRedactor:
+    """Takes out of an error's text whatever says whose it is. Too much is better than too little."""
+
+    def __init__(self, harmless: Iterable[str]) -> None:
+        """`harmless` are the test's own names, which stay even in quotes."""
+        self._harmless = set(harmless)
+        self._names: dict[str, str] = {}
+        self.hide("setting", *map(os.environ.get, _VARIABLES))
+
+    def hide(self, label: str, *names: object) -> None:
+        self._names |= {str(name): f"<{label}>" for name in names if name and str(name).strip("/.")}
+
+    def __call__(self, text: str) -> str:
+        text = _QUOTED.sub(lambda match: match[0] if match[0][1:-1] in self._harmless else "<hidden>", text)
+        text = _DETAIL.sub("", text)
+        text = re.sub(r"\S{1000,}", "<value>", text)  # on which the patterns would be slow
+        for name in sorted(self._names, key=len, reverse=True):
+            # With the rest of its word, which may be an address. Flags and earlier labels stay.
+            word = rf"(?<![^\s(])(?!--|<\w+>\W*(?!\S))(?:[^\s(]*[^\w\s(])?{re.escape(name)}(?!\w)(?:\S*[^\s.,:)])?"
+            text = re.sub(word, self._names[name], text)
+        for pattern, label in _PATTERNS.items():
+            text = re.sub(pattern, label, text)
+        return text
