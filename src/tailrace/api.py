@@ -23,7 +23,6 @@ from tailrace.engine import status as statuses
 from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
-from tailrace.engine.options import OnGap, Options, key_of
 from tailrace.engine.origins import Origin, has_stream, may_name, name_of, origin_at
 from tailrace.engine.planning import PlanResult
 from tailrace.engine.progress import Observer, Progress
@@ -37,6 +36,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Amendments
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
+from tailrace.settings import OnGap, Options, key_of
 from tailrace.transfer.backup import backup as backup
 from tailrace.transfer.restore import restore as restore
 from tailrace.workers import Execution, ExecutorName

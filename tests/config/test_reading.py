@@ -5,10 +5,10 @@ import pytest
 
 from tailrace.config import keys
 from tailrace.connections.definition import AllowNew, Connection, TablePlan
-from tailrace.engine.options import Options
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Rules, Split, TypeChange
 from tailrace.model.types import pin
+from tailrace.settings import Options
 
 ROOT = Path(__file__).parents[2]
 SHOP = '[connections.shop]\nsource = "dynamodb://?region=eu-west-1"\ndestination = "shop.duckdb"\n'

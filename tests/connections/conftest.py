@@ -9,7 +9,7 @@ import pytest
 from tailrace.connections import jobs, supervisor
 from tailrace.connections.definition import Connection, TablePlan
 from tailrace.engine import following, generation, scheduler
-from tailrace.engine.options import Options
+from tailrace.settings import Options
 from tests.items import put
 
 QUICK = Options(max_rcu=0, workers=1, interval=0)

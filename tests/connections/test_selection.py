@@ -3,10 +3,10 @@ import pytest
 from tailrace.connections import jobs
 from tailrace.connections.definition import AllowNew, Connection, TablePlan
 from tailrace.connections.selection import Selection, address_of, list_tables
-from tailrace.engine.options import Options
 from tailrace.engine.progress import Phase
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
+from tailrace.settings import Options
 from tests.connections.conftest import QUICK, eventually, failures
 from tests.sim import Faults
 

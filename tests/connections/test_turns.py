@@ -2,8 +2,8 @@ from itertools import groupby
 
 from tailrace.connections.definition import TablePlan
 from tailrace.connections.turns import Turns
-from tailrace.engine.options import Options
 from tailrace.engine.progress import Phase
+from tailrace.settings import Options
 from tests.connections.conftest import eventually
 from tests.items import put
 from tests.sim import Faults

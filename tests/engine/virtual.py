@@ -9,11 +9,11 @@ from random import Random
 from botocore.handlers import disable_signing
 
 from tailrace.clients.aws.session import Access
-from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.sync import Sync
 from tailrace.engine.verify import verify
 from tailrace.runtime import Runtime
+from tailrace.settings import Options
 from tailrace.sources.table import TableAddress
 from tailrace.workers import Execution, ExecutorKind
 

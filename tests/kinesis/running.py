@@ -1,8 +1,8 @@
 from contextlib import closing
 
-from tailrace.engine.options import Options
 from tailrace.engine.origins import KinesisOrigin, KinesisTableOrigin
 from tailrace.engine.sync import Sync
+from tailrace.settings import Options
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.table import TableAddress
 from tests.engine.virtual import shared_access

@@ -8,10 +8,10 @@ import pytest
 
 from tailrace.engine import following
 from tailrace.engine.erase import erase
-from tailrace.engine.options import Options
 from tailrace.engine.planning import plan
 from tailrace.engine.scrub import scrub
 from tailrace.model.rules import SWITCHES, Amendments, Rules
+from tailrace.settings import Options
 from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
 from tests.model.oracle import item_of
 from tests.rules.masks import SECRET

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from tailrace.connections.definition import AllowNew
-from tailrace.engine.options import OnGap
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import TypeChange
+from tailrace.settings import OnGap
 from tailrace.workers import ExecutorKind
 
 

@@ -10,11 +10,11 @@ from tailrace.config import keys
 from tailrace.config.locations import located
 from tailrace.config.section import Section
 from tailrace.connections.definition import TablePlan
-from tailrace.engine.options import OnGap, key_of
 from tailrace.errors import UsageError
 from tailrace.model.paths import is_same
 from tailrace.model.rules import SWITCHES, Amendments, Rules, Split
 from tailrace.model.types import pin
+from tailrace.settings import OnGap, key_of
 from tailrace.workers import Execution
 
 # Keys are applied one at a time, so that a conflict is blamed on the key that brings it about.

@@ -13,9 +13,9 @@ from tailrace.config.plans import plan_in
 from tailrace.config.section import Section, dotted
 from tailrace.connections.definition import AllowNew, Connection, TablePlan
 from tailrace.connections.selection import is_account
-from tailrace.engine.options import Options
 from tailrace.errors import UsageError
 from tailrace.model.rules import Rules
+from tailrace.settings import Options
 from tailrace.sources.table import TableAddress
 
 VERSION = 1

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tailrace.engine.options import Options
+from tailrace.settings import Options
 
 
 class AllowNew(StrEnum):

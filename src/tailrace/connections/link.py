@@ -9,7 +9,6 @@ from tailrace.clients.aws.session import Access
 from tailrace.connections.definition import Connection, TablePlan
 from tailrace.connections.selection import Selection, access_of, address_of, is_account, list_tables
 from tailrace.destinations.protocol import Target
-from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin, Origin, has_stream, may_name, name_of, origin_at
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.health import FAILING_SECONDS
@@ -18,6 +17,7 @@ from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tailrace.model.state import KnownTables
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options
 from tailrace.sources.table import Table, TableAddress
 
 log = logging.getLogger(__name__)

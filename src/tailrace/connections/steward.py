@@ -2,10 +2,10 @@
 
 from tailrace.connections.choosing import Choice
 from tailrace.connections.outcome import Outcome
-from tailrace.engine.options import Options
 from tailrace.engine.sync import SyncResult
 from tailrace.health import Outages
 from tailrace.replica.replica import Replica
+from tailrace.settings import Options
 
 
 class Steward:

@@ -18,7 +18,6 @@ from tailrace.clients.aws.policy import (
     table_statements,
 )
 from tailrace.engine.exporting import require_no_failed_export
-from tailrace.engine.options import Options
 from tailrace.engine.origins import KinesisOrigin, KinesisTableOrigin, LiveOrigin, Origin
 from tailrace.engine.origins.route import Proof
 from tailrace.engine.origins.seed import seed_exports
@@ -30,6 +29,7 @@ from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.types import Kind
 from tailrace.model.values import Value
 from tailrace.replica.replica import Replica
+from tailrace.settings import Options
 from tailrace.sources.bulk import START
 from tailrace.sources.export import ordering
 from tailrace.sources.kinesis.address import KinesisAddress

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.decode.sample import Sample
-from tailrace.engine.options import Options
 from tailrace.engine.origins import Origin
 from tailrace.engine.ruling import require_workable
 from tailrace.engine.sampling import sample_rows, sample_source
@@ -22,6 +21,7 @@ from tailrace.replica.forecast import forecast
 from tailrace.replica.inventory import Inventory
 from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.replica.replica import Replica
+from tailrace.settings import Options
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,6 @@ import logging
 
 from msgspec.structs import replace
 
-from tailrace.engine.options import Options
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Doubts, Mode
 from tailrace.model.keys import Key
@@ -14,6 +13,7 @@ from tailrace.model.rules import Rules
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
+from tailrace.settings import Options
 
 log = logging.getLogger(__name__)
 

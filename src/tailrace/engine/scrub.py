@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from tailrace.engine.options import Options
 from tailrace.engine.planning import Look, Peers, PlanResult, announce, look_at_rows
 from tailrace.engine.ruling import under_rules
 from tailrace.errors import TailraceError, UsageError
@@ -15,6 +14,7 @@ from tailrace.model.revision import added_masks
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.secret import hash_secret
 from tailrace.replica.replica import Replica
+from tailrace.settings import Options
 
 SourceCheck = Callable[[str], bool]
 """Whether a stored source is the one that the user has named."""

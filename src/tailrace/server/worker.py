@@ -22,7 +22,6 @@ from tailrace.connections import jobs
 from tailrace.connections.choosing import Choice
 from tailrace.connections.outcome import Outcome
 from tailrace.connections.steward import Steward
-from tailrace.engine.options import Options
 from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.ruling import wanted_rules
 from tailrace.engine.sync import SyncResult
@@ -39,6 +38,7 @@ from tailrace.server.messages import Cause, Failure, Holding, Message, Order, co
 from tailrace.server.overlaps import overlap
 from tailrace.server.scrubber import Scrubber
 from tailrace.server.selection import lost_masks
+from tailrace.settings import Options
 
 log = logging.getLogger(__name__)
 

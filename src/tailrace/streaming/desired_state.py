@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.functions import object_key
 from tailrace.decode.sample import Sample
-from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.sampling import sample_source
 from tailrace.errors import TailraceError, UsageError
@@ -24,6 +23,7 @@ from tailrace.model.state import MaskRecord
 from tailrace.replica.forecast import forecast
 from tailrace.replica.inventory import Inventory
 from tailrace.replica.plan import Evidence, Plan, Request
+from tailrace.settings import Options
 from tailrace.sources.table import TableInfo
 from tailrace.streaming import warehouse
 from tailrace.streaming.cost import CostEstimate, estimate

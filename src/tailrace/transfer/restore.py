@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.session import check_workers
-from tailrace.engine.options import Options, key_of
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Load, iso_time
@@ -22,6 +21,7 @@ from tailrace.model.consequences import Consequence, require_allowed
 from tailrace.model.keys import Key
 from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options, key_of
 from tailrace.sources.bulk import START, Bulk, Page
 from tailrace.sources.export import (
     Export,

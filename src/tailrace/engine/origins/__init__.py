@@ -3,7 +3,6 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.exports import ExportOrigin
 from tailrace.engine.origins.files import FileOrigin
@@ -11,6 +10,7 @@ from tailrace.engine.origins.kinesis import KinesisOrigin, KinesisTableOrigin
 from tailrace.engine.origins.live import LiveOrigin
 from tailrace.errors import UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options
 from tailrace.sources.export import find_exports, is_export
 from tailrace.sources.files import table_name_in
 from tailrace.sources.kinesis.address import KinesisAddress

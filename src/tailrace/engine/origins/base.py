@@ -10,7 +10,6 @@ from typing import Any
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.follower import Follower, Outlet
-from tailrace.engine.options import Options
 from tailrace.engine.shaping import Shaped
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Checkpoint, GapError, Load, Mode
@@ -20,6 +19,7 @@ from tailrace.model.rules import Rules
 from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import Item
 from tailrace.runtime import Runtime
+from tailrace.settings import Options
 from tailrace.sources.bulk import START, Bulk
 from tailrace.sources.kinesis.records import Masks
 from tailrace.workers import Executor

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin, key_objection
 from tailrace.errors import InputError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError, Load
 from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.export import Export, ExportReader, find_exports, plan_exports, stated_key
 from tailrace.sources.export.manifests import exact_time

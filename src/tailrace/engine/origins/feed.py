@@ -7,11 +7,11 @@ from itertools import islice
 
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.kinesis_following import Expectation, KinesisFollowing
-from tailrace.engine.options import Options
 from tailrace.engine.shaping import Shaped
 from tailrace.errors import InputError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Feed, Shard, ShardState, StreamPosition
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.kinesis.records import Record, decode
 from tailrace.sources.kinesis.stream import KinesisStream, Page, StreamInfo

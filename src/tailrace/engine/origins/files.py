@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin, key_objection
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import FILE_PREFIX, Checkpoint, Load
@@ -12,6 +11,7 @@ from tailrace.model.keys import Key
 from tailrace.model.rules import Rules
 from tailrace.model.types import Kind
 from tailrace.runtime import Runtime
+from tailrace.settings import Options
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.files import ItemFiles
 from tailrace.workers import Executor, ExecutorKind

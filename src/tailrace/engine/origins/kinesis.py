@@ -6,7 +6,6 @@ from itertools import islice
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.engine.follower import Follower, Outlet
-from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.feed import NO_HISTORY, KinesisFeed, label_in
 from tailrace.engine.origins.live import LiveOrigin
@@ -21,6 +20,7 @@ from tailrace.model.rules import Rules
 from tailrace.model.secret import Secrets
 from tailrace.model.values import Item
 from tailrace.runtime import Runtime
+from tailrace.settings import Options
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.kinesis.forwarder import deployed_masks

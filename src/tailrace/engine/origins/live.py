@@ -10,7 +10,6 @@ from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.exporting import require_no_failed_export
 from tailrace.engine.follower import Follower, Outlet
 from tailrace.engine.following import Following
-from tailrace.engine.options import Options
 from tailrace.engine.origins.base import Origin
 from tailrace.engine.origins.exports import loads_of, reader_for
 from tailrace.engine.origins.seed import seed_exports
@@ -24,9 +23,10 @@ from tailrace.model.rules import Rules
 from tailrace.model.secret import check_of_secret
 from tailrace.model.values import Item
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import ExportTarget, Options
 from tailrace.sources.bulk import Bulk
 from tailrace.sources.export import ExportReader, find_exports, ordering, plan_exports
-from tailrace.sources.export.ordering import Exporter, ExportTarget
+from tailrace.sources.export.ordering import Exporter
 from tailrace.sources.fetch import Fetcher
 from tailrace.sources.lineage import OVERLAP, Lineage, after
 from tailrace.sources.scan import Scan, estimate, segment_count

@@ -1,8 +1,6 @@
 """Having DynamoDB export a table, once, however often the job is started again."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from dataclasses import replace as copy_with
 from functools import cached_property, partial
 from typing import Any
@@ -10,49 +8,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from tailrace.clients.aws.client import AwsError
-from tailrace.clients.aws.session import Access, query_settings
-from tailrace.errors import InputError, TailraceError, UsageError
+from tailrace.clients.aws.session import Access
+from tailrace.errors import InputError, TailraceError
 from tailrace.model.checkpoint import ExportOrder, iso_time
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import ExportTarget
 from tailrace.sources.export.manifests import FUZZ, ROOT_FOLDER, SUMMARY, Export, read_summary
-from tailrace.sources.export.places import S3_SCHEME, S3Place
+from tailrace.sources.export.places import S3Place
 from tailrace.sources.table import Table, TableInfo
 
-_URL = re.compile(r"(?i:s3)://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(?P<prefix>.*))?")
-_OWNER = "bucket_owner"
-_PREFIX_BYTES = 900  # a key holds 1,024, and DynamoDB adds its own folders and names
 _TOKEN_SECONDS = 7 * 3600  # DynamoDB knows a token for eight hours
 _DOLLARS_PER_GB = 0.10  # in us-east-1
 _GIVE_UP = "run `tailrace resync` with another prefix in --export-to"
 _NO_EXPORT = "00000000000000-00000000"
-
-
-@dataclass(frozen=True)
-class ExportTarget:
-    """Where exports go. Two are equal if they make the same request."""
-
-    bucket: str
-    prefix: str
-    owner: str | None
-    settings: dict[str, str] = field(compare=False)
-    """How to reach the bucket to read it."""
-
-    @classmethod
-    def parse(cls, url: str) -> "ExportTarget":
-        address, _, query = url.strip().partition("?")
-        if not (match := _URL.fullmatch(address)):
-            raise UsageError("--export-to must be s3://BUCKET/PREFIX, with the bucket's name in lower case.")
-        prefix = "/".join(filter(None, (match["prefix"] or "").split("/")))
-        if not prefix.isprintable() or len(prefix.encode()) > _PREFIX_BYTES:
-            raise UsageError(f"The prefix of --export-to must be printable, and at most {_PREFIX_BYTES} bytes long.")
-        settings = query_settings(query, also=[_OWNER])
-        owner = settings.pop(_OWNER, None)
-        if owner and not re.fullmatch("[0-9]{12}", owner):
-            raise UsageError(f"{_OWNER} is {owner!r}, but must be the 12 digits of the bucket's account.")
-        return cls(match["bucket"], prefix, owner, settings)
-
-    def __str__(self) -> str:
-        return f"{S3_SCHEME}{self.bucket}/{self.prefix}"
 
 
 def estimate(info: TableInfo) -> str:

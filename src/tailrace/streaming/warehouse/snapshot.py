@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from tailrace.engine.options import Options
 from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.planning import require_same_source
 from tailrace.engine.sync import Sync
@@ -20,6 +19,7 @@ from tailrace.model.secret import Secrets
 from tailrace.replica.forecast import forecast
 from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.runtime import Runtime
+from tailrace.settings import Options
 from tailrace.sources.table import TableAddress
 from tailrace.streaming.warehouse.catalog import ViewsState
 from tailrace.streaming.warehouse.session import snapshot_destination

@@ -1,19 +1,22 @@
 """What a user can set, checked once."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tailrace.clients.aws.session import check_workers
+from tailrace.clients.aws.session import check_workers, query_settings
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key
 from tailrace.model.rules import Amendments, Rules
-from tailrace.sources.export.ordering import ExportTarget
 from tailrace.workers import Execution
 
 _LONGEST_INTERVAL = 3600
+_URL = re.compile(r"(?i:s3)://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(?P<prefix>.*))?")
+_OWNER = "bucket_owner"
+_PREFIX_BYTES = 900  # a key holds 1,024, and DynamoDB adds its own folders and names
 
 
 class OnGap(StrEnum):
@@ -24,6 +27,34 @@ class OnGap(StrEnum):
 def key_of(names: str | Sequence[str]) -> Key:
     """Text is `PK[,SK]`."""
     return tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else tuple(names)
+
+
+@dataclass(frozen=True)
+class ExportTarget:
+    """Where exports go. Two are equal if they make the same request."""
+
+    bucket: str
+    prefix: str
+    owner: str | None
+    settings: dict[str, str] = field(compare=False)
+    """How to reach the bucket to read it."""
+
+    @classmethod
+    def parse(cls, url: str) -> "ExportTarget":
+        address, _, query = url.strip().partition("?")
+        if not (match := _URL.fullmatch(address)):
+            raise UsageError("--export-to must be s3://BUCKET/PREFIX, with the bucket's name in lower case.")
+        prefix = "/".join(filter(None, (match["prefix"] or "").split("/")))
+        if not prefix.isprintable() or len(prefix.encode()) > _PREFIX_BYTES:
+            raise UsageError(f"The prefix of --export-to must be printable, and at most {_PREFIX_BYTES} bytes long.")
+        settings = query_settings(query, also=[_OWNER])
+        owner = settings.pop(_OWNER, None)
+        if owner and not re.fullmatch("[0-9]{12}", owner):
+            raise UsageError(f"{_OWNER} is {owner!r}, but must be the 12 digits of the bucket's account.")
+        return cls(match["bucket"], prefix, owner, settings)
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.prefix}"
 
 
 @dataclass(frozen=True)
