@@ -29,7 +29,7 @@ from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.types import Kind
 from tailrace.model.values import Value
 from tailrace.replica.replica import Replica
-from tailrace.settings import Options
+from tailrace.settings import ExportTarget, Options
 from tailrace.sources.bulk import START
 from tailrace.sources.export import ordering
 from tailrace.sources.kinesis.address import KinesisAddress
@@ -238,7 +238,7 @@ def _statements(source: str, options: Options, origin: Origin | None) -> list[St
         if kinesis:
             statements.append(destinations_statement(arn))
         if options.export_to:
-            target = ordering.ExportTarget.parse(options.export_to)
+            target = ExportTarget.parse(options.export_to)
             statements += ordering_statements(arn, target.bucket, target.prefix)
         if info and info.kms_key_arn:
             statements.append(key_statement(info.kms_key_arn))
