@@ -19,7 +19,7 @@ from tests.redshift.fixtures import (  # noqa: F401 (fixtures)
     redshift_warehouse,
 )
 from tests.sim.fixtures import sim  # noqa: F401 (a fixture)
-from tests.warehouses import DuckDBWarehouse, MemoryWarehouse, PostgresWarehouse
+from tests.warehouses import DuckDBWarehouse, MemoryWarehouse, PostgresWarehouse, StoreWarehouse
 
 pytest.register_assert_rewrite(
     "tests.engine.seeds", "tests.engine.histories", "tests.golden.files", "tests.golden.life"
@@ -29,6 +29,16 @@ settings.load_profile("seeded")
 
 # Arrow imports NumPy if a test tool has brought it, and its threads would spin at the start of every command.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """A test of SQL or of DuckDB's file says nothing of the store that has neither."""
+
+    def is_moot(item):
+        is_of_store = hasattr(item, "callspec") and any(each == "store" for each in item.callspec.params.values())
+        return is_of_store and any(map(item.get_closest_marker, ("in_sql", "in_a_file")))
+
+    items[:] = [item for item in items if not is_moot(item)]
 
 
 def pytest_collection_finish():
@@ -100,6 +110,11 @@ def postgres_server():
 @pytest.fixture
 def duckdb_warehouse(tmp_path):
     return DuckDBWarehouse(tmp_path / "shop.duckdb")
+
+
+@pytest.fixture
+def store_warehouse():
+    return StoreWarehouse()
 
 
 @pytest.fixture

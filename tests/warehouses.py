@@ -2,14 +2,19 @@
 
 import json
 import re
+import shlex
+from collections import defaultdict
 from contextlib import closing
+from datetime import date, datetime
 from decimal import Decimal
 from functools import cache, lru_cache
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
 import duckdb
 import psycopg
+from msgspec import msgpack
 from psycopg.types.string import TextLoader
 
 from tailrace.destinations.duckdb import DuckDB
@@ -17,6 +22,7 @@ from tailrace.destinations.duckdb.row_groups import Merging
 from tailrace.destinations.protocol import Target
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import Runtime
+from tests.destinations.memory import Memory, MemoryStore, MemoryTable
 
 SESSION_STATE = (
     "SELECT name FROM pg_settings WHERE source = 'session' "
@@ -65,6 +71,13 @@ class Warehouse:
     def destination(self, name="orders", *, runtime=None, lock_timeout=5, **target):
         return replica_at(self.location, Target(name, **target), runtime or EagerRuntime(), lock_timeout)
 
+    def everything(self):
+        """Each cell of each table, Tailrace's own included, as one text."""
+        select = f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{self.default_schema}'"
+        tables = self.query(select)
+        assert ("_tailrace_checkpoints",) in tables
+        return repr([self.query(f"SELECT * FROM {self.qualified(name)}") for (name,) in tables])
+
     def spelled(self, types):
         """These types as `types` would report them."""
         return types if self.fixes_scale else {name: kind.partition("(")[0] for name, kind in types.items()}
@@ -92,6 +105,10 @@ class DuckDBWarehouse(Warehouse):
         settings = {"autoinstall_known_extensions": False, "threads": 1}
         with closing(duckdb.connect(self.location, config=settings)) as connection:
             return connection.execute(sql).fetchall()
+
+    def files(self):
+        """All that is stored, in use or not."""
+        return b"".join(path.read_bytes() for path in self.path.parent.iterdir() if path.is_file())
 
     def qualified(self, table, schema=None):
         return f"{quoted(self.path.stem)}.{super().qualified(table, schema)}"
@@ -190,6 +207,86 @@ _changes_catalog = re.compile(r"(CREATE|ALTER|DROP) (?!TEMP |OR REPLACE TEMP |TA
 def _parsed(sql):
     first, *others = duckdb.extract_statements(sql)
     return sql if others else first
+
+
+class StoreWarehouse(Warehouse):
+    """The store without SQL. A rival finishes every third write first, so that the writer's own comes too late."""
+
+    location = "memory"
+    default_schema = "main"
+    name_bytes = 255
+    decimal_digits = 38
+
+    def __init__(self):
+        self.schemas = defaultdict(Memory)
+        self.tables = self.schemas[self.default_schema].tables
+        self._writes = count()
+
+    def destination(self, name="orders", *, runtime=None, lock_timeout=None, **target):
+        store, rival = (MemoryStore(self.schemas, Target(name, **target), runtime or EagerRuntime()) for _ in range(2))
+        store.before_write = lambda _: next(self._writes) % 3 or rival.inspect(lambda tx: None)
+        return Replica(store)
+
+    def types(self, table, schema=None):
+        columns = self.schemas[schema or self.default_schema].tables[table].columns
+        return {name: _neutral(kind) for name, kind in columns.items() if not _is_system_column(name)}
+
+    def rows(self, table, schema=None, *, system=()):
+        names, stored = [*self.types(table, schema), *system], self.schemas[schema or self.default_schema].tables[table]
+        rows = (stored.defaults | row for row in stored.rows)
+        return [{name: _native(row.get(name), stored.columns[name]) for name in names} for row in rows]
+
+    def everything(self):
+        memory = self.schemas[self.default_schema]
+        return repr([[table.rows for table in memory.tables.values()], memory.document])
+
+    def files(self):
+        return self.everything().encode()
+
+    def query(self, sql):
+        match shlex.split(sql):
+            case ["SHOW", "TABLES"]:
+                return [(name,) for name in self.tables]
+            case ["SELECT", column, "FROM", name]:
+                table = self.tables[name]
+                columns = table.columns if column == "*" else [column]
+                return [tuple(row.get(each, table.defaults.get(each)) for each in columns) for row in table.rows]
+        raise NotImplementedError(sql)
+
+    def execute(self, sql):  # noqa: C901
+        """What tests do to a table by hand. They spell it in SQL for every kind of destination."""
+        for statement in sql.replace('"main".', "").split("; "):
+            match shlex.split(statement):
+                case ["DROP", "TABLE", *_, "_tailrace_checkpoints"]:
+                    self.schemas[self.default_schema].document = None
+                case ["DROP", "TABLE", *_, name]:
+                    self.tables.pop(name, None)
+                case ["TRUNCATE", name]:
+                    self.tables[name].rows.clear()
+                case ["CREATE", _, name, "AS", "SELECT", value, "AS", column]:
+                    self.tables[name.lower()] = MemoryTable({column: "bigint"}, [{column: int(value)}])
+                case ["ALTER", "TABLE", name, "ADD", "COLUMN", column, kind, *default]:
+                    self.tables[name].columns[column] = kind.lower()
+                    self.tables[name].defaults |= {column: default[-1]} if default else {}
+                case ["UPDATE", "_tailrace_checkpoints", "SET", "commits", "=", "commits", "-", "1"]:
+                    document = msgpack.decode((memory := self.schemas[self.default_schema]).document)
+                    document["states"]["orders"]["commits"] -= 1
+                    memory.document = msgpack.encode(document)
+                case ["UPDATE", name, "SET", column, "=", other]:
+                    for row in self.tables[name].rows:
+                        row[column] = row[other]
+                case ["ALTER", "TABLE", name, "DROP", "COLUMN", column]:
+                    del self.tables[name].columns[column]
+                case ["ALTER", "TABLE", name, "RENAME", "TO", other]:
+                    self.tables[other] = self.tables.pop(name)
+                case _:
+                    raise NotImplementedError(statement)
+
+
+def _native(cell, kind):
+    readers = {"bigint": int, "integer": int, "smallint": int, "decimal": Decimal}
+    readers |= {"date": date.fromisoformat, "timestamp": datetime.fromisoformat}
+    return cell if cell is None else readers.get(kind.partition("(")[0], lambda cell: cell)(cell)
 
 
 class JsonText(str):

@@ -104,6 +104,7 @@ def test_each_gap_is_recorded_once(orders):
     assert orders.destination.summary().gaps == gaps
 
 
+@pytest.mark.in_sql
 def test_a_commit_that_fails_at_its_last_step_leaves_nothing(orders, monkeypatch):
     def state():
         return orders.types(), orders.values(), orders.destination.peek(), orders.destination.summary()
@@ -160,6 +161,7 @@ def test_a_lost_column_is_named(warehouse, orders):
     ("change", "message"),
     [("format = 3", "written by a newer Tailrace"), ("checkpoint = '{'", "damaged"), ("layouts = '[]'", "damaged")],
 )
+@pytest.mark.in_sql
 def test_state_that_cannot_be_understood_is_refused(warehouse, orders, change, message):
     orders.write({"id": 1})
     warehouse.execute(f"UPDATE _tailrace_checkpoints SET {change}")

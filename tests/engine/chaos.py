@@ -9,6 +9,7 @@ from random import Random
 from tailrace.errors import OvertakenError, ResyncNeededError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Rules, Split
+from tests.destinations.memory import MemoryStore
 from tests.engine.virtual import VirtualRuntime, run_sync
 from tests.sim import Faults
 
@@ -30,6 +31,16 @@ class Troubled:
         self._destination = destination
         self._life = life
         self._dead = False
+        if isinstance(store := destination.destination, MemoryStore):
+            rival_finishes = store.before_write
+            store.before_write = lambda write: (
+                self._may_crash("crash between two tables", 0.04) or rival_finishes(write)
+            )
+
+    def _may_crash(self, event, chance):
+        self._dead = self._dead or self._life.happens(event, chance)
+        if self._dead:
+            raise Killed
 
     def __getattr__(self, name):
         member = getattr(self._destination, name)
@@ -39,9 +50,7 @@ class Troubled:
 
     def _write(self, write):
         life = self._life
-        self._dead = self._dead or life.happens("crash before a commit", 0.07)
-        if self._dead:
-            raise Killed
+        self._may_crash("crash before a commit", 0.07)
         overtaken = life.happens("takeover", 0.05)
         if overtaken:
             life.run_rival()
@@ -49,9 +58,7 @@ class Troubled:
         life.note_write()
         if life.happens("lost commit reply", 0.12):
             write()
-        self._dead = life.happens("crash after a commit", 0.07)
-        if self._dead:
-            raise Killed
+        self._may_crash("crash after a commit", 0.07)
         return result
 
 

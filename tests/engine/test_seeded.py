@@ -11,6 +11,7 @@ import pytest
 from tailrace.model import changes
 from tailrace.sources import stream
 from tests.engine.seeds import assert_converged, live
+from tests.warehouses import StoreWarehouse
 
 SEEDS = int(os.environ.get("TAILRACE_SEEDS", "200"))
 ONCE_FAILED = [2767]
@@ -25,6 +26,16 @@ def test_destination_equals_source(seed):
 @pytest.mark.parametrize("kind", ["duckdb", "postgres", "redshift"])
 def test_every_kind_of_destination_equals_source(kind, seed, request):
     assert_converged(live(seed, request.getfixturevalue(f"{kind}_warehouse")))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_a_store_without_transactions_equals_source(seed, store_warehouse):
+    assert_converged(live(seed, store_warehouse))
+
+
+def test_the_seeds_crash_between_two_tables():
+    lives = (live(seed, StoreWarehouse()).life for seed in (3, 9, 13, 19, 23, 29))  # with history and a split
+    assert any(life.events["crash between two tables"] for life in lives)
 
 
 def test_a_seed_replays_exactly():

@@ -73,11 +73,7 @@ class Shop:
         return sorted((tuple(row[name] for name in columns) for row in rows), key=lambda row: list(map(str, row)))
 
     def everything(self):
-        """Each cell of each table, Tailrace's own included, as one text."""
-        query, schema = self.warehouse.query, self.warehouse.default_schema
-        tables = query(f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{schema}'")
-        assert ("_tailrace_checkpoints",) in tables
-        return repr([query(f"SELECT * FROM {self.warehouse.qualified(name)}") for (name,) in tables])
+        return self.warehouse.everything()
 
     def ends(self):
         runtime = VirtualRuntime(self.sim)
@@ -90,12 +86,12 @@ def _secret_and_few_empty_pages(monkeypatch):
     monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
 
 
-@pytest.fixture(params=["duckdb", "postgres", "redshift"])
+@pytest.fixture(params=["duckdb", "postgres", "redshift", "store"])
 def shop(request, sim, warehouse_of):
     return Shop(sim, warehouse_of(request.param))
 
 
-@pytest.fixture
-def duck(sim, replica_warehouse):
-    """For what is the same code in every destination."""
-    return Shop(sim, replica_warehouse)
+@pytest.fixture(params=["duckdb", "store"])
+def duck(request, sim, warehouse_of):
+    """For what is the same code in every SQL destination."""
+    return Shop(sim, warehouse_of(request.param))

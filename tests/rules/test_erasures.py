@@ -86,6 +86,7 @@ def test_an_erasure_of_a_hashed_key_outlasts_the_hash(duck, monkeypatch, change)
     assert set(duck.rows("name")) == {("kept",)}
 
 
+@pytest.mark.in_sql
 def test_erasures_are_given_up_only_by_naming_their_secret_as_lost(duck, monkeypatch, caplog):
     duck.put("other")
     duck.run(hash="pk")

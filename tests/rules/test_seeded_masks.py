@@ -10,13 +10,12 @@ from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Rules
 from tests.engine.virtual import run_sync
+from tests.rules.conftest import Shop
 
 SEEDS = int(os.environ.get("TAILRACE_SEEDS", "12"))
 STEPS = 16
 TYPOS = {"ssn": "sssn", "email": "emial", "card.number": "card.numbr"}
 NAMES = ("orders", "second")
-
-pytestmark = pytest.mark.in_a_file
 
 
 class User:
@@ -103,7 +102,7 @@ class User:
         return True
 
     def tables(self):
-        if not self.shop.warehouse.path.exists():
+        if not self.shop.warehouse.files():
             return []
         return [name for (name,) in self.shop.warehouse.query("SHOW TABLES") if name.startswith(NAMES)]
 
@@ -116,14 +115,16 @@ class User:
     def judge(self):
         for name in NAMES:
             assert self.plain_in(name) & self.hidden <= self.allowed[name]
-        content = b"".join(path.read_bytes() for path in self.shop.warehouse.path.parent.iterdir() if path.is_file())
+        content = self.shop.warehouse.files()
         for path in self.hidden.difference(*self.allowed.values()) if not self.dropped_plain else ():
             assert f"<{path} k".encode() not in content
         assert [pk for pk in self.erased if f"<email {pk} ".encode() in content] == []
 
 
+@pytest.mark.parametrize("kind", ["duckdb", "store"])
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_no_hidden_value_is_stored_unless_a_reveal_was_asked_for(duck, seed):
+def test_no_hidden_value_is_stored_unless_a_reveal_was_asked_for(sim, request, kind, seed):
+    duck = Shop(sim, request.getfixturevalue(f"{kind}_warehouse"))
     user = User(duck, seed)
     actions = [user.command] * 4 + [user.edit_file] * 3 + [user.write, user.delete, user.rename, user.drop]
     for _ in range(3):

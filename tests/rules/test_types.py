@@ -98,6 +98,7 @@ def test_a_rare_early_time_is_no_wrong_unit(duck):
     assert [born.year for (born,) in duck.rows("born")] == [1970, 1990]
 
 
+@pytest.mark.in_sql
 def test_every_widening_is_logged(duck, caplog):
     caplog.set_level(logging.INFO, "tailrace.replica")
     for age in (1, Decimal("1.5"), "n/a"):
@@ -110,6 +111,7 @@ def test_every_widening_is_logged(duck, caplog):
     ]
 
 
+@pytest.mark.in_sql
 def test_pins_are_the_types_that_they_name(duck):
     duck.put("a", price=1, count=1, at=1, day="2024-01-31")
     pins = {"price": "decimal(10,2)", "count": "integer", "at": "timestamp", "day": "date"}
@@ -165,6 +167,7 @@ def test_new_attributes_can_be_kept_out(duck, caplog):
     assert duck.rows("pk", "note") == [("a", None), ("b", "new")]
 
 
+@pytest.mark.in_sql
 def test_columns_take_fivetrans_names_and_the_users_own(shop):
     shop.put("a", GSI1PK="x")
     shop.sync(history=True)

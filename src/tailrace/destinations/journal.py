@@ -101,9 +101,9 @@ class TableStore(Destination):
         """The document, once the tables agree with it."""
         while True:
             encoded, token = self.load()
-            document = _decode_document(encoded) if encoded else _Document()
-            if document.format > _FORMAT:
+            if encoded and msgpack.decode(encoded, type=_Versioned).format > _FORMAT:
                 raise TailraceError(f"Schema {self.schema} was written by a newer Tailrace. Upgrade Tailrace.")
+            document = msgpack.decode(encoded, type=_Document) if encoded else _Document()
             if not document.journal:
                 return document, token
             self._carry_out(document)
@@ -128,8 +128,11 @@ class TableStore(Destination):
             document.states[name] = state.noting(tables=tuple(tables))
 
 
-class _Document(Struct):
+class _Versioned(Struct):
     format: int = _FORMAT
+
+
+class _Document(_Versioned):
     states: dict[str, State] = {}
     derived_tables: dict[str, str] = {}
     gaps: dict[str, list[Gap]] = {}
@@ -316,5 +319,4 @@ def _from_plain(kind: type, value: Any) -> object:
 
 
 _encode = msgpack.Encoder(enc_hook=_to_plain).encode
-_decode_document = msgpack.Decoder(_Document).decode
 _decode_write: Callable[[bytes], writes.Write] = msgpack.Decoder(writes.Write, dec_hook=_from_plain).decode
