@@ -10,9 +10,6 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack, cast
 
-from tailrace.config.reader import read_config
-from tailrace.connections import jobs
-from tailrace.connections.outcome import Outcome
 from tailrace.dbt.package import DbtResult, write_package
 from tailrace.destinations.protocol import Target
 from tailrace.engine import check as checking
@@ -34,6 +31,9 @@ from tailrace.errors import End, StoppedError, TailraceError, UsageError
 from tailrace.health import Outage, diagnosis
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Amendments
+from tailrace.project import jobs
+from tailrace.project.active_connection import Outcome
+from tailrace.project.config import read_config
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.settings import OnGap, Options, key_of

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from tailrace.config.reader import read_config
+from tailrace.project.config import read_config
 from tests.items import put
 from tests.sim.dispatch import OPERATIONS
 from tests.sim.errors import ServiceError

@@ -11,10 +11,10 @@ import msgspec
 import psycopg
 import pytest
 
-from tailrace.config.reader import read_config
 from tailrace.engine.erase import erase
 from tailrace.engine.scrub import scrub
 from tailrace.model.checkpoint import Mode, timestamp
+from tailrace.project.config import read_config
 from tailrace.replica.history import FOREVER, INSTANT
 from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
 from tests.model.oracle import item_of

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import requests
 
-from tailrace.config.reader import read_config
-from tailrace.connections import jobs
-from tailrace.server import process
-from tailrace.server.listening import Listener
+from tailrace.project import jobs
+from tailrace.project.config import read_config
+from tailrace.server import worker
+from tailrace.server.api.app import HttpServer
 from tailrace.server.service import Service
-from tailrace.server.settings import Settings
+from tailrace.server.settings import ServiceSettings
 from tests.items import item
 from tests.prerequisites import lacking
 
@@ -100,8 +100,8 @@ def running(folder, text=None, **settings):
     config = folder / "tailrace.toml"
     if text is not None:
         config.write_text(text)
-    service = Service(Settings(config, **{"data_folder": folder, "token": TOKEN, **settings}))
-    listener = Listener(service, "127.0.0.1", 0)
+    service = Service(ServiceSettings(config, **{"data_folder": folder, "token": TOKEN, **settings}))
+    listener = HttpServer(service, "127.0.0.1", 0)
     site = Site(config, listener.url)
     with ThreadPoolExecutor(1) as thread:
         listening = thread.submit(listener.listen)
@@ -151,13 +151,13 @@ class Puppets:
 
     def __init__(self):
         self.orders = []
-        self.script = lambda order: []
+        self.script = lambda assignment: []
         self.status = None
         """With None, a worker runs until it is stopped."""
 
-    async def run(self, order, hear, stop):
-        self.orders.append(order)
-        for message in self.script(order):
+    async def run(self, assignment, hear, stop):
+        self.orders.append(assignment)
+        for message in self.script(assignment):
             hear(message)
         if self.status is None:
             await stop.wait()
@@ -167,7 +167,7 @@ class Puppets:
 @pytest.fixture
 def puppets(monkeypatch):
     puppets = Puppets()
-    monkeypatch.setattr(process, "run_worker", puppets.run)
+    monkeypatch.setattr(worker, "run_worker", puppets.run)
     return puppets
 
 

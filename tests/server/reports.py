@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from tailrace.engine.progress import Phase, Progress
 from tailrace.model.checkpoint import Mode
 from tailrace.server import messages
-from tailrace.server.messages import Failure, Holding, StoredColumn
+from tailrace.server.messages import Failure, StoredColumn, TableSummary
 
 
-def holding(table="orders", now=None, **fields):
+def summary(table="orders", now=None, **fields):
     now = time.time() if now is None else now
-    usual = Holding(table, Phase.IDLE, Mode.UNPACKED, 1, ("pk",), 86_400, now, now, 0, None, None, None)
+    usual = TableSummary(table, Phase.IDLE, Mode.UNPACKED, 1, ("pk",), 86_400, now, now, 0, None, None, None)
     return replace(usual, **fields)
 
 
@@ -22,13 +22,13 @@ def columns(table, *attributes):
 
 def live(table, *attributes, lag=0.5, **fields):
     fields = {"current_to": time.time() - lag, **fields}
-    commit = messages.Committed(table, holding(table, **fields), columns(table, *attributes), rows=1, rescued=0)
-    moved = messages.Moved(table, Progress(Phase.LIVE, lag_seconds=lag))
-    return [messages.Opened(table, 1), commit, moved, commit, messages.Judged(table, ())]
+    commit = messages.Committed(table, summary(table, **fields), columns(table, *attributes), rows=1, rescued=0)
+    moved = messages.Progressed(table, Progress(Phase.LIVE, lag_seconds=lag))
+    return [messages.Opened(table, 1), commit, moved, commit, messages.OutagesChanged(table, ())]
 
 
 def listed(*tables):
-    return [messages.Listed(list(tables), None)]
+    return [messages.TablesListed(list(tables), None)]
 
 
 def failed(table, cause, text="It broke."):

@@ -72,8 +72,8 @@ def test_a_column_goes_from_every_treatment_to_every_other(serve, monkeypatch):
     site.await_phase("live", "orders")
     plain, hashed, blocked = ({"enabled": on, "hashed": h} for on, h in [(True, False), (True, True), (False, False)])
     for name in ("card", "email", "a%2Fb,c"):
-        for wish in (plain, hashed, blocked, hashed, plain, blocked, plain):
-            assert wish.items() <= site.call("PATCH", f"shop/tables/orders/columns/{name}", wish).items()
+        for request in (plain, hashed, blocked, hashed, plain, blocked, plain):
+            assert request.items() <= site.call("PATCH", f"shop/tables/orders/columns/{name}", request).items()
     assert site.written()["tables"] == {"orders": {"reveal": ["Card", "email", '"a/b,c"']}}
     others = {column["name"]: column["enabled"] for column in site.call("GET", "shop/tables/users/columns")["items"]}
     assert others == {"pk": True, "Card": False, "email": True}
@@ -101,7 +101,7 @@ def test_a_resync_that_waits_survives_a_restart_and_is_done_once(tmp_path, puppe
         site.await_phase("live", "orders", "users")
     with running(tmp_path) as site:
         site.await_phase("live", "orders")
-    assert [order.resyncs for order in puppets.orders] == [{"orders": True, "users": False}, {}]
+    assert [assignment.resyncs for assignment in puppets.orders] == [{"orders": True, "users": False}, {}]
     (tmp_path / ".tailrace.toml.resyncs.json").write_text('{"version": 2}')
     with pytest.raises(UsageError, match="newer Tailrace"), running(tmp_path):
         pass

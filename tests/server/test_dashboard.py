@@ -19,7 +19,7 @@ def troubled(_):
         *reports.listed("orders", "users"),
         *reports.live("orders", "email"),
         *reports.live("orders", "email", MARKUP),
-        messages.Moved("orders", Progress(Phase.SNAPSHOTTING, items=250, expected_items=1000, lag_seconds=2)),
+        messages.Progressed("orders", Progress(Phase.SNAPSHOTTING, items=250, expected_items=1000, lag_seconds=2)),
         *reports.failed("users", Cause.RESYNC_NEEDED, f"No {MARKUP} here."),
     ]
 

@@ -5,8 +5,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from tailrace.config.reader import read_config
-from tailrace.connections import jobs
+from tailrace.project import jobs
+from tailrace.project.config import read_config
 from tests.items import item
 from tests.server.conftest import EMAIL, PAUSED, SSN, TOKEN, USERS, eventually
 

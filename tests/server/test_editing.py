@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.server.editing import Edit, edited
+from tailrace.server.config_file import Edit, edited
 
 FILE = """\
 # Ours.

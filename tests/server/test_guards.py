@@ -12,8 +12,8 @@ from schemathesis import checks
 
 from tailrace.errors import UsageError
 from tailrace.server import probes
-from tailrace.server.dry_run import DryRun
-from tailrace.server.settings import Settings
+from tailrace.server.probes import DryRunResult
+from tailrace.server.settings import ServiceSettings
 from tests.server import reports
 from tests.server.conftest import PAUSED, SHOP, TOKEN
 
@@ -33,7 +33,7 @@ def _no_looking(monkeypatch, puppets):
         return []
 
     async def no_consequence(_):
-        return DryRun()
+        return DryRunResult()
 
     monkeypatch.setattr(probes, "stored_tables", nothing)
     monkeypatch.setattr(probes, "dry_run", no_consequence)
@@ -145,7 +145,7 @@ def test_malformed_and_oversized_requests_are_refused(serve):
 )
 def test_wrong_settings_are_refused(tmp_path, mistake):
     with pytest.raises(UsageError, match="must be"):
-        Settings(tmp_path / "tailrace.toml", tmp_path, **{"token": TOKEN, **mistake})
+        ServiceSettings(tmp_path / "tailrace.toml", tmp_path, **{"token": TOKEN, **mistake})
 
 
 def test_schemathesis_finds_no_server_error(serve, puppets, sim, monkeypatch):

@@ -4,16 +4,19 @@ import json
 import random
 from pathlib import Path
 
-from tailrace.config.reader import connections_in
 from tailrace.errors import TailraceError
 from tailrace.model.paths import is_within
-from tailrace.server.attributes import Attributes, Treatment
-from tailrace.server.masks import MaskLists, Wish
-from tailrace.server.selection import lost_masks, rules_of
+from tailrace.project.config import connections_in
+from tailrace.server.changes import Attributes, MaskLists, MaskRequest, Treatment
+from tailrace.server.tables import lost_masks, rules_of
 from tests.server.conftest import SHOP, USERS
 
 PATHS = [*zip(["email", "Email", "EMAIL", "price", "price$", "No.", "card"]), ("card", "number"), ("card", "Number")]
-WISHES = {Treatment.PLAIN: Wish(True, False), Treatment.HASH: Wish(True, True), Treatment.BLOCK: Wish(False)}
+WISHES = {
+    Treatment.PLAIN: MaskRequest(True, False),
+    Treatment.HASH: MaskRequest(True, True),
+    Treatment.BLOCK: MaskRequest(False),
+}
 
 
 def read(defaults, section):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.config.reader import connections_in
-from tailrace.server.overlaps import overlap
+from tailrace.project.config import connections_in
+from tailrace.server.tables import overlap
 from tests.server import reports
 from tests.server.conftest import SHOP, eventually
 
@@ -44,8 +44,8 @@ def test_the_api_refuses_a_new_overlap(serve, puppets):
         assert (status, "would be written to table orders" in message) == (409, True)
     site.config.write_text(EVERYTHING + TWIN)
     site.call("PATCH", "twin", {"sync_frequency": 5})
-    order = eventually(lambda: next((each for each in puppets.orders if each.connection.name == "twin"), None))
-    assert [connection.name for connection in order.earlier] == ["shop"]
+    assignment = eventually(lambda: next((each for each in puppets.orders if each.connection.name == "twin"), None))
+    assert [connection.name for connection in assignment.earlier] == ["shop"]
 
 
 def test_a_worker_leaves_the_table_to_the_earlier_connection(sim, serve):

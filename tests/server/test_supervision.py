@@ -15,17 +15,16 @@ from prometheus_client.parser import text_string_to_metric_families
 from tailrace import runtime
 from tailrace.engine.progress import Phase, Progress
 from tailrace.model.checkpoint import Gap
-from tailrace.server import messages, service, table_state, webhook
-from tailrace.server.events import Journal
-from tailrace.server.messages import Cause
-from tailrace.server.pacing import Pacing
+from tailrace.server import events, messages, service, table_state
+from tailrace.server.events import EventLog
+from tailrace.server.messages import Cause, Schedule
 from tailrace.server.table_state import TableState
 from tests.server import reports
 from tests.server.conftest import PAUSED, SHOP, eventually
 
 
 def test_failures_back_off_until_a_run_succeeds():
-    pace = Pacing()
+    pace = Schedule()
     assert [pace.next_run(0, 0, None, {Cause.FAILED}) for _ in range(5)] == [5, 10, 20, 40, 40]
     assert pace.next_run(0, 30, 60, {Cause.CREDENTIALS}) == 60
     assert pace.next_run(0, 90, 60, set()) == 90
@@ -34,19 +33,19 @@ def test_failures_back_off_until_a_run_succeeds():
 
 def test_what_needs_a_person_is_not_tried_again():
     for cause in (Cause.TAKEN_OVER, Cause.RESYNC_NEEDED, Cause.SETTINGS):
-        assert (Pacing().next_run(0, 0, None, {cause}), Pacing().next_run(0, 0, 60, {cause})) == (None, 60)
-    assert Pacing().next_run(0, 0, 60, {Cause.LOGIN_REFUSED, Cause.FAILED}) is None
+        assert (Schedule().next_run(0, 0, None, {cause}), Schedule().next_run(0, 0, 60, {cause})) == (None, 60)
+    assert Schedule().next_run(0, 0, 60, {Cause.LOGIN_REFUSED, Cause.FAILED}) is None
 
 
 def table_after(*timed_messages):
-    table = TableState("orders", Journal("shop", str, lambda _: None), now=0)
+    table = TableState("orders", EventLog("shop", str, lambda _: None), now=0)
     for now, message in [(0, messages.Opened("orders", 1)), *timed_messages]:
         table.hear(message, now)
     return table
 
 
 def commit(now, **fields):
-    return now, messages.Committed("orders", reports.holding(now=now, **fields), None, 0, 0)
+    return now, messages.Committed("orders", reports.summary(now=now, **fields), None, 0, 0)
 
 
 def test_a_table_that_stops_committing_is_stalled():
@@ -75,7 +74,7 @@ def test_a_table_is_stale_once_it_is_late_for_its_schedule():
 
 
 def test_restarting_a_quiet_table_does_not_make_it_stale():
-    from_the_last_record = messages.Moved("orders", Progress(Phase.CATCHING_UP, lag_seconds=50_000))
+    from_the_last_record = messages.Progressed("orders", Progress(Phase.CATCHING_UP, lag_seconds=50_000))
     table = table_after(commit(10), (12, messages.Opened("orders", 2)), (13, from_the_last_record))
     assert (table.lag(15), table.health(15, 900, None)) == (5, "ok")
 
@@ -89,8 +88,8 @@ def test_a_connection_that_is_about_to_run_is_not_called_idle(serve, puppets, si
 
 def test_a_schedule_waits_and_sync_now_does_not(serve, puppets):
     puppets.status = 0
-    puppets.script = lambda order: [
-        *reports.all_well(order),
+    puppets.script = lambda assignment: [
+        *reports.all_well(assignment),
         *(messages.Ended(t, None, True) for t in ("orders", "users")),
     ]
     site = serve(SHOP + "sync_frequency = 60\n")
@@ -111,7 +110,7 @@ def test_restarts_spare_a_table_that_was_taken_over(serve, puppets, sim, monkeyp
     site.call("POST", "shop/sync")
     site.call("PATCH", "shop", {"config": {"source": "dynamodb://?region=us-east-1"}})
     eventually(lambda: "region" in puppets.orders[-1].connection.source)
-    assert {order.lost for order in puppets.orders[1:]} == {frozenset({"orders"})}
+    assert {assignment.lost for assignment in puppets.orders[1:]} == {frozenset({"orders"})}
     assert site.refusal("POST", "shop/tables/orders/resync")[0] == 409
     puppets.status, puppets.script = None, reports.all_well
     site.call("POST", "shop/tables/orders/reclaim")
@@ -167,11 +166,17 @@ def receiver():
 
 
 def test_the_webhook_hears_once_of_each_failure_gap_and_schema_change(receiver, serve, puppets, monkeypatch):
-    monkeypatch.setattr(webhook, "_PAUSES", (0,))
+    monkeypatch.setattr(events, "_PAUSES", (0,))
     url, posts = receiver
     failing = reports.failed("orders", Cause.FAILED) + reports.live("orders")[:2]
     mended = reports.live("orders", "<!channel>", gap=Gap("the stream was trimmed", 0, 60))
-    puppets.script = lambda order: [*reports.listed("orders"), *reports.live("orders"), *failing, *failing, *mended]
+    puppets.script = lambda assignment: [
+        *reports.listed("orders"),
+        *reports.live("orders"),
+        *failing,
+        *failing,
+        *mended,
+    ]
     serve(SHOP, webhook=url)
     paths, bodies = zip(*(posts.get(timeout=30) for _ in range(5)), strict=True)
     assert set(paths) == {"/hook"}

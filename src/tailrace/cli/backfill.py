@@ -12,9 +12,9 @@ from typer import Argument, Option
 
 from tailrace import backfill
 from tailrace.backfill.results import RunResult, legible
-from tailrace.cli.parameters import Json
-from tailrace.cli.reports import Report
-from tailrace.cli.session import EXIT_INCOMPLETE, fail, session
+from tailrace.cli.flags import Json
+from tailrace.cli.reports import EXIT_INCOMPLETE, Report
+from tailrace.cli.session import fail, session
 
 if TYPE_CHECKING:
     from tailrace.backfill.function.stack import FunctionPlan

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from tailrace.cli.parameters import Json
-from tailrace.cli.reports import Report
-from tailrace.cli.session import EXIT_INCOMPLETE, EXIT_USAGE, session
+from tailrace.cli.flags import Json
+from tailrace.cli.reports import EXIT_INCOMPLETE, EXIT_USAGE, Report
+from tailrace.cli.session import session
 from tailrace.model.checkpoint import iso_time
 
 if TYPE_CHECKING:

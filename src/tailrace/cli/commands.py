@@ -1,22 +1,51 @@
 """The commands. Each imports its job only when it runs, so that `--help` is quick."""
 
+import logging
+import secrets
 import shlex
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterator
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import tailrace
-from tailrace.cli import backfill, backup, migrate, reports, selftest, serve, streaming
-from tailrace.cli import parameters as p
-from tailrace.cli.request import Request, for_tables
-from tailrace.cli.session import confirm, fail, session
-from tailrace.errors import UsageError
+from tailrace.cli import backfill, backup, migrate, reports, streaming
+from tailrace.cli.flags import (
+    DEST_HELP,
+    DryRun,
+    Invocation,
+    Items,
+    Json,
+    Masking,
+    Out,
+    Pacing,
+    Partitions,
+    Placing,
+    Reading,
+    Repair,
+    Syncing,
+    Yes,
+    for_tables,
+)
+from tailrace.cli.reports import EXIT_FAILED, EXIT_USAGE, Report
+from tailrace.cli.session import GRACE_SECONDS, confirm, fail, session
+from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import require_supported_system
+from tailrace.server import require_extra
+from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE, ServiceSettings, variable
+
+if TYPE_CHECKING:
+    from tailrace.selftest.checklist import SelftestResult
+
 
 _USUAL_FILE = Path("tailrace.toml")
+_SECONDS_TO_REPORT = 5
 _USUAL_PACKAGE = Path("tailrace_dbt")
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -50,84 +79,88 @@ def _main(
 
 
 @app.command()
-@for_tables(p.Syncing, p.Masking, p.Pacing, p.Reading, p.Placing)
-def sync(request: Request) -> None:
+@for_tables(Syncing, Masking, Pacing, Reading, Placing)
+def sync(invocation: Invocation) -> None:
     """Bring tables up to date, and with --follow keep them so."""
-    request.run(tailrace.sync, tailrace.Config.sync, reports.SYNC)
+    invocation.run(tailrace.sync, tailrace.Config.sync, reports.SYNC)
 
 
 @app.command()
-@for_tables(p.Syncing, p.Masking, p.Pacing, p.Reading, p.Placing)
-def resync(request: Request, yes: p.Yes = False) -> None:
+@for_tables(Syncing, Masking, Pacing, Reading, Placing)
+def resync(invocation: Invocation, yes: Yes = False) -> None:
     """Take a new snapshot, after a gap or to change mode. Tables stay readable."""
     if not yes:
-        preview = partial(request.preview, tailrace.plan, tailrace.Config.plan, reports.PLAN, resync=True)
-        confirm(f"Read {request.subject} again in full, and flag the rows of items that are gone as deleted?", preview)
-    request.run(tailrace.resync, tailrace.Config.resync, reports.SYNC)
+        preview = partial(invocation.preview, tailrace.plan, tailrace.Config.plan, reports.PLAN, resync=True)
+        confirm(
+            f"Read {invocation.subject} again in full, and flag the rows of items that are gone as deleted?", preview
+        )
+    invocation.run(tailrace.resync, tailrace.Config.resync, reports.SYNC)
 
 
 @app.command()
-@for_tables(p.Syncing, p.Masking, p.Pacing, p.Reading, p.Placing)
+@for_tables(Syncing, Masking, Pacing, Reading, Placing)
 def plan(
-    request: Request, resync: Annotated[bool, typer.Option("--resync", help="Plan a resync, not a sync.")] = False
+    invocation: Invocation, resync: Annotated[bool, typer.Option("--resync", help="Plan a resync, not a sync.")] = False
 ) -> None:
     """Show what a sync would reveal, scrub, drop, leave behind or read in full. Changes nothing."""
-    request.run(tailrace.plan, tailrace.Config.plan, reports.PLAN, stoppable=False, resync=resync)
+    invocation.run(tailrace.plan, tailrace.Config.plan, reports.PLAN, stoppable=False, resync=resync)
 
 
 @app.command()
-@for_tables(p.Masking, p.Placing)
-def scrub(request: Request) -> None:
+@for_tables(Masking, Placing)
+def scrub(invocation: Invocation) -> None:
     """Apply new masks to the stored rows now, without the source. It cannot be undone."""
-    request.run(tailrace.scrub, tailrace.Config.scrub, reports.SCRUB, stoppable=False)
+    invocation.run(tailrace.scrub, tailrace.Config.scrub, reports.SCRUB, stoppable=False)
 
 
 @app.command()
-@for_tables(p.Reading, p.Placing)
-def verify(request: Request, repair: p.Repair = False) -> None:
+@for_tables(Reading, Placing)
+def verify(invocation: Invocation, repair: Repair = False) -> None:
     """Compare every key and value of source and destination."""
-    request.run(tailrace.verify, tailrace.Config.verify, reports.VERIFY, repair=repair)
+    invocation.run(tailrace.verify, tailrace.Config.verify, reports.VERIFY, repair=repair)
 
 
 @app.command()
-@for_tables(p.Placing)
-def status(request: Request) -> None:
+@for_tables(Placing)
+def status(invocation: Invocation) -> None:
     """Show phase, progress, rows and lag, also while a sync runs."""
-    request.run(tailrace.status, tailrace.Config.status, reports.STATUS, stoppable=False)
+    invocation.run(tailrace.status, tailrace.Config.status, reports.STATUS, stoppable=False)
 
 
 @app.command()
-@for_tables(p.Syncing, p.Masking, p.Reading, p.Placing)
-def check(request: Request) -> None:
+@for_tables(Syncing, Masking, Reading, Placing)
+def check(invocation: Invocation) -> None:
     """Test access, and print the least IAM policy. Tries table, stream and destination, and changes nothing."""
-    request.run(tailrace.check, tailrace.Config.check, reports.CHECK, stoppable=False)
+    invocation.run(tailrace.check, tailrace.Config.check, reports.CHECK, stoppable=False)
 
 
 @app.command()
-@for_tables(p.Placing)
+@for_tables(Placing)
 def erase(
-    request: Request,
-    item: p.Items = None,
-    partition: p.Partitions = None,
-    dry_run: p.DryRun = False,
-    yes: p.Yes = False,
+    invocation: Invocation,
+    item: Items = None,
+    partition: Partitions = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
 ) -> None:
     """Clear every stored value of deleted items, in all tables of their source. It cannot be undone."""
     keys = {"item": item or [], "partition": partition or []}
     if not (item or partition):
         fail("Name what to erase, with --item KEY or --partition KEY.")
     if not (yes or dry_run):
-        preview = partial(request.preview, tailrace.erase, tailrace.Config.erase, reports.ERASE, dry_run=True, **keys)
+        preview = partial(
+            invocation.preview, tailrace.erase, tailrace.Config.erase, reports.ERASE, dry_run=True, **keys
+        )
         counts = " and ".join(f"{len(given):,} {kind}(s)" for kind, given in keys.items() if given)
-        confirm(f"Erase all that is stored of {counts} of {request.subject}, for good?", preview)
-    request.run(tailrace.erase, tailrace.Config.erase, reports.ERASE, stoppable=False, dry_run=dry_run, **keys)
+        confirm(f"Erase all that is stored of {counts} of {invocation.subject}, for good?", preview)
+    invocation.run(tailrace.erase, tailrace.Config.erase, reports.ERASE, stoppable=False, dry_run=dry_run, **keys)
 
 
 @app.command()
-@for_tables(p.Placing)
-def dbt(request: Request, out: p.Out = _USUAL_PACKAGE) -> None:
+@for_tables(Placing)
+def dbt(invocation: Invocation, out: Out = _USUAL_PACKAGE) -> None:
     """Write a dbt package for the synced tables. It has sources, staging models, tests and macros."""
-    request.run_jointly(tailrace.write_dbt, tailrace.Config.write_dbt, reports.DBT, out=out)
+    invocation.run_jointly(tailrace.write_dbt, tailrace.Config.write_dbt, reports.DBT, out=out)
 
 
 @app.command()
@@ -135,25 +168,142 @@ def init(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="The account, as in 'dynamodb://?region=eu-west-1'.")
     ] = "dynamodb://",
-    dest: Annotated[str, typer.Argument(metavar="DEST", help=p.DEST_HELP)] = "warehouse.duckdb",
+    dest: Annotated[str, typer.Argument(metavar="DEST", help=DEST_HELP)] = "warehouse.duckdb",
     config: Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The file to write.")] = _USUAL_FILE,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented configuration file for an account's tables. Reads no item."""
-    from tailrace.config.draft import write_draft
+    from tailrace.project.draft import write_draft
 
     with session(stoppable=False):
         count = write_draft(config, source, dest, overwrite=force)
     print(f"Wrote {config} with {count:,} table(s). Edit it, then run `tailrace check -c {shlex.quote(str(config))}`.")
 
 
-app.command()(selftest.selftest)
+@app.command()
+def selftest(
+    places: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[ACCOUNT] DEST",
+            help=f"DEST is {DEST_HELP}. ACCOUNT is as in 'dynamodb://?region=eu-west-1'. [default: AWS's settings]",
+        ),
+    ],
+    staging: Annotated[str | None, typer.Option(metavar="S3_URL", help="Where files for Redshift are staged.")] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for each step.")] = 300,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Try Tailrace in your own AWS account and destination, on a throwaway table. Asks first, and states the cost."""
+    from tailrace.selftest.run import Selftest
+
+    if len(places) > 2:
+        fail("Name DEST, or ACCOUNT and DEST.")
+    with session(stoppable=False) as (_, display):
+        test = Selftest(places[0] if places[1:] else "dynamodb://", places[-1], staging, timeout)
+
+        def redact(record: logging.LogRecord) -> bool:
+            record.msg, record.args = test.redact(record.getMessage()), ()
+            return True
+
+        display.addFilter(redact)
+        _say(test.proposal())
+        if not yes:
+            confirm("Run the self-test?")
+        result, private_commands = test.run(_say, GRACE_SECONDS - _SECONDS_TO_REPORT)
+        status = Report(_of_selftest, lambda result: 0 if result.ok else EXIT_FAILED).show(result, json)
+        sys.stdout.flush()  # the process may be about to be ended
+        for command in private_commands:
+            _say(f"With the real names, so not for a bug report: {command}")
+    raise typer.Exit(status)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _of_selftest(result: "SelftestResult") -> Iterator[str]:
+    yield ", ".join(f"{name} {version}" for name, version in result.versions.items())
+    yield f"Region {result.region}, on {'AWS' if result.on_aws else 'an endpoint that is not AWS'}"
+    width = max(len(finding.name) for finding in result.findings)
+    for finding in result.findings:
+        outcome = finding.outcome.upper() if finding.outcome == "failed" else finding.outcome
+        yield f"{outcome:<11}  {finding.name:<{width}}  {finding.assumption}{f': {finding.why}' if finding.why else ''}"
+    for leftover in result.left_behind:
+        yield f"Left behind: {leftover.what}. Remove it with: {leftover.command}"
+    counts = Counter(str(finding.outcome) for finding in result.findings)
+    tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in ("held", "failed", "not checked"))
+    yield f"{'Stopped early: ' if result.stopped else ''}{tally}, in {result.seconds} s."
+
+
 app.command()(backup.backup)
 app.command()(backup.restore)
 
 
-app.command()(serve.serve)
-app.command(hidden=True)(serve.serve_worker)
+@app.command()
+def serve(
+    config: Annotated[
+        Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration file.")
+    ] = _USUAL_FILE,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 8340,
+    data_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the API may put DuckDB files. [default: the file's folder]"),
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="A location that the API may use, besides those in the file. Repeatable."),
+    ] = None,
+    max_lag: Annotated[
+        float, typer.Option(metavar="SECONDS", help="A table that lags more is stale.")
+    ] = ServiceSettings.max_lag,
+) -> None:
+    """Run a configuration file as a service. It has a REST API, a dashboard and metrics, and needs the server extra.
+
+    The token is TAILRACE_API_TOKEN, or else one that is printed. TAILRACE_WEBHOOK_URL is told of failures, gaps and
+    schema changes.
+    """
+    try:
+        require_extra()
+        if not host.strip():  # as from a variable that is not set
+            raise UsageError("--host is empty. To listen on every interface, write 0.0.0.0.")
+        token, folder = variable(TOKEN_VARIABLE), data_dir or config.absolute().parent
+        settings = ServiceSettings(
+            config, folder, token or secrets.token_urlsafe(32), variable(WEBHOOK_VARIABLE), tuple(allow or ()), max_lag
+        )
+        _serve(settings, host, port, shows_token=token is None)
+    except (TailraceError, OSError) as error:
+        fail(str(error), EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILED)
+
+
+def _serve(settings: ServiceSettings, host: str, port: int, shows_token: bool) -> None:
+    from tailrace.server.api.app import HttpServer
+    from tailrace.server.events import json_logs
+    from tailrace.server.service import Service
+
+    service = Service(settings)
+    http_server = HttpServer(service, host, port)
+
+    def stop(number: int, _: object) -> None:
+        http_server.stop()
+        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, and its workers follow
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    if shows_token:  # on stdout, which is not the log
+        print(f"{TOKEN_VARIABLE} is not set, so this run has a token of its own. Open the dashboard at")
+        print(f"{http_server.url}/#token={settings.token}", flush=True)
+    with json_logs(service.redact):
+        http_server.listen()
+
+
+@app.command(hidden=True)
+def serve_worker() -> None:
+    """One run of one connection. Only the service starts it."""
+    from tailrace.server.worker import work
+
+    work()
 
 
 class Tour(StrEnum):

@@ -1,18 +1,31 @@
 """The commands of `tailrace migrate`. Each imports its job only when it runs, so that `--help` is quick."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from functools import partial
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 from typer import Argument, Option
 
 from tailrace import migrate
-from tailrace.cli import migrate_reports as reports
-from tailrace.cli.parameters import ExecutorFlag, Json, RayAddress, Yes
-from tailrace.cli.reports import Report
+from tailrace.cli.flags import ExecutorFlag, Json, RayAddress, Yes
+from tailrace.cli.reports import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE, Report, lag_text
 from tailrace.cli.session import confirm, job_session, session
-from tailrace.model.consequences import require_allowed
+from tailrace.model.checkpoint import iso_time
+from tailrace.model.consequences import Consequence, require_allowed
+
+if TYPE_CHECKING:
+    from tailrace.engine.verify import Difference
+    from tailrace.migrate.backlog import RollbackPlan
+    from tailrace.migrate.comparison import MigrationVerifyResult
+    from tailrace.migrate.follower import StartResult
+    from tailrace.migrate.preparation import MigrationPlan
+    from tailrace.migrate.status_report import MigrationStatus
+    from tailrace.migrate.switchover import SwitchResult
+    from tailrace.migrate.teardown import CleanupResult
+
 
 T = TypeVar("T")
 
@@ -68,9 +81,9 @@ def start(
     if dry_run:
         with session(stoppable=False):
             plan = migrate.plan(source, target, **flags)
-        raise typer.Exit(reports.PLAN.show(plan, json))
+        raise typer.Exit(_PLAN.show(plan, json))
     flags |= {"follow": follow, "executor": executor, "ray_address": ray_address}
-    _run(migrate.start, reports.START, json, source, target, **flags)
+    _run(migrate.start, _START, json, source, target, **flags)
 
 
 @app.command()
@@ -78,7 +91,7 @@ def status(source: Source, target: Target, journal: Journal, json: Json = False)
     """Show phase, lag and the next step. Exits with 3 if no changes are being carried, or items are set aside."""
     with session(stoppable=False):
         result = migrate.status(source, target, journal=journal)
-    raise typer.Exit(reports.STATUS.show(result, json))
+    raise typer.Exit(_STATUS.show(result, json))
 
 
 @app.command()
@@ -86,7 +99,7 @@ def dismiss(source: Source, target: Target, journal: Journal, json: Json = False
     """Say that the items set aside so far are dealt with. They stay in the journal until cleanup."""
     with session() as (stop, _):
         count = migrate.dismiss(source, target, journal=journal, stop=stop)
-    raise typer.Exit(reports.DISMISS.show({"dismissed": count}, json))
+    raise typer.Exit(_DISMISS.show({"dismissed": count}, json))
 
 
 @app.command()
@@ -102,7 +115,7 @@ def verify(
 ) -> None:
     """Compare every item while writes go on. A cutover needs this first."""
     flags = {"journal": journal, "repair": repair, "executor": executor, "ray_address": ray_address}
-    _run(migrate.verify, reports.VERIFY, json, source, target, allow_deletes=allow_deletes, **flags)
+    _run(migrate.verify, _VERIFY, json, source, target, allow_deletes=allow_deletes, **flags)
 
 
 @app.command()
@@ -116,7 +129,7 @@ def cutover(
     json: Json = False,
 ) -> None:
     """Switch to the target, if it is ready. Pause the source's writes first: it drains the stream and compares."""
-    _run(migrate.cutover, reports.SWITCH, json, source, target, journal=journal, version_attribute=version_attribute)
+    _run(migrate.cutover, _SWITCH, json, source, target, journal=journal, version_attribute=version_attribute)
 
 
 @app.command()
@@ -132,8 +145,8 @@ def rollback(
     if dry_run:
         with session() as (stop, _):
             plan = migrate.plan_rollback(source, target, journal=journal, allow_deletes=allow_deletes, stop=stop)
-        raise typer.Exit(reports.ROLLBACK_PLAN.show(plan, json))
-    _run(migrate.rollback, reports.SWITCH, json, source, target, journal=journal, allow_deletes=allow_deletes)
+        raise typer.Exit(_ROLLBACK_PLAN.show(plan, json))
+    _run(migrate.rollback, _SWITCH, json, source, target, journal=journal, allow_deletes=allow_deletes)
 
 
 @app.command()
@@ -156,17 +169,133 @@ def cleanup(
             if not dry_run:
                 require_allowed(consequences)
         if dry_run:
-            raise typer.Exit(reports.CLEANUP_PLAN.show({"consequences": consequences}, json))
+            raise typer.Exit(_CLEANUP_PLAN.show({"consequences": consequences}, json))
         if consequences:
             confirm(" ".join([*map(str, consequences), "Finish the move?"]))
     with session() as (stop, _):
         result = migrate.cleanup(
             source, target, journal=journal, keep_streams=keep_streams, allow_stragglers=allow_stragglers, stop=stop
         )
-    raise typer.Exit(reports.CLEANUP.show(result, json))
+    raise typer.Exit(_CLEANUP.show(result, json))
 
 
 def _run(job: Callable[..., T], report: Report[T], as_json: bool, *tables: str, **flags: Any) -> NoReturn:
     with job_session() as (stop, display):
         result = job(*tables, stop=stop, on_progress=partial(display.show, ""), **flags)
     raise typer.Exit(report.show(result, as_json))
+
+
+_READY = {
+    "cut-over": "Ready: point the application at the target.",
+    "shifting": "Ready: both tables may take writes. Once all go to the target, run `tailrace migrate cutover` again.",
+    "rolled-back": "Ready: point the application at the source.",
+}
+
+
+def _of_plan(result: "MigrationPlan") -> Iterator[str]:
+    yield from (f"{'ok' if each.ok else 'FAILED':<8}{each.name}: {each.detail}" for each in result.findings)
+    if estimate := result.estimate:
+        yield (
+            f"\nAbout {estimate.items:,} items and {estimate.bytes / 1e6:,.1f} MB. "
+            f"The copy takes at least {timedelta(seconds=estimate.copy_seconds)}.\n"
+            f"With one verification: about {estimate.read_units:,} read and {estimate.write_units:,} write units, "
+            f"or ${estimate.dollars:,.2f} on demand at the us-east-1 price."
+        )
+    yield from _left_behind(result.left_behind)
+    yield from map(str, result.consequences)
+    for name, policy in result.iam_policies.items():
+        yield f"\nIAM policy for the {name}:\n{json.dumps(policy, indent=2)}"
+
+
+def _of_start(result: "StartResult") -> Iterator[str]:
+    if not result.complete:
+        yield "Stopped before it had caught up."
+    yield from _of_status(result.status)
+
+
+def _of_status(status: "MigrationStatus") -> Iterator[str]:
+    deadline = status.rollback_deadline
+    fields = {
+        "source": status.source,
+        "target": status.target,
+        "phase": f"{status.phase} ({f'`{status.running}` is' if status.running else 'nothing is'} running)",
+        "copied": f"{status.copied:,} items",
+        "lag": status.lag_seconds is not None and lag_text(status.lag_seconds),
+        "verified": status.verified_at and iso_time(status.verified_at),
+        "roll back by": deadline and f"{iso_time(deadline)}, which moves on while `start --follow` runs",
+        "gap": not status.problems and status.gap,
+        "stragglers": status.stragglers,
+        "conflicts": status.conflicts,
+        "overwritten": status.overwritten,
+        "left behind": "; ".join(status.left_behind),
+        "needs you": " ".join(each.text for each in status.problems),
+        "next": status.next_step,
+    }
+    yield from (f"{name:<14}{value}" for name, value in fields.items() if value)
+    yield from (f"{iso_time(each.at)}  {each.kind:<12} {each.table}  {each.key}" for each in status.listed)
+
+
+def _of_verify(result: "MigrationVerifyResult") -> Iterator[str]:
+    yield from _differences(result.listed)
+    repaired = f", {result.repaired:,} repaired" if result.repaired else ""
+    yield f"{result.items:,} items compared, {result.differences:,} difference(s){repaired}."
+    if result.changing:
+        yield f"{result.changing:,} key(s) kept changing. A cutover or rollback compares them."
+    yield from _left_behind(result.left_behind)
+
+
+def _of_switch(result: "SwitchResult") -> Iterator[str]:
+    yield from _differences(result.listed)
+    yield from _left_behind(result.left_behind)
+    if result.compared:
+        repaired = f", and repaired {result.repaired:,} that were in doubt" if result.repaired else ""
+        yield f"Compared {result.compared:,} changed key(s){repaired}."
+    yield _READY[result.phase] if result.ready else f"Not ready, so nothing was switched. {result.refusal}"
+
+
+def _of_rollback_plan(plan: "RollbackPlan") -> Iterator[str]:
+    yield f"A rollback would write {plan.writes:,} item(s) to the source, and delete {plan.deletes:,} from it."
+    yield from map(str, plan.consequences)
+
+
+def _of_cleanup_plan(plan: dict[str, list[Consequence]]) -> Iterator[str]:
+    yield from [str(each) for each in plan["consequences"]] or ["Nothing would be lost."]
+
+
+def _of_dismissal(result: dict[str, int]) -> Iterator[str]:
+    yield f"Dismissed {result['dismissed']:,} item(s). They stay in the journal until cleanup."
+
+
+def _of_cleanup(result: "CleanupResult") -> Iterator[str]:
+    yield from (f"Turned off {arn}." for arn in result.streams_turned_off)
+    yield from (f"Left on {arn}." for arn in result.streams_kept)
+    if result.streams_kept:
+        yield "--no-keep-streams turns off a stream, unless a replica or a Lambda function may read it."
+    if result.dismissed:
+        yield f"Deleted {result.dismissed:,} item(s) that were set aside and dismissed."
+    yield f"The move is finished, and {result.journal} holds only a mark that says so. No table was deleted."
+
+
+def _refusal_status(consequences: Sequence[Consequence]) -> int:
+    return EXIT_USAGE if any(each.stops for each in consequences) else 0
+
+
+def _differences(listed: Sequence["Difference"]) -> Iterator[str]:
+    words = {"missing": "only in source", "extra": "only in target"}
+    yield from (f"{words.get(each.problem, each.problem):<16}{each.key}" for each in listed)
+
+
+def _left_behind(things: Sequence[str]) -> Iterator[str]:
+    if things:
+        yield f"Not carried over to the target: {'; '.join(things)}."
+
+
+_PLAN = Report(_of_plan, lambda result: 0 if result.ok else EXIT_FAILED)
+_START = Report(_of_start, lambda result: 0 if result.complete and not result.status.listed else EXIT_INCOMPLETE)
+_STATUS = Report(_of_status, lambda status: EXIT_INCOMPLETE if status.problems else 0)
+_DISMISS = Report(_of_dismissal)
+_ROLLBACK_PLAN = Report(_of_rollback_plan, lambda plan: _refusal_status(plan.consequences))
+_CLEANUP_PLAN = Report(_of_cleanup_plan, lambda plan: _refusal_status(plan["consequences"]))
+_VERIFY = Report(_of_verify, lambda result: EXIT_INCOMPLETE if result.differences > result.repaired else 0)
+_SWITCH = Report(_of_switch, lambda result: 0 if result.ready else EXIT_INCOMPLETE)
+_CLEANUP = Report(_of_cleanup)

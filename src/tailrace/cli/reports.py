@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,13 +10,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
-from tailrace.cli.policies import joined
-from tailrace.cli.session import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.consequences import RefusedError
 
 if TYPE_CHECKING:
-    from tailrace.connections.outcome import Outcome
     from tailrace.dbt.package import DbtResult
     from tailrace.engine.check import CheckResult
     from tailrace.engine.erase import EraseResult
@@ -24,8 +22,13 @@ if TYPE_CHECKING:
     from tailrace.engine.status import Status
     from tailrace.engine.sync import SyncResult
     from tailrace.engine.verify import VerifyResult
+    from tailrace.project.active_connection import Outcome
 
 T = TypeVar("T")
+
+EXIT_FAILED = 1
+EXIT_USAGE = 2
+EXIT_INCOMPLETE = 3
 
 
 @dataclass(frozen=True)
@@ -201,7 +204,7 @@ def _of_policy(iam_policy: dict[str, Any] | None) -> Iterator[str]:
 
 
 def _joint_policy(results: Sequence["CheckResult"]) -> dict[str, Any] | None:
-    return joined([result.iam_policy for result in results if result.iam_policy])
+    return _joined([result.iam_policy for result in results if result.iam_policy])
 
 
 def lag_text(seconds: float) -> str:
@@ -231,3 +234,21 @@ CHECK = Report(
     totals=lambda results: {"iam_policy": _joint_policy(results)},
     names_idle_patterns=True,
 )
+
+
+def _joined(policies: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Statements that differ only in their resources become one, since IAM limits a policy's size."""
+    from tailrace.clients.aws.policy import policy  # it brings boto3, which `--help` should not wait for
+
+    resources: dict[bytes, set[str]] = defaultdict(set)
+    for statement in (statement for each in policies for statement in each["Statement"]):
+        named = statement["Resource"]
+        resources[msgspec.json.encode(statement | {"Resource": None})] |= (
+            {named} if isinstance(named, str) else {*named}
+        )
+    statements, uses = [], Counter[str]()
+    for encoded, arns in resources.items():
+        statement = msgspec.json.decode(encoded) | {"Resource": sorted(arns)}
+        uses[name := statement["Sid"]] += 1
+        statements.append(statement | {"Sid": name if uses[name] == 1 else f"{name}{uses[name]}"})  # each is unique
+    return policy(statements) if statements else None

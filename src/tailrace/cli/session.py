@@ -13,14 +13,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
+from tailrace.cli.reports import EXIT_FAILED, EXIT_USAGE
 from tailrace.errors import TailraceError, UsageError
 
 if TYPE_CHECKING:
     from tailrace.cli.display import Display
 
-EXIT_FAILED = 1
-EXIT_USAGE = 2
-EXIT_INCOMPLETE = 3
 
 GRACE_SECONDS = 25
 """From a signal to the exit. A service gives its workers less, and supervisors usually allow 30."""
@@ -31,7 +29,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 @contextmanager
 def session(stoppable: bool = True) -> Iterator[tuple[threading.Event, "Display"]]:
     """Yields what a signal sets, and where progress is shown."""
-    from tailrace.cli.display import Bars, Lines
+    from tailrace.cli.display import Bars, Lines  # it brings rich, which `--help` should not wait for
 
     display = Bars() if sys.stderr.isatty() else Lines()
     logger = logging.getLogger("tailrace")

@@ -16,7 +16,7 @@ from tailrace.demo.shop import STREAM, Shop, create_table
 from tailrace.demo.terminal import Screen
 from tailrace.model.secret import SECRET_VARIABLE
 from tailrace.server import require_extra
-from tailrace.server.settings import Settings
+from tailrace.server.settings import ServiceSettings
 
 _CONFIG = """\
 # The dashboard and the API write their changes here. Changes by hand take effect too.
@@ -62,7 +62,7 @@ def run_service_tour() -> None:
         config.write_text(_CONFIG)
         screen.step("Run the service")
         screen.command("tailrace", "serve", "-c", str(config))
-        settings = Settings(config, folder, secrets.token_urlsafe(24))
+        settings = ServiceSettings(config, folder, secrets.token_urlsafe(24))
         with _serving(settings) as (url, has_ended), shop.trading(), suppress(KeyboardInterrupt):
             screen.say(f"Dashboard  {url}/#token={settings.token}", "bold")
             screen.say(f"API        {url}/docs\nLog        {folder / 'log.jsonl'}")
@@ -71,24 +71,24 @@ def run_service_tour() -> None:
 
 
 @contextmanager
-def _serving(settings: Settings) -> Iterator[tuple[str, threading.Event]]:
-    from tailrace.server.listening import Listener
-    from tailrace.server.logs import json_logs
+def _serving(settings: ServiceSettings) -> Iterator[tuple[str, threading.Event]]:
+    from tailrace.server.api.app import HttpServer
+    from tailrace.server.events import json_logs
     from tailrace.server.service import Service
 
     service, has_ended = Service(settings), threading.Event()
-    listener = Listener(service, "127.0.0.1", 0)
+    http_server = HttpServer(service, "127.0.0.1", 0)
     with (
         (settings.data_folder / "log.jsonl").open("w") as log,
         json_logs(service.redact, log),
         ThreadPoolExecutor(1) as thread,
     ):
-        listening = thread.submit(listener.listen)
+        listening = thread.submit(http_server.listen)
         listening.add_done_callback(lambda _: has_ended.set())
         try:
-            yield listener.url, has_ended
+            yield http_server.url, has_ended
         finally:
-            listener.stop()
+            http_server.stop()
         listening.result()
 
 

@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.session import Access
-from tailrace.connections.selection import access_of, address_of, is_account
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import TailraceError, UsageError
+from tailrace.project.connection import access_of, address_of, is_account
 from tailrace.runtime import Runtime
 from tailrace.selftest.checklist import (
     AbandonedError,

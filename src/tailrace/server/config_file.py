@@ -1,25 +1,57 @@
-"""The configuration file, which stays the one source of truth whether a person or the API changes it."""
+"""The configuration file, which stays the one source of truth whether a person or the API changes it.
+
+The API's edits pass the allowlist, change nothing else in the text, and are saved so that a crash loses nothing.
+"""
 
 import codecs
+import errno
 import os
+import re
+import shutil
+import tempfile
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from os.path import realpath
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tailrace.config.reader import connections_in, text_of
-from tailrace.connections.definition import Connection
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Array
+
 from tailrace.errors import UsageError
-from tailrace.server.editing import Edit, edited
-from tailrace.server.refusals import ConflictError, ReadOnlyError
-from tailrace.server.saving import rewrite_file
+from tailrace.project.config import connections_in, text_of
+from tailrace.project.connection import Connection
+from tailrace.project.section import dotted
+from tailrace.server.errors import ConflictError, ForbiddenError, ReadOnlyError
 
 _LARGEST_BYTES = 2**20
+_LOCATIONS = ("source", "destination", "staging")
+_REGION = r"[a-z]+(?:-[a-z]+)+-[0-9]+"  # it becomes part of a host's name
+_TABLE = rf"(?:arn:[a-z-]+:dynamodb:{_REGION}:[0-9]+:table/)?[\w.-]*"
+_IN_AWS = re.compile(
+    rf"(?:(?:dynamodb://|kinesis://|(?=arn:)){_TABLE}/?|s3://[a-z0-9.-]+(?:/[^?]*)?)(?:\?(?P<query>.*))?", re.ASCII
+)
+_HARMLESS = re.compile(rf"region={_REGION}|table={_TABLE}|(role_arn|external_id)=[\w+=,.@:/-]+", re.ASCII)
+_URL = re.compile(r"\s*(\w+://|dynamodb:|kinesis:|arn:)", re.IGNORECASE)
+_PLAIN_PATH = re.compile(r"[\w./ -]*[\w/]")
+_OPERATORS_REMEDY = "The operator can write it in the file, or start the service with --allow and this exact value."
+_Key = tuple[str, ...]
+_LINE = re.compile(r"[^\n]*\n")
+_BLANK_OR_COMMENT = re.compile(r"\s*(#.*\s*)?")
+_CANNOT_BE_REPLACED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
+
+
+class Edit(NamedTuple):
+    key: _Key
+    value: Any
+    """None removes the key, or the section."""
 
 
 @dataclass(frozen=True)
-class Version:
+class FileVersion:
     data: bytes
     connections: dict[str, Connection]
     written: dict[str, dict[str, Any]]
@@ -30,7 +62,7 @@ class ConfigFile:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
 
-    def read(self) -> Version:
+    def read(self) -> FileVersion:
         text_of(self.path)  # which explains a file that is missing or not in UTF-8
         return self._version(self.path.read_bytes())
 
@@ -53,7 +85,7 @@ class ConfigFile:
                 "Change the file where it comes from, or make it writable."
             )
 
-    def draft(self, current: Version, edits: Sequence[Edit]) -> Version:
+    def draft(self, current: FileVersion, edits: Sequence[Edit]) -> FileVersion:
         """Raises if the result would have mistakes."""
         mark = codecs.BOM_UTF8 if current.data.startswith(codecs.BOM_UTF8) else b""
         data = mark + edited(current.data.decode("utf-8-sig"), edits).encode()
@@ -64,15 +96,238 @@ class ConfigFile:
         except UsageError as error:
             raise UsageError(str(error).replace(f"{self.path}: ", "")) from None
 
-    def save(self, current: Version, draft: Version) -> None:
+    def save(self, current: FileVersion, draft: FileVersion) -> None:
         if self.data() != current.data:
             raise ConflictError(f"{self.path.name} has just been changed by someone else. Try again.")
         try:
-            rewrite_file(self.path, draft.data)
+            _rewrite_file(self.path, draft.data)
         except OSError as error:
             raise ConflictError(f"Cannot write {self.path.name}: {error.strerror}.") from None
 
-    def _version(self, data: bytes) -> Version:
+    def _version(self, data: bytes) -> FileVersion:
         text = data.decode("utf-8-sig")
         connections = {connection.name: connection for connection in connections_in(text, self.path)}
-        return Version(data, connections, tomllib.loads(text).get("connections", {}))
+        return FileVersion(data, connections, tomllib.loads(text).get("connections", {}))
+
+
+class Allowlist:
+    """Where a caller of the API may point a connection.
+
+    The service holds credentials and can write files. Whoever has its token must not be able to turn those elsewhere.
+    """
+
+    def __init__(self, data_folder: Path, config_folder: Path, allowed: Iterable[str]) -> None:
+        self._data_folder = Path(realpath(data_folder))
+        self._config_folder = Path(realpath(config_folder))
+        self._allowed = tuple(allowed)
+
+    def passed(self, edits: Sequence[Edit], current: FileVersion) -> list[Edit]:
+        """With each new path spelled as the file needs it."""
+        return [Edit(edit.key, self._passed(edit, current)) for edit in edits]
+
+    def require_kept_in(self, draft: FileVersion, current: FileVersion) -> None:
+        """Judged after the file's reader has had its say, since a variable may stand for a path."""
+        for name, connection in draft.connections.items():
+            before = current.connections.get(name)
+            if "://" not in connection.destination and connection.destination != (before and before.destination):
+                self._inside(connection.destination, "destination")
+
+    def _passed(self, edit: Edit, current: FileVersion) -> Any:
+        _, connection, *rest = edit.key
+        key, value = edit.key[-1], edit.value
+        if value is None or (len(rest) == 1 and current.written.get(connection, {}).get(key) == value):
+            return value
+        is_location = len(rest) == 1 and key in _LOCATIONS
+        if is_location and value in self._configured(key, current) and (_URL.match(value) or "${" in value):
+            return value
+        if isinstance(value, str) and "${" in value:
+            raise ForbiddenError(f"{key} cannot name an environment variable here. {_OPERATORS_REMEDY}")
+        if not is_location:
+            return value
+        if not _URL.match(value) and key != "staging":
+            return self._path(value, key)
+        if key == "source" and self._stays_in_aws(value, current):
+            return value
+        raise ForbiddenError(f"That {key} is not one that the operator has configured. {_OPERATORS_REMEDY}")
+
+    def _configured(self, key: str, current: FileVersion) -> Iterator[str]:
+        yield from self._allowed
+        yield from (written[key] for written in current.written.values() if key in written)
+
+    def _stays_in_aws(self, source: str, current: FileVersion) -> bool:
+        """Or goes where one of the operator's sources goes, under the very same settings."""
+        if not (address := _IN_AWS.fullmatch(source)):
+            return False
+        query = address["query"] or ""
+        known = {other.partition("?")[2] for other in self._configured("source", current) if _IN_AWS.fullmatch(other)}
+        return query in known or all(map(_HARMLESS.fullmatch, filter(None, query.split("&"))))
+
+    def _path(self, text: str, key: str) -> str:
+        if not _PLAIN_PATH.fullmatch(text):
+            raise ForbiddenError(f"A path as {key} has only letters, digits, spaces and . _ - /")
+        path = self._inside(self._data_folder / text.strip(), key)
+        is_beside_file = self._data_folder == self._config_folder and path != self._data_folder
+        return str(path.relative_to(self._config_folder) if is_beside_file else path)
+
+    def _inside(self, path: str | Path, key: str) -> Path:
+        real = Path(realpath(path))
+        if not real.is_relative_to(self._data_folder):
+            raise ForbiddenError(f"That {key} lies outside the service's data folder. Name a file inside it.")
+        return real
+
+
+@dataclass
+class _TextSection:
+    key: _Key
+    above: str = ""
+    heading: str = ""
+    body: str = ""
+
+    def __str__(self) -> str:
+        return self.above + self.heading + self.body
+
+
+def edited(text: str, edits: Sequence[Edit]) -> str:
+    """Changes values in the text of a TOML file, and nothing else in it.
+
+    To tomlkit, the comments above a heading end the section before it: they would go when that one is deleted, and new
+    keys would land below them. So the text is cut into sections first, and tomlkit edits one at a time.
+    """
+    wanted = tomllib.loads(text)
+    for edit in edits:
+        _put(wanted, edit.key, edit.value)
+    if wanted == tomllib.loads(text):
+        return text
+    with suppress(TOMLKitError, tomllib.TOMLDecodeError):
+        sections = list(_sections(text.replace("\r\n", "\n")))
+        for edit in edits:
+            _apply(sections, edit)
+        result = "".join(map(str, sections))
+        if _comparable(tomllib.loads(result)) == _comparable(wanted):
+            return result.replace("\n", "\r\n") if "\r\n" in text else result
+    raise ConflictError(
+        f"The file is laid out in a way that {dotted(*edits[0].key)} cannot be changed in safely. "
+        "Give each connection and table a [section] of its own, or change it by hand."
+    )
+
+
+def _comparable(document: dict[str, Any]) -> dict[str, Any]:
+    return {"connections": {}} | document  # the heading of the last connection takes this key with it
+
+
+def _sections(text: str) -> Iterator[_TextSection]:
+    key: _Key = ()
+    above, heading, lines = "", "", list[str]()
+    for line in _LINE.findall(text if text.endswith("\n") else f"{text}\n"):
+        if line.lstrip().startswith("[") and _is_whole("".join(lines)):
+            end = _end_of_own(lines)
+            yield _TextSection(key, above, heading, "".join(lines[:end]))
+            key, above, heading, lines = _key_of(line), "".join(lines[end:]), line, []
+        else:
+            lines.append(line)
+    yield _TextSection(key, above, heading, "".join(lines))
+
+
+def _is_whole(body: str) -> bool:
+    """Otherwise the next line lies inside a list or a long text."""
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(body) is not None
+    return False
+
+
+def _end_of_own(lines: list[str]) -> int:
+    """Comments that follow the last key are the section's, up to a blank line. With none, they lead the next."""
+    end = len(lines)
+    while end and _BLANK_OR_COMMENT.fullmatch(lines[end - 1]):
+        end -= 1
+    return next((place for place in range(end, len(lines)) if not lines[place].strip()), end)
+
+
+def _key_of(heading: str) -> _Key:
+    key, inner = list[str](), tomllib.loads(heading)
+    while inner:
+        ((name, inner),) = inner.items()
+        key.append(name)
+    return tuple(key)
+
+
+def _apply(sections: list[_TextSection], edit: Edit) -> None:
+    parent = edit.key[:-1]
+    if edit.value is None:
+        for section in sections:
+            if _begins(section.key, edit.key):  # what stands above it may be about something else, so it stays
+                section.key, section.heading, section.body = (), "", ""
+                section.above = section.above if section.above.strip() else ""
+    holder = max((each for each in sections if _begins(parent, each.key)), key=lambda each: len(each.key))
+    document, key = tomlkit.parse(holder.body), edit.key[len(holder.key) :]
+    if holder.key == parent or key[0] in document:  # there, it is written inline or with dotted keys
+        _put(document, key, edit.value)
+        holder.body = document.as_string()
+    elif edit.value is not None:
+        kin = [place for place, each in enumerate(sections) if each.key[:2] == parent[:2]]
+        body = tomlkit.dumps({edit.key[-1]: edit.value})
+        sections.insert(
+            kin[-1] + 1 if kin else len(sections), _TextSection(parent, "\n", f"[{dotted(*parent)}]\n", body)
+        )
+
+
+def _begins(key: _Key, start: _Key) -> bool:
+    return key[: len(start)] == start
+
+
+def _put(table: MutableMapping[str, Any], key: _Key, value: Any) -> None:
+    name, *rest = key
+    if rest and name in table:
+        _put(table[name], tuple(rest), value)
+    elif value is None:
+        table.pop(name, None)
+    elif rest:
+        inner: MutableMapping[str, Any] = {} if type(table) is dict else tomlkit.inline_table()
+        _put(inner, tuple(rest), value)
+        table[name] = inner
+    elif isinstance(old := table.get(name), Array) and isinstance(value, list):
+        _amend(old, value)
+    elif old != value or isinstance(old, bool) != isinstance(value, bool):
+        table[name] = value
+
+
+def _amend(array: Array, values: list[Any]) -> None:
+    """Entry by entry, since each may have a comment."""
+    for place in reversed(range(len(array))):
+        if array[place] not in values:
+            del array[place]
+    for place, value in enumerate(values):
+        if place >= len(array) or array[place] != value:
+            array.insert(place, value)
+    while len(array) > len(values):
+        del array[len(array) - 1]
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """A crash leaves the old file or the new. A link at `path` is replaced, not followed."""
+    descriptor, name = tempfile.mkstemp(prefix=".tailrace-", dir=path.parent)
+    draft = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        with suppress(FileNotFoundError, PermissionError):
+            shutil.copymode(path, draft)
+            os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _rewrite_file(path: Path, data: bytes) -> None:
+    """A file that is mounted by itself, or lies in a folder that is not ours, can only be written in place."""
+    try:
+        replace_file(path.resolve(), data)
+    except OSError as error:
+        if error.errno not in _CANNOT_BE_REPLACED:
+            raise
+        with path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
+            os.fsync(file.fileno())

@@ -1,5 +1,6 @@
 """What the service tells a worker, and what it hears back. Both ends are always of one release."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
@@ -7,7 +8,6 @@ from typing import Self
 from msgspec import Struct
 
 from tailrace.clients.aws.client import CredentialsError
-from tailrace.connections.definition import Connection
 from tailrace.engine.progress import Phase, Progress, phase_of
 from tailrace.errors import (
     End,
@@ -23,15 +23,16 @@ from tailrace.health import Outages, diagnosis
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.rules import Rules
 from tailrace.model.types import ColumnType, Kind
+from tailrace.project.connection import Connection
 from tailrace.replica.forecast import plain_copies
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
-from tailrace.server.overlaps import overlap
-from tailrace.server.selection import selects
+from tailrace.runtime import Restarts
+from tailrace.server.tables import overlap, selects
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     connection: Connection
     resyncs: dict[str, bool] = field(default_factory=dict)
     """By table, whether to snapshot it again even if its rules do not call for that."""
@@ -98,7 +99,7 @@ class StoredColumn(Struct, frozen=True):
     type: str
 
 
-class Holding(Struct, frozen=True):
+class TableSummary(Struct, frozen=True):
     """What the destination holds of a table."""
 
     name: str
@@ -160,7 +161,7 @@ def _type_of(column_type: ColumnType) -> str:
     return "integer" if column_type.is_bigint else f"decimal(*,{column_type.scale})"
 
 
-class Listed(Struct, tag=True):
+class TablesListed(Struct, tag=True):
     tables: list[str]
     failure: Failure | None
     idle_patterns: list[str] = []
@@ -170,7 +171,7 @@ class Found(Struct, tag=True):
     """A table as it was before the attempt."""
 
     table: str
-    holding: Holding | None
+    summary: TableSummary | None
     """None if it is not there, as under a new `dest_table`."""
     columns: list[StoredColumn]
     plain_copies: list[str] = []
@@ -181,7 +182,7 @@ class Found(Struct, tag=True):
             return cls(table, None, [])
         source, rules = stored.checkpoint.source, stored.checkpoint.rules
         copies = plain_copies(replica.inventory(source), rules) if rules.masked else ()
-        return cls(table, Holding.of(stored), columns_of(stored), list(map(str, copies)))
+        return cls(table, TableSummary.of(stored), columns_of(stored), list(map(str, copies)))
 
 
 class Scrubbed(Struct, tag=True):
@@ -196,21 +197,21 @@ class Opened(Struct, tag=True):
     owner: int
 
 
-class Moved(Struct, tag=True):
+class Progressed(Struct, tag=True):
     table: str
     progress: Progress
 
 
 class Committed(Struct, tag=True):
     table: str
-    holding: Holding
+    summary: TableSummary
     columns: list[StoredColumn] | None
     """None if they are as before."""
     rows: int
     rescued: int
 
 
-class Judged(Struct, tag=True):
+class OutagesChanged(Struct, tag=True):
     table: str
     outages: Outages
     """Empty only once the attempt has proved to work."""
@@ -231,4 +232,22 @@ class Logged(Struct, tag=True):
     trace: str | None = None
 
 
-Message = Listed | Found | Scrubbed | Opened | Moved | Committed | Judged | Ended | Logged
+Message = TablesListed | Found | Scrubbed | Opened | Progressed | Committed | OutagesChanged | Ended | Logged
+
+
+class Schedule:
+    """When a connection runs next, once a run has ended by itself."""
+
+    def __init__(self) -> None:
+        self._restarts = Restarts()
+
+    def next_run(self, started: float, now: float, period: float | None, causes: Collection[Cause]) -> float | None:
+        """None if it must wait for a person. A `period` counts from start to start, and runs never overlap."""
+        if Cause.LOGIN_REFUSED in causes:
+            return None
+        times = [] if period is None else [max(now, started + period)]
+        if any(cause in MAY_PASS for cause in causes):
+            times.append(now + self._restarts.delay_after(now - started))
+        else:
+            self._restarts = Restarts()
+        return min(times, default=None)

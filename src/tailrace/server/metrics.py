@@ -10,34 +10,34 @@ from prometheus_client.registry import Collector
 from tailrace.engine.progress import Phase
 from tailrace.server.runner import Runner
 from tailrace.server.service import Service
-from tailrace.server.table_state import Health, TableState
+from tailrace.server.table_state import HealthStatus, TableState
 
-_UNWELL = (Health.STALE, Health.STALLED)
+_UNWELL = (HealthStatus.STALE, HealthStatus.STALLED)
 _PHASES = [phase for phase in Phase if phase is not Phase.VERIFYING]
 
 
-def _held(field: str) -> Callable[[TableState, float], float | None]:
-    return lambda table, _: getattr(table.holding, field) if table.holding else None
+def _summarized(field: str) -> Callable[[TableState, float], float | None]:
+    return lambda table, _: getattr(table.summary, field) if table.summary else None
 
 
 _OF_CONNECTIONS: dict[str, tuple[str, Callable[[Runner, float], float]]] = {
     "paused": ("1 while it is paused.", lambda runner, _: runner.connection.paused),
     "healthy": ("0 if it has failed, or a table is stalled or stale.", lambda it, now: it.health(now) not in _UNWELL),
     "runs_total": ("Worker processes started.", lambda runner, _: runner.runs),
-    "failures_total": ("Failures that were no single table's.", lambda runner, _: runner.trouble.count),
+    "failures_total": ("Failures that were no single table's.", lambda runner, _: runner.failures.count),
 }
 _OF_TABLES: dict[str, tuple[str, Callable[[TableState, float], float | None]]] = {
     "lag_seconds": ("How far it is behind its source.", TableState.lag),
     "retention_left_seconds": ("Until the stream drops a change that is not committed.", TableState.retention_left),
-    "last_commit_timestamp_seconds": ("When it last committed.", _held("saved_at")),
-    "snapshot_items": ("Committed of the snapshot under way.", _held("loaded_items")),
-    "snapshot_expected_items": ("The source's estimate.", _held("expected_items")),
+    "last_commit_timestamp_seconds": ("When it last committed.", _summarized("saved_at")),
+    "snapshot_items": ("Committed of the snapshot under way.", _summarized("loaded_items")),
+    "snapshot_expected_items": ("The source's estimate.", _summarized("expected_items")),
     "taken_over": ("1 if another process has taken it over.", lambda table, _: table.is_lost),
     "rows_total": ("Items and changes committed.", lambda table, _: table.rows),
     "rescued_rows_total": ("Rows with a value that fits no column.", lambda table, _: table.rescued_rows),
     "schema_changes_total": ("Columns added, retyped, renamed or dropped.", lambda table, _: table.schema_changes),
     "gaps_total": ("Windows in which changes may have been missed.", lambda table, _: table.gaps),
-    "failures_total": ("Failed attempts and outages.", lambda table, _: table.trouble.count),
+    "failures_total": ("Failed attempts and outages.", lambda table, _: table.failures.count),
 }
 
 
@@ -78,12 +78,12 @@ class _Collector(Collector):
         meaning = "Since when a failure stands, with its end and its code."
         outages = _family("table_outage_start_timestamp_seconds", meaning, "connection", "table", "end", "code")
         for labels, runner, table in tables:
-            for end, standing in (runner.trouble.standing | table.trouble.standing).items():
+            for end, standing in (runner.failures.standing | table.failures.standing).items():
                 outages.add_metric([*labels, end or "", standing.failure.cause], standing.since)
-            has_failed = table.phase is Phase.IDLE and (table.trouble or runner.trouble)
+            has_failed = table.phase is Phase.IDLE and (table.failures or runner.failures)
             for phase in _PHASES:
                 phases.add_metric([*labels, phase.value], phase is (Phase.FAILED if has_failed else table.phase))
-            for health in Health:
+            for health in HealthStatus:
                 healths.add_metric([*labels, health.value], runner.health_of(table, now) is health)
         yield from (phases, healths, outages)
 

@@ -10,20 +10,14 @@ from tailrace.errors import TailraceError
 from tailrace.model.consequences import Effect
 from tailrace.model.secret import hash_secret
 from tailrace.server import probes
-from tailrace.server.config_file import ConfigFile, Version
-from tailrace.server.debts import Debts
-from tailrace.server.dry_run import DryRun, Proposal, RefusedChangeError
-from tailrace.server.editing import Edit
-from tailrace.server.events import Event, Journal, Topic
-from tailrace.server.fences import Fences
-from tailrace.server.overlaps import overlaps
-from tailrace.server.redaction import Redactor
-from tailrace.server.refusals import ConflictError, NotFoundError
-from tailrace.server.runner import Runner
-from tailrace.server.selection import rules_of
-from tailrace.server.series import STEP_SECONDS
-from tailrace.server.settings import Settings
-from tailrace.server.webhook import Webhook
+from tailrace.server.config_file import Allowlist, ConfigFile, Edit, FileVersion
+from tailrace.server.errors import ConflictError, NotFoundError
+from tailrace.server.events import Event, EventLog, SecretFilter, Topic, Webhook
+from tailrace.server.probes import DryRunResult, Proposal, RefusedChangeError
+from tailrace.server.runner import PendingResyncs, Runner
+from tailrace.server.settings import ServiceSettings
+from tailrace.server.table_state import STEP_SECONDS
+from tailrace.server.tables import overlaps, rules_of
 
 log = logging.getLogger(__name__)
 
@@ -37,17 +31,17 @@ _WATCH_SECONDS = 1
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
-        self.redact = Redactor(settings.token, settings.webhook)
+        self.redact = SecretFilter(settings.token, settings.webhook)
         self.file = ConfigFile(settings.config)
         self.version = self.file.read()
         self.file_error: str | None = None
         """Why the file is not in force as it stands."""
         self.runners: dict[str, Runner] = {}
         self.webhook: Webhook | None = None
-        self._fences = Fences(settings.data_folder, self.file.path.parent, settings.allowed)
-        self._debts = Debts(settings.data_folder / f".{self.file.path.name}.resyncs.json")
+        self._allowlist = Allowlist(settings.data_folder, self.file.path.parent, settings.allowed)
+        self._resyncs = PendingResyncs(settings.data_folder / f".{self.file.path.name}.resyncs.json")
         self._read: bytes | None = self.version.data
         self._changing = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
@@ -71,7 +65,7 @@ class Service:
             raise NotFoundError(f"There is no connection {connection}.")
         return self.runners[connection]
 
-    async def dry_run(self, name: str, edits: Edits, tables: Collection[str] | None = None) -> DryRun:
+    async def dry_run(self, name: str, edits: Edits, tables: Collection[str] | None = None) -> DryRunResult:
         """`tables` are those of connection `name` that the edits are about, if not all."""
         current, draft = await asyncio.shield(self._drafted(edits, to_save=False))  # a reload must not be cut short
         return await probes.dry_run(self._proposal(name, current, draft, tables))
@@ -83,7 +77,7 @@ class Service:
             if draft.data == current.data:
                 return
             proposal = self._proposal(name, current, draft, tables)
-            found = await probes.dry_run(proposal) if proposal.may_stop else DryRun()
+            found = await probes.dry_run(proposal) if proposal.may_stop else DryRunResult()
             if not found.is_accepted:
                 raise RefusedChangeError(found)
             async with self._changing:
@@ -93,9 +87,9 @@ class Service:
                     break
         for table, each in found.consequences:  # the reveal itself may come much later, as in a paused connection
             if each.kind is Effect.REVEAL and not each.stops:
-                self.runners[name].journal.add(Topic.CONTROL, table, f"A reveal was asked for. {each.text}")
+                self.runners[name].event_log.add(Topic.CONTROL, table, f"A reveal was asked for. {each.text}")
 
-    async def _drafted(self, edits: Edits, *, to_save: bool) -> tuple[Version, Version]:
+    async def _drafted(self, edits: Edits, *, to_save: bool) -> tuple[FileVersion, FileVersion]:
         async with self._changing:
             await self._reload()
             if self.file_error:
@@ -107,21 +101,23 @@ class Service:
             await self._require_no_new_overlap(draft)
             return self.version, draft
 
-    def _proposal(self, name: str, current: Version, draft: Version, tables: Collection[str] | None) -> Proposal:
+    def _proposal(
+        self, name: str, current: FileVersion, draft: FileVersion, tables: Collection[str] | None
+    ) -> Proposal:
         stored = self.runners[name].stored_tables() if name in self.runners else {}
         return Proposal(current.connections.get(name), draft.connections.get(name), tables, stored)
 
-    async def _save(self, draft: Version) -> None:
+    async def _save(self, draft: FileVersion) -> None:
         await asyncio.to_thread(self.file.save, self.version, draft)
         self._read = draft.data
         for name in draft.connections.keys() & self.runners.keys():
             self.runners[name].permit_resyncs(draft.connections[name])
         self._adopt(draft)
 
-    def _draft(self, edits: Sequence[Edit]) -> Version:
+    def _draft(self, edits: Sequence[Edit]) -> FileVersion:
         current = self.version
-        draft = self.file.draft(current, self._fences.passed(edits, current))
-        self._fences.require_kept_in(draft, current)
+        draft = self.file.draft(current, self._allowlist.passed(edits, current))
+        self._allowlist.require_kept_in(draft, current)
         if len(draft.connections) > max(MAX_CONNECTIONS, len(current.connections)):
             raise ConflictError(f"The API creates at most {MAX_CONNECTIONS} connections. Give one of them more tables.")
         for name, connection in draft.connections.items():
@@ -132,36 +128,38 @@ class Service:
                     hash_secret(rules)  # without one, the table would only stop
         return draft
 
-    def _require_no_blocked_key(self, draft: Version) -> None:
+    def _require_no_blocked_key(self, draft: FileVersion) -> None:
         for name, connection in draft.connections.items():
             if (runner := self.runners.get(name)) and runner.connection != connection:
                 for table in runner.tables:
                     rules = rules_of(connection, table.name)
-                    if table.holding and rules.block != rules_of(runner.connection, table.name).block:
-                        rules.check_key(table.holding.key)
+                    if table.summary and rules.block != rules_of(runner.connection, table.name).block:
+                        rules.check_key(table.summary.key)
 
-    async def _require_no_new_overlap(self, draft: Version) -> None:
+    async def _require_no_new_overlap(self, draft: FileVersion) -> None:
         """One that was written by hand must not stand in the way of other changes."""
         found = {name: [table.name for table in runner.tables] for name, runner in self.runners.items()}
         before, after = (overlaps(version.connections, found) for version in (self.version, draft))
         if new := await asyncio.to_thread(lambda: set(after).difference(before)):
             raise ConflictError(min(new))
 
-    def _adopt(self, version: Version) -> None:
+    def _adopt(self, version: FileVersion) -> None:
         self.version = version
         for name in self.runners.keys() - version.connections.keys():
             task = self.runners.pop(name).close()
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
-            self._debts.forget(name)
+            self._resyncs.forget(name)
             log.info("It has been removed. Its tables stay in the destination.", extra={"connection": name})
         for place, (name, connection) in enumerate(version.connections.items()):
             self.redact.learn(connection.destination)
             if name in self.runners:
                 self.runners[name].reconfigure(connection)
             else:
-                journal = Journal(name, self.redact, self._notify)
-                self.runners[name] = Runner(connection, journal, self._debts, self.settings.max_lag, [*self._closing])
+                event_log = EventLog(name, self.redact, self._notify)
+                self.runners[name] = Runner(
+                    connection, event_log, self._resyncs, self.settings.max_lag, [*self._closing]
+                )
             every = tuple(version.connections.values())
             self.runners[name].earlier, self.runners[name].later = every[:place], every[place + 1 :]
 

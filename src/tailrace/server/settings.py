@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"[!-~]{16,512}")
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServiceSettings:
     config: Path
     data_folder: Path
     token: str = field(repr=False)

@@ -1,9 +1,10 @@
-"""One run of one connection, in a process of its own.
+"""One run of one connection, in a process of its own. The service calls `run_worker`, and the process runs `work`.
 
-A snapshot keeps the interpreter busy, and would hold up the API. Apart, it also gives all its memory back when it ends,
-and a crash takes no other connection with it. It reads an order from stdin, and stops when stdin closes.
+A snapshot keeps the interpreter busy, and would hold up the API. A separate process also gives all its memory back when
+it ends, and a crash takes no other connection with it. It reads its assignment from stdin, and stops when stdin closes.
 """
 
+import asyncio
 import logging
 import math
 import os
@@ -11,55 +12,138 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import msgspec
+from msgspec import structs
 
-from tailrace.connections import jobs
-from tailrace.connections.choosing import Choice
-from tailrace.connections.outcome import Outcome
-from tailrace.connections.steward import Steward
+from tailrace.deadline import Deadline
 from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.ruling import wanted_rules
+from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.sync import SyncResult
-from tailrace.errors import BusyError, OvertakenError, ResyncNeededError, StoppedError, UsageError
+from tailrace.errors import BusyError, OvertakenError, ResyncNeededError, StoppedError, TailraceError, UsageError
 from tailrace.health import Outages
 from tailrace.model.checkpoint import Checkpoint
+from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.layout import Table
 from tailrace.model.revision import reason_to_resync
+from tailrace.project import jobs
+from tailrace.project.active_connection import ActiveConnection, Outcome, TableList, attempt
+from tailrace.project.connection import Connection
+from tailrace.project.supervisor import Hooks
 from tailrace.replica.replica import Listener, Replica
 from tailrace.replica.view import Stored
-from tailrace.server import messages
-from tailrace.server.logs import trace_of
-from tailrace.server.messages import Cause, Failure, Holding, Message, Order, columns_of
-from tailrace.server.overlaps import overlap
-from tailrace.server.scrubber import Scrubber
-from tailrace.server.selection import lost_masks
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.server.events import trace_of
+from tailrace.server.messages import (
+    Assignment,
+    Cause,
+    Committed,
+    Ended,
+    Failure,
+    Found,
+    Logged,
+    Message,
+    Opened,
+    OutagesChanged,
+    Progressed,
+    Schedule,
+    Scrubbed,
+    TablesListed,
+    TableSummary,
+    columns_of,
+)
+from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE
+from tailrace.server.tables import lost_masks, masks_of, overlap, rules_of, stored_by, tables_of, unscrubbed, with_table
 from tailrace.settings import Options
 
+_COMMAND = (sys.executable, "-P", "-m", "tailrace", "serve-worker")
+_LONGEST_LINE = 2**26  # the columns of a hundred wide entities
+_decode = msgspec.json.Decoder(Message).decode
 log = logging.getLogger(__name__)
-
 GRACE_SECONDS = 20
 """For the last commit. Being killed after that loses nothing."""
-
 _PROGRESS_SECONDS = 0.5
 _PULSE_SECONDS = 2
 _sending = threading.Lock()
+T = TypeVar("T")
+
+
+async def run_worker(assignment: Assignment, hear: Callable[[Message], None], stop: asyncio.Event) -> int:
+    """Returns its exit status. One that is frozen is killed, and raises SilenceError."""
+    process = await asyncio.create_subprocess_exec(
+        *_COMMAND,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        env={name: value for name, value in os.environ.items() if name not in (TOKEN_VARIABLE, WEBHOOK_VARIABLE)},
+        limit=_LONGEST_LINE,
+        start_new_session=True,  # Ctrl-C is for the service, which then stops its workers in good order
+    )
+    assert process.stdin
+    assert process.stdout
+    stopping = asyncio.create_task(_end_when(stop, process))
+    try:
+        process.stdin.write(pickle.dumps(assignment))  # not as arguments, since a destination may hold a password
+        deadline = Deadline("Its process")
+        while line := await _next_line(process.stdout, deadline):
+            if line != b"\n":
+                hear(_message_in(line))
+        return await process.wait()
+    finally:
+        stopping.cancel()
+        process.stdin.close()
+        await _kill(process)
+
+
+async def _next_line(output: asyncio.StreamReader, deadline: Deadline) -> bytes:
+    deadline.renew()
+    while True:
+        seconds = deadline.remaining()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await output.readline()
+
+
+async def _end_when(stop: asyncio.Event, process: asyncio.subprocess.Process) -> None:
+    assert process.stdin
+    await stop.wait()
+    process.stdin.close()
+    await asyncio.sleep(GRACE_SECONDS)
+    await _kill(process)
+
+
+async def _kill(process: asyncio.subprocess.Process) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+def _message_in(line: bytes) -> Message:
+    try:
+        message: Message = _decode(line)
+    except ValueError:  # the interpreter or a library had something to say
+        return Logged(None, logging.ERROR, line.decode(errors="replace"))
+    return message
 
 
 def work() -> None:
-    order: Order = pickle.load(sys.stdin.buffer)
+    assignment: Assignment = pickle.load(sys.stdin.buffer)
     stop = threading.Event()
     threading.Thread(target=_stop_with_service, args=(stop,), daemon=True).start()
     threading.Thread(target=_beat, daemon=True).start()
     logging.getLogger("tailrace").setLevel(logging.INFO)
     logging.getLogger("tailrace").addHandler(_Relay())
-    steward = _Steward(order, stop)
+    hooks = _WorkerHooks(assignment, stop)
     try:
-        steward.run()
+        hooks.run()
     except Exception:
         log.exception("The run failed unexpectedly. This is a bug.")
         raise SystemExit(1) from None
@@ -91,23 +175,23 @@ class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         table = getattr(record, "label", None)
         text = record.getMessage().removeprefix(f"{table}: ").encode(errors="replace").decode()
-        _send(messages.Logged(table, record.levelno, text, getattr(record, "topic", None), trace_of(record)))
+        _send(Logged(table, record.levelno, text, getattr(record, "topic", None), trace_of(record)))
 
 
-class _Steward(Steward):
-    def __init__(self, order: Order, stop: threading.Event) -> None:
-        self._order = order
+class _WorkerHooks(Hooks):
+    def __init__(self, assignment: Assignment, stop: threading.Event) -> None:
+        self._assignment = assignment
         self._stop = stop
-        self._follows = order.connection.sync_frequency is None
+        self._follows = assignment.connection.sync_frequency is None
         self._noted: dict[str, tuple[Phase, float]] = {}
-        self._scrubber = Scrubber(order, _send, stop)
+        self._scrubber = _Scrubber(assignment, _send, stop)
         self._aside = ThreadPoolExecutor(1)
         self._scrubbing: Future[None] | None = None
         self._is_over = threading.Event()
 
     def run(self) -> None:
         """Of a paused connection, it only scrubs."""
-        connection = self._order.connection
+        connection = self._assignment.connection
         try:
             if not connection.paused:
                 jobs.sync(
@@ -117,7 +201,7 @@ class _Steward(Steward):
                     resync=False,
                     stop=self._stop,
                     observe=self.note,
-                    steward=self,
+                    hooks=self,
                 )
         finally:
             self._is_over.set()
@@ -127,28 +211,28 @@ class _Steward(Steward):
         phase, noted_at = self._noted.get(table, (None, -math.inf))
         if phase is not progress.phase or time.monotonic() - noted_at >= _PROGRESS_SECONDS:
             self._noted[table] = progress.phase, time.monotonic()
-            _send(messages.Moved(table, progress))
+            _send(Progressed(table, progress))
 
-    def listed(self, choice: Choice) -> None:
-        if not isinstance(choice.error, StoppedError):
-            failure = Failure.of(choice.error) if choice.error else None
-            _send(messages.Listed(choice.tables, failure, choice.link.idle_patterns))
-            self._scrub_others(choice.tables)
+    def listed(self, table_list: TableList) -> None:
+        if not isinstance(table_list.error, StoppedError):
+            failure = Failure.of(table_list.error) if table_list.error else None
+            _send(TablesListed(table_list.tables, failure, table_list.active.idle_patterns))
+            self._scrub_others(table_list.tables)
 
     def prepare(self, table: str, replica: Replica, options: Options) -> Options:
-        if problem := overlap(self._order.connection, table, self._order.earlier):
+        if problem := overlap(self._assignment.connection, table, self._assignment.earlier):
             raise UsageError(problem)
-        replica.listener = _Listener(table, self._order)
-        if table in self._order.owners.keys() - self._order.lost:
+        replica.listener = _Listener(table, self._assignment)
+        if table in self._assignment.owners.keys() - self._assignment.lost:
             replica.destination.expect_database()
         stored = replica.peek()
-        _send(messages.Found.of(table, replica, stored))
-        if table in self._order.lost or (stored and self._is_anothers(table, stored)):
+        _send(Found.of(table, replica, stored))
+        if table in self._assignment.lost or (stored and self._is_anothers(table, stored)):
             raise OvertakenError(f"Another Tailrace process has taken over table {replica.table}.")
         if stored is None:
             return options
         self._scrubber.scrub(table, replica, stored)  # if that fails, the sync tries, with the source to judge by
-        objection, owed = _objection(stored.checkpoint, options), self._order.resyncs.get(table)
+        objection, owed = _objection(stored.checkpoint, options), self._assignment.resyncs.get(table)
         if lost_masks(stored.checkpoint.rules, wanted_rules(options, stored.checkpoint)) and owed is None:
             return options  # no re-sync would settle that, and the sync says what would
         if objection and owed is None and stored.tables:  # a change by hand must not start a full read
@@ -156,21 +240,21 @@ class _Steward(Steward):
         return replace(options, resync=bool(owed or objection))
 
     def judged(self, table: str, outages: Outages) -> None:
-        _send(messages.Judged(table, outages))
+        _send(OutagesChanged(table, outages))
 
     def ended(self, outcome: Outcome[SyncResult]) -> None:
         assert outcome.table is not None
         self._noted.pop(outcome.table, None)
         if self._stop.is_set() and not isinstance(outcome.error, OvertakenError):
-            _send(messages.Ended(outcome.table, None))
+            _send(Ended(outcome.table, None))
         elif outcome.error:
             failure = Failure.of(outcome.error)
-            _send(messages.Ended(outcome.table, failure))
+            _send(Ended(outcome.table, failure))
             # Only a new process reads credentials again, or tries a table that has waited out its lock_timeout.
             if failure.cause is Cause.CREDENTIALS or (isinstance(outcome.error, BusyError) and self._follows):
                 self._stop.set()
         elif outcome.result:
-            _send(messages.Ended(outcome.table, None, is_complete=True, unloaded=outcome.result.unloaded))
+            _send(Ended(outcome.table, None, is_complete=True, unloaded=outcome.result.unloaded))
 
     def _scrub_others(self, synced: Collection[str]) -> Future[None]:
         self._scrubbing = self._scrubbing or self._aside.submit(self._scrubber.scrub_others, synced, self._is_over)
@@ -178,7 +262,9 @@ class _Steward(Steward):
 
     def _is_anothers(self, table: str, stored: Stored) -> bool:
         """Between two attempts, no commit of ours would have found that out."""
-        return self._order.owners.get(table, stored.owner) != stored.owner and stored.checkpoint.is_running(time.time())
+        return self._assignment.owners.get(table, stored.owner) != stored.owner and stored.checkpoint.is_running(
+            time.time()
+        )
 
 
 def _objection(checkpoint: Checkpoint, options: Options) -> str | None:
@@ -189,17 +275,97 @@ def _objection(checkpoint: Checkpoint, options: Options) -> str | None:
 
 
 class _Listener(Listener):
-    def __init__(self, table: str, order: Order) -> None:
+    def __init__(self, table: str, assignment: Assignment) -> None:
         self._table = table
-        self._order = order
+        self._assignment = assignment
         self._layouts: tuple[Table, ...] | None = None
 
     def opened(self, owner: int) -> None:
-        self._order.owners[self._table] = owner
-        _send(messages.Opened(self._table, owner))
+        self._assignment.owners[self._table] = owner
+        _send(Opened(self._table, owner))
 
     def committed(self, stored: Stored, rows: int, rescued: int) -> None:
-        self._order.resyncs.pop(self._table, None)  # a retry goes on with the snapshot that has now begun
+        self._assignment.resyncs.pop(self._table, None)  # a retry goes on with the snapshot that has now begun
         columns = None if stored.tables == self._layouts else columns_of(stored)
         self._layouts = stored.tables
-        _send(messages.Committed(self._table, Holding.of(stored), columns, rows, rescued))
+        _send(Committed(self._table, TableSummary.of(stored), columns, rows, rescued))
+
+
+class _Scrubber:
+    """Scrubs need no source, so they wait for no schedule, and go before anything that may fail."""
+
+    def __init__(self, assignment: Assignment, send: Callable[[Message], None], stop: threading.Event) -> None:
+        self._assignment = assignment
+        self._connection = assignment.connection
+        self._send = send
+        self._stop = stop
+
+    def scrub(self, table: str, replica: Replica, stored: Stored) -> TailraceError | None:
+        """It has told the service of the failure that it returns."""
+        if not self._is_due(table, stored):
+            return None
+        if error := self._run(table).error:
+            self._send(Scrubbed(table, Failure.of(error)))
+            return error
+        after = replica.peek()
+        self._send(Scrubbed(table, None, Found.of(table, replica, after)))
+        return None
+
+    def scrub_others(self, synced: Collection[str], is_over: threading.Event) -> None:
+        """The tables that this run does not sync. What may pass is tried again for as long as the run lasts."""
+        schedule = Schedule()
+        while masks_of(self._connection) and (causes := self._pass(synced)):
+            again = schedule.next_run(0, 0, None, causes)
+            if again is None or is_over.wait(again):
+                return
+
+    def _pass(self, synced: Collection[str]) -> set[Cause]:
+        causes: set[Cause] = set()
+        runtime = Runtime(self._stop, FIRST_CONTACT_SECONDS)
+        with closing(runtime), closing(ActiveConnection(self._connection, runtime)) as active:
+            for table in sorted(tables_of(active).union(self._assignment.tables).difference(synced)):
+                if Cause.LOGIN_REFUSED in causes or self._stop.is_set():
+                    break
+                if rules_of(self._connection, table).masked and not self._assignment.cedes(table):
+                    outcome = attempt(active, table, partial(self._look_and_scrub, active, table))
+                    if outcome.error:
+                        self._send(Scrubbed(table, Failure.of(outcome.error)))
+                    if error := outcome.error or outcome.result:
+                        causes.add(Failure.of(error).cause)
+        return causes
+
+    def _look_and_scrub(self, active: ActiveConnection, table: str) -> TailraceError | None:
+        with closing(active.replica(table)) as replica:
+            stored = stored_by(active, table, replica)
+            self._send(Found.of(table, replica, stored))
+            if stored is None or not self._is_due(table, stored):
+                return None
+            is_ours = self._assignment.owners.get(table) == stored.owner
+            if table in self._assignment.lost or (stored.checkpoint.is_running(time.time()) and not is_ours):
+                raise TailraceError(f"Another Tailrace process is syncing table {stored.table}, under its own masks.")
+            return self.scrub(table, replica, stored)
+
+    def _is_due(self, table: str, stored: Stored) -> bool:
+        return bool(stored.tables and unscrubbed(self._connection, table, stored.checkpoint.rules))
+
+    def _run(self, table: str) -> Outcome[ScrubResult]:
+        connection = with_table(self._connection, table)
+        outcome = _of(table, jobs.scrub([connection], [table]))
+        stops = outcome.error.consequences if isinstance(outcome.error, RefusedError) else []
+        if stops and all(each.kind is Effect.UNMET_RULE for each in stops):
+            # The rows may lack an attribute that the source has gained since. Then the rule is no mistake.
+            plan = _of(table, jobs.plan([connection], [table])).result
+            if plan and plan.ok:
+                excused = _with_optional(connection, table, [each.subject for each in stops])
+                return _of(table, jobs.scrub([excused], [table]))
+        return outcome
+
+
+def _of(table: str, outcomes: list[Outcome[T]]) -> Outcome[T]:
+    return next((each for each in outcomes if each.table == table), outcomes[0])
+
+
+def _with_optional(connection: Connection, table: str, masks: list[str]) -> Connection:
+    plan, rules = connection.plan(table), rules_of(connection, table)
+    options = replace(plan.options, rules=structs.replace(rules, optional=(*rules.optional, *masks)))
+    return replace(connection, tables={**connection.tables, table: replace(plan, options=options)})

@@ -12,7 +12,7 @@ from tailrace.model.consequences import Effect
 from tailrace.server.api.requests import SyncMode
 from tailrace.server.events import Topic
 from tailrace.server.messages import Cause
-from tailrace.server.table_state import Health
+from tailrace.server.table_state import HealthStatus
 
 T = TypeVar("T")
 
@@ -96,7 +96,7 @@ class TableStatus(Model):
     name: str
     name_in_destination: str | None
     phase: Phase | Literal["starting", "paused", "taken-over"]
-    health: Health
+    health: HealthStatus
     snapshot: Snapshot | None
     is_resync_pending: bool
     lag_seconds: float | None
@@ -128,7 +128,7 @@ class Status(Model):
     sync_state: Literal["syncing", "scheduled", "rescheduled", "paused", "idle"]
     """`rescheduled` waits to try again after a failure. `idle` waits for a person."""
     update_state: Literal["on_schedule", "delayed"]
-    health: Health
+    health: HealthStatus
     is_historical_sync: bool
     next_run_at: datetime | None
     tasks: list[Task]

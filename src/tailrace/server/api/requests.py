@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from tailrace.config.reader import LONGEST_SYNC_FREQUENCY
+from tailrace.project.config import LONGEST_SYNC_FREQUENCY
 
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]+$"
 
@@ -100,5 +100,5 @@ class TableUpdate(TableKeys):
     """By attribute, or by a path such as `address.street`."""
 
 
-class Selection(Body):
+class TablesUpdate(Body):
     tables: Annotated[dict[Text, TableUpdate], Field(max_length=1000)]

@@ -5,21 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from tailrace.connections.outcome import Outcome
 from tailrace.engine.check import CheckResult, Finding
 from tailrace.engine.progress import Phase
 from tailrace.errors import End
 from tailrace.model.checkpoint import Mode
 from tailrace.model.paths import named_by_any
+from tailrace.project.active_connection import Outcome
 from tailrace.server.api import replies
-from tailrace.server.attributes import Attribute, Attributes, Treatment
-from tailrace.server.dry_run import DryRun, TableConsequence
+from tailrace.server.changes import Attribute, Attributes, Treatment
 from tailrace.server.events import Event
 from tailrace.server.messages import MAY_PASS, OUTAGES
-from tailrace.server.runner import Runner
-from tailrace.server.samples import attributes_of
-from tailrace.server.selection import rules_of
-from tailrace.server.table_state import Health, TableState
+from tailrace.server.probes import DryRunResult, TableConsequence
+from tailrace.server.runner import Runner, attributes_of
+from tailrace.server.table_state import HealthStatus, TableState
+from tailrace.server.tables import rules_of
 
 _SHOWN_ELSEWHERE = ("paused", "sync_frequency", "tables")
 
@@ -42,12 +41,12 @@ def status(runner: Runner) -> replies.Status:
     now, tables, pending = time.time(), runner.tables, runner.awaiting_resync()
     tasks, health = list(_tasks(runner, tables)), runner.health(now)
     statuses = [_table_status(runner, table, table.name in pending, now) for table in tables]
-    has_worked = any(table.holding for table in tables)
+    has_worked = any(table.summary for table in tables)
     is_broken = any(task.code not in OUTAGES or not has_worked for task in tasks)
     return replies.Status(
         setup_state="broken" if is_broken else "connected" if has_worked else "incomplete",
         sync_state=_sync_state(runner, tasks),
-        update_state="delayed" if health in (Health.STALE, Health.STALLED) else "on_schedule",
+        update_state="delayed" if health in (HealthStatus.STALE, HealthStatus.STALLED) else "on_schedule",
         health=health,
         is_historical_sync=any(table.snapshot for table in statuses),
         next_run_at=_maybe_moment(runner.next_run_at),
@@ -71,10 +70,10 @@ def _sync_state(
 
 
 def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.Task]:
-    troubles = [(None, runner.trouble, False), *((table.name, table.trouble, False) for table in tables)]
-    troubles += [(table.name, table.scrub_trouble, True) for table in runner.scrubs.failed()]
-    for name, trouble, is_scrub in troubles:
-        for each in trouble.standing.values():
+    groups = [(None, runner.failures, False), *((table.name, table.failures, False) for table in tables)]
+    groups += [(table.name, table.scrub_failures, True) for table in runner.scrubs.failed()]
+    for name, failures, is_scrub in groups:
+        for each in failures.standing.values():
             yield replies.Task(
                 code="scrub_failed" if is_scrub else each.failure.cause,
                 table=name,
@@ -96,17 +95,17 @@ def outages(runners: Iterable[Runner]) -> list[replies.Outage]:
 
 
 def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, now: float) -> replies.TableStatus:
-    holding = table.holding
-    gap = holding.gap if holding else None
+    summary = table.summary
+    gap = summary.gap if summary else None
     return replies.TableStatus(
         name=table.name,
-        name_in_destination=holding.name if holding else None,
+        name_in_destination=summary.name if summary else None,
         phase=_phase(runner, table),
         health=runner.health_of(table, now),
         snapshot=_snapshot(table),
         is_resync_pending=is_resync_pending,
         lag_seconds=_rounded(table.lag(now)),
-        retention_seconds=holding.retention_seconds if holding else None,
+        retention_seconds=summary.retention_seconds if summary else None,
         retention_left_seconds=_rounded(table.retention_left(now)),
         rows_per_second=table.series.rate,
         rows=table.rows,
@@ -114,7 +113,7 @@ def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, no
         schema_changes=table.schema_changes,
         gaps=table.gaps,
         last_gap=replies.Gap(cause=gap.cause, since=_moment(gap.since), until=_moment(gap.until)) if gap else None,
-        committed_at=_maybe_moment(holding.saved_at if holding else None),
+        committed_at=_maybe_moment(summary.saved_at if summary else None),
         unmet_rules=_unmet_rules(runner, table),
         plain_copies=table.plain_copies,
     )
@@ -122,12 +121,12 @@ def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, no
 
 def _unmet_rules(runner: Runner, table: TableState) -> list[str]:
     """A connection's rule needs to meet a value in only one of its tables."""
-    if not (table.holding and table.holding.unmet):
+    if not (table.summary and table.summary.unmet):
         return []
-    holdings = [each.holding for each in runner.tables if each.holding]
-    met = {rule for each in holdings for rule in each.masks.masked if rule not in each.unmet}
+    summaries = [each.summary for each in runner.tables if each.summary]
+    met = {rule for each in summaries for rule in each.masks.masked if rule not in each.unmet}
     shared = met.intersection(rules_of(runner.connection, None).masked)
-    return [rule for rule in table.holding.unmet if rule not in shared]
+    return [rule for rule in table.summary.unmet if rule not in shared]
 
 
 def _phase(runner: Runner, table: TableState) -> Phase | Literal["starting", "paused", "taken-over"]:
@@ -137,28 +136,28 @@ def _phase(runner: Runner, table: TableState) -> Phase | Literal["starting", "pa
         return table.phase or "starting"
     if runner.connection.paused:
         return "paused"
-    if table.trouble or runner.trouble:
+    if table.failures or runner.failures:
         return Phase.FAILED
     return "starting" if runner.is_starting else Phase.IDLE
 
 
 def _snapshot(table: TableState) -> replies.Snapshot | None:
-    holding, progress = table.holding, table.progress
+    summary, progress = table.summary, table.progress
     if progress and progress.phase is Phase.SNAPSHOTTING:
         return replies.Snapshot(items=progress.items, expected_items=progress.expected_items)
-    if holding and holding.loaded_items is not None:
-        return replies.Snapshot(items=holding.loaded_items, expected_items=holding.expected_items)
+    if summary and summary.loaded_items is not None:
+        return replies.Snapshot(items=summary.loaded_items, expected_items=summary.expected_items)
     return None
 
 
 def table(runner: Runner, name: str) -> replies.Table:
-    holding = runner.state(name).holding
+    summary = runner.state(name).summary
     return replies.Table(
         name=name,
-        name_in_destination=holding.name if holding else None,
+        name_in_destination=summary.name if summary else None,
         enabled=runner.is_enabled(name),
         sync_mode="HISTORY" if rules_of(runner.connection, name).history else "SOFT_DELETE",
-        mode=runner.connection.plan(name).options.mode or (holding.mode if holding else Mode.UNPACKED),
+        mode=runner.connection.plan(name).options.mode or (summary.mode if summary else Mode.UNPACKED),
     )
 
 
@@ -184,7 +183,7 @@ def column(runner: Runner, table: str, attribute: Attribute, attributes: Attribu
         parent=parent.name if parent else None,
         name_in_destination=stored.name if stored else None,
         type=stored.type if stored else None,
-        is_primary_key=state.holding is not None and attribute.name in state.holding.key,
+        is_primary_key=state.summary is not None and attribute.name in state.summary.key,
         enabled=treatment is not Treatment.BLOCK,
         hashed=treatment is Treatment.HASH,
         rule=mask,
@@ -193,7 +192,7 @@ def column(runner: Runner, table: str, attribute: Attribute, attributes: Attribu
     )
 
 
-def dry_run(found: DryRun, redact: Callable[[str], str]) -> replies.DryRun:
+def dry_run(found: DryRunResult, redact: Callable[[str], str]) -> replies.DryRun:
     unchecked = [
         replies.Unchecked(table=table, message=redact(f"Not everything could be checked. {error}"))
         for table, error in found.errors.items()
@@ -227,7 +226,7 @@ def tested(runner: Runner, outcomes: list[Outcome[CheckResult]]) -> replies.Test
             table=outcome.table,
             title=finding.name,
             status="PASSED" if finding.ok else "FAILED",
-            message=runner.journal.redact(finding.detail),
+            message=runner.event_log.redact(finding.detail),
         )
         for outcome in outcomes
         for finding in (outcome.result.findings if outcome.result else [Finding("tables", False, str(outcome.error))])

@@ -1,0 +1,279 @@
+"""The arguments and flags that several commands share, and how a command runs on one table or on a file of many."""
+
+import inspect
+import logging
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial, update_wrapper
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+
+import typer
+from typer import Argument, Option
+
+import tailrace
+from tailrace.cli.reports import EXIT_USAGE, Report
+from tailrace.cli.session import fail, job_session, session
+
+DEST_HELP = "FILE.duckdb, postgresql://… or redshift://…"
+
+Items = Annotated[
+    list[str] | None, Option("--item", metavar="KEY", help="An item's key, as PK[,SK] or a JSON object. Repeatable.")
+]
+Partitions = Annotated[
+    list[str] | None, Option("--partition", metavar="KEY", help="A partition key, for all its items. Repeatable.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Count the rows, and change nothing.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")]
+Repair = Annotated[bool, Option("--repair", help="Mend the rows that differ.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
+
+
+class ModeChoice(StrEnum):
+    UNPACKED = "unpacked"
+    PACKED = "packed"
+
+
+class GapChoice(StrEnum):
+    RESYNC = "resync"
+    FAIL = "fail"
+
+
+class ExecutorChoice(StrEnum):
+    PROCESSES = "processes"
+    THREADS = "threads"
+    RAY = "ray"
+
+
+ExecutorFlag = Annotated[
+    ExecutorChoice | None,
+    Option(case_sensitive=False, help="Where reads run: on every core (the default), on one, or on a Ray cluster."),
+]
+RayAddress = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="The Ray cluster's head. [default: RAY_ADDRESS, else this machine]")
+]
+
+
+@dataclass
+class Naming:
+    source: Annotated[
+        str | None,
+        Argument(
+            metavar="SOURCE",
+            help="dynamodb://TABLE, a table ARN, kinesis://…, an export (s3://… or a folder), or a file of items.",
+        ),
+    ] = None
+    dest: Annotated[str | None, Argument(metavar="DEST", help=DEST_HELP)] = None
+    config: Annotated[
+        Path | None, Option("--config", "-c", metavar="FILE", help="A configuration file, instead of SOURCE and DEST.")
+    ] = None
+    table: Annotated[list[str] | None, Option(metavar="NAME", help="With -c: only this table. Repeatable.")] = None
+    connection: Annotated[
+        list[str] | None, Option(metavar="NAME", help="With -c: only this connection. Repeatable.")
+    ] = None
+
+
+@dataclass
+class Placing:
+    schema: Annotated[
+        str | None, Option(metavar="NAME", help="The destination's schema. [default: main or public]")
+    ] = None
+    dest_table: Annotated[
+        str | None, Option(metavar="NAME", help="The destination's table. [default: the source's name]")
+    ] = None
+    staging: Annotated[str | None, Option(metavar="S3_URL", help="Where files for Redshift are staged.")] = None
+    lock_timeout: Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS",
+            help="How long to wait while others hold a DuckDB file. [default: 300, and with --follow for ever]",
+        ),
+    ] = None
+
+
+@dataclass
+class Reading:
+    key: Annotated[
+        str | None, Option(metavar="PK[,SK]", help="The key attributes, where an export or file does not say.")
+    ] = None
+    max_rcu: Annotated[
+        float | None,
+        Option(metavar="N", help="Read units to use each second; 0 for no limit. [default: half the table's capacity]"),
+    ] = None
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Reads under way at once. [default: 2 a core, at least 8; Ray 64]")
+    ] = None
+    executor: ExecutorFlag = None
+    ray_address: RayAddress = None
+
+
+@dataclass
+class Syncing:
+    follow: Annotated[bool, Option("--follow", help="Keep reading the stream until stopped.")] = False
+    mode: Annotated[
+        ModeChoice | None,
+        Option(case_sensitive=False, help="A column for each attribute (the default), or the key and one JSON column."),
+    ] = None
+    history: Annotated[
+        bool | None, Option("--history/--no-history", help="Keep every version of every item. [default: as before]")
+    ] = None
+    from_export: Annotated[
+        str | None, Option(metavar="URL", help="Seed a live table from this export instead of a Scan.")
+    ] = None
+    export_to: Annotated[
+        str | None, Option(metavar="S3_URL", help="Take snapshots by having DynamoDB export the table there.")
+    ] = None
+    enable_stream: Annotated[bool, Option("--enable-stream", help="Turn the table's stream on if it has none.")] = False
+
+
+@dataclass
+class Masking:
+    block: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Never store this attribute or path. Repeatable.")
+    ] = None
+    hash: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Store only its hash, keyed by TAILRACE_HASH_SECRET. Repeatable.")
+    ] = None
+    reveal: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Store it plain, though it is masked or repeats a masked value.")
+    ] = None
+    optional: Annotated[
+        list[str] | None, Option(metavar="ATTR", help="Its mask need not meet a value in the sample. Repeatable.")
+    ] = None
+
+
+@dataclass
+class Pacing:
+    interval: Annotated[
+        float | None, Option(metavar="SECONDS", help="Time between commits. [default: 0.25; Redshift 60]")
+    ] = None
+    on_gap: Annotated[
+        GapChoice | None,
+        Option(case_sensitive=False, help="When changes were missed: take a new snapshot (the default), or stop."),
+    ] = None
+
+
+if TYPE_CHECKING:
+    from tailrace.project.active_connection import Outcome
+
+T = TypeVar("T")
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    names: Naming
+    settings: dict[str, Any]
+    """The flags that were given."""
+    as_json: bool
+
+    def __post_init__(self) -> None:
+        names = self.names
+        if names.config is None:
+            if names.source and names.source.lower().endswith(".toml"):
+                fail(f"A configuration file goes after -c, as in -c {names.source}.")
+            if names.table or names.connection:
+                fail("--table and --connection choose from a configuration file. Add -c FILE, or leave them out.")
+            if names.dest is None:
+                fail("Name SOURCE and DEST, or a configuration file with -c FILE.")
+        elif names.source is not None:
+            fail("-c takes the place of SOURCE and DEST. To choose among the file's tables, use --table NAME.")
+        elif key := next((key for key in self.settings if key != "follow"), None):
+            fail(f"--{key.replace('_', '-')} cannot go with -c, since the file decides. Set {key} in {names.config}.")
+
+    @property
+    def subject(self) -> str:
+        """For a question. It has no login, in case SOURCE and DEST were swapped."""
+        names = self.names
+        if names.source is not None:
+            return re.sub(r"//.*@", "//", names.source).partition("?")[0]
+        return ", ".join(names.table or ()) or f"the tables of {', '.join(names.connection or [str(names.config)])}"
+
+    def run(
+        self,
+        for_one: Callable[..., T],
+        for_many: Callable[..., Sequence["Outcome[T]"]],
+        report: Report[T],
+        *,
+        stoppable: bool = True,
+        **own: Any,
+    ) -> NoReturn:
+        """Run the function or the method of `Config`, show its result and exit. `own` is passed to either."""
+        raise typer.Exit(self._done(for_one, for_many, report, stoppable, own)(self.as_json))
+
+    def preview(
+        self, for_one: Callable[..., T], for_many: Callable[..., Sequence["Outcome[T]"]], report: Report[T], **own: Any
+    ) -> None:
+        """Show a result on stderr, before a question. It exits if the job that is asked about would be refused."""
+        show = self._done(for_one, for_many, report, False, own)
+        with redirect_stdout(sys.stderr):
+            if show(False) == EXIT_USAGE:
+                raise typer.Exit(EXIT_USAGE)
+
+    def _done(
+        self,
+        for_one: Callable[..., T],
+        for_many: Callable[..., Sequence["Outcome[T]"]],
+        report: Report[T],
+        stoppable: bool,
+        own: dict[str, Any],
+    ) -> Callable[[bool], int]:
+        """Returns what shows the result, as JSON or not, and gives the exit status."""
+        names, arguments = self.names, self.settings | own
+        with job_session(stoppable) as (stop, display):
+            if stoppable:
+                arguments |= {"stop": stop, "on_progress": display.show if names.config else partial(display.show, "")}
+            else:  # a quick job's report follows at once, and has every table's error
+                display.addFilter(_is_no_error)
+            if names.config:
+                return partial(report.show_many, for_many(self._config(names.config), **arguments))
+            return partial(report.show, for_one(names.source, names.dest, **arguments))
+
+    def run_jointly(
+        self, for_one: Callable[..., T], for_many: Callable[..., T], report: Report[T], **own: Any
+    ) -> NoReturn:
+        """Like `run`, for a quick job that has one result however many tables there are."""
+        names = self.names
+        with session(stoppable=False) as (_, display):
+            display.addFilter(_is_no_error)
+            if names.config:
+                result = for_many(self._config(names.config), **own)
+            else:
+                result = for_one(names.source, names.dest, **self.settings, **own)
+        raise typer.Exit(report.show(result, self.as_json))
+
+    def _config(self, path: Path) -> "tailrace.Config":
+        return tailrace.Config(path, connections=self.names.connection or (), tables=self.names.table or ())
+
+
+def for_tables(*groups: type) -> Callable[[Command], Command]:
+    """Give a command SOURCE, DEST, -c, --json and the flags of `groups`, which reach it as its first argument."""
+    naming = _parameters_of(Naming)
+    flags = [flag for group in groups for flag in _parameters_of(group)]
+
+    def decorate(command: Command) -> Command:
+        def entry(*, json: Json = False, **given: Any) -> None:
+            names = Naming(**{name.name: given.pop(name.name) for name in naming})
+            settings = {flag.name: value for flag in flags if (value := given.pop(flag.name)) is not flag.default}
+            command(Invocation(names, settings, json), **given)
+
+        # Typer reads a command's parameters from its signature.
+        parameters = [*naming, *_parameters_of(command)[1:], *flags, _parameters_of(entry)[0]]
+        update_wrapper(entry, command)
+        entry.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return entry
+
+    return decorate
+
+
+def _is_no_error(record: logging.LogRecord) -> bool:
+    return record.levelno < logging.ERROR
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(function).parameters.values()]

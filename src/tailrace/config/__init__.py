@@ -1,1 +1,0 @@
-"""The configuration file: reading one, and drafting one from what an account holds."""

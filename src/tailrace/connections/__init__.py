@@ -1,1 +1,0 @@
-"""Many tables of one source, replicated into one destination."""

@@ -1,0 +1,1 @@
+"""The configuration file, and the jobs for the many tables that it describes."""

@@ -1,0 +1,369 @@
+"""Reads a configuration file into connections, and reports all its mistakes at once."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from os.path import realpath
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from tailrace.destinations import destination_at
+from tailrace.destinations.protocol import Target
+from tailrace.errors import UsageError
+from tailrace.model.names import snake_case
+from tailrace.model.paths import is_same
+from tailrace.model.rules import SWITCHES, Amendments, Rules, Split
+from tailrace.model.types import pin
+from tailrace.project.connection import AllowNew, Connection, TablePlan, access_of, is_account
+from tailrace.project.section import CONNECTION, OF_ONE_TABLE, SPLIT, TABLE, TEXT, Section, dotted, refuse_secret_in
+from tailrace.runtime import Runtime
+from tailrace.settings import OnGap, Options, key_of
+from tailrace.sources.kinesis.address import KinesisAddress
+from tailrace.sources.table import TableAddress
+from tailrace.workers import Execution
+
+VERSION = 1
+LONGEST_SYNC_FREQUENCY = 1440
+
+_TABLE_NAME = re.compile(r"[A-Za-z0-9_.-]+")
+_TABLE_PATTERN = re.compile(r"[A-Za-z0-9_.*?!\[\]-]+")
+_SYNTAX_HINTS = {
+    "Invalid value": "Text needs straight quotes, true and false are in lower case, and spaces must be plain ones.",
+    "Unescaped": "Put a path with backslashes in single quotes.",
+    "Invalid hex value": "Put a path with backslashes in single quotes.",
+    "Cannot overwrite": "That key is set twice. Keep one.",
+    "twice": "Merge the two sections.",
+    "Expected '='": "A line is written key = value, and a comment begins with #.",
+}
+# Keys are applied one at a time, so that a conflict is blamed on the key that brings it about.
+# These lift or allow what others then set, and masks go last since they must suit the types and the split.
+_FIRST = ("reveal", "history")
+_LAST = ("block", "hash")
+_ORDER = (*_FIRST, *(key for key in TABLE.forms if key not in _FIRST + _LAST), *_LAST)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NOT_A_PATH = re.compile(r"\w+://|dynamodb:|arn:", re.IGNORECASE)
+
+
+def read_config(path: Path) -> list[Connection]:
+    connections = connections_in(text_of(path), path)
+    if not connections:
+        raise UsageError(f"{path} has no connection. Add a [connections.NAME] section, as `tailrace init` writes it.")
+    return connections
+
+
+def connections_in(text: str, path: Path) -> list[Connection]:
+    """As if the file at `path` held this text."""
+    file = Section.of_file(_document(text, path))
+    sections = file.sections("connections", CONNECTION)
+    connections = [_connection(name, section, path.parent) for name, section in sections.items()]
+    if not file.mistakes:
+        _report_clashes(connections, file)
+    if file.mistakes:
+        raise UsageError("\n".join(f"{path}: {mistake}" for mistake in file.mistakes))
+    return connections
+
+
+def text_of(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except FileNotFoundError:
+        raise UsageError(f"There is no file {path}. `tailrace init` writes one.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not in UTF-8. Save it in that encoding.") from None
+
+
+def _document(text: str, path: Path) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = next((hint for sign, hint in _SYNTAX_HINTS.items() if sign in str(error)), "")
+        raise UsageError(f"{path} is not valid TOML: {error}. {hint}".rstrip()) from None
+    # Before anything else, since a later format's keys would look like mistakes.
+    version = document.get("version")
+    if isinstance(version, int) and version != VERSION:
+        remedy = "Upgrade Tailrace." if version > VERSION else f"Write version = {VERSION}."
+        raise UsageError(f"{path}: version: It is {version}, but this release reads version {VERSION}. {remedy}")
+    return document
+
+
+def _connection(name: str, section: Section, folder: Path) -> Connection:
+    section.require("source", '"dynamodb://?region=eu-west-1"')
+    section.require("destination", '"shop.duckdb"')
+    settings: dict[str, Any] = {"source": "", "destination": ""} | _settings(section, folder)
+    tables = section.sections("tables", TABLE)
+    if is_account(settings["source"]):
+        _check_for_account(section, tables)
+    elif settings["source"]:
+        _check_for_one_table(section, tables, settings["source"])
+    rules = Rules(allow_new_attributes=settings.get("allow_new") is not AllowNew.NONE)
+    defaults = _plan_in(section, TablePlan(Options(rules=rules)), folder)
+    plans = {table: _plan_in(own, defaults, folder) for table, own in tables.items()}
+    return Connection(name, **settings, defaults=defaults, tables=plans)
+
+
+def _settings(section: Section, folder: Path) -> dict[str, Any]:
+    """The connection's own keys, which are named as its fields are."""
+    settings: dict[str, Any] = {}
+    readers: dict[str, Callable[[Any], Any]] = {
+        "source": lambda text: _check_source(located(text, folder)),
+        "destination": lambda text: check_destination(located(text, folder)),
+        "staging": lambda text: _check_staging(located(text, folder), settings.get("destination")),
+        "schema": _expanded,
+        "lock_timeout": lambda seconds: _at_least(0, seconds),
+        "include": _patterns,
+        "exclude": _patterns,
+        "snapshot_order": _patterns,
+        "allow_new": AllowNew,
+        "parallel_snapshots": lambda count: _at_least(1, count),
+        "paused": bool,
+        "sync_frequency": _frequency,
+    }
+    for key, read in readers.items():
+        if key in section.values:
+            with section.blaming(key):
+                settings[key] = read(section.values[key])
+    return settings
+
+
+def _at_least(least: int, number: float) -> float:
+    if not number >= least:
+        raise UsageError(f"It is {number:g}, but must be {least} or more.")
+    return number
+
+
+def _frequency(minutes: int) -> int:
+    if not 1 <= minutes <= LONGEST_SYNC_FREQUENCY:
+        raise UsageError(f"It is {minutes}, but must be 1 to {LONGEST_SYNC_FREQUENCY} minutes. Leave it out to follow.")
+    return minutes
+
+
+def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        if not _TABLE_PATTERN.fullmatch(pattern):
+            raise UsageError(
+                f"{pattern!r} can match no table. Quote each name by itself; a pattern has *, ? and […], "
+                "and is no regular expression."
+            )
+    return patterns
+
+
+def _check_for_account(section: Section, tables: dict[str, Section]) -> None:
+    if not (section.values.get("include") or tables or section.mistakes):
+        section.blame(f'It selects no table. Add include = ["*"], or a section [{dotted(*section.path)}.tables.TABLE].')
+    for key in OF_ONE_TABLE:
+        if section.values.pop(key, None) is not None:
+            section.blame(f"It belongs under [{dotted(*section.path)}.tables.TABLE], since it is one table's.", key)
+    for name in tables:
+        if not _TABLE_NAME.fullmatch(name):
+            section.blame(
+                "A section names one table exactly, in letters, digits, dots, dashes and underscores. "
+                "A pattern goes in include.",
+                "tables",
+                name,
+            )
+
+
+def _check_for_one_table(section: Section, tables: dict[str, Section], source: str) -> None:
+    """A section under another name than the table's would be passed over, masks and all."""
+    known = TableAddress.parse(source).name if TableAddress.matches(source) else None
+    for name in tables:
+        if name != known:
+            section.blame(
+                f"The source is one table, so put these keys under [{dotted(*section.path)}].", "tables", name
+            )
+    for key in ("include", "exclude", "snapshot_order"):
+        if key in section.values:
+            section.blame('The source is one table. To choose among many, write source = "dynamodb://?region=…".', key)
+
+
+def _plan_in(section: Section, defaults: TablePlan, folder: Path) -> TablePlan:
+    plan = defaults
+    for key in _ORDER:
+        if key in section.values:
+            with section.blaming(key):
+                plan = _with(plan, section, key, folder)
+    if "reveal" in section.values:
+        with section.blaming("reveal"):
+            _check_reveals(section, defaults)
+    return plan
+
+
+def _with(plan: TablePlan, section: Section, key: str, folder: Path) -> TablePlan:
+    value, rules = section.values[key], plan.options.rules
+    assert isinstance(rules, Rules)
+    changes: dict[str, Any]
+    match key:
+        case "dest_table":
+            return replace(plan, dest_table=value)
+        case "key":
+            changes = {"key": key_of(value)}
+        case "from_export" | "export_to":
+            changes = {key: located(value, folder)}
+        case "executor":
+            changes = {
+                "execution": plan.options.execution if value is plan.options.execution.kind else Execution(value)
+            }
+        case "ray_address":
+            changes = {"execution": replace(plan.options.execution, ray_address=value)}
+        case "on_gap":
+            changes = {"fail_on_gap": value is OnGap.FAIL}
+        case "mode" | "interval" | "max_rcu" | "workers" | "enable_stream":
+            changes = {key: value}
+        case _:
+            changes = {"rules": _rules_with(rules, section, key)}
+            if key in SWITCHES:
+                changes["turned_off"] = plan.options.turned_off - {key} | (set() if value else {key})
+    return replace(plan, options=replace(plan.options, **changes))
+
+
+def _rules_with(rules: Rules, section: Section, key: str) -> Rules:
+    """Lists and names add to the connection's. Only `reveal` takes a mask away."""
+    value = section.values[key]
+    match key:
+        case "block" | "reveal" | "optional" | "history":
+            return Amendments(**{key: value}).applied_to(rules)
+        case "hash":
+            _refuse_weakening(rules, value)
+            return Amendments(hash=value).applied_to(rules)
+        case "attributes":
+            value = tuple(dict.fromkeys(rules.attributes + value))
+        case "types":
+            value = rules.types | _pins_in(section.named(key, TEXT))
+        case "rename":
+            value = rules.rename | section.named(key, TEXT).values
+        case "split":
+            value = _split_in(section.inner(key, SPLIT))
+    return structs.replace(rules, **{key: value})
+
+
+def _check_reveals(section: Section, defaults: TablePlan) -> None:
+    inherited = defaults.options.rules
+    for path in section.values["reveal"]:
+        # Only this is no contradiction: a table hashes what its connection blocks.
+        hashed = () if any(is_same(path, rule) for rule in inherited.block) else section.values.get("hash", ())
+        if any(is_same(path, rule) for rule in (*section.values.get("block", ()), *hashed)):
+            raise UsageError(f"{path} is both revealed and blocked or hashed. Choose one.")
+
+
+def _refuse_weakening(rules: Rules, hashed: tuple[str, ...]) -> None:
+    for path in hashed:
+        if any(is_same(path, blocked) for blocked in rules.block):
+            raise UsageError(
+                f"{path} is both blocked and hashed. Choose one; "
+                "a table lifts its connection's block by listing it under reveal too."
+            )
+
+
+def _pins_in(types: Section) -> dict[str, Any]:
+    pins = {}
+    for attribute, text in types.values.items():
+        with types.blaming(attribute):
+            pins[attribute] = pin(text)
+    return pins
+
+
+def _split_in(split: Section) -> Split | None:
+    split.require("by", '"sk"')
+    if "by" not in split.values:
+        return None
+    return Split(
+        split.values["by"],
+        split.values.get("separator"),
+        split.named("prefixes", TEXT).values,
+        split.values.get("whole", ()),
+    )
+
+
+def located(text: str, folder: Path) -> str:
+    """`folder` is the file's, so that a relative path means the same wherever the command runs."""
+    refuse_secret_in(text.strip())
+    if not text.isprintable():
+        raise UsageError("It holds a control character. Put a path with backslashes in single quotes.")
+    location = _expanded(text).strip()
+    return location if _NOT_A_PATH.match(location) else str(folder / Path(location).expanduser())
+
+
+def _expanded(text: str) -> str:
+    """With each `${NAME}` filled in from the environment."""
+    if "${" in _VARIABLE.sub("", text):
+        raise UsageError("An environment variable is written ${NAME}, with no default.")
+    for name in _VARIABLE.findall(text):
+        if not os.environ.get(name):
+            raise UsageError(f"It needs the environment variable {name}, which is not set.")
+    return _VARIABLE.sub(lambda variable: os.environ[variable[1]], text)
+
+
+def _check_source(source: str) -> str:
+    scheme, is_url, _ = source.partition("://")
+    if is_account(source):
+        access_of(source)
+    elif TableAddress.matches(source):
+        TableAddress.parse(source)
+    elif KinesisAddress.matches(source):
+        KinesisAddress.parse(source)
+    elif is_url and scheme != "s3":
+        raise UsageError(f"{scheme}:// is not a source. Write dynamodb://?region=REGION for an account's tables.")
+    return source
+
+
+def check_destination(destination: str, staging: str | None = None) -> str:
+    """Only its spelling: nothing is touched."""
+    with closing(Runtime()) as runtime:
+        try:
+            destination_at(destination, Target("unnamed", staging=staging), runtime, lock_timeout=0).close()
+        except UsageError as error:
+            raise UsageError(str(error).replace("DEST", "It")) from None
+    return destination
+
+
+def _check_staging(staging: str, destination: str | None) -> str:
+    if destination:
+        check_destination(destination, staging)
+    return staging
+
+
+@dataclass(frozen=True)
+class _Claim:
+    key: tuple[str, ...]
+    name: str
+    chosen: bool
+
+    def clashes_with(self, other: "_Claim") -> bool:
+        """Names that nobody chose, such as Orders and orders, are told apart by a suffix."""
+        return self.chosen or other.chosen or self.name == other.name
+
+
+def _report_clashes(connections: Sequence[Connection], file: Section) -> None:
+    taken: dict[tuple[str, str | None, str], _Claim] = {}
+    for connection in connections:
+        location = connection.destination if "://" in connection.destination else realpath(connection.destination)
+        for claim in _claims(connection):
+            table = snake_case(claim.name)
+            first = taken.setdefault((location, connection.schema, table), claim)
+            if first is not claim and claim.clashes_with(first):
+                problem = f"It would fill the table {table}, as {dotted(*first.key)} does."
+                file.blame(f"{problem} Give one of them another dest_table, history_table or schema.", *claim.key)
+
+
+def _claims(connection: Connection) -> Iterator[_Claim]:
+    section = ("connections", connection.name)
+    if not connection.tables:
+        yield from _claims_of(connection.defaults, section, None)
+    for table, plan in connection.tables.items():
+        yield from _claims_of(plan, (*section, "tables", table), table)
+
+
+def _claims_of(plan: TablePlan, section: tuple[str, ...], table: str | None) -> Iterator[_Claim]:
+    if plan.dest_table:
+        yield _Claim((*section, "dest_table"), plan.dest_table, chosen=True)
+    elif table:
+        yield _Claim(section, table, chosen=False)
+    if isinstance(rules := plan.options.rules, Rules) and rules.history_table:
+        yield _Claim((*section, "history_table"), rules.history_table, chosen=True)

@@ -1,0 +1,145 @@
+"""A connection as the configuration file describes it, and the tables that its names and patterns select."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import partial
+
+from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.session import Access
+from tailrace.model.state import KnownTables
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options
+
+_ACCOUNT = re.compile(r"dynamodb:///?(\?.*)?", re.IGNORECASE)
+_EXCLUSION = "!"  # no table has it in its name
+
+
+class AllowNew(StrEnum):
+    ALL = "all"
+    ATTRIBUTES = "attributes"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    options: Options = field(default_factory=Options)
+    dest_table: str | None = None
+
+
+@dataclass(frozen=True)
+class Connection:
+    name: str
+    source: str
+    """An account and Region, as in `dynamodb://?region=…`, or any SOURCE of the command line."""
+    destination: str
+    schema: str | None = None
+    staging: str | None = None
+    lock_timeout: float | None = None
+    include: tuple[str, ...] = ()
+    """Names and patterns with `*`, `?` and `[…]`."""
+    exclude: tuple[str, ...] = ()
+    """It outweighs `include` and `tables`."""
+    allow_new: AllowNew = AllowNew.ALL
+    snapshot_order: tuple[str, ...] = ()
+    """Names and patterns. Other tables come after these, by name."""
+    parallel_snapshots: int = 1
+    paused: bool = False
+    sync_frequency: int | None = None
+    """Minutes between runs, or None to follow. Like `paused`, it is for the service alone."""
+    defaults: TablePlan = field(default_factory=TablePlan)
+    tables: Mapping[str, TablePlan] = field(default_factory=dict)
+    """By exact name, with the defaults filled in. Each is selected."""
+
+    def plan(self, table: str) -> TablePlan:
+        return self.tables.get(table, self.defaults)
+
+
+def is_account(source: str) -> bool:
+    """Whether the source stands for all tables of an account and Region."""
+    return bool(_ACCOUNT.fullmatch(source))
+
+
+def access_of(source: str) -> Access:
+    return Access.from_query(source.partition("?")[2])
+
+
+def address_of(source: str, table: str) -> str:
+    """The SOURCE of one table."""
+    if not is_account(source):
+        return source
+    query = source.partition("?")[2]
+    return f"dynamodb://{table}?{query}" if query else f"dynamodb://{table}"
+
+
+def list_tables(
+    source: str, runtime: Runtime, access: Access | None = None, patience: float = FIRST_CONTACT_SECONDS
+) -> list[str]:
+    client = (access or access_of(source)).client("dynamodb", "the account's tables")
+    names: list[str] = []
+    request: dict[str, str] = {}
+    while True:
+        try:
+            page = runtime.persist(partial(client.call, "list_tables", **request), patience)
+        except AwsError as error:
+            if not error.is_denial:
+                raise
+            raise AwsError(
+                "Listing the account's tables was denied. Allow dynamodb:ListTables on the resource *, "
+                "or select tables by their exact names only.",
+                error.code,
+            ) from None
+        names += page["TableNames"]
+        if "LastEvaluatedTableName" not in page:
+            return names
+        request = {"ExclusiveStartTableName": page["LastEvaluatedTableName"]}
+
+
+class TableFilter:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.patterns = frozenset(entry for entry in connection.include if _is_pattern(entry))
+        names = {*connection.include, *connection.tables} - self.patterns
+        self.named = frozenset(name for name in names if not self.excludes(name))
+        self.excluded_names = frozenset(entry for entry in connection.exclude if not _is_pattern(entry))
+
+    def excludes(self, table: str) -> bool:
+        return _matches(table, self._connection.exclude)
+
+    def matches(self, table: str) -> bool:
+        return table in self.named or (_matches(table, self.patterns) and not self.excludes(table))
+
+    def admit(self, listed: Collection[str], before: KnownTables | None) -> KnownTables:
+        """The known tables after a listing. The first one lets in all that matches, since nothing is new yet."""
+        patterns = self.patterns | {_EXCLUSION + entry for entry in self._connection.exclude}
+        found = set(filter(self.matches, listed))
+        if before and self._connection.allow_new is not AllowNew.ALL:
+            lifted = {entry[1:] for entry in before.patterns - patterns if entry.startswith(_EXCLUSION)}
+            asked_for = lifted | (self.patterns - before.patterns)
+            found = {table for table in found if _matches(table, asked_for)}
+        # An exclusion that only matches tables which nothing includes keeps none out.
+        included = [table for table in listed if _matches(table, (*self._connection.include, *self._connection.tables))]
+        idle = {entry for entry in self.patterns if not any(fnmatchcase(table, entry) for table in listed)}
+        for entry in self._connection.exclude:
+            if not any(fnmatchcase(table, entry) for table in (included if _is_pattern(entry) else listed)):
+                idle.add(_EXCLUSION + entry)
+        return KnownTables(patterns, self.named | found | (before.tables if before else frozenset()), frozenset(idle))
+
+    def idle_in(self, known: KnownTables) -> list[str]:
+        excluded = [entry for entry in self._connection.exclude if _EXCLUSION + entry in known.idle]
+        return [*sorted(self.patterns & known.idle), *excluded]
+
+    def rank(self, table: str) -> tuple[int, str]:
+        """Lower ranks are snapshotted first."""
+        order = self._connection.snapshot_order
+        return next((place for place, entry in enumerate(order) if fnmatchcase(table, entry)), len(order)), table
+
+
+def _is_pattern(entry: str) -> bool:
+    return any(sign in entry for sign in "*?[")
+
+
+def _matches(table: str, entries: Iterable[str]) -> bool:
+    return any(fnmatchcase(table, entry) for entry in entries)
