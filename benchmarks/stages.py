@@ -47,8 +47,7 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
     from tailrace.model.checkpoint import Checkpoint
     from tailrace.replica.replica import replica_at
     from tailrace.runtime import Runtime
-    from tailrace.sources.scan import Scan
-    from tailrace.sources.table import Table, TableAddress
+    from tailrace.sources.table import LiveTable, Scan, TableAddress
 
     seconds: Counter[str] = Counter()
 
@@ -59,7 +58,7 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
         return result
 
     with loopback_only(endpoint), closing(replica_at(url, Target(TABLE), Runtime(), 0)) as replica:
-        table = Table(TableAddress.parse(f"dynamodb://{TABLE}"))
+        table = LiveTable(TableAddress.parse(f"dynamodb://{TABLE}"))
         info, transposer = table.describe(), Transposer()
         checkpoint = Checkpoint(source=info.arn, source_id=info.id, key=info.key, generation=1, started_at=0)
         scan, cursor, batches = Scan(table, info, segments=1, rate=0), "", []

@@ -14,14 +14,13 @@ from tailrace.dbt.package import DbtResult, write_package
 from tailrace.destinations.protocol import Target
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
-from tailrace.engine import planning
+from tailrace.engine import preview as planning
 from tailrace.engine import scrub as scrubbing
 from tailrace.engine import status as statuses
 from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
-from tailrace.engine.origins import Origin, has_stream, may_name, name_of, origin_at
-from tailrace.engine.planning import PlanResult
+from tailrace.engine.preview import PlanResult
 from tailrace.engine.progress import Observer, Progress
 from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.status import Status
@@ -37,6 +36,8 @@ from tailrace.project.config import read_config
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.settings import OnGap, Options, key_of
+from tailrace.sources.registry import has_stream, may_name, name_of, source_at
+from tailrace.sources.source import Source
 from tailrace.transfer.backup import backup as backup
 from tailrace.transfer.restore import restore as restore
 from tailrace.workers import Execution, ExecutorName
@@ -132,7 +133,7 @@ def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) ->
         return checking.check(
             fspath(source),
             options,
-            lambda: origin_at(fspath(source), settings.get("dest_table"), options, runtime),
+            lambda: source_at(fspath(source), settings.get("dest_table"), options, runtime),
             lambda origin: _replica(dest, origin.name if origin else "unknown", settings, runtime),
         )
 
@@ -150,7 +151,7 @@ def erase(
     _refuse_unknown(settings, TableSettings)
     with closing(Runtime()) as runtime:
         name = settings.get("dest_table") or name_of(fspath(source), runtime)
-        open_origin = partial(origin_at, fspath(source), settings.get("dest_table"), Options(), runtime)
+        open_origin = partial(source_at, fspath(source), settings.get("dest_table"), Options(), runtime)
 
         def beside(table: str) -> Replica:
             return _replica(dest, table, settings | {"dest_table": table}, runtime)
@@ -242,11 +243,11 @@ def _note_unreached(source: Location, dest: Location, settings: TableSettings, e
 @contextmanager
 def _both_ends(
     source: Location, dest: Location, settings: SyncSettings, options: Options, patience: float | None = None
-) -> Iterator[tuple[Origin, Replica]]:
+) -> Iterator[tuple[Source, Replica]]:
     with closing(
         Runtime(settings.get("stop"), patience or (math.inf if options.follow else OUTAGE_SECONDS))
     ) as runtime:
-        origin = origin_at(fspath(source), settings.get("dest_table"), options, runtime)
+        origin = source_at(fspath(source), settings.get("dest_table"), options, runtime)
         with closing(_replica(dest, origin.name, settings, runtime)) as replica:
             yield origin, replica
 

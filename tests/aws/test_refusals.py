@@ -4,14 +4,14 @@ import pytest
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError, TransientError
-from tailrace.sources.table import Table, TableAddress
+from tailrace.sources.table import LiveTable, TableAddress
 from tailrace.transfer.definition import create_like, read_definition
 from tests.engine.virtual import VirtualRuntime
 from tests.sim.server import cut, from_proxy
 
 
 def table_named(name):
-    return Table(TableAddress.parse(f"dynamodb://{name}"))
+    return LiveTable(TableAddress.parse(f"dynamodb://{name}"))
 
 
 def refusal(code, status=400):

@@ -3,12 +3,13 @@ import json
 import duckdb
 import pytest
 
-from tailrace.engine import erase, following
+from tailrace.engine import erase
+from tailrace.sources import stream_reader
 
 
 @pytest.fixture
 def visits(sim, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "EMPTY_PAGES", 2)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 2)
     monkeypatch.setattr(erase, "_SECOND_AND_MARGIN", 0)
     table = sim.create_table("visits", {"user": "S", "at": "N"})
     for user in ("ann", "b,c"):

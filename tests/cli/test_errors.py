@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import tailrace
-from tailrace.engine.origins import live
+from tailrace.sources import live
 from tests.items import put
 
 ORDERS = ("dynamodb://orders", "shop.duckdb")

@@ -10,11 +10,11 @@ def rules(monkeypatch):
     """Those that reach the engine."""
     seen = []
 
-    def origin_at(source, dest_table, options, runtime):
+    def source_at(source, dest_table, options, runtime):
         seen.append(options.rules)
         raise TailraceError("Far enough.")
 
-    monkeypatch.setattr("tailrace.api.origin_at", origin_at)
+    monkeypatch.setattr("tailrace.api.source_at", source_at)
     return seen
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from tailrace.engine import following
+from tailrace.sources import stream_reader
 
 
 @pytest.fixture(autouse=True)
 def _scratch_folder_and_few_empty_pages(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(following, "EMPTY_PAGES", 2)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 2)

@@ -361,7 +361,7 @@ def test_a_commit_that_is_queued_behind_a_scrub_goes_to_the_new_file(duckdb_ware
     file = DatabaseFile(duckdb_warehouse.path, Runtime(), lock_timeout=5)
     file.write(lambda connection: connection.execute("CREATE TABLE t (n INTEGER)").fetchall(), wait=True)
     with monkeypatch.context() as queued:
-        queued.setattr("tailrace.gate.Gate.has_queue", True)
+        queued.setattr("tailrace.runtime.Gate.has_queue", True)
         queued.setattr("tailrace.destinations.duckdb.file._LONGEST_HOLD_SECONDS", 60)
         file.replace_with_copy()
     file.write(lambda connection: connection.execute("INSERT INTO t VALUES (1)").fetchall(), wait=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.engine import following
+from tailrace.sources import stream_reader
 from tests.engine.virtual import VirtualRuntime, run_sync, run_verify
 
 
@@ -47,5 +47,5 @@ class Replica:
 
 @pytest.fixture
 def replica(sim, replica_warehouse, monkeypatch):
-    monkeypatch.setattr(following, "EMPTY_PAGES", 5)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 5)
     return Replica(sim, replica_warehouse)

@@ -16,7 +16,7 @@ from tailrace.engine.sync import Sync
 from tailrace.errors import End, HeldError, LoginError, SilenceError, TailraceError, TransientError
 from tailrace.health import Health
 from tests.engine.seeds import empty_warehouse, seeded_simulator
-from tests.engine.virtual import VirtualRuntime, origin_of
+from tests.engine.virtual import VirtualRuntime, source_of
 from tests.items import put
 from tests.sim import Faults
 
@@ -76,7 +76,7 @@ class Follower:
             store = destination.destination
             store.capabilities = dataclasses.replace(store.capabilities, default_interval=self._interval)
             store.transact = self._failing(self._hanging(store.transact, "silent destination"))
-            origin = origin_of(self._runtime, follow=True)
+            origin = source_of(self._runtime, follow=True)
             try:
                 return Sync(origin, destination, lambda _: None, health=self._health).run_with_restarts()
             except LoginError:

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from tailrace.clients.aws import client
-from tailrace.engine import following, generation
+from tailrace.engine import generation
+from tailrace.sources import stream_reader
 from tests.engine import histories
 from tests.engine.chaos import ENTITIES, Life, item_in, replica_state, source_state
 from tests.sim import Simulator
@@ -22,7 +23,7 @@ def seeded_simulator(seed):
     """New clients talk to it, and the engine is quick and repeatable meanwhile."""
     with Simulator(seed, START, _server()) as sim, pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", sim.url)
-        patch.setattr(following, "EMPTY_PAGES", 3)
+        patch.setattr(stream_reader, "EMPTY_PAGES", 3)
         patch.setattr(generation, "BULK_INTERVAL", 0.1)
         patch.setattr(client, "time", SimpleNamespace(time=lambda: START, monotonic=lambda: 0))
         yield sim

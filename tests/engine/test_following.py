@@ -3,11 +3,11 @@ import itertools
 import msgspec
 import pytest
 
-from tailrace.engine import following
 from tailrace.engine.committer import Committer
 from tailrace.engine.progress import Phase
 from tailrace.errors import OvertakenError, UsageError
 from tailrace.model.checkpoint import HEARTBEAT_SECONDS, Mode
+from tailrace.sources import stream_reader
 from tests.engine.conftest import Replica
 from tests.items import item, key, put
 from tests.sim import Faults
@@ -162,10 +162,10 @@ def test_a_snapshot_may_outlast_the_stream(sim, replica):
 
 
 def test_thousands_of_shards(sim, replica, monkeypatch):
-    monkeypatch.setattr(following, "EMPTY_PAGES", 1)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 1)
     # Each virtual step takes 10 ms, so at their usual pace the listings would be most of the work.
-    monkeypatch.setattr(following, "_URGENT_LISTING_SECONDS", 30)
-    monkeypatch.setattr(following, "_LISTING_SECONDS", 30)
+    monkeypatch.setattr(stream_reader, "_URGENT_LISTING_SECONDS", 30)
+    monkeypatch.setattr(stream_reader, "_LISTING_SECONDS", 30)
     table = sim.create_table("orders", partitions=500)
     for value in range(4):
         put(table, **{f"k{number}": value for number in range(value * 100, 1000)})
@@ -238,7 +238,7 @@ def test_an_idle_table_hurries_across_empty_pages_after_losing_its_iterator(sim,
     def lose_the_iterator():
         if replica.runtime.now() > 65 and not table.count:
             sim.advance(2 * HOUR)
-            sim.faults = Faults(empty_page=1, max_empty_pages=5 * following.EMPTY_PAGES)
+            sim.faults = Faults(empty_page=1, max_empty_pages=5 * stream_reader.EMPTY_PAGES)
             put(table, a=1)
 
     replica.sync(follow=True, on_step=lose_the_iterator, until=lambda: replica.runtime.now() > 75)
@@ -271,7 +271,7 @@ def test_more_empty_pages_are_crossed_the_longer_a_shard_was_quiet(sim, replica)
     replica.sync()
     sim.advance(2 * HOUR)
     put(table, a=1)
-    sim.faults = Faults(empty_page=1, max_empty_pages=5 * following.EMPTY_PAGES)
+    sim.faults = Faults(empty_page=1, max_empty_pages=5 * stream_reader.EMPTY_PAGES)
     assert replica.sync().changes == 1
 
 

@@ -10,14 +10,14 @@ import pytest
 import tailrace
 from tailrace import health
 from tailrace.clients.aws.client import AwsError, CredentialsError
-from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.engine.status import status
 from tailrace.engine.sync import Sync
 from tailrace.errors import OvertakenError, TransientError, TypeChangeError
 from tailrace.model.rules import Rules, TypeChange
+from tailrace.sources.scheduler import Read, Scheduler
 from tailrace.sources.table import NoSuchTableError
 from tests.engine.outages import FAULTS, follow
-from tests.engine.virtual import VirtualRuntime, origin_of
+from tests.engine.virtual import VirtualRuntime, source_of
 from tests.items import item, put
 
 SEEDS = max(len(FAULTS), int(os.environ.get("TAILRACE_SEEDS", "0")) // 20)
@@ -42,7 +42,7 @@ def follower(sim, replica):
         replica.runtime = runtime = VirtualRuntime(sim, on_step=lambda: runtime.now() > 600 and runtime.stop.set())
         runtime.patience = math.inf
         with closing(replica.destination(runtime)) as destination:
-            return Sync(origin_of(runtime, follow=True, **options), destination, observe).run_with_restarts()
+            return Sync(source_of(runtime, follow=True, **options), destination, observe).run_with_restarts()
 
     return run
 

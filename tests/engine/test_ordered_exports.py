@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 import tailrace
 from tailrace import ResyncNeededError, TailraceError, UsageError
 from tailrace.cli.commands import app
-from tailrace.engine import exporting
-from tailrace.engine.origins import live
 from tailrace.engine.progress import Phase
 from tailrace.engine.status import status
 from tailrace.model.checkpoint import timestamp
 from tailrace.model.rules import Amendments
+from tailrace.sources import live
+from tailrace.sources.export import exporter
 from tests.engine.virtual import VirtualRuntime, run_sync, shared_access
 from tests.exports import ExportTree
 from tests.items import item, key, put
@@ -50,7 +50,7 @@ def bucket(ministack_url, monkeypatch):
 
 @pytest.fixture
 def table(sim, monkeypatch):
-    monkeypatch.setattr(exporting, "POLL_SECONDS", 0.2)
+    monkeypatch.setattr(exporter, "POLL_SECONDS", 0.2)
     table = sim.create_table("orders", partitions=1)
     table.recovery_days = 35
     put(table, a=1, b=1)

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tailrace import TailraceError
-from tailrace.engine import ledger, verify
+from tailrace.engine import fingerprints, verify
 from tailrace.model.checkpoint import Mode
 from tests.engine.conftest import Replica
 from tests.items import item, key, put
@@ -131,7 +131,7 @@ def test_a_key_that_never_rests_is_counted_apart(sim, replica, table):
 
 
 def test_many_differences_are_counted_and_repaired_in_pieces(sim, replica, table, monkeypatch):
-    monkeypatch.setattr(ledger, "CHUNK", 120)
+    monkeypatch.setattr(fingerprints, "CHUNK", 120)
     monkeypatch.setattr(verify, "MAX_LISTED", 10)
     replica.sync()
     put(table, **{f"k{number}": number for number in range(300)})

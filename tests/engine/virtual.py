@@ -9,11 +9,11 @@ from random import Random
 from botocore.handlers import disable_signing
 
 from tailrace.clients.aws.session import Access
-from tailrace.engine.origins import LiveOrigin
 from tailrace.engine.sync import Sync
 from tailrace.engine.verify import verify
 from tailrace.runtime import Runtime
 from tailrace.settings import Options
+from tailrace.sources.live import TableSource
 from tailrace.sources.table import TableAddress
 from tailrace.workers import Execution, ExecutorKind
 
@@ -87,16 +87,16 @@ def _access_to(endpoint):
     return access
 
 
-def origin_of(runtime, name="orders", **options):
+def source_of(runtime, name="orders", **options):
     options = {"max_rcu": 0, "workers": 2, "execution": Execution(ExecutorKind.THREADS), **options}
-    return LiveOrigin(TableAddress(name, name, shared_access()), Options(**options), runtime)
+    return TableSource(TableAddress(name, name, shared_access()), Options(**options), runtime)
 
 
 def run_sync(runtime, destination, observe=lambda progress: None, **options):
     with closing(destination):
-        return Sync(origin_of(runtime, **options), destination, observe).run()
+        return Sync(source_of(runtime, **options), destination, observe).run()
 
 
 def run_verify(runtime, destination, repair=False, **options):
     with closing(destination):
-        return verify(origin_of(runtime, **options), destination, lambda progress: None, repair)
+        return verify(source_of(runtime, **options), destination, lambda progress: None, repair)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import tailrace
-from tailrace.engine import following
 from tailrace.model.keys import key_digest
+from tailrace.sources import stream_reader
 from tests.formats.source import START, fill
 from tests.items import item, key
 from tests.model.oracle import item_of
@@ -27,7 +27,7 @@ def sim(_loopback_only, monkeypatch):
 
 @pytest.fixture
 def table(sim, monkeypatch):
-    monkeypatch.setattr(following, "EMPTY_PAGES", 2)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 2)
     monkeypatch.setenv("TAILRACE_HASH_SECRET", ITS_SECRET)
     table = fill(sim)
     table.delete(key("erased"))

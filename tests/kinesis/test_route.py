@@ -5,11 +5,11 @@ import time
 import pytest
 
 import tailrace
-from tailrace.engine.origins import route
 from tailrace.engine.status import status
 from tailrace.errors import End, TailraceError
 from tailrace.model.consequences import RefusedError
 from tailrace.model.rules import Amendments
+from tailrace.sources.kinesis import delivery
 from tests.engine.virtual import VirtualRuntime
 from tests.kinesis.courier import forwarded, native
 from tests.kinesis.running import run_kinesis_sync
@@ -109,7 +109,7 @@ def test_a_forwarder_of_the_users_is_given_time(pipe):
 
 
 def test_a_stream_too_busy_to_search_is_not_called_wrong(pipe, monkeypatch):
-    monkeypatch.setattr(route, "_MOST_PAGES", 2)
+    monkeypatch.setattr(delivery, "_MOST_PAGES", 2)
     pipe.sim.faults.records_page_size = 1
     for _ in range(20):
         pipe.stream.put(b"{}")

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.engine import ties
+from tailrace.engine import committer
 from tests.engine.chaos import Life, replica_state, source_state
 from tests.engine.seeds import empty_warehouse, seeded_simulator
 from tests.kinesis.courier import Courier, forwarded, native
@@ -64,6 +64,6 @@ def test_destination_equals_source(seed):
 
 
 def test_an_unsettled_tie_is_caught(monkeypatch):
-    monkeypatch.setattr(ties.Ties, "settled", lambda self, batches: batches)
+    monkeypatch.setattr(committer.Ties, "settled", lambda self, batches: batches)
     outcomes = (live(seed) for seed in range(1, 20, 2))
     assert any(outcome.replica != outcome.source for outcome in outcomes)

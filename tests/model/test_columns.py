@@ -17,7 +17,7 @@ from tailrace.errors import TailraceError
 from tailrace.model.changes import Change, RawChanges, version
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.values import Value
-from tailrace.sources.wire import decode_item
+from tailrace.sources.table import decode_item
 from tests import strategies
 from tests.model.oracle import item_of
 

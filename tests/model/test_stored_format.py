@@ -2,7 +2,17 @@
 
 import msgspec
 
-from tailrace.model.checkpoint import Baseline, Checkpoint, Feed, Gap, Load, Mode, Shard, ShardState, StreamPosition
+from tailrace.model.checkpoint import (
+    Baseline,
+    Checkpoint,
+    Gap,
+    KinesisState,
+    Mode,
+    Shard,
+    ShardState,
+    SnapshotState,
+    StreamPosition,
+)
 from tailrace.model.fingerprints import content_of
 from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.rules import Rules, Split, TypeChange
@@ -79,7 +89,7 @@ def test_a_stored_checkpoint_decodes():
         started_at=100.5,
         mode=Mode.UNPACKED,
         next_mode=Mode.PACKED,
-        loads=(Load(name="scan", full=True, segments=4, cursors={"3": "c"}, items=7, expected_items=9),),
+        loads=(SnapshotState(name="scan", full=True, segments=4, cursors={"3": "c"}, items=7, expected_items=9),),
         stream=StreamPosition(arn="arn:stream", floor=90, listed_at=110, shards=shards, caught_up=True),
         export_location="s3://exports",
         exported_until=80,
@@ -124,7 +134,9 @@ def test_stored_rules_decode():
     )
     assert (checkpoint.secret_check, checkpoint.admitted) == ("00ff", {"pk"})
     assert (checkpoint.baseline, checkpoint.stream.recorded) == (Baseline(1, 1, 0.5), {"a": "100"})
-    assert checkpoint.stream.feed == Feed(has_snapshot=True, table="orders", is_forwarded=True, stream_label="2025")
+    assert checkpoint.stream.feed == KinesisState(
+        has_snapshot=True, table="orders", is_forwarded=True, stream_label="2025"
+    )
 
 
 def test_a_stored_catalog_decodes():

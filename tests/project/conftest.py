@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from tailrace.engine import following, generation, scheduler
+from tailrace.engine import generation
 from tailrace.project import jobs, supervisor
 from tailrace.project.config import read_config
 from tailrace.project.connection import Connection, TablePlan
 from tailrace.settings import Options
+from tailrace.sources import scheduler, stream_reader
 from tests.items import put
 
 QUICK = Options(max_rcu=0, workers=1, interval=0)
@@ -82,7 +83,7 @@ def failures(outcomes):
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(following, "EMPTY_PAGES", 2)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 2)
     monkeypatch.setattr(generation, "BULK_INTERVAL", 0.1)
     monkeypatch.setattr(scheduler, "_LONGEST_WAIT", 0.03)
     monkeypatch.setattr(supervisor, "_DISCOVERY_SECONDS", 0.1)

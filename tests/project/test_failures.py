@@ -9,7 +9,7 @@ from tests.project.conftest import QUICK, eventually, failures
 
 def test_failing_tables_stop_no_other(sim, shop, caplog, monkeypatch):
     def run_or_crash(sync, run=Sync.run):
-        return {}["secret"] if sync._origin.name == "buggy" else run(sync)
+        return {}["secret"] if sync._source.name == "buggy" else run(sync)
 
     monkeypatch.setattr(Sync, "run", run_or_crash)
     shop.create("buggy", "forbidden", "orders", "unlisted")

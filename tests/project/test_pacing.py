@@ -1,5 +1,5 @@
-from tailrace.engine import following
-from tailrace.engine.activity import Activity
+from tailrace.sources import stream_reader
+from tailrace.sources.stream_reader import Activity
 from tests.engine.conftest import Replica
 from tests.items import put
 
@@ -9,7 +9,7 @@ class OtherTable:
 
 
 def test_a_quiet_shard_is_polled_less_often_only_while_many_tables_are_active(sim, replica_warehouse, monkeypatch):
-    monkeypatch.setattr(following, "EMPTY_PAGES", 2)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 2)
     table, replica = sim.create_table("orders", partitions=1), Replica(sim, replica_warehouse)
     others, polls = [], []
     sim.before_request = lambda operation, _: operation == "GetRecords" and polls.append(replica.runtime.now())

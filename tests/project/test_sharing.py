@@ -14,10 +14,9 @@ from tailrace.destinations.staging import StagedFile
 from tailrace.engine import committer
 from tailrace.engine.committer import Committer
 from tailrace.errors import LoginError
-from tailrace.gate import Gate
 from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint
-from tailrace.runtime import Runtime
+from tailrace.runtime import Gate, Runtime
 from tests import drivers
 from tests.project.conftest import Shop, eventually, failures
 

@@ -6,13 +6,13 @@ from functools import partial
 import msgspec
 import pytest
 
-from tailrace.engine import following
 from tailrace.engine.erase import erase
-from tailrace.engine.planning import plan
+from tailrace.engine.preview import plan
 from tailrace.engine.scrub import scrub
 from tailrace.model.rules import SWITCHES, Amendments, Rules
 from tailrace.settings import Options
-from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
+from tailrace.sources import stream_reader
+from tests.engine.virtual import VirtualRuntime, run_sync, run_verify, source_of
 from tests.model.oracle import item_of
 from tests.rules.masks import SECRET
 
@@ -52,7 +52,7 @@ class Shop:
         runtime, destination = self.ends()
         with closing(destination):
             beside = partial(self.warehouse.destination, runtime=runtime, chosen_by_user=True)
-            return erase(lambda: origin_of(runtime), destination, beside, items, **options)
+            return erase(lambda: source_of(runtime), destination, beside, items, **options)
 
     def run(self, resync=False, **flags):
         """As a command with these flags and no file."""
@@ -61,7 +61,7 @@ class Shop:
     def plan(self, resync=False, mode=None, **rules):
         runtime, destination = self.ends()
         with closing(destination):
-            return plan(origin_of(runtime, **_as_in_a_file(self.rules | rules), resync=resync, mode=mode), destination)
+            return plan(source_of(runtime, **_as_in_a_file(self.rules | rules), resync=resync, mode=mode), destination)
 
     def scrub(self, **flags):
         with closing(self.ends()[1]) as destination:
@@ -82,7 +82,7 @@ class Shop:
 
 @pytest.fixture(autouse=True)
 def _secret_and_few_empty_pages(monkeypatch):
-    monkeypatch.setattr(following, "EMPTY_PAGES", 2)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 2)
     monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace.errors import TailraceError, UsageError
-from tailrace.model.checkpoint import Load
+from tailrace.model.checkpoint import SnapshotState
 from tailrace.model.keys import key_digest
 from tailrace.model.secret import secret_check
 from tailrace.model.types import pin
@@ -101,7 +101,7 @@ def test_erasures_are_given_up_only_by_naming_their_secret_as_lost(duck, monkeyp
 def test_no_saved_cursor_holds_an_erased_key(duckdb_warehouse):
     orders = Replica(duckdb_warehouse)
     cursors = {"0": '{"id":{"S":"PLAIN"}}', "1": '{"id":{"S":"other"}}'}
-    orders.advance(loads=(Load("scan", segments=2, cursors=cursors),))
+    orders.advance(loads=(SnapshotState("scan", segments=2, cursors=cursors),))
     orders.write({"id": "PLAIN"})
     orders.erase({"id": "PLAIN"}, time=10)
     for _ in range(2):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tailrace.engine import sampling
+from tailrace.engine import preview
 from tailrace.errors import TailraceError
 from tailrace.model.consequences import Effect, RefusedError
 from tailrace.model.rules import Rules
@@ -50,7 +50,7 @@ def test_a_mistaken_rule_leaves_a_synced_table_and_its_owner_alone(duck):
 
 
 def test_a_rare_attribute_is_marked_optional_and_unmet_until_it_comes(duck, monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE_ITEMS", 5)
+    monkeypatch.setattr(preview, "SAMPLE_ITEMS", 5)
     for number in range(20):
         duck.put(str(number), v=1)
     assert "None of the 5 item(s) sampled has passport" in refusal(duck.run, block="passport")

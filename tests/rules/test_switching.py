@@ -16,7 +16,7 @@ from tailrace.engine.scrub import scrub
 from tailrace.model.checkpoint import Mode, timestamp
 from tailrace.project.config import read_config
 from tailrace.replica.history import FOREVER, INSTANT
-from tests.engine.virtual import VirtualRuntime, origin_of, run_sync, run_verify
+from tests.engine.virtual import VirtualRuntime, run_sync, run_verify, source_of
 from tests.model.oracle import item_of
 
 PAGE = (Path(__file__).parents[2] / "docs/fivetran.md").read_text(encoding="utf-8")
@@ -59,7 +59,7 @@ class Switch:
     def erase(self, customer):
         runtime, destination = self._ends()
         with closing(destination):
-            return erase(lambda: origin_of(runtime), destination, None, [f"{customer},70"]).rows
+            return erase(lambda: source_of(runtime), destination, None, [f"{customer},70"]).rows
 
     def scrub(self):
         with closing(self._ends()[1]) as destination:

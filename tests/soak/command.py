@@ -20,7 +20,7 @@ _WITH_WORKERS = (
     "-c",
     "from tailrace import cli; from tailrace.workers import processes; processes.WORTHWHILE_SECONDS *= 0; cli.main()",
 )
-_ALL_ON_WORKERS = ("-c", f"from tailrace.engine import following; following.FEW_CHANGES = -1; {_WITH_WORKERS[1]}")
+_ALL_ON_WORKERS = ("-c", f"from tailrace.sources import stream_reader as r; r.FEW_CHANGES = -1; {_WITH_WORKERS[1]}")
 
 
 class Command:

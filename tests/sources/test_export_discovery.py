@@ -5,8 +5,9 @@ import pytest
 
 from tailrace.clients.aws.client import AwsError, Client
 from tailrace.errors import InputError, TransientError, UsageError
-from tailrace.sources.bulk import START
-from tailrace.sources.export import ExportReader, find_exports, is_export, key_from_incrementals
+from tailrace.sources.export.discovery import find_exports, is_export
+from tailrace.sources.export.reader import ExportReader, key_from_incrementals
+from tailrace.sources.snapshot import START
 from tests.exports import T0, ExportTree, data_files
 
 ITEM = {"id": {"S": "a"}}

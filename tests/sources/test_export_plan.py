@@ -1,7 +1,8 @@
 import pytest
 
 from tailrace.errors import InputError
-from tailrace.sources.export import Export, plan_exports
+from tailrace.sources.export.discovery import plan_exports
+from tailrace.sources.export.manifests import Export
 
 
 def full(at, table_id="a"):

@@ -8,8 +8,9 @@ import pytest
 from tailrace.errors import InputError
 from tailrace.model.changes import INCREMENTAL_RANK, Change, version
 from tailrace.model.values import Item, encode_json, plain
-from tailrace.sources.bulk import START
-from tailrace.sources.export import ExportReader, find_exports, key_from_incrementals, plan_exports
+from tailrace.sources.export.discovery import find_exports, plan_exports
+from tailrace.sources.export.reader import ExportReader, key_from_incrementals
+from tailrace.sources.snapshot import START
 from tests.exports import T0, ExportTree, data_files, write_manifest
 
 A = {"id": {"S": "a"}, "n": {"N": "1"}}

@@ -9,9 +9,10 @@ import pytest
 from tailrace.errors import InputError, UsageError
 from tailrace.model.changes import SNAPSHOT_RANK, Change, version
 from tailrace.model.values import Item
-from tailrace.sources.bulk import START
-from tailrace.sources.files import ItemFiles, json_text
+from tailrace.sources.files import json_text
+from tailrace.sources.files.source import ItemFiles
 from tailrace.sources.input_checks import MAX_ITEM_TEXT
+from tailrace.sources.snapshot import START
 
 A = {"id": {"S": "a"}, "text": {"S": 'é😀 "quoted" \\u0022\r\n\u2028'}, "n": {"N": "1" * 38}}
 B = {"blob": {"B": "AAH/"}, "id": {"S": "b"}, "list": {"L": [{"NULL": True}, {"M": {"ok": {"BOOL": False}}}]}}

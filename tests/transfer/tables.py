@@ -4,7 +4,7 @@ import msgspec
 
 from tailrace.model.changes import Change
 from tailrace.model.values import Item
-from tailrace.sources.table import Table, TableAddress
+from tailrace.sources.table import LiveTable, TableAddress
 from tests.engine.virtual import shared_access
 
 AWKWARD = {
@@ -20,7 +20,7 @@ AWKWARD = {
 
 
 def table_named(name):
-    return Table(TableAddress(name, name, shared_access()))
+    return LiveTable(TableAddress(name, name, shared_access()))
 
 
 def item(pk, size=0, **texts):

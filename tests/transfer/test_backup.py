@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import tailrace
 from tailrace.cli.commands import app
 from tailrace.errors import InputError, StoppedError, TailraceError
-from tailrace.sources.export import find_exports, plan_exports
+from tailrace.sources.export.discovery import find_exports, plan_exports
 from tailrace.sources.export.writer import Draft
 from tailrace.transfer import backup as backing_up
 from tailrace.transfer.definition import Definition, Index, create_like, enable_ttl, read_definition

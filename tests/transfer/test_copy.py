@@ -2,8 +2,8 @@ import pytest
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import OvertakenError
-from tailrace.model.checkpoint import Load
-from tailrace.sources.scan import Scan
+from tailrace.model.checkpoint import SnapshotState
+from tailrace.sources.table import Scan
 from tailrace.transfer.copy import copy, scan_load
 from tailrace.transfer.writer import Writer
 from tests.engine.virtual import VirtualRuntime
@@ -31,7 +31,7 @@ def run(runtime, load, **options):
 def test_a_copy_goes_on_from_any_position(sim, source, seed):
     target = sim.create_table("target", stream=None)
     sim.faults = Faults(throttle=0.1, dropped_connection=0.1, unprocessed_items=0.3, empty_page=0.1, scan_page_items=40)
-    positions = [Load("scan", segments=5)]
+    positions = [SnapshotState("scan", segments=5)]
 
     def crash_after_progress(position):
         positions.append(position)

@@ -8,7 +8,7 @@ import pytest
 import tailrace
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.model.values import Item
-from tailrace.sources.fetch import Fetcher
+from tailrace.sources.table import Fetcher
 from tests.exports import T0, ExportTree, write_manifest
 from tests.transfer.tables import table_named
 

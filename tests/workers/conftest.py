@@ -1,13 +1,13 @@
 import pytest
 
-from tailrace.engine import following
+from tailrace.sources import stream_reader
 from tests.items import item
 
 
 @pytest.fixture
 def orders(sim, monkeypatch):
     """400 items, in pages of 20, and a stream that began after them."""
-    monkeypatch.setattr(following, "EMPTY_PAGES", 3)
+    monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 3)
     table = sim.create_table("orders", stream=None, partitions=2)
     for number in range(400):
         table.put(item(str(number), number, email={"S": f"{number}@example.com"}))

@@ -4,7 +4,7 @@ import threading
 
 from tailrace.workers import Executor, WorkerLostError
 from tailrace.workers.pool import Pool
-from tailrace.workers.serving import Server
+from tailrace.workers.serving import TaskServer
 
 
 class ShakyCluster(Executor):
@@ -18,8 +18,8 @@ class ShakyCluster(Executor):
         self._counting = threading.Lock()
         self._pool = Pool(lambda: _Worker(self), 3, runtime)
 
-    def call(self, task, *arguments, seat=None, is_light=False):
-        return self._pool.call(self._pool.await_worker(task, seat, is_light), task, arguments)
+    def call(self, task, *arguments, affinity=None, is_light=False):
+        return self._pool.call(self._pool.await_worker(task, affinity, is_light), task, arguments)
 
     def rest(self):
         self._pool.empty()
@@ -39,7 +39,7 @@ class _Worker:
 
     def __init__(self, cluster):
         self._cluster = cluster
-        self._server = Server()
+        self._server = TaskServer()
         cluster.workers.add(self)
 
     def exchange(self, request):

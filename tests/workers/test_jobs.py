@@ -74,7 +74,7 @@ def test_a_table_is_synced_under_its_rules_and_verified(orders, duckdb_warehouse
 @pytest.mark.parametrize("kind", ["postgres", "redshift"])
 def test_rows_that_workers_stage_do_not_reach_the_driver(kind, request, on_cluster, tmp_path, monkeypatch):
     warehouse, clusters = request.getfixturevalue(f"{kind}_warehouse"), on_cluster()
-    monkeypatch.setattr("tailrace.sources.paging.PAGE_SIZE", 150_000)
+    monkeypatch.setattr("tailrace.sources.snapshot.PAGE_SIZE", 150_000)
     tree, filler = ExportTree(tmp_path, key=("pk",)), {"S": "x" * 500}
     sync = partial(tailrace.sync, tmp_path, warehouse.location, key="pk", staging=getattr(warehouse, "staging", None))
     tree.full([item("0", 9999, filler=filler)])
@@ -112,7 +112,7 @@ def test_staged_rows_that_vanish_are_read_again(sim, orders, postgres_warehouse,
 
 def test_an_export_goes_on_in_another_worker(duckdb_warehouse, on_cluster, tmp_path, monkeypatch):
     clusters = on_cluster()
-    monkeypatch.setattr("tailrace.sources.paging.PAGE_SIZE", 500)
+    monkeypatch.setattr("tailrace.sources.snapshot.PAGE_SIZE", 500)
     ExportTree(tmp_path, key=("pk",)).full([item(str(number), number) for number in range(400)], files=5)
     assert tailrace.sync(tmp_path, duckdb_warehouse.location, key="pk", workers=3).items == 400
     assert live(duckdb_warehouse) == {str(number): number for number in range(400)}

@@ -15,7 +15,7 @@ from tailrace.errors import StoppedError, ThrottledError
 from tailrace.runtime import Runtime
 from tailrace.workers import Task, WorkerLostError, cluster, pool, processes
 from tailrace.workers.pool import Pool
-from tailrace.workers.serving import THREADS, Server
+from tailrace.workers.serving import THREADS, TaskServer
 
 ANSWER = Task(partial(int, 42))
 
@@ -26,7 +26,7 @@ class LocalWorker:
     def __init__(self, may_start=None):
         self.is_closed = False
         self._may_start = may_start
-        self._server = Server()
+        self._server = TaskServer()
 
     def exchange(self, request):
         if self._may_start:

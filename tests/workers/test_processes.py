@@ -15,7 +15,7 @@ import tailrace
 from tailrace.errors import InputError, TailraceError, ThrottledError, UsageError
 from tailrace.model.checkpoint import Gap, GapError
 from tailrace.runtime import Runtime
-from tailrace.workers import Seat, Task, pool, processes
+from tailrace.workers import Affinity, Task, pool, processes
 from tailrace.workers.processes import Processes
 
 
@@ -74,7 +74,7 @@ def test_light_calls_stay_here_and_idle_workers_end(executor, monkeypatch):
 def test_a_killed_worker_is_replaced(executor):
     first = worker_of(executor)
     os.kill(first, signal.SIGKILL)
-    assert executor.call(Task(partial(sum, [1, 2])), seat=Seat()) == 3
+    assert executor.call(Task(partial(sum, [1, 2])), affinity=Affinity()) == 3
     assert worker_of(executor) != first
 
 

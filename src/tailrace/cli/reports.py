@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tailrace.dbt.package import DbtResult
     from tailrace.engine.check import CheckResult
     from tailrace.engine.erase import EraseResult
-    from tailrace.engine.planning import PlanResult
+    from tailrace.engine.preview import PlanResult
     from tailrace.engine.scrub import ScrubResult
     from tailrace.engine.status import Status
     from tailrace.engine.sync import SyncResult

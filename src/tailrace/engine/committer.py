@@ -1,26 +1,34 @@
-"""Gathers batches and commits them in the background, so that reading goes on meanwhile."""
+"""The committer, which gathers batches and commits them in the background, so that reading goes on meanwhile."""
 
+import logging
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from tailrace.decode.batch import Batch
+from tailrace.decode.batch import Batch, each_header
 from tailrace.destinations.staging import StagedFile
 from tailrace.errors import BusyError, End, TailraceError, TransientError
 from tailrace.health import Effort, Health
+from tailrace.model.changes import Change, Changes, above_ties, deletion, time_part
 from tailrace.model.checkpoint import HEARTBEAT_SECONDS, Checkpoint
+from tailrace.model.keys import Key, key_digest
 from tailrace.model.layout import MAX_COLUMNS
+from tailrace.model.values import Item
 from tailrace.replica.replica import Replica
 from tailrace.runtime import Runtime
+from tailrace.sources.table import Fetcher
 
 _CELL_BYTES = 8  # a staged row has a cell in every column, even where its item has no attribute
 _JOB_BYTES = 160 * 2**20  # more than one table ever holds
 _SMALL_SHARE_BYTES = 2**20
 _MISSED_HEARTBEAT_SECONDS = 5
+
+log = logging.getLogger(__name__)
 
 
 class _Holdings:
@@ -40,7 +48,7 @@ class _Holdings:
 
 
 @dataclass
-class _Cargo:
+class _Pending:
     """What one commit carries."""
 
     batches: list[Batch] = field(default_factory=list)
@@ -72,7 +80,7 @@ class _Cargo:
 
 
 @dataclass(frozen=True)
-class _Flight:
+class _RunningCommit:
     """A commit under way. It does not keep the batches, so that they are freed as soon as it ends."""
 
     future: Future[object]
@@ -100,16 +108,16 @@ class Committer:
         self._probed_at: float | None = None
         self._hurried = False
         self._holdings = runtime.shared(_Holdings, _Holdings)
-        self._gathered = _Cargo()
-        self._flight: _Flight | None = None
+        self._gathered = _Pending()
+        self._running: _RunningCommit | None = None
 
     def add(self, read: Batch | StagedFile) -> None:
         self._gathered.add(read, self._runtime.now())
         self._note_holdings()
 
     @property
-    def in_flight(self) -> list[Future[object]]:
-        return [self._flight.future] if self._flight else []
+    def futures(self) -> list[Future[object]]:
+        return [self._running.future] if self._running else []
 
     @property
     def full(self) -> bool:
@@ -127,7 +135,7 @@ class Committer:
 
     def waited(self) -> float:
         """Seconds since the oldest batch was read that is not committed."""
-        since = self._flight.since if self._flight and self._flight.since is not None else self._gathered.since
+        since = self._running.since if self._running and self._running.since is not None else self._gathered.since
         return 0 if since is None else self._runtime.now() - since
 
     def hurry(self) -> None:
@@ -136,17 +144,17 @@ class Committer:
 
     def tend(self, interval: float, rest: float = 0) -> float:
         """Start a commit if one is due, but not within `rest`. Returns the seconds until one will be."""
-        if self._flight and self._flight.future.done():
+        if self._running and self._running.future.done():
             self.settle()
-        if self._flight:
+        if self._running:
             return HEARTBEAT_SECONDS
         due = self._started_at + interval if self._gathered else self._next_heartbeat(interval)
         remaining = max(due - self._runtime.now(), rest)
         if remaining > 0 and not self.full and not self._hurried:
             return remaining
-        cargo, checkpoint = self._take(), self._position()
-        commit = partial(self._commit, cargo, checkpoint) if cargo else partial(self._heartbeat, checkpoint)
-        self._flight = _Flight(self._runtime.start(commit), cargo.bytes, cargo.since)
+        pending, checkpoint = self._take(), self._position()
+        commit = partial(self._commit, pending, checkpoint) if pending else partial(self._heartbeat, checkpoint)
+        self._running = _RunningCommit(self._runtime.start(commit), pending.bytes, pending.since)
         return HEARTBEAT_SECONDS
 
     def probe(self) -> None:
@@ -154,9 +162,9 @@ class Committer:
         period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS
         # The first comes at once, since `status` goes by their pulse.
         is_due = self._probed_at is None or self._runtime.now() - max(self._probed_at, self._started_at) >= period
-        if is_due and not self._flight and self._replica.destination.capabilities.default_interval > HEARTBEAT_SECONDS:
+        if is_due and not self._running and self._replica.destination.capabilities.default_interval > HEARTBEAT_SECONDS:
             self._probed_at = self._runtime.now()
-            self._flight = _Flight(
+            self._running = _RunningCommit(
                 self._runtime.start(partial(self._try_once, self._replica.destination.ping)), 0, None
             )
 
@@ -168,13 +176,13 @@ class Committer:
 
     def settle(self) -> None:
         """Wait for the commit under way."""
-        if not self._flight:
+        if not self._running:
             return
-        future = self._flight.future
+        future = self._running.future
         while not future.done():
             self._runtime.wait([future], HEARTBEAT_SECONDS)
         # A commit that failed stays here and fails every later one, whose checkpoint would lie past its rows.
-        self._flight = _Flight(future, 0, None) if future.exception() else None
+        self._running = _RunningCommit(future, 0, None) if future.exception() else None
         self._note_holdings()
         future.result()
 
@@ -185,7 +193,7 @@ class Committer:
         self._end_missed_heartbeat(has_succeeded=False)
 
     def _held_bytes(self) -> int:
-        return self._gathered.bytes + (self._flight.bytes if self._flight else 0)
+        return self._gathered.bytes + (self._running.bytes if self._running else 0)
 
     def _note_holdings(self) -> None:
         self._holdings.note(self, self._held_bytes())
@@ -195,9 +203,9 @@ class Committer:
         period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS + interval
         return (self._started_at // period + 1) * period
 
-    def _commit(self, cargo: _Cargo, checkpoint: Checkpoint) -> None:
-        self._replica.commit([*self._complete(cargo.batches), *cargo.files], checkpoint)
-        self._note_commit(checkpoint, has_rows=bool(cargo))
+    def _commit(self, pending: _Pending, checkpoint: Checkpoint) -> None:
+        self._replica.commit([*self._complete(pending.batches), *pending.files], checkpoint)
+        self._note_commit(checkpoint, has_rows=bool(pending))
 
     def _heartbeat(self, checkpoint: Checkpoint) -> None:
         """No row is waiting, so it does not wait either, and a reader may keep the destination."""
@@ -225,8 +233,56 @@ class Committer:
         if effort:
             effort.finish(has_succeeded=has_succeeded)
 
-    def _take(self) -> _Cargo:
-        cargo, self._gathered = self._gathered, _Cargo()
+    def _take(self) -> _Pending:
+        pending, self._gathered = self._gathered, _Pending()
         self._started_at = self._runtime.now()
         self._hurried = False
-        return cargo
+        return pending
+
+
+class Ties:
+    """DynamoDB's Kinesis destination orders changes by time alone. Where two of a key share one, the item decides."""
+
+    def __init__(
+        self, replica: Replica, key: Key, fetcher: Fetcher | None, prepare: Callable[[Changes], Batch]
+    ) -> None:
+        self.unsettled = 0
+        self._replica = replica
+        self._key = key
+        self._fetcher = fetcher
+        self._prepare = prepare
+
+    def settled(self, batches: list[Batch]) -> list[Batch]:
+        """With what must be committed too. It runs between commits, so each earlier change is here or stored."""
+        tied = self._tied(batches)
+        if not tied:
+            return batches
+        if self._fetcher is None:
+            self.unsettled += len(tied)
+            log.warning("%s item(s) changed twice at one time, and only ?table= could tell which was last.", len(tied))
+            return batches
+        items = self._fetcher.fetch(key for key, _, _ in tied)
+        changes = []
+        for key, version, time in tied:
+            # The item may be newer than the tie. Then a later record follows.
+            item = items.get(key_digest(key, self._key))
+            changes.append(Change(item, version, time=time) if item else deletion(key, None, version, time))
+        return [*batches, self._prepare(changes)]
+
+    def _tied(self, batches: Sequence[Batch]) -> list[tuple[Item, str, float]]:
+        """Each key, with the version that outranks its tie, and the time."""
+        arrived: dict[bytes, dict[str, tuple[Item, float]]] = defaultdict(dict)
+        for batch in batches:
+            for group in batch.groups.values() if batch.timed_keys else ():
+                for header in each_header(group.headers):
+                    if key := batch.timed_keys.get(header.version):
+                        arrived[header.key][header.version] = key, header.time
+        stored = self._replica.versions(arrived) if arrived else {}
+        tied = []
+        for digest, changes in arrived.items():
+            versions = {*changes, stored.get(digest, "")}
+            latest, highest = max(changes), max(versions)
+            if sum(time_part(version) == time_part(highest) for version in versions) > 1:
+                key, time = changes[latest]
+                tied.append((key, above_ties(highest), time))
+        return tied

@@ -15,8 +15,7 @@ import msgspec
 
 from tailrace.decode.masks import hashed
 from tailrace.decode.rows import members_of
-from tailrace.engine.origins import LiveOrigin, Origin
-from tailrace.engine.planning import require_same_source
+from tailrace.engine.preview import require_same_source
 from tailrace.engine.sync import NOT_SYNCED, transform_for
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint
@@ -28,7 +27,8 @@ from tailrace.model.types import TIME_KINDS, Kind, as_time
 from tailrace.model.values import Item, Value, encode_json, plain
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
-from tailrace.sources.table import NoSuchTableError
+from tailrace.sources.source import Source
+from tailrace.sources.table import Fetcher, NoSuchTableError
 
 MAX_KEYS = 5000
 
@@ -82,7 +82,7 @@ class _Subject:
 
 
 def erase(
-    open_origin: Callable[[], Origin],
+    open_source: Callable[[], Source],
     replica: Replica,
     beside: Callable[[str], Replica],
     items: Sequence[str] = (),
@@ -92,16 +92,16 @@ def erase(
     """`beside` gives the destination of another table in the schema."""
     if not 1 <= len(items) + len(partitions) <= MAX_KEYS:
         raise UsageError(f"Name 1 to {MAX_KEYS:,} keys to erase, each with --item KEY or --partition KEY.")
-    origin, source = _source(open_origin, replica)
+    source, uri = _open(open_source, replica)
     with ExitStack() as stack:
-        others = (stack.enter_context(closing(beside(each.table))) for each in replica.inventory(source).siblings)
-        copies = [_Copy(each, stored, origin) for each in (replica, *others) if (stored := each.peek())]
+        others = (stack.enter_context(closing(beside(each.table))) for each in replica.inventory(uri).siblings)
+        copies = [_Copy(each, stored, source) for each in (replica, *others) if (stored := each.peek())]
         if not copies:
             raise TailraceError(NOT_SYNCED)
         first = copies[0]
         transform_for(first.stored)  # refuses another secret
         subjects = _subjects(items, partitions, first.stored.checkpoint.key, first.kinds)
-        time = _time_without(subjects, origin, first)
+        time = _time_without(subjects, source, first)
         found = [copy.find(subjects) for copy in copies]
         known = first.replica.erasures()
         if not dry_run:
@@ -123,7 +123,8 @@ def erase(
             "No erasure reaches it, so delete them there, or drop it."
             for name in first.replica.strays_with(row_keys.union(*(each.lasting_digests for each in subjects)))
         ]
-        if isinstance(origin, LiveOrigin) and not dry_run and (back := next(_existing(subjects, origin), None)):
+        fetcher = source.fetcher if source and not dry_run else None
+        if fetcher and (back := next(_existing(subjects, fetcher), None)):
             unfinished.append(
                 f"{back.label} was written again meanwhile. `tailrace verify --repair` brings its new row."
             )
@@ -134,19 +135,19 @@ def erase(
             len(row_keys),
             dry_run,
             unfinished,
-            _other_copies(origin, copies),
+            _other_copies(source, copies),
         )
 
 
 class _Copy:
     """One of the source's tables, with those of its entities and its history."""
 
-    def __init__(self, replica: Replica, stored: Stored, origin: Origin | None) -> None:
+    def __init__(self, replica: Replica, stored: Stored, source: Source | None) -> None:
         self.replica = replica
         self.stored = stored
         # As far as they are known. A column that is empty, pinned or of several types does not tell.
         columns = (pair for table in stored.tables for pair in table.layout.columns.items())
-        column_types = (origin and origin.key_types.items()) or (
+        column_types = (source and source.key_types.items()) or (
             (attribute, column.type) for attribute, column in columns
         )
         self.kinds = {
@@ -218,18 +219,18 @@ class _Copy:
         ]
 
 
-def _source(open_origin: Callable[[], Origin], replica: Replica) -> tuple[Origin | None, str]:
-    """The origin is None if its table has been deleted, and every item with it."""
+def _open(open_source: Callable[[], Source], replica: Replica) -> tuple[Source | None, str]:
+    """The source is None if its table has been deleted, and every item with it."""
     try:
-        origin = open_origin()
+        source = open_source()
     except NoSuchTableError as error:
         stored = replica.peek()
         if stored is None or not fnmatchcase(stored.checkpoint.source, error.arn_pattern):
             raise
         return None, stored.checkpoint.source
     if stored := replica.peek():
-        require_same_source(stored.table, stored.checkpoint, origin.source)
-    return origin, stored.checkpoint.source if stored else origin.source
+        require_same_source(stored.table, stored.checkpoint, source.uri)
+    return source, stored.checkpoint.source if stored else source.uri
 
 
 def _by_label(keys: Mapping[str, Collection[bytes]], rows: Mapping[bytes, int]) -> dict[str, dict[bytes, int]]:
@@ -256,22 +257,21 @@ def _readings(value: Value) -> list[Value]:
     return values
 
 
-def _time_without(subjects: Sequence[_Subject], origin: Origin | None, copy: _Copy) -> float:
+def _time_without(subjects: Sequence[_Subject], source: Source | None, copy: _Copy) -> float:
     """A second that began and ended without the items. Only then has every later write a later record time."""
-    if origin is None:
+    if source is None:
         return datetime.now(UTC).timestamp()
-    if not isinstance(origin, LiveOrigin):
+    if not source.fetcher:
         _refuse(copy.live(subjects))
-        return origin.now()
-    _refuse(_existing(subjects, origin))
-    time = origin.now()
-    origin.runtime.sleep(_SECOND_AND_MARGIN)
-    _refuse(_existing(subjects, origin))
+        return source.now()
+    _refuse(_existing(subjects, source.fetcher))
+    time = source.now()
+    source.runtime.sleep(_SECOND_AND_MARGIN)
+    _refuse(_existing(subjects, source.fetcher))
     return time
 
 
-def _existing(subjects: Sequence[_Subject], origin: LiveOrigin) -> Iterator[_Subject]:
-    fetcher = origin.fetcher()
+def _existing(subjects: Sequence[_Subject], fetcher: Fetcher) -> Iterator[_Subject]:
     items = fetcher.fetch({each.digest: each.key for each in subjects if not each.is_partition}.values())
     return (each for each in subjects if (fetcher.has_items(each.key) if each.is_partition else each.digest in items))
 
@@ -319,10 +319,10 @@ def _value(text: str, kind: Kind | None) -> Value:
     return Value(B=base64.b64decode(text, validate=True)) if kind is Kind.BINARY else Value(S=text)
 
 
-def _other_copies(origin: Origin | None, copies: Sequence[_Copy]) -> list[str]:
+def _other_copies(source: Source | None, copies: Sequence[_Copy]) -> list[str]:
     checkpoints = [copy.stored.checkpoint for copy in copies]
     places = ["The files or exports that the table was loaded from."]
-    if isinstance(origin, LiveOrigin | None):
+    if source is None or source.fetcher:
         places = ["DynamoDB's stream for 24 hours, point-in-time recovery for up to 35 days, backups and exports."]
     if any(each.stream and each.stream.feed for each in checkpoints):
         places.append("The Kinesis stream for as long as it keeps records, and a forwarder's bucket.")

@@ -1,82 +1,124 @@
-"""One generation at work: its loads one after another, and its stream alongside."""
+"""One generation at work: its snapshots one after another, and its stream alongside.
+
+Each page is decoded in the worker that read it, and then goes to the committer.
+"""
 
 import logging
+from contextlib import nullcontext
+from dataclasses import dataclass
+from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
-from tailrace.engine.committer import Committer
-from tailrace.engine.exporting import await_export
-from tailrace.engine.follower import Follower, Outlet
-from tailrace.engine.loading import Loading
-from tailrace.engine.origins import LiveOrigin, Origin
-from tailrace.engine.planning import Look
+from tailrace.decode.batch import Batch, to_batch
+from tailrace.decode.transform import MAX_WITHHELD, Transform
+from tailrace.destinations.staging import StagedFile, Stager
+from tailrace.engine.committer import Committer, Ties
+from tailrace.engine.preview import Preview
 from tailrace.engine.progress import Observer, Phase, Progress, phase_of
-from tailrace.engine.scheduler import Scheduler
-from tailrace.engine.shaping import Remarks, Shaped, Shaper
-from tailrace.engine.ties import Ties
-from tailrace.engine.turn import Turn
 from tailrace.health import Health, Outages
-from tailrace.model.checkpoint import Checkpoint, ExportOrder
+from tailrace.model.changes import Changes
+from tailrace.model.checkpoint import Checkpoint, Doubts, ExportOrder
+from tailrace.model.consequences import Voice
 from tailrace.model.secret import hash_secret
 from tailrace.model.types import ColumnType, Kind
+from tailrace.model.values import Item
 from tailrace.replica.replica import Replica
+from tailrace.runtime import Gate
+from tailrace.sources.scheduler import Scheduler
+from tailrace.sources.snapshot import SnapshotRun
+from tailrace.sources.source import FEW_CHANGES, Sink, Source, StreamReader
 
 log = logging.getLogger(__name__)
+
+_MOST_FAMILIAR = 5000  # beyond that the names are data, and each is judged as it comes
+
+# Threads that decode side by side gain nothing, and a commit would wait for the interpreter behind each of them.
+_decoding = Gate()
 
 BULK_INTERVAL = 2.0
 """Commits are at least this far apart while there is a backlog, since large ones cost far less per row."""
 
-_TURN_SECONDS = 0.2  # how soon a table notices that its turn has come
+_PERMIT_SECONDS = 0.2  # how soon a table notices that it has the permit
+
+
+class Permit:
+    """Lets a table take its snapshot. This one is always free, as for a table that is synced alone."""
+
+    def ask(self) -> bool:
+        """Whether the permit is this table's. It never blocks, and is asked again until it is."""
+        return True
+
+    def leave(self) -> None:
+        """Give up the permit, or the place in the queue. It may be called at any time."""
+
+
+@dataclass(frozen=True)
+class DecodedPage:
+    rows: Batch | StagedFile
+    withheld: set[str]
+    """New attributes that were not let in."""
+    unseen: set[str]
+    """What the rules other than masks name and none of these items has."""
+    doubts: Doubts
+    """What these items have left of the checkpoint's."""
+    new_attributes: set[str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def with_timed_keys(self, keys: dict[str, Item]) -> "DecodedPage":
+        assert isinstance(self.rows, Batch)
+        return copy_with(self, rows=copy_with(self.rows, timed_keys=keys))
 
 
 class Generation:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        origin: Origin,
+        source: Source,
         replica: Replica,
         observe: Observer,
-        turn: Turn,
-        found: Look,
+        permit: Permit,
+        found: Preview,
         health: Health,
     ) -> None:
         self.items = 0
-        """Read from loads in this run."""
+        """Read from snapshots in this run."""
         self._checkpoint = checkpoint
-        self._origin = origin
-        self._options = origin.options
+        self._source = source
+        self._options = source.options
         self._interval = (
             replica.destination.capabilities.default_interval
-            if origin.options.interval is None
-            else origin.options.interval
+            if source.options.interval is None
+            else source.options.interval
         )
-        self._runtime = origin.runtime
+        self._runtime = source.runtime
         self._replica = replica
         self._observe = observe
-        self._turn = turn
+        self._permit = permit
         self._health = health
         self._scheduler = Scheduler(self._runtime)
-        self._load_reads = self._scheduler.queue(self._options.reads_at_once, origin.limiter)
+        self._snapshot_reads = self._scheduler.queue(self._options.reads_at_once, source.limiter)
         self._secret = hash_secret(checkpoint.rules)
-        self._shaper = Shaper(checkpoint, self._secret, found.plan.voice, found.attributes)
-        self._remarks = Remarks()
-        self._executor = origin.executor()
+        self._decoder = PageDecoder(checkpoint, self._secret, found.plan.voice, found.attributes)
+        self._warnings = _RuleWarnings()
+        self._executor = source.execution.executor(source.runtime)
         # Ties in Kinesis are found among the rows that pass through here.
         self._stages = self._executor.is_cluster and not (checkpoint.stream and checkpoint.stream.feed)
-        fetcher = origin.fetcher() if isinstance(origin, LiveOrigin) else None
-        self._ties = Ties(replica, checkpoint.key, fetcher, self._shaper.batch)
+        self._ties = Ties(replica, checkpoint.key, source.fetcher, self._decoder.batch)
         self._committer = Committer(replica, self._runtime, health, self.position, self._ties.settled)
-        self._loading: Loading[Shaped] | None = None
-        self._following: Follower | None = None
+        self._snapshot_run: SnapshotRun[DecodedPage] | None = None
+        self._stream_reader: StreamReader | None = None
         self._shown: tuple[Phase, Outages] | None = None
 
     @property
     def changes(self) -> int:
-        return self._following.changes if self._following else 0
+        return self._stream_reader.changes if self._stream_reader else 0
 
     @property
     def unreadable(self) -> int:
-        return self._following.unreadable if self._following else 0
+        return self._stream_reader.unreadable if self._stream_reader else 0
 
     @property
     def unsettled(self) -> int:
@@ -89,21 +131,20 @@ class Generation:
     def run(self, follow: bool) -> bool:
         """Until all is read, or a stop is asked for. Returns whether all was read. `save` commits the remainder."""
         try:
-            outlet = Outlet(self._scheduler, self._executor, self._shaper, self._deliver)
-            self._following = self._origin.follow(self._checkpoint, outlet)
-            if (order := self._checkpoint.awaited_export) and isinstance(self._origin, LiveOrigin):
-                self._turn.leave()  # others need not wait for DynamoDB too
-                await_export(order, self._origin.exporter(self._checkpoint), self._scheduler, self._save_order)
+            sink = Sink(self._scheduler, self._executor, self._decoder, self._deliver, DecodedPage.with_timed_keys)
+            self._stream_reader = self._source.follow(self._checkpoint, sink, self._save_order)
+            if self._checkpoint.awaited_export:
+                self._permit.leave()  # others need not wait for DynamoDB too
             while not self._runtime.stop.is_set():
-                self._tend_loads()
+                self._tend_snapshots()
                 if self._is_done(follow):
                     return True
                 self._step()
             return False
         finally:
-            self._turn.leave()
-            if self._loading:
-                self._loading.close()
+            self._permit.leave()
+            if self._snapshot_run:
+                self._snapshot_run.close()
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Commit what has been read, under `position()` or a variation of it."""
@@ -117,40 +158,42 @@ class Generation:
 
     def position(self) -> Checkpoint:
         """The checkpoint that goes with everything read so far."""
-        checkpoint = replace(self._checkpoint, saved_at=self._origin.now(), commit_interval=self._interval)
+        checkpoint = replace(self._checkpoint, saved_at=self._source.now(), commit_interval=self._interval)
         checkpoint = replace(checkpoint, saved_locally_at=self._runtime.wall_time())
-        if self._loading:
-            checkpoint = replace(checkpoint, loads=(self._loading.position(), *checkpoint.loads[1:]))
-        checkpoint = replace(checkpoint.without_hashed_keys(), doubts=self._shaper.doubts, outages=self._health.outages)
-        if self._following:
-            current_to = self._following.current_to() or checkpoint.current_to
-            checkpoint = replace(checkpoint, stream=self._following.position(), current_to=current_to)
+        if self._snapshot_run:
+            checkpoint = replace(checkpoint, loads=(self._snapshot_run.position(), *checkpoint.loads[1:]))
+        checkpoint = replace(
+            checkpoint.without_hashed_keys(), doubts=self._decoder.doubts, outages=self._health.outages
+        )
+        if self._stream_reader:
+            current_to = self._stream_reader.current_to() or checkpoint.current_to
+            checkpoint = replace(checkpoint, stream=self._stream_reader.position(), current_to=current_to)
         elif checkpoint.stream:  # that an earlier run had caught up says nothing of this one
             checkpoint = replace(checkpoint, stream=replace(checkpoint.stream, caught_up=False))
         return checkpoint
 
     def _is_done(self, follow: bool) -> bool:
-        is_behind = self._following and not self._following.caught_up
+        is_behind = self._stream_reader and not self._stream_reader.caught_up
         return self._checkpoint.awaits_admission or not (self._checkpoint.loads or follow or is_behind)
 
     def _step(self) -> None:
-        following, loading = self._following, self._loading
+        stream, run = self._stream_reader, self._snapshot_run
         self._health.review()
         outages = self._health.outages
-        if following:
+        if stream:
             if self._shown and self._shown[1] and not outages:
-                following.aim()  # it is live again only once it has read what the outage held up
-            following.tend()
-        is_live = following is not None and following.caught_up
+                stream.aim()  # it is live again only once it has read what the outage held up
+            stream.tend()
+        is_live = stream is not None and stream.caught_up
         phase = Phase.LIVE if is_live else Phase.CATCHING_UP
         if self._checkpoint.loads:
-            is_busy = loading or self._checkpoint.awaited_export
+            is_busy = run or self._checkpoint.awaited_export
             phase = phase_of(self._checkpoint, running=True) if is_busy else Phase.WAITING
         if self._shown and self._shown != (phase, outages):
             self._committer.hurry()  # so that `status` shows it
         self._shown = phase, outages
         if self._stages:
-            self._shaper.stager = self._replica.stager()
+            self._decoder.stager = self._replica.stager()
         if phase is Phase.LIVE:
             rest = self._replica.destination.rest_left() if self._options.interval is None else 0
             until_commit = self._committer.tend(self._interval, rest)
@@ -158,14 +201,14 @@ class Generation:
             until_commit = self._committer.tend(max(self._interval, BULK_INTERVAL))
         if self._options.interval is None:  # one that the user has set may be meant to let a warehouse sleep
             self._committer.probe()
-        seconds = min(until_commit, _TURN_SECONDS) if phase is Phase.WAITING else until_commit
-        self._scheduler.step(paused=self._committer.full, seconds=seconds, also=self._committer.in_flight)
-        lag = following.lag() if following else None
+        seconds = min(until_commit, _PERMIT_SECONDS) if phase is Phase.WAITING else until_commit
+        self._scheduler.step(paused=self._committer.full, seconds=seconds, also=self._committer.futures)
+        lag = stream.lag() if stream else None
         self._observe(
             Progress(
                 Phase.STALLED if outages else phase,
-                items=loading.items if loading else 0,
-                expected_items=loading.expected_items if loading else None,
+                items=run.items if run else 0,
+                expected_items=run.expected_items if run else None,
                 changes=self.changes,
                 # Reading goes on while the destination is down or locked.
                 lag_seconds=None if lag is None else max(lag, self._committer.waited()),
@@ -173,20 +216,20 @@ class Generation:
             )
         )
 
-    def _tend_loads(self) -> None:
+    def _tend_snapshots(self) -> None:
         while self._checkpoint.loads:
-            if not self._loading:
-                if self._checkpoint.awaited_export or not self._turn.ask():
+            if not self._snapshot_run:
+                if self._checkpoint.awaited_export or not self._permit.ask():
                     return
-                load, generation = self._checkpoint.loads[0], self._checkpoint.generation
-                bulk = self._origin.bulk(self._checkpoint, load)
-                self._loading = Loading(
-                    load, bulk, generation, self._load_reads, self._executor, self._shaper, self._deliver_items
+                state, generation = self._checkpoint.loads[0], self._checkpoint.generation
+                reader = self._source.reader(self._checkpoint, state)
+                self._snapshot_run = SnapshotRun(
+                    state, reader, generation, self._snapshot_reads, self._executor, self._decoder, self._deliver_items
                 )
-            if not self._loading.done:
+            if not self._snapshot_run.done:
                 return
-            self._end_load(self._loading)
-        self._turn.leave()
+            self._end_run(self._snapshot_run)
+        self._permit.leave()
         if self._checkpoint.next_mode:
             self._end_mode_change()
 
@@ -194,46 +237,42 @@ class Generation:
         self._checkpoint = replace(self._checkpoint, loads=(replace(self._checkpoint.loads[0], order=order),))
         self._committer.flush()
 
-    def _deliver(self, shaped: Shaped) -> None:
-        self._remarks.note(shaped)
-        self._shaper.note(shaped)
-        self._committer.add(shaped.rows)
+    def _deliver(self, decoded: DecodedPage) -> None:
+        self._warnings.note(decoded)
+        self._decoder.note(decoded)
+        self._committer.add(decoded.rows)
 
-    def _deliver_items(self, shaped: Shaped) -> None:
-        self._deliver(shaped)
-        self.items += len(shaped)
+    def _deliver_items(self, decoded: DecodedPage) -> None:
+        self._deliver(decoded)
+        self.items += len(decoded)
 
-    def _end_load(self, loading: Loading[Shaped]) -> None:
+    def _end_run(self, run: SnapshotRun[DecodedPage]) -> None:
         self._committer.flush()
-        load, *later = self._checkpoint.loads
+        state, *later = self._checkpoint.loads
         ended = replace(self.position(), loads=tuple(later))
-        if not self._following:
+        if not self._stream_reader:
             ended = replace(ended, current_to=None if later else ended.exported_until or ended.started_at)
-        if load.full:
-            if 0 < loading.items == self.items:
-                self._remarks.warn_of_unseen()
-            ended = self._end_snapshot(ended, loading.items)
+        if state.full:
+            if 0 < run.items == self.items:
+                self._warnings.warn_of_unseen()
+            ended = self._end_snapshot(ended, run.items)
         else:
             self._committer.flush(ended)
-            log.info("Loaded the incremental export %s, with %s changes.", load.name, f"{loading.items:,}")
-        loading.close()
-        self._checkpoint, self._loading = ended, None
-        if self._following:
-            self._following.aim()
+            log.info("Loaded the incremental export %s, with %s changes.", state.name, f"{run.items:,}")
+        run.close()
+        self._checkpoint, self._snapshot_run = ended, None
+        if self._stream_reader:
+            self._stream_reader.aim()
 
     def _end_snapshot(self, ended: Checkpoint, items: int) -> Checkpoint:
         before = self._replica.summary()
-        if isinstance(self._origin, LiveOrigin):
-            self._origin.confirm(ended)  # a Scan of a table that was replaced halfway proves no row gone
-        else:
-            ended = replace(ended, shadowed_items=max(0, items - before.rows_of_generation))
-        if self._origin.is_partial():
-            ended = replace(ended, is_partial=True)
+        ended = self._source.end_snapshot(ended, duplicates=max(0, items - before.rows_of_generation))
+        if ended.is_partial:
             self._committer.flush(ended)
             return ended
         hashed = dict.fromkeys(ended.rules.hashed_part(ended.key), ColumnType(Kind.TEXT))
         ended = replace(ended, baseline=None)
-        self._replica.sweep(ended, {**self._origin.key_types, **hashed})
+        self._replica.sweep(ended, {**self._source.key_types, **hashed})
         log.info("The snapshot is complete, with %s items.", f"{items:,}")
         if ended.generation > 1 and (swept := before.live_rows - self._replica.summary().live_rows):
             log.info("It lacks the items of %s row(s), which are now flagged as deleted.", f"{swept:,}")
@@ -245,3 +284,58 @@ class Generation:
         self._replica.revise(replace(self.position(), mode=mode, next_mode=None), self._secret)
         self._checkpoint = replace(self._checkpoint, mode=mode, next_mode=None)
         log.info("The table is now %s.", mode)
+
+
+class PageDecoder:
+    """Applies the table's rules to a page and builds its columns. It travels with every read, so it holds little."""
+
+    def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice, familiar: frozenset[str]) -> None:
+        self._familiar = familiar if checkpoint.rules.masked else frozenset()
+        self._checkpoint = replace(checkpoint, loads=(), stream=None)
+        self._secret = secret
+        self._voice = voice
+        self.stager: Stager | None = None
+
+    @property
+    def doubts(self) -> Doubts:
+        return self._checkpoint.doubts or Doubts()
+
+    def note(self, decoded: DecodedPage) -> None:
+        """A rule that has met a value needs no more watching, and nor does an attribute that was judged."""
+        if decoded.new_attributes and len(self._familiar) < _MOST_FAMILIAR:
+            self._familiar |= decoded.new_attributes
+        if decoded.doubts != self.doubts:
+            self._checkpoint = replace(self._checkpoint, doubts=self.doubts.shared_with(decoded.doubts))
+
+    def __call__(self, changes: Changes) -> DecodedPage:
+        transform = Transform(self._checkpoint, self._secret, self._voice, self._familiar)
+        batch = self._decode(changes, transform)
+        rows = self.stager.stage(batch) if self.stager else batch
+        return DecodedPage(rows, transform.withheld, transform.unseen, transform.doubts, transform.new_attributes)
+
+    def batch(self, changes: Changes) -> Batch:
+        return self._decode(changes, Transform(self._checkpoint, self._secret, self._voice))
+
+    def _decode(self, changes: Changes, transform: Transform) -> Batch:
+        with _decoding if len(changes) > FEW_CHANGES else nullcontext():
+            return to_batch(transform.all(changes), self._checkpoint)
+
+
+class _RuleWarnings:
+    """What the user should hear of how the rules meet the items."""
+
+    def __init__(self) -> None:
+        self._withheld: set[str] = set()
+        self._unseen: set[str] | None = None
+
+    def note(self, decoded: DecodedPage) -> None:
+        self._unseen = decoded.unseen if self._unseen is None else self._unseen & decoded.unseen
+        for attribute in sorted(decoded.withheld - self._withheld)[: MAX_WITHHELD - len(self._withheld)]:
+            self._withheld.add(attribute)
+            message = "The new attribute %r is not synced. To let it in, add it to `attributes`."
+            log.warning(message, attribute, extra={"topic": "schema_change"})
+
+    def warn_of_unseen(self) -> None:
+        """Once every item has been read."""
+        if self._unseen:
+            log.warning("The rules name what no item has: %s. Check the spelling.", ", ".join(sorted(self._unseen)))

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from tailrace.engine.planning import Look, Peers, PlanResult, announce, look_at_rows
-from tailrace.engine.ruling import under_rules
+from tailrace.engine.preview import Peers, PlanResult, Preview, announce, preview_from_rows, under_rules
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.consequences import Consequence, Effect, require_allowed
 from tailrace.model.paths import within_any
@@ -35,18 +34,18 @@ def plan_without_source(
     replica: Replica, is_source: SourceCheck, options: Options, peers: Peers | None = None
 ) -> PlanResult | None:
     """None if nothing is stored."""
-    found = _look(replica, is_source, options, peers)
+    found = _preview(replica, is_source, options, peers)
     return found.result() if found else None
 
 
 def scrub(replica: Replica, is_source: SourceCheck, options: Options, peers: Peers | None = None) -> ScrubResult | None:
     """None if nothing is stored. Masks are only added: every other change waits for a sync."""
 
-    def allowed() -> Look | None:
+    def allowed() -> Preview | None:
         if (stored := replica.peek()) is None:
             return None
         wanted = replace(options, rules=_only_additions(options.rules, stored.checkpoint.rules), mode=None)
-        found = _look(replica, is_source, wanted, peers)
+        found = _preview(replica, is_source, wanted, peers)
         if found:
             require_allowed(found.consequences)
             if found.plan.objection:
@@ -70,7 +69,7 @@ def scrub(replica: Replica, is_source: SourceCheck, options: Options, peers: Pee
     return ScrubResult(replica.table, list(added), replica.erase_carried_rows(), found.consequences, plain)
 
 
-def _look(replica: Replica, is_source: SourceCheck, options: Options, peers: Peers | None) -> Look | None:
+def _preview(replica: Replica, is_source: SourceCheck, options: Options, peers: Peers | None) -> Preview | None:
     stored = replica.peek()
     if stored is None or not stored.tables:
         return None
@@ -78,7 +77,7 @@ def _look(replica: Replica, is_source: SourceCheck, options: Options, peers: Pee
         raise TailraceError(
             f"Table {stored.table} was filled from {source}. Name that source, or another --dest-table."
         )
-    return look_at_rows(replica.inventory(source), replica, options, peers)
+    return preview_from_rows(replica.inventory(source), replica, options, peers)
 
 
 def _only_additions(asked: Rules | Amendments, stored: Rules) -> Rules | Amendments:

@@ -9,12 +9,9 @@ from dataclasses import replace as copy_with
 from msgspec.structs import replace
 
 from tailrace.decode.transform import Transform
-from tailrace.engine.generation import Generation
-from tailrace.engine.origins import Origin
-from tailrace.engine.planning import Look, Peers, announce, another_table, look, require_same_source
+from tailrace.engine.generation import Generation, Permit
+from tailrace.engine.preview import Peers, Preview, announce, another_table, preview, require_same_source, under_rules
 from tailrace.engine.progress import Observer, Phase, Progress
-from tailrace.engine.ruling import under_rules, with_attributes_admitted
-from tailrace.engine.turn import Turn
 from tailrace.errors import (
     End,
     ReopenError,
@@ -27,11 +24,12 @@ from tailrace.errors import (
 from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
 from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
+from tailrace.model.layout import MAX_COLUMNS
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
 from tailrace.runtime import Restarts
-from tailrace.sources.kinesis.sifting import UnmaskedError
+from tailrace.sources.source import Source
 from tailrace.sources.table import NoSuchTableError
 
 log = logging.getLogger(__name__)
@@ -60,11 +58,11 @@ class SyncResult:
     """The source's other tables that still hold what is masked in this one."""
 
 
-def require_synced(origin: Origin, replica: Replica) -> Stored:
+def require_synced(source: Source, replica: Replica) -> Stored:
     stored = replica.peek()
     if stored is None:
         raise TailraceError(NOT_SYNCED)
-    require_same_source(stored.table, stored.checkpoint, origin.source)
+    require_same_source(stored.table, stored.checkpoint, source.uri)
     return stored
 
 
@@ -76,7 +74,7 @@ def transform_for(stored: Stored) -> Transform:
     return Transform(stored.checkpoint, hash_secret(rules))
 
 
-def can_resume(found: Look, origin: Origin) -> bool:
+def can_resume(found: Preview, source: Source) -> bool:
     """False where a new generation begins anyway. Raises where the user must decide."""
     require_allowed(found.consequences)
     plan, checkpoint = found.plan, found.plan.inventory.checkpoint
@@ -87,9 +85,9 @@ def can_resume(found: Look, origin: Origin) -> bool:
             f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}. "
             f"Undo that, run `tailrace resync` with the same arguments, or choose {another_table(checkpoint)}."
         )
-    starts_anew = plan.request.resync and not origin.is_taking_snapshot(checkpoint)
+    starts_anew = plan.request.resync and not source.is_taking_snapshot(checkpoint)
     # A first attempt that stored no row binds the table to nothing.
-    return not (plan.objection or starts_anew or checkpoint.source != origin.source)
+    return not (plan.objection or starts_anew or checkpoint.source != source.uri)
 
 
 @contextmanager
@@ -117,20 +115,20 @@ def _is_final(error: Exception) -> bool:
 class Sync:
     def __init__(
         self,
-        origin: Origin,
+        source: Source,
         replica: Replica,
         observe: Observer,
-        turn: Turn | None = None,
+        permit: Permit | None = None,
         peers: Peers | None = None,
         health: Health | None = None,
     ) -> None:
-        self._origin = origin
-        self._options = origin.options
+        self._source = source
+        self._options = source.options
         self._replica = replica
         self._observe = observe
-        self._turn = turn or Turn()
+        self._permit = permit or Permit()
         self._peers = peers
-        self._health = health or Health(origin.runtime.now)
+        self._health = health or Health(source.runtime.now)
         self._has_begun = False
         self._consequences: list[Consequence] = []
         self._saved: Checkpoint | None = None
@@ -149,7 +147,7 @@ class Sync:
 
     def run_with_restarts(self) -> SyncResult:
         """A follower that has begun outlives any fault that is not lasting. Before that, a setting may be wrong."""
-        runtime, restarts = self._origin.runtime, Restarts()
+        runtime, restarts = self._source.runtime, Restarts()
         while True:
             started = runtime.now()
             try:
@@ -169,17 +167,17 @@ class Sync:
         """Returns whether all was read."""
         # Judged before taking over too, so that a mistaken command does not stop the sync that is running.
         self._replica.check()
-        found = self._look(None)
-        if not can_resume(found, self._origin):
-            self._origin.require_snapshot()
-        self._origin.executor()  # joins the cluster, if there is one
-        self._origin.prepare()
+        found = self._preview(None)
+        begins_anew = not can_resume(found, self._source)
+        self._source.execution.executor(self._source.runtime)  # joins the cluster, if there is one
+        self._source.prepare(begins_anew)
         found, checkpoint = self._take_over(found)
         while True:
             try:
                 checkpoint, outcome = self._run_generation(checkpoint, found)
-            except (RewoundError, UnmaskedError) as error:
-                self._recover_from(error)
+            except RewoundError as error:
+                if not isinstance(error, ReopenError):  # then the next preview says what has changed
+                    log.warning("%s Going on from the last one that it has.", error)
                 found, checkpoint = self._take_over(found)
                 continue
             if isinstance(outcome, Gap):
@@ -187,47 +185,39 @@ class Sync:
             elif not outcome:
                 return False
             elif checkpoint.awaits_admission:
-                checkpoint = with_attributes_admitted(checkpoint, self._replica)
-            elif checkpoint.rules == found.plan.rules and not (checkpoint := self._origin.follow_up(checkpoint)).loads:
+                checkpoint = _with_attributes_admitted(checkpoint, self._replica)
+            elif checkpoint.rules == found.plan.rules and not (checkpoint := self._source.follow_up(checkpoint)).loads:
                 break
         if self._saved and checkpoint.gap != self._saved.gap:
             self._replica.commit([], checkpoint)
         return True
 
-    def _recover_from(self, error: RewoundError | UnmaskedError) -> None:
-        if isinstance(error, ReopenError):
-            return  # the next look says what has changed
-        if isinstance(error, RewoundError):
-            log.warning("%s Going on from the last one that it has.", error)
-        elif not self._origin.adopt(error.masks):
-            raise error
-
-    def _look(self, earlier: Look | None) -> Look:
-        self._origin.options = self._options
-        found = look(self._origin, self._replica, self._peers, earlier)
-        self._origin.options = copy_with(self._options, rules=found.plan.rules)
+    def _preview(self, earlier: Preview | None) -> Preview:
+        self._source.options = self._options
+        found = preview(self._source, self._replica, self._peers, earlier)
+        self._source.options = copy_with(self._options, rules=found.plan.rules)
         return found
 
-    def _take_over(self, earlier: Look) -> tuple[Look, Checkpoint]:
-        """Another process may have changed the masks since the earlier look."""
+    def _take_over(self, earlier: Preview) -> tuple[Preview, Checkpoint]:
+        """Another process may have changed the masks since the earlier preview."""
         self._replica.open()
-        found = self._look(earlier)
-        resumes = can_resume(found, self._origin)
+        found = self._preview(earlier)
+        resumes = can_resume(found, self._source)
         announce(each for each in found.consequences if each not in self._consequences)
         self._consequences, self._saved = found.consequences, None
         return found, self._starting_point(found.plan.inventory.checkpoint, resumes)
 
     def _starting_point(self, checkpoint: Checkpoint | None, resumes: bool) -> Checkpoint:
         if checkpoint is None or not resumes:
-            return self._origin.begin(checkpoint)
+            return self._source.begin(checkpoint)
         if checkpoint.needs_resync and checkpoint.gap:
             return self._after_gap(checkpoint, checkpoint.gap)
         try:
-            return self._origin.resume(checkpoint)
+            return self._source.resume(checkpoint)
         except GapError as error:
             return self._after_gap(checkpoint, error.gap)
 
-    def _run_generation(self, checkpoint: Checkpoint, found: Look) -> tuple[Checkpoint, bool | Gap]:
+    def _run_generation(self, checkpoint: Checkpoint, found: Preview) -> tuple[Checkpoint, bool | Gap]:
         """Returns the checkpoint that was saved last, and the gap that ended the run or whether all was read."""
         outcome: bool | Gap = False
         plan = found.plan
@@ -238,7 +228,9 @@ class Sync:
         if is_last_history:
             rules = replace(rules, history=True, history_table=checkpoint.rules.history_table)
         checkpoint = under_rules(checkpoint, rules, doubts)
-        generation = Generation(checkpoint, self._origin, self._replica, self._observe, self._turn, found, self._health)
+        generation = Generation(
+            checkpoint, self._source, self._replica, self._observe, self._permit, found, self._health
+        )
         try:
             generation.begin()
             self._has_begun = True
@@ -266,7 +258,7 @@ class Sync:
         checkpoint = replace(checkpoint, gap=gap, needs_resync=True, commit_interval=None)
         self._replica.commit([], checkpoint)
         self._gaps_in_a_row += 1
-        reason = "--on-gap is fail" if self._options.fail_on_gap else self._origin.reason_to_ask(checkpoint)
+        reason = "--on-gap is fail" if self._options.fail_on_gap else self._source.reason_to_ask(checkpoint)
         is_behind = checkpoint.stream and not checkpoint.stream.caught_up
         if self._options.resync and checkpoint.rules.needs_every_record and is_behind and not self._gaps:
             reason = None  # the resync that was asked for went on from the old position, and found this gap there
@@ -276,11 +268,11 @@ class Sync:
             raise ResyncNeededError(f"{gap} {reason}. Run `tailrace resync` to take a new snapshot.")
         log.warning("%s Taking a new snapshot; the table stays readable.", gap, extra={"topic": "gap"})
         self._gaps.append(gap)
-        return self._origin.begin(checkpoint)
+        return self._source.begin(checkpoint)
 
     def _result(self, done: bool) -> SyncResult:
         saved = self._saved
-        unloaded = [self._origin.shortfall] if self._origin.shortfall else []
+        unloaded = [self._source.shortfall] if self._source.shortfall else []
         if not done and not self._options.follow:
             unloaded.append("Stopped before catching up. Run again to go on from here.")
         if self._unreadable:
@@ -303,3 +295,14 @@ class Sync:
         generation = saved.generation if saved else None
         plain = [str(each) for each in self._consequences if each.kind is Effect.PLAIN_COPY]
         return SyncResult(self._replica.table, generation, self._items, self._changes, self._gaps, unloaded, plain)
+
+
+def _with_attributes_admitted(checkpoint: Checkpoint, replica: Replica) -> Checkpoint:
+    """The attributes that are stored now are those that are synced from here on."""
+    stored = replica.peek()
+    layouts = [table.layout for table in stored.tables] if stored else []
+    names = {*checkpoint.key, *checkpoint.rules.attributes}.union(*(layout.columns for layout in layouts))
+    if any(layout.packed or len(layout.columns) >= MAX_COLUMNS for layout in layouts):
+        for row in replica.read():
+            names.update(row.item())
+    return replace(checkpoint, admitted=frozenset(names))

@@ -10,24 +10,27 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from tailrace.decode.batch import to_batch
 from tailrace.decode.rows import Stamp
-from tailrace.engine.fingerprinting import Fingerprinter
-from tailrace.engine.ledger import Ledger, Suspect, temporary_ledger
-from tailrace.engine.loading import Loading
-from tailrace.engine.mending import Mender
-from tailrace.engine.origins import LiveOrigin, Origin
+from tailrace.decode.transform import Transform
+from tailrace.engine.fingerprints import FingerprintStore, ItemFingerprint, Suspect, temporary_store
 from tailrace.engine.progress import Observer, Phase, Progress
-from tailrace.engine.ruling import require_scrubbed
-from tailrace.engine.scheduler import Scheduler
 from tailrace.engine.sync import require_synced, transform_for
 from tailrace.errors import InputError, TailraceError
-from tailrace.model.changes import Change
-from tailrace.model.checkpoint import Load
-from tailrace.model.keys import key_digest, key_of
+from tailrace.model.changes import Change, Changes, version
+from tailrace.model.checkpoint import Checkpoint, SnapshotState
+from tailrace.model.erasures import Erasures
+from tailrace.model.fingerprints import fingerprint
+from tailrace.model.keys import identities, key_digest, key_of
+from tailrace.model.revision import added_masks
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
-from tailrace.sources.fetch import MAX_KEYS
+from tailrace.settings import Options
+from tailrace.sources.scheduler import Scheduler
+from tailrace.sources.snapshot import SnapshotRun
+from tailrace.sources.source import Source, wanted_rules
+from tailrace.sources.table import MAX_KEYS
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,8 @@ _SETTLE_SECONDS = 3
 _LONGEST_PAUSE = 130  # two of Redshift's usual commits
 
 Problem = Literal["missing", "extra", "different", "duplicated"]
+
+_MAX_JSON_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class _Row(NamedTuple):
     copies: int
 
 
-class _Finding(NamedTuple):
+class _Recheck(NamedTuple):
     """What the source has for a suspect now, as the rules leave it."""
 
     key: Item
@@ -80,72 +85,72 @@ class _Finding(NamedTuple):
     """The Scan did not find it, and the row has no plain key to fetch it by."""
 
 
-def verify(origin: Origin, replica: Replica, observe: Observer, repair: bool) -> VerifyResult:
-    stored = require_synced(origin, replica)
-    require_scrubbed(stored, origin.options)
+def verify(source: Source, replica: Replica, observe: Observer, repair: bool) -> VerifyResult:
+    stored = require_synced(source, replica)
+    _require_scrubbed(stored, source.options)
     if stored.checkpoint.loads or stored.checkpoint.next_mode:
         raise TailraceError(f"Table {stored.table} is still being loaded. Let `tailrace sync` finish that first.")
     # Repairs from anything but the very source that filled the table would amount to a resync that nobody confirmed.
-    if repair and not origin.is_source_of(stored.checkpoint):
+    if repair and not source.is_source_of(stored.checkpoint):
         raise TailraceError(
             f"Table {stored.table} was filled from an earlier or later state of this source, so it cannot be repaired "
             "from it. Run `tailrace sync` first."
         )
-    with temporary_ledger() as ledger:
-        return _Comparison(origin, replica, stored, ledger, repair).run(observe)
+    with temporary_store() as store:
+        return _Comparison(source, replica, stored, store, repair).run(observe)
 
 
 class _Comparison:
-    def __init__(self, origin: Origin, replica: Replica, stored: Stored, ledger: Ledger, repair: bool) -> None:
-        self._origin = origin
-        self._runtime = origin.runtime
+    def __init__(self, source: Source, replica: Replica, stored: Stored, store: FingerprintStore, repair: bool) -> None:
+        self._source = source
+        self._runtime = source.runtime
         self._replica = replica
         self._transform = transform_for(stored)
         self._checkpoint = stored.checkpoint
         self._key = stored.checkpoint.key
         self._has_hashed_key = bool(stored.checkpoint.rules.hashed_part(self._key))
-        self._ledger = ledger
-        self._fetcher = origin.fetcher() if isinstance(origin, LiveOrigin) else None
-        self._mender = Mender(replica, stored.checkpoint) if repair else None
-        self._fingerprinter = Fingerprinter(
+        self._store = store
+        self._fetcher = source.fetcher
+        self._repair = _Repair(replica, stored.checkpoint) if repair else None
+        self._fingerprinter = _Fingerprinter(
             replace(stored.checkpoint, stream=None),
             self._transform,
             replica.erasures(),
             is_scan=self._fetcher is not None,
             keeps_items=repair and self._fetcher is None,
         )
-        self._executor = origin.executor()
+        self._executor = source.execution.executor(source.runtime)
         self._result = VerifyResult(stored.table)
 
     def run(self, observe: Observer) -> VerifyResult:
         # Rows first: then an item that the Scan lacks has gone, and is not one that is newer than the Scan.
-        self._ledger.add_stored(self._stored_entries())
+        self._store.add_stored(self._stored_entries())
         self._read_source(observe)
-        self._result.items = self._ledger.compare()
+        self._result.items = self._store.compare()
         for round_number in range(_ROUNDS):
             pause = self._time_to_catch_up()
-            for suspects in self._ledger.suspects(round_number):
+            for suspects in self._store.suspects(round_number):
                 self._recheck(suspects, round_number, patient=pause > 0)
-            if next(self._ledger.suspects(round_number + 1), None) is None:
+            if next(self._store.suspects(round_number + 1), None) is None:
                 break
             log.info("Some keys differ, and a sync seems to be running. Giving it %.0f seconds to catch up.", pause)
             self._runtime.sleep(pause)
-        self._result.repaired = self._mender.mended if self._mender else 0
+        self._result.repaired = self._repair.repaired if self._repair else 0
         self._result.rescued = self._replica.rescued()
         return self._result
 
     def _read_source(self, observe: Observer) -> None:
         scheduler = Scheduler(self._runtime)
-        queue = scheduler.queue(self._origin.options.reads_at_once, self._origin.limiter)
-        for bulk in self._origin.contents(self._checkpoint):
-            loading = Loading(
-                Load("verify"), bulk, 0, queue, self._executor, self._fingerprinter, self._ledger.add_source
+        queue = scheduler.queue(self._source.options.reads_at_once, self._source.limiter)
+        for reader in self._source.contents(self._checkpoint):
+            run = SnapshotRun(
+                SnapshotState("verify"), reader, 0, queue, self._executor, self._fingerprinter, self._store.add_source
             )
-            with closing(loading):
-                while not loading.done:
+            with closing(run):
+                while not run.done:
                     self._runtime.raise_if_stopped()
                     scheduler.step()
-                    observe(Progress(Phase.VERIFYING, loading.items, loading.expected_items))
+                    observe(Progress(Phase.VERIFYING, run.items, run.expected_items))
 
     def _stored_entries(self) -> Iterator[tuple[bytes, bytes | None, str]]:
         for row in self._replica.read():
@@ -155,7 +160,7 @@ class _Comparison:
     def _time_to_catch_up(self) -> float:
         """How long a running sync needs to deliver what the source holds now, or 0 if none runs."""
         stored = self._replica.peek()
-        if not (self._fetcher and stored and stored.checkpoint.is_running(self._origin.now())):
+        if not (self._fetcher and stored and stored.checkpoint.is_running(self._source.now())):
             return 0
         checkpoint = stored.checkpoint
         lag = checkpoint.saved_at - (checkpoint.current_to or checkpoint.saved_at)
@@ -164,25 +169,25 @@ class _Comparison:
     def _recheck(self, suspects: list[Suspect], round_number: int, patient: bool) -> None:
         # Rows are read before items. A repair applies only if its row is unchanged since then.
         rows = self._rows([suspect.digest for suspect in suspects])
-        for suspect, finding in self._current(suspects, rows):
+        for suspect, recheck in self._current(suspects, rows):
             self._runtime.raise_if_stopped()
-            row, expected = rows.get(suspect.digest), finding.fingerprint
+            row, expected = rows.get(suspect.digest), recheck.fingerprint
             found, stamp = (row.fingerprint, str(row.stamp.synced)) if row else (None, None)
             moved = stamp != suspect.stamp
             # A row that has since reached the value seen before is right, and only a moment behind.
             if (not row or row.copies == 1) and (found == expected or (moved and found == suspect.fingerprint)):
                 continue
             at_rest = round_number > 0 and not moved and expected == suspect.fingerprint
-            if moved and finding.is_stale:
+            if moved and recheck.is_stale:
                 self._result.changing += 1
             elif patient and not at_rest and round_number + 1 < _ROUNDS:
-                self._ledger.carry(suspect._replace(fingerprint=expected, stamp=stamp), round_number + 1)
+                self._store.carry(suspect._replace(fingerprint=expected, stamp=stamp), round_number + 1)
             elif patient and moved:
                 self._result.changing += 1
             else:
-                self._report(suspect.digest, finding, row)
-        if self._mender:
-            self._mender.flush()
+                self._report(suspect.digest, recheck, row)
+        if self._repair:
+            self._repair.flush()
 
     def _rows(self, digests: list[bytes]) -> dict[bytes, _Row]:
         rows = {}
@@ -193,7 +198,7 @@ class _Comparison:
             rows[row.key] = _Row(row.stamp, row.fingerprint(), key, row.table.entity, copies[row.key])
         return rows
 
-    def _current(self, suspects: list[Suspect], rows: dict[bytes, _Row]) -> Iterator[tuple[Suspect, _Finding]]:
+    def _current(self, suspects: list[Suspect], rows: dict[bytes, _Row]) -> Iterator[tuple[Suspect, _Recheck]]:
         for start in range(0, len(suspects), MAX_KEYS):
             read = {suspect: self._as_read(suspect, rows) for suspect in suspects[start : start + MAX_KEYS]}
             fetched = self._fetch([change.item for change in read.values() if change])
@@ -204,14 +209,14 @@ class _Comparison:
                 if self._fetcher:
                     change = fetched.get(suspect.digest)
                     expected = self._fingerprinter.of(change) if change else None
-                    yield suspect, _Finding(key, change, expected, is_stale=as_read is None)
+                    yield suspect, _Recheck(key, change, expected, is_stale=as_read is None)
                 else:
-                    yield suspect, _Finding(key, change if suspect.fingerprint else None, suspect.fingerprint)
+                    yield suspect, _Recheck(key, change if suspect.fingerprint else None, suspect.fingerprint)
 
     def _as_read(self, suspect: Suspect, rows: dict[bytes, _Row]) -> Change | None:
         """What is known of its item in plain form: at least the key."""
         if suspect.entry is not None:
-            item, time = msgspec.json.decode(self._ledger.item(suspect.entry), type=tuple[Item, float])
+            item, time = msgspec.json.decode(self._store.item(suspect.entry), type=tuple[Item, float])
             return Change(item, "", time=time)
         row = rows.get(suspect.digest)
         if row and not self._has_hashed_key and self._is_key(row.key, suspect.digest):
@@ -220,7 +225,7 @@ class _Comparison:
 
     def _fetch(self, keys: list[Item]) -> dict[bytes, Change]:
         items = self._fetcher.fetch(keys).values() if self._fetcher else ()
-        changes = self._transform.all(Change(item, "", time=self._origin.now()) for item in items)
+        changes = self._transform.all(Change(item, "", time=self._source.now()) for item in items)
         return {key_digest(change.item, self._key): change for change in changes}
 
     def _is_key(self, key: Item, digest: bytes) -> bool:
@@ -230,14 +235,87 @@ class _Comparison:
         except InputError:
             return False
 
-    def _report(self, digest: bytes, finding: _Finding, row: _Row | None) -> None:
-        key, change = finding.key, finding.change
+    def _report(self, digest: bytes, recheck: _Recheck, row: _Row | None) -> None:
+        key, change = recheck.key, recheck.change
         problem: Problem = "extra" if change is None else "different" if row and row.fingerprint else "missing"
         self._result.differences += 1
         if len(self._result.listed) < MAX_LISTED:
             text = encode_json({name: plain(value) for name, value in key.items()}).decode()
             self._result.listed.append(Difference(text, "duplicated" if row and row.copies > 1 else problem))
-        if self._mender and change:
-            self._mender.mend(digest, row and row.stamp, change)
-        elif self._mender and row:
-            self._mender.mend(digest, row.stamp, Change(key, "", True, key_only=row.copies == 1, entity=row.entity))
+        if self._repair and change:
+            self._repair.add(digest, row and row.stamp, change)
+        elif self._repair and row:
+            self._repair.add(digest, row.stamp, Change(key, "", True, key_only=row.copies == 1, entity=row.entity))
+
+
+@dataclass(frozen=True)
+class _Fingerprinter:
+    """What a worker does with the items that it has read."""
+
+    checkpoint: Checkpoint
+    transform: Transform
+    erasures: Erasures
+    is_scan: bool
+    """A Scan yields each key once, so it needs no versions."""
+    keeps_items: bool
+    """For repairs from a source that cannot be asked again."""
+
+    def __call__(self, changes: Changes) -> list[ItemFingerprint]:
+        return list(map(self._entry, changes))
+
+    def of(self, change: Change) -> bytes:
+        """Of a change that is already under the rules."""
+        checkpoint = self.checkpoint
+        return fingerprint(change.item, checkpoint.key, checkpoint.mode, checkpoint.rules.types, change.entity)
+
+    def _entry(self, read: Change) -> ItemFingerprint:
+        (change,) = self.transform.all([read])
+        key = self.checkpoint.key
+        digest = key_digest(change.item, key)
+        is_gone = change.deleted
+        if read.time <= self.erasures.latest:
+            is_gone |= self.erasures.covers(read.time, [digest, *identities(read.item, key)])
+        return ItemFingerprint(
+            digest,
+            "" if self.is_scan else change.version,
+            None if is_gone else self.of(change),
+            msgspec.json.encode((read.item if self.keeps_items else key_of(read.item, key), read.time)),
+        )
+
+
+class _Repair:
+    """Rewrites rows outside the flow of changes.
+
+    A row keeps its version, so that a later change still outranks it, and is left alone if it has changed.
+    """
+
+    def __init__(self, replica: Replica, checkpoint: Checkpoint) -> None:
+        self.repaired = 0
+        self._replica = replica
+        self._checkpoint = checkpoint
+        self._changes: dict[bytes, Change] = {}
+        self._seen: dict[bytes, Stamp] = {}
+        self._bytes = 0
+
+    def add(self, digest: bytes, seen: Stamp | None, change: Change) -> None:
+        """`seen` is the row as it was before the change's item was read."""
+        self._changes[digest] = replace(change, version=seen.version if seen else version(self._checkpoint.generation))
+        if seen:
+            self._seen[digest] = seen
+        self._bytes += len(msgspec.json.encode(change.item))
+        if self._bytes > _MAX_JSON_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._changes:
+            batch = to_batch(list(self._changes.values()), self._checkpoint, list(self._changes))
+            self.repaired += self._replica.repair(batch, self._seen)
+            self._changes, self._seen, self._bytes = {}, {}, 0
+
+
+def _require_scrubbed(stored: Stored, options: Options) -> None:
+    """Jobs other than a sync follow the stored rules, and would show or write what the user has masked since."""
+    if unscrubbed := added_masks(stored.checkpoint.rules, wanted_rules(options, stored.checkpoint)).masked:
+        raise TailraceError(
+            f"Table {stored.table} still holds {min(unscrubbed)} in plain form. Run `tailrace sync` first, to scrub it."
+        )

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 
 import msgspec
 
-from tailrace.engine.scheduler import Scheduler
 from tailrace.migrate.journal import FindingKind, JournalFinding, JournalLine
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import Endpoint, Migration
@@ -18,6 +17,7 @@ from tailrace.migrate.state import Side
 from tailrace.migrate.streams import CapturedChange
 from tailrace.model.keys import key_digest
 from tailrace.model.values import Item
+from tailrace.sources.scheduler import Scheduler
 from tailrace.transfer.writer import Guard, Writer
 
 log = logging.getLogger(__name__)

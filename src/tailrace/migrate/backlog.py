@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from tailrace.engine.ledger import temporary_database
+from tailrace.engine.fingerprints import temporary_database
 from tailrace.migrate.journal import ChangeLine, PendingLine
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import Endpoint, JobScheduler, Migration, batches, run_all
@@ -24,7 +24,7 @@ from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.keys import key_digest
 from tailrace.model.values import Item
 from tailrace.runtime import FIRST_CONTACT_SECONDS
-from tailrace.sources.fetch import MAX_KEYS
+from tailrace.sources.table import MAX_KEYS
 from tailrace.transfer.definition import count_items
 from tailrace.transfer.items import fingerprint, is_expired
 

@@ -15,7 +15,6 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.clients.aws.client import AwsError
-from tailrace.engine.scheduler import Read
 from tailrace.errors import ThrottledError, TransientError
 from tailrace.migrate.applier import ApplierContext
 from tailrace.migrate.journal import FindingKind, PendingLine, SettledLine
@@ -25,7 +24,8 @@ from tailrace.migrate.streams import CapturedChange
 from tailrace.model.changes import Change
 from tailrace.model.values import Item, Value
 from tailrace.runtime import Runtime
-from tailrace.sources.wire import for_request
+from tailrace.sources.scheduler import Read
+from tailrace.sources.table import for_request
 from tailrace.transfer.items import are_same, fingerprint, is_expired, write_units
 from tailrace.transfer.writer import CONFLICTS, Guard
 

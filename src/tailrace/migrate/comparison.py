@@ -14,8 +14,7 @@ from functools import partial
 import msgspec
 
 from tailrace.engine import progress
-from tailrace.engine.ledger import CHUNK, Ledger, SourceEntry, temporary_ledger
-from tailrace.engine.loading import Loading
+from tailrace.engine.fingerprints import CHUNK, FingerprintStore, ItemFingerprint, temporary_store
 from tailrace.engine.progress import Progress
 from tailrace.engine.verify import MAX_LISTED, Difference, Problem
 from tailrace.migrate.backlog import mass_deletion
@@ -25,11 +24,12 @@ from tailrace.migrate.preparation import refreshed_definition
 from tailrace.migrate.replicator import Replicator, UnrepairedGapError, running_job
 from tailrace.migrate.state import MigrationPhase, MigrationState, Side, Verification
 from tailrace.model.changes import Changes
-from tailrace.model.checkpoint import Load
+from tailrace.model.checkpoint import SnapshotState
 from tailrace.model.consequences import require_allowed
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
-from tailrace.sources.scan import segment_count
+from tailrace.sources.snapshot import SnapshotRun
+from tailrace.sources.table import segment_count
 from tailrace.transfer.items import fingerprint, is_expired
 
 log = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ class Comparison:
 
     def of_tables(self, may_delete_many: bool) -> ComparisonResult:
         self._replicator.pass_ignored_time()
-        with temporary_ledger() as ledger:
+        with temporary_store() as ledger:
             self._scan(ledger)
             with ledger.calling(self._replicator.lease.keep):
                 self._result.items = ledger.compare()
@@ -168,8 +168,8 @@ class Comparison:
         self._recheck(map(counted, keys))
         return self._result
 
-    def _scan(self, ledger: Ledger) -> None:
-        def add_target(entries: list[SourceEntry]) -> None:
+    def _scan(self, ledger: FingerprintStore) -> None:
+        def add_target(entries: list[ItemFingerprint]) -> None:
             ledger.add_stored((entry.digest, entry.fingerprint, entry.item.decode()) for entry in entries)
 
         source, target = self._loading(Side.SOURCE, ledger.add_source), self._loading(Side.TARGET, add_target)
@@ -180,12 +180,14 @@ class Comparison:
                 self._replicator.step()
         self._replicator.progress = Progress(progress.Phase.VERIFYING, source.items)
 
-    def _loading(self, side: Side, deliver: Callable[[list[SourceEntry]], None]) -> Loading[list[SourceEntry]]:
+    def _loading(
+        self, side: Side, deliver: Callable[[list[ItemFingerprint]], None]
+    ) -> SnapshotRun[list[ItemFingerprint]]:
         replicator, end = self._replicator, self._replicator.ends[side]
         workers = replicator.state.settings.workers
         scan, queue = end.scan(segment_count(end.info, workers)), replicator.scheduler.queue(workers, end.reads)
         entries = partial(_entries, end.info.key, replicator.state.definition.ttl_attribute)
-        return Loading(Load("verify"), scan, 0, queue, replicator.migration.executor, entries, deliver)
+        return SnapshotRun(SnapshotState("verify"), scan, 0, queue, replicator.migration.executor, entries, deliver)
 
     def _recheck(self, keys: Iterable[Item]) -> None:
         for chunk in batches((key for key, _ in self._differing(keys)), CHUNK):
@@ -315,9 +317,9 @@ def _live_fingerprint(item: Item | None, ttl_attribute: str | None, now: float) 
     return None if is_expired(item, ttl_attribute, now) else fingerprint(item)
 
 
-def _entries(key: Key, ttl_attribute: str | None, changes: Changes) -> list[SourceEntry]:
-    def entry(item: Item, time: float) -> SourceEntry:
+def _entries(key: Key, ttl_attribute: str | None, changes: Changes) -> list[ItemFingerprint]:
+    def entry(item: Item, time: float) -> ItemFingerprint:
         text = msgspec.json.encode(key_of(item, key))
-        return SourceEntry(key_digest(item, key), "", _live_fingerprint(item, ttl_attribute, time), text)
+        return ItemFingerprint(key_digest(item, key), "", _live_fingerprint(item, ttl_attribute, time), text)
 
     return [entry(change.item, change.time) for change in changes]

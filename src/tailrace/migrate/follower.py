@@ -17,11 +17,12 @@ from tailrace.migrate.preparation import begin, make_target, require_encryption,
 from tailrace.migrate.replicator import LeaseAskedForError, Replicator, holding_lease, replicating
 from tailrace.migrate.state import MigrationPhase, MigrationSettings, Side, StartFlags
 from tailrace.migrate.status_report import MigrationStatus, status_of
-from tailrace.model.checkpoint import GapError, Load
+from tailrace.model.checkpoint import GapError, SnapshotState
 from tailrace.runtime import FIRST_CONTACT_SECONDS
-from tailrace.sources.bulk import Bulk
-from tailrace.sources.export import ExportReader, find_exports
-from tailrace.sources.scan import estimate
+from tailrace.sources.export.discovery import find_exports
+from tailrace.sources.export.reader import ExportReader
+from tailrace.sources.snapshot import SnapshotReader
+from tailrace.sources.table import estimate
 from tailrace.transfer.copy import OPEN_PARTS, ClusterCopy, LocalCopy, VerbatimScan, WriteFence
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ def _copy_all(replicator: Replicator) -> None:
     replicator.commit(phase=MigrationPhase.FOLLOWING)
 
 
-def _copy_one(replicator: Replicator, load: Load, *later: Load) -> None:
+def _copy_one(replicator: Replicator, load: SnapshotState, *later: SnapshotState) -> None:
     copy = _open_copy(replicator, load)
     with closing(copy):
         replicator.also_commit = lambda: {"loads": (copy.position(), *later)}
@@ -124,7 +125,7 @@ def _copy_one(replicator: Replicator, load: Load, *later: Load) -> None:
     replicator.commit(loads=later, copied=replicator.state.copied + copy.position().items)
 
 
-def _open_copy(replicator: Replicator, load: Load) -> LocalCopy | ClusterCopy:
+def _open_copy(replicator: Replicator, load: SnapshotState) -> LocalCopy | ClusterCopy:
     bulk, workers, scheduler = _bulk(replicator, load), replicator.state.settings.workers, replicator.scheduler
     read_limiter = replicator.ends[Side.SOURCE].reads if load.segments else None
     if not (executor := replicator.migration.executor).is_cluster:
@@ -138,7 +139,7 @@ def _open_copy(replicator: Replicator, load: Load) -> LocalCopy | ClusterCopy:
     return ClusterCopy(load, bulk, target.table, target.info.key, reads, writes, executor, fence)
 
 
-def _bulk(replicator: Replicator, load: Load) -> Bulk:
+def _bulk(replicator: Replicator, load: SnapshotState) -> SnapshotReader:
     source, location = replicator.ends[Side.SOURCE], str(replicator.state.settings.from_export)
     if load.segments:
         log.info("Copying %s: %s.", source.info.arn, estimate(source.info, source.reads.rate))

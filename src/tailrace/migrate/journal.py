@@ -20,7 +20,7 @@ from tailrace.model.checkpoint import iso_time
 from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.values import Item
 from tailrace.runtime import Runtime
-from tailrace.sources.export.places import Listing, Place, Stored, place_at
+from tailrace.sources.export.places import FolderListing, Place, StoredFile, place_at
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ class FinishedError(RefusedError):
 
 class SavedState(NamedTuple):
     state: MigrationState
-    stored: Stored
+    stored: StoredFile
 
 
 class _Format(msgspec.Struct):
@@ -144,7 +144,7 @@ class JournalFiles(Generic[T]):
 
     def listed(self) -> Iterator[Place]:
         """Yields every file, including those that were never committed."""
-        listing = self._runtime.persist(self._folder.listing) if self._exists() else Listing([], [])
+        listing = self._runtime.persist(self._folder.listing) if self._exists() else FolderListing([], [])
         yield from (self._folder / file for file in listing.files)
         for name in listing.folders:
             folder = self._folder / name

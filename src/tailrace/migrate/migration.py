@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.progress import Observer
-from tailrace.engine.scheduler import Queue, Read, Scheduler
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.journal import MigrationJournal
 from tailrace.migrate.lease import Lease
@@ -16,10 +15,9 @@ from tailrace.migrate.state import MigrationPhase, MigrationSettings, MigrationS
 from tailrace.model.keys import Key
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.fetch import Fetcher
-from tailrace.sources.scan import Scan
+from tailrace.sources.scheduler import Queue, Read, Scheduler
 from tailrace.sources.stream import Stream
-from tailrace.sources.table import NoSuchTableError, Table, TableAddress, TableInfo
+from tailrace.sources.table import Fetcher, LiveTable, NoSuchTableError, Scan, TableAddress, TableInfo
 from tailrace.workers import Executor
 
 T = TypeVar("T")
@@ -27,7 +25,7 @@ T = TypeVar("T")
 STEP_SECONDS = 0.1
 
 
-class SideTable(Table):
+class SideTable(LiveTable):
     """The source or the target. They often have the same name, so every error says which it is about."""
 
     def __init__(self, address: TableAddress, side: Side) -> None:

@@ -8,13 +8,13 @@ from collections import deque
 from functools import partial
 from typing import Any, NamedTuple
 
-from tailrace.engine.scheduler import Read
 from tailrace.migrate.applier import PAGE_BYTES, ApplierContext
 from tailrace.migrate.journal import ChangeLine, FindingKind
 from tailrace.migrate.state import FileSeries, MigrationPhase, Side
 from tailrace.migrate.streams import CapturedChange
 from tailrace.model.changes import Change
 from tailrace.model.values import Item
+from tailrace.sources.scheduler import Read
 from tailrace.transfer.items import fingerprint
 from tailrace.transfer.writer import MAX_WRITES, Write
 

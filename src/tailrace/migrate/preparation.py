@@ -26,7 +26,6 @@ from tailrace.clients.aws.policy import (
 )
 from tailrace.clients.aws.session import partition_of
 from tailrace.engine.check import Finding
-from tailrace.engine.origins.seed import seed_exports
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import Migration
@@ -36,11 +35,10 @@ from tailrace.model.changes import Change
 from tailrace.model.consequences import Consequence, Effect, RefusedError, listed
 from tailrace.model.values import Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.bulk import START
 from tailrace.sources.export.places import S3_SCHEME, S3Place
-from tailrace.sources.scan import Scan
-from tailrace.sources.table import Table, TableInfo
-from tailrace.sources.wire import for_request
+from tailrace.sources.export.source import seed_exports
+from tailrace.sources.snapshot import START
+from tailrace.sources.table import LiveTable, Scan, TableInfo, for_request
 from tailrace.transfer.definition import (
     IN_USE_TAG,
     PROTECTION,
@@ -352,7 +350,7 @@ def _estimate(source: TableInfo, definition: Definition, settings: MigrationSett
     return CopyEstimate(source.item_count, source.size_bytes, reads, writes, math.ceil(seconds), round(dollars, 2))
 
 
-def _probe_writes(table: Table, definition: Definition, runtime: Runtime) -> None:
+def _probe_writes(table: LiveTable, definition: Definition, runtime: Runtime) -> None:
     """Finds out whether the table may be written to, by writes that change nothing.
 
     A batch takes no condition, so it deletes a random key. The other two have a condition that cannot hold.

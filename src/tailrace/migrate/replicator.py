@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from tailrace.engine import progress
-from tailrace.engine.ledger import temporary_database
+from tailrace.engine.fingerprints import temporary_database
 from tailrace.engine.progress import Progress
-from tailrace.engine.scheduler import Scheduler
 from tailrace.errors import StoppedError, TailraceError
 from tailrace.migrate.applier import Applier, ApplierContext, JournalBuffer
 from tailrace.migrate.backlog import require_few_deletes
@@ -23,6 +22,7 @@ from tailrace.migrate.one_way import OneWayApplier
 from tailrace.migrate.state import MigrationPhase, MigrationState, Side
 from tailrace.migrate.streams import CapturedChange, StreamCapture, join_streams
 from tailrace.model.checkpoint import Gap, GapError
+from tailrace.sources.scheduler import Scheduler
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.session import check_workers
 from tailrace.errors import UsageError
-from tailrace.model.checkpoint import Gap, Load, StreamPosition
+from tailrace.model.checkpoint import Gap, SnapshotState, StreamPosition
 from tailrace.transfer.definition import Definition
 
 FORMAT = 2
@@ -166,7 +166,7 @@ class MigrationState(Struct, frozen=True, kw_only=True):
     streams_turned_on: dict[Side, str] = {}
     """By ARN, or empty between the decision and the answer."""
     version_attribute: str | None = None
-    loads: tuple[Load, ...] | None = None
+    loads: tuple[SnapshotState, ...] | None = None
     """What is left of the copy, or None before the source's stream is joined."""
     copied: int = 0
     captures: dict[Side, CapturePosition] = {}

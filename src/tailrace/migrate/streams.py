@@ -8,11 +8,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.engine.follower import Outlet
-from tailrace.engine.following import Following
-from tailrace.engine.origins.exports import loads_of
-from tailrace.engine.origins.seed import seed_exports
-from tailrace.engine.scheduler import Scheduler
 from tailrace.errors import UsageError
 from tailrace.migrate.journal import ChangeLine
 from tailrace.migrate.lease import Lease
@@ -22,8 +17,12 @@ from tailrace.model.changes import Change, Changes
 from tailrace.model.checkpoint import Gap, GapError
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.values import Item
+from tailrace.sources.export.source import seed_exports, states_of
 from tailrace.sources.lineage import Lineage
+from tailrace.sources.scheduler import Scheduler
+from tailrace.sources.source import Sink
 from tailrace.sources.stream import StreamListing
+from tailrace.sources.stream_reader import TableStreamReader
 from tailrace.sources.table import TableInfo
 from tailrace.transfer.copy import scan_load
 from tailrace.transfer.items import fingerprint, is_expired, without_replication_attributes
@@ -134,7 +133,7 @@ class StreamCapture:
             for follower in followers:
                 follower.aim()
 
-    def _follow(self, side: Side, scheduler: Scheduler) -> Following[list[CapturedChange]]:
+    def _follow(self, side: Side, scheduler: Scheduler) -> TableStreamReader[list[CapturedChange]]:
         capture, workers = self._state.captures[side], self._state.settings.workers
         if is_shift := self._state.phase is MigrationPhase.SHIFTING:
             require_both_images(self._ends[side].info)
@@ -149,8 +148,8 @@ class StreamCapture:
         recorder = _Recorder(
             side, self._ends[side].info.key, self._state.definition.ttl_attribute, capture.ignore_before
         )
-        outlet = Outlet(scheduler, self._migration.executor, recorder, self._deliver)
-        return Following(capture.position, stream, 0, list_shards, outlet, self._runtime, workers)
+        sink = Sink(scheduler, self._migration.executor, recorder, self._deliver)
+        return TableStreamReader(capture.position, stream, 0, list_shards, sink, self._runtime, workers)
 
     def _deliver(self, records: list[CapturedChange]) -> None:
         for record in records:
@@ -197,7 +196,7 @@ def _join(migration: Migration, lease: Lease, side: Side, end: Endpoint) -> None
     if location:
         stream_created_at = stream.list_shards(arn, runtime).created_at
         exports = seed_exports(location, end.info, stream_created_at, stream.client.now(), runtime)
-        loads, exported_at = loads_of(exports), exports[-1].until
+        loads, exported_at = states_of(exports), exports[-1].until
     elif loads is None:
         loads = (scan_load(end.info),)
     shards = stream.first_listing(arn, runtime, exported_at)

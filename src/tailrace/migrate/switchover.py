@@ -16,8 +16,8 @@ from tailrace.migrate.preparation import tag_target
 from tailrace.migrate.replicator import Replicator, running_job
 from tailrace.migrate.state import MigrationPhase, MigrationState, Side, Verification
 from tailrace.model.checkpoint import GapError
-from tailrace.sources.bulk import START
-from tailrace.sources.scan import Scan
+from tailrace.sources.snapshot import START
+from tailrace.sources.table import Scan
 from tailrace.transfer.definition import enable_ttl
 
 

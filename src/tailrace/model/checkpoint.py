@@ -59,7 +59,7 @@ class Glimpse(Struct, frozen=True):
     """When it was found to look otherwise, so that a record is due."""
 
 
-class Feed(Struct, frozen=True):
+class KinesisState(Struct, frozen=True):
     """Whose records are taken from a Kinesis stream. What is None is settled by the first record."""
 
     has_snapshot: bool = False
@@ -81,7 +81,7 @@ class StreamPosition(Struct, frozen=True):
     caught_up: bool = False
     recorded: dict[str, str] = {}
     """By shard, the sequence number up to which earlier generations have put its records into the history."""
-    feed: Feed | None = None
+    feed: KinesisState | None = None
     retention_seconds: int = 24 * 3600
     """How long the stream keeps a record, which only for Kinesis can be longer. For display only."""
 
@@ -105,7 +105,7 @@ class ExportOrder(Struct, frozen=True):
     failure: str | None = None
 
 
-class Load(Struct, frozen=True):
+class SnapshotState(Struct, frozen=True):
     """A Scan, an export or a file that is not fully read yet."""
 
     name: str
@@ -187,7 +187,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     admitted: frozenset[str] | None = None
     """The attributes that are synced, once no new ones are."""
     baseline: Baseline | None = None
-    loads: tuple[Load, ...] = ()
+    loads: tuple[SnapshotState, ...] = ()
     stream: StreamPosition | None = None
     export_location: str | None = None
     exported_until: float | None = None
@@ -251,7 +251,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     def without_cursors(self, tells_too_much: Callable[[str], bool]) -> "Checkpoint":
         """A Scan's cursor is an item's plain key. Without it, an interrupted segment is read again from its start."""
 
-        def blanked(load: Load) -> Load:
+        def blanked(load: SnapshotState) -> SnapshotState:
             if not (load.segments and load.cursors):
                 return load
             cursors = {

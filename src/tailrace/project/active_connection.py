@@ -14,7 +14,6 @@ from typing import Any, Generic, TypeVar
 
 from tailrace.clients.aws.session import Access
 from tailrace.destinations.protocol import Target
-from tailrace.engine.origins import LiveOrigin, Origin, has_stream, may_name, name_of, origin_at
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.health import FAILING_SECONDS
 from tailrace.model.consequences import Consequence, Effect, RefusedError
@@ -33,7 +32,10 @@ from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.settings import Options
-from tailrace.sources.table import Table, TableAddress
+from tailrace.sources.live import TableSource
+from tailrace.sources.registry import has_stream, may_name, name_of, source_at
+from tailrace.sources.source import Source
+from tailrace.sources.table import LiveTable, TableAddress
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -123,12 +125,12 @@ class ActiveConnection:
     def may_name(self, table: str, stored: str) -> bool:
         return may_name(address_of(self.connection.source, table), stored)
 
-    def origin(self, table: str, options: Options) -> Origin:
+    def origin(self, table: str, options: Options) -> Source:
         source = self.connection.source
         if is_account(source):
             self._require_no_misspelling(table)
-            return LiveOrigin(self._address(table), options, self.runtime)
-        return origin_at(source, self.target(table).name, options, self.runtime)
+            return TableSource(self._address(table), options, self.runtime)
+        return source_at(source, self.target(table).name, options, self.runtime)
 
     def target(self, table: str) -> Target:
         chosen = self.connection.plan(table).dest_table
@@ -167,7 +169,7 @@ class ActiveConnection:
         masked = (name for name in sections if _masks(self.connection.plan(name)) - _masks(self.connection.defaults))
         for name in sorted({*lookalikes(table, sections), *(name for name in masked if shares_name(table, name))}):
             try:
-                self.runtime.persist(Table(self._address(name)).describe, FIRST_CONTACT_SECONDS)
+                self.runtime.persist(LiveTable(self._address(name)).describe, FIRST_CONTACT_SECONDS)
             except StoppedError:
                 raise
             except TailraceError:  # a denial too, which is what a narrow policy answers for a wrong name

@@ -23,7 +23,7 @@ from tailrace.project.connection import AllowNew, Connection, TablePlan, access_
 from tailrace.project.section import CONNECTION, OF_ONE_TABLE, SPLIT, TABLE, TEXT, Section, dotted, refuse_secret_in
 from tailrace.runtime import Runtime
 from tailrace.settings import OnGap, Options, key_of
-from tailrace.sources.kinesis.address import KinesisAddress
+from tailrace.sources.kinesis.stream import KinesisAddress
 from tailrace.sources.table import TableAddress
 from tailrace.workers import Execution
 

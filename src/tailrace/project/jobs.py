@@ -17,17 +17,14 @@ from tailrace.clients.aws.policy import listing_statement
 from tailrace.decode.sample import Sample
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
-from tailrace.engine import planning
+from tailrace.engine import preview as planning
 from tailrace.engine import scrub as scrubbing
 from tailrace.engine import status as statuses
 from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
-from tailrace.engine.origins import Origin
-from tailrace.engine.planning import PlanResult
+from tailrace.engine.preview import PlanResult, sample_source
 from tailrace.engine.progress import Phase, Progress
-from tailrace.engine.ruling import wanted_rules
-from tailrace.engine.sampling import sample_source
 from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.status import Status
 from tailrace.engine.sync import SyncResult
@@ -41,6 +38,7 @@ from tailrace.project.supervisor import Hooks, Supervisor, TableObserver, find_a
 from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
+from tailrace.sources.source import Source, wanted_rules
 
 __all__ = ["Outcome", "check", "erase", "plan", "replicas", "sample", "scrub", "status", "sync", "verify"]
 
@@ -219,7 +217,7 @@ def _one_by_one(
 
 
 @contextmanager
-def _ends(active: ActiveConnection, table: str) -> Iterator[tuple[Origin, Replica]]:
+def _ends(active: ActiveConnection, table: str) -> Iterator[tuple[Source, Replica]]:
     origin = active.origin(table, active.options(table))
     with closing(active.replica(table)) as replica:
         yield origin, replica

@@ -8,12 +8,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tailrace.decode.sample import Sample
-from tailrace.engine.planning import Peers
-from tailrace.engine.ruling import wanted_rules
-from tailrace.engine.sampling import sample_rows, sample_source
+from tailrace.engine.preview import Peers, sample_rows, sample_source
 from tailrace.errors import StoppedError, TailraceError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.project.active_connection import ActiveConnection
+from tailrace.sources.source import wanted_rules
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
+from tailrace.engine.generation import Permit
 from tailrace.engine.progress import Phase, Progress
 from tailrace.engine.sync import Sync, SyncResult, noting_failure
-from tailrace.engine.turn import Turn
 from tailrace.errors import TailraceError, UsageError
 from tailrace.health import Health, Outages
 from tailrace.model.names import snake_case
@@ -60,7 +60,7 @@ class TableSync(threading.Thread):
         self,
         active: ActiveConnection,
         table: str,
-        turn: Turn,
+        turn: Permit,
         observe: TableObserver,
         hooks: Hooks,
         *,
@@ -304,7 +304,7 @@ class PermitQueue:
         self._expected: set[_Rank] = set()
         self._waiting_since: dict[_Rank, float] = {}
 
-    def expect(self, rank: _Rank) -> Turn:
+    def expect(self, rank: _Rank) -> Permit:
         """Keep a table's place until it asks or leaves. Otherwise the table that opened fastest would go first."""
         with self._lock:
             self._expected.add(rank)
@@ -329,7 +329,7 @@ class PermitQueue:
             self._holding.discard(rank)
 
 
-class _QueuedPermit(Turn):
+class _QueuedPermit(Permit):
     def __init__(self, permits: PermitQueue, rank: _Rank) -> None:
         self._permits = permits
         self._rank = rank

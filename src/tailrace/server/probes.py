@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tailrace.engine.check import CheckResult
-from tailrace.engine.planning import PlanResult
+from tailrace.engine.preview import PlanResult
 from tailrace.errors import BusyError, TailraceError, UsageError
 from tailrace.model.consequences import Consequence, Effect
 from tailrace.model.paths import Names

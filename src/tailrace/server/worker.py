@@ -24,7 +24,6 @@ from msgspec import structs
 
 from tailrace.deadline import Deadline
 from tailrace.engine.progress import Phase, Progress
-from tailrace.engine.ruling import wanted_rules
 from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.sync import SyncResult
 from tailrace.errors import BusyError, OvertakenError, ResyncNeededError, StoppedError, TailraceError, UsageError
@@ -62,6 +61,7 @@ from tailrace.server.messages import (
 from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE
 from tailrace.server.tables import lost_masks, masks_of, overlap, rules_of, stored_by, tables_of, unscrubbed, with_table
 from tailrace.settings import Options
+from tailrace.sources.source import wanted_rules
 
 _COMMAND = (sys.executable, "-P", "-m", "tailrace", "serve-worker")
 _LONGEST_LINE = 2**26  # the columns of a hundred wide entities

@@ -17,10 +17,8 @@ from tailrace.model.changes import STREAM_RANK, Change, Changes, LazyChanges, Ra
 from tailrace.model.checkpoint import Shard, ShardState, StreamPosition
 from tailrace.model.keys import Key, key_digest
 from tailrace.runtime import Runtime
-from tailrace.sources.fetch import MAX_KEYS, Fetcher
 from tailrace.sources.lineage import OVERLAP, Listed, missing_parents, require_fresh
-from tailrace.sources.table import Table
-from tailrace.sources.wire import decode_item
+from tailrace.sources.table import MAX_KEYS, Fetcher, LiveTable, decode_item
 
 _LISTING_PAUSE = 0.11  # DescribeStream allows ten calls a second
 _FIRST_LISTINGS = 8
@@ -100,7 +98,7 @@ _REFUSALS = {
 
 
 class Stream:
-    def __init__(self, table: Table, key: Key, fetcher: Fetcher | None, *, old_images: bool = False) -> None:
+    def __init__(self, table: LiveTable, key: Key, fetcher: Fetcher | None, *, old_images: bool = False) -> None:
         """`fetcher` is for a stream without new images."""
         self.client = table.address.access.client("dynamodbstreams", f"the stream of table {table.address.name}")
         self._table = table  # with which a worker proves that it reads the same account

@@ -1,17 +1,30 @@
-"""A live DynamoDB table: its address, and what it says of itself."""
+"""The calls to a live DynamoDB table: its address, what it says of itself, its Scan and reads of single items."""
 
 import logging
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
 
 from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.session import Access, require_same_account
-from tailrace.errors import TailraceError, TransientError, UsageError
-from tailrace.model.keys import Key
+from tailrace.errors import TailraceError, ThrottledError, TransientError, UsageError
+from tailrace.model.changes import Change, RawChanges, version
+from tailrace.model.keys import Key, key_digest
 from tailrace.model.types import ColumnType, Kind
-from tailrace.runtime import Runtime
+from tailrace.model.values import Item, in_plain_digits
+from tailrace.runtime import Backoff, Runtime
+from tailrace.sources.snapshot import SnapshotPage
+
+T = TypeVar("T")
+
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +35,14 @@ _ARN = re.compile(rf"(?:(?i:dynamodb)://)?(?P<arn>arn:[\w-]+:dynamodb:(?P<region
 _KEY_KINDS = {"S": Kind.TEXT, "N": Kind.NUMBER, "B": Kind.BINARY}
 _NEW_ON_DEMAND_READ_UNITS = 12_000  # what an on-demand table can serve from the start
 _DESCRIPTION_LAG_SECONDS = 2
+
+_UNIT_BYTES = 4096  # of a consistent read
+_FULL_PAGE_UNITS = 256  # a page ends at 1 MB
+_SEGMENT_BYTES = 2 * 10**9  # AWS's advice
+_MAX_SEGMENTS = 10_000
+_DOLLARS_PER_MILLION_UNITS = 0.125  # on demand, in us-east-1
+
+MAX_KEYS = 100  # of one BatchGetItem
 
 
 @dataclass(frozen=True)
@@ -88,7 +109,7 @@ class NoSuchTableError(TailraceError):
         self.arn_pattern = f"arn:*:dynamodb:{region}:*:table/{name}"
 
 
-class Table:
+class LiveTable:
     def __init__(self, address: TableAddress) -> None:
         self.address = address
         self.client = address.access.client("dynamodb", f"table {address.name}")
@@ -188,3 +209,195 @@ def _info(table: dict[str, Any]) -> TableInfo:
         has_old_images="OLD" in stream.get("StreamViewType", ""),
         kms_key_arn=table.get("SSEDescription", {}).get("KMSMasterKeyArn"),
     )
+
+
+class Capacity(msgspec.Struct):
+    CapacityUnits: float = 0
+
+
+def decoder(kind: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
+    decode_json = msgspec.json.Decoder(kind).decode
+
+    def decode(raw: bytes | msgspec.Raw) -> T:
+        try:
+            return decode_json(raw)
+        except msgspec.DecodeError as error:
+            raise TailraceError(f"AWS sent a reply that Tailrace cannot read exactly: {error}.") from None
+
+    return decode
+
+
+decode_item = decoder(Item)
+
+
+class _ScanReply(msgspec.Struct):
+    Items: list[msgspec.Raw]
+    Count: int
+    LastEvaluatedKey: Item | None = None
+    ConsumedCapacity: Capacity | None = None
+
+
+class RawPage(msgspec.Struct):
+    items: list[msgspec.Raw]
+    cursor: str | None
+    capacity: float
+    time: float
+
+
+def segment_count(info: TableInfo, workers: int) -> int:
+    # Never fewer than the workers: the reported size of a freshly filled table is still 0.
+    return max(workers, min(_MAX_SEGMENTS, math.ceil(info.size_bytes / _SEGMENT_BYTES)))
+
+
+def estimate(info: TableInfo, rate: float) -> str:
+    units = math.ceil(info.size_bytes / _UNIT_BYTES)
+    pace = "with no capacity limit"
+    if rate:
+        pace = f"at least {timedelta(seconds=round(units / rate))} at {rate:,g} a second"
+    cost = "paid for by the provisioned capacity"
+    if info.on_demand:
+        cost = f"about ${units / 1e6 * _DOLLARS_PER_MILLION_UNITS:,.2f} at the us-east-1 price"
+    return f"about {info.item_count:,} items, {info.size_bytes / 1e6:,.1f} MB and {units:,} read units; {pace}; {cost}"
+
+
+class Scan:
+    """A parallel, consistent Scan that can be resumed. It is a `SnapshotReader` with a part for each segment."""
+
+    keeps_files_open = False
+
+    def __init__(self, table: LiveTable, info: TableInfo, segments: int, rate: float) -> None:
+        self.expected_items = info.item_count or None
+        self._table = table
+        self._segments = segments
+        # Under a low limit one full page would be a long burst, so pages are cut to a second's worth.
+        self.page_capacity = min(rate or _FULL_PAGE_UNITS, _FULL_PAGE_UNITS)
+        self._limit: int | None = 1 if self.page_capacity < _FULL_PAGE_UNITS else None
+
+    def parts(self) -> list[str]:
+        return [str(segment) for segment in range(self._segments)]
+
+    def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
+        page = self.read_raw(part, cursor)
+        blanks = [Change({}, version(generation), time=page.time)] * len(page.items)
+        return SnapshotPage(RawChanges(page.items, blanks, decode_item), page.cursor, page.capacity)
+
+    def read_raw(self, part: str, cursor: str) -> RawPage:
+        request: dict[str, Any] = {
+            "TableName": self._table.address.reference,
+            "Segment": int(part),
+            "TotalSegments": self._segments,
+            "ConsistentRead": True,
+            "ReturnConsumedCapacity": "TOTAL",
+        }
+        if cursor:
+            request["ExclusiveStartKey"] = as_spelled(msgspec.json.decode(cursor, type=Item))
+        if self._limit:
+            request["Limit"] = self._limit
+        response = self._table.client.call("scan", **request)
+        reply = self._table.client.decoded(response, _ScanReply)
+        if reply.Count != len(reply.Items):
+            raise self._table.client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
+        units = reply.ConsumedCapacity.CapacityUnits if reply.ConsumedCapacity else self.page_capacity
+        if self._limit and reply.Items and units:
+            self._limit = max(1, int(len(reply.Items) * self.page_capacity / units))
+        # A page with no items is not the end. Only a missing LastEvaluatedKey is.
+        next_cursor = msgspec.json.encode(reply.LastEvaluatedKey).decode() if reply.LastEvaluatedKey else None
+        return RawPage(reply.Items, next_cursor, units, time_of(response) or self._table.client.now())
+
+    def close(self) -> None:
+        """A Scan holds nothing open."""
+
+
+class _Unprocessed(msgspec.Struct):
+    Keys: list[Item]
+
+
+class _FetchReply(msgspec.Struct):
+    Responses: dict[str, list[Item]]
+    UnprocessedKeys: dict[str, _Unprocessed] | None = None
+    ConsumedCapacity: list[Capacity] | None = None
+
+
+class Fetcher:
+    """Consistent reads of single items."""
+
+    def __init__(self, table: LiveTable, key: Key, limiter: Limiter, runtime: Runtime) -> None:
+        self._table = table
+        self._key = key
+        self._limiter = limiter
+        self._runtime = runtime
+        self._units_per_key = 1.0
+
+    def fetch(self, keys: Iterable[Item]) -> dict[bytes, Item]:
+        """The items that exist now, by key digest. The keys must be distinct."""
+        return {key_digest(item, self._key): item for item in self._items(list(keys))}
+
+    def has_items(self, partition: Item) -> bool:
+        """Whether any item has this partition key now."""
+        ((name, value),) = for_request(partition).items()
+        request = {
+            "TableName": self._table.address.reference,
+            "KeyConditionExpression": "#key = :value",
+            "ExpressionAttributeNames": {"#key": name},
+            "ExpressionAttributeValues": {":value": value},
+            "ConsistentRead": True,
+            "Select": "COUNT",
+            "Limit": 1,
+        }
+        while True:
+            self._await_capacity(1)
+            reply = self._runtime.persist(partial(self._table.client.call, "query", **request))
+            if reply["Count"] or "LastEvaluatedKey" not in reply:
+                return bool(reply["Count"])
+            request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
+
+    def _await_capacity(self, units: float) -> None:
+        while delay := self._limiter.delay():
+            self._runtime.sleep(delay)
+        self._limiter.charge(units)
+
+    def _items(self, keys: list[Item]) -> Iterator[Item]:
+        backoff = Backoff(self._runtime)
+        # An item that is left out of a reply is gone only once no key remains unprocessed.
+        while keys:
+            count = min(
+                MAX_KEYS, max(1, int(self._limiter.rate / self._units_per_key) if self._limiter.rate else MAX_KEYS)
+            )
+            asked, keys = keys[:count], keys[count:]
+            reply = self._runtime.persist(partial(self._request, asked))
+            for items in reply.Responses.values():
+                yield from items
+            if unprocessed := [key for table in (reply.UnprocessedKeys or {}).values() for key in table.Keys]:
+                keys += unprocessed
+                self._runtime.sleep(backoff.delay_after(ThrottledError("DynamoDB left keys unprocessed.")))
+            else:
+                backoff = Backoff(self._runtime)
+
+    def _request(self, keys: list[Item]) -> _FetchReply:
+        estimate = len(keys) * self._units_per_key
+        self._await_capacity(estimate)
+        request = {self._table.address.reference: {"Keys": list(map(for_request, keys)), "ConsistentRead": True}}
+        response = self._table.client.call("batch_get_item", RequestItems=request, ReturnConsumedCapacity="TOTAL")
+        reply = self._table.client.decoded(response, _FetchReply)
+        if not (reply.Responses or reply.UnprocessedKeys):  # a table with none of the items still has its empty list
+            raise self._table.client.flawed("BatchGetItem", "says nothing of the table")
+        units = sum(capacity.CapacityUnits for capacity in reply.ConsumedCapacity or ())
+        self._limiter.charge(units - estimate)
+        self._units_per_key = max(1, units / len(keys))
+        return reply
+
+
+def time_of(response: dict[str, Any]) -> float | None:
+    """When the service answered, in whole seconds of its own clock."""
+    date = response["ResponseMetadata"]["HTTPHeaders"].get("date")
+    return parsedate_to_datetime(date).timestamp() if date else None
+
+
+def for_request(item: Item) -> Any:
+    """Not every server that speaks DynamoDB takes 3E+3 for the key 3000."""
+    return as_spelled(in_plain_digits(item))
+
+
+def as_spelled(item: Item) -> Any:
+    """For handing back what the server gave."""
+    return msgspec.to_builtins(item, builtin_types=(bytes,))

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.functions import object_key
 from tailrace.decode.sample import Sample
-from tailrace.engine.origins import LiveOrigin
-from tailrace.engine.sampling import sample_source
+from tailrace.engine.preview import sample_source
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.model.revision import added_masks
@@ -24,6 +23,7 @@ from tailrace.replica.forecast import forecast
 from tailrace.replica.inventory import Inventory
 from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.settings import Options
+from tailrace.sources.live import TableSource
 from tailrace.sources.table import TableInfo
 from tailrace.streaming import warehouse
 from tailrace.streaming.cost import CostEstimate, estimate
@@ -187,8 +187,8 @@ def check_masks(pipeline: Pipeline, before: Rules, met: Collection[str], asked: 
     if not (before.masked or asked != Amendments()):
         return MaskCheck([], frozenset())
     name = pipeline.table.address.name
-    origin = LiveOrigin(pipeline.table.address, Options(), pipeline.runtime)
-    inventory = Inventory(name, records=(MaskRecord(name, origin.source, before.only_masks, None, None),))
+    origin = TableSource(pipeline.table.address, Options(), pipeline.runtime)
+    inventory = Inventory(name, records=(MaskRecord(name, origin.uri, before.only_masks, None, None),))
     plan = Plan(inventory, Request(asked, origin.info.key, judged=tuple(rule for rule in before.masked if rule in met)))
     sample = sample_source(origin, None, plan.rules, plan.watched) if plan.needs_sample else Sample()
     found = [_reworded(each) for each in forecast(plan, Evidence(sample)) if each.kind in _OF_RULES]

@@ -9,7 +9,7 @@ from typing import Any
 from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.table import Table, TableAddress
+from tailrace.sources.table import LiveTable, TableAddress
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
 from tailrace.streaming.service import Reply, RetryingClient
 from tailrace.streaming.settings import Deployment, PipelineSettings, ResourceNames, chosen_name
@@ -36,7 +36,7 @@ class Pipeline:
         self._address = TableAddress.parse(source)
         name = chosen_name(self._address.name, name)
         self.runtime = runtime
-        self.table = Table(self._address)
+        self.table = LiveTable(self._address)
         sts = self._address.access.client("sts", f"pipeline {name}")
         caller = runtime.persist(partial(sts.call, "get_caller_identity"), FIRST_CONTACT_SECONDS)
         self.caller_id: str = caller["UserId"]

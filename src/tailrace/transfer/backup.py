@@ -10,17 +10,16 @@ from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.session import check_workers
 from tailrace.engine.progress import Observer, Phase, Progress
-from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.bulk import START
-from tailrace.sources.export import exports_in
+from tailrace.sources.export.discovery import exports_in
 from tailrace.sources.export.manifests import ROOT_FOLDER
 from tailrace.sources.export.places import Place, place_at
 from tailrace.sources.export.writer import Draft, ExportWriter
-from tailrace.sources.scan import RawPage, Scan, estimate, segment_count
-from tailrace.sources.table import Table, TableAddress, TableInfo
+from tailrace.sources.scheduler import Read, Scheduler
+from tailrace.sources.snapshot import START
+from tailrace.sources.table import LiveTable, RawPage, Scan, TableAddress, TableInfo, estimate, segment_count
 from tailrace.transfer.consequences import of_sharing
 from tailrace.transfer.copy import OPEN_PARTS, spread
 from tailrace.transfer.definition import read_definition
@@ -60,7 +59,7 @@ def backup(
     if ROOT_FOLDER in (root.name, root.parent.name):
         raise UsageError(f"A restore would not find a backup inside {ROOT_FOLDER}/. Name the folder that holds that.")
     check_workers(workers)
-    table = Table(TableAddress.parse(source))
+    table = LiveTable(TableAddress.parse(source))
     with running(stop) as runtime:
         info = runtime.persist(table.describe, FIRST_CONTACT_SECONDS)
         rate = read_rate(info, max_rcu, read_percent)

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.engine.cursors import Cursors
 from tailrace.engine.progress import Observer, Phase, Progress
-from tailrace.engine.scheduler import Read, Scheduler
 from tailrace.errors import InputError, TailraceError
-from tailrace.model.checkpoint import Load, iso_time
+from tailrace.model.checkpoint import SnapshotState, iso_time
 from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.model.keys import Key, key_digest
 from tailrace.runtime import Runtime
-from tailrace.sources.bulk import Bulk
-from tailrace.sources.export import Export
-from tailrace.sources.scan import Scan, page_capacity_of
+from tailrace.sources.export.manifests import Export
+from tailrace.sources.scheduler import Read, Scheduler
+from tailrace.sources.snapshot import Cursors, SnapshotReader
+from tailrace.sources.table import Scan
 from tailrace.transfer.items import fingerprint
 
 _Fingerprints = list[tuple[bytes, bytes | None]]
@@ -139,7 +138,7 @@ class KeyInventory:
         database.execute("PRAGMA journal_mode = OFF")
         database.execute("CREATE TABLE items (digest, export, fingerprint, PRIMARY KEY (digest, export)) WITHOUT ROWID")
 
-    def add(self, export: Export, reader: Bulk) -> None:
+    def add(self, export: Export, reader: SnapshotReader) -> None:
         """Adds the next export to be loaded. It has each key once, so a repeat shows that the key is wrong."""
         self._exports += 1
         insert = f"INSERT {'' if export.full else 'OR REPLACE'} INTO items VALUES (?, {self._exports}, ?)"
@@ -167,10 +166,15 @@ class KeyInventory:
         self._read(scan, tally, limiter)
         return Overlap(**counts)
 
-    def _read(self, bulk: Bulk, take: Callable[[_Fingerprints], object], limiter: Limiter | None = None) -> None:
+    def _read(
+        self, bulk: SnapshotReader, take: Callable[[_Fingerprints], object], limiter: Limiter | None = None
+    ) -> None:
         """Workers read and hash. `take` is called on this thread, which owns the database."""
-        scheduler, estimate = Scheduler(self._runtime), page_capacity_of(bulk)
-        queue, cursors = scheduler.queue(self._workers, limiter), Cursors(Load("inventory"), bulk, self._runtime)
+        scheduler, estimate = Scheduler(self._runtime), bulk.page_capacity
+        queue, cursors = (
+            scheduler.queue(self._workers, limiter),
+            Cursors(SnapshotState("inventory"), bulk, self._runtime),
+        )
 
         def read(part: str, cursor: str) -> tuple[str, str | None, _Fingerprints]:
             page = bulk.read(part, cursor, 0)

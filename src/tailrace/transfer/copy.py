@@ -11,20 +11,18 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.engine.cursors import Cursors
-from tailrace.engine.scheduler import Queue, Read, Scheduler
 from tailrace.errors import StoppedError, TransientError
 from tailrace.model.changes import LazyChanges
-from tailrace.model.checkpoint import Load
+from tailrace.model.checkpoint import SnapshotState
 from tailrace.model.keys import Key
 from tailrace.model.values import Item
 from tailrace.runtime import Backoff, Runtime
-from tailrace.sources.bulk import Bulk, Page
-from tailrace.sources.export.records import verbatim_decoder
-from tailrace.sources.scan import Scan, page_capacity_of, segment_count
-from tailrace.sources.table import Table, TableInfo
+from tailrace.sources.export.reader import verbatim_decoder
+from tailrace.sources.scheduler import Queue, Read, Scheduler
+from tailrace.sources.snapshot import Cursors, SnapshotPage, SnapshotReader
+from tailrace.sources.table import LiveTable, Scan, TableInfo, segment_count
 from tailrace.transfer.writer import MAX_WRITES, Guard, Write, Writer
-from tailrace.workers import Executor, Seat, Task, WorkerLostError
+from tailrace.workers import Affinity, Executor, Task, WorkerLostError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -37,34 +35,36 @@ _MOST_UNITS = 500  # of one grant, which one partition takes in half a second
 _GRANT_SECONDS = 0.25  # of a low budget, so that it is not spent in bursts
 
 
-def scan_load(info: TableInfo) -> Load:
+def scan_load(info: TableInfo) -> SnapshotState:
     """The start of a copy by Scan."""
-    return Load("scan", segments=segment_count(info, OPEN_PARTS))
+    return SnapshotState("scan", segments=segment_count(info, OPEN_PARTS))
 
 
 class VerbatimScan(Scan):
     """Its items go back into DynamoDB as they came, so only their keys are decoded."""
 
-    def __init__(self, table: Table, info: TableInfo, segments: int, rate: float) -> None:
+    def __init__(self, table: LiveTable, info: TableInfo, segments: int, rate: float) -> None:
         super().__init__(table, info, segments, rate)
         self._key = info.key
 
-    def read(self, part: str, cursor: str, generation: int) -> Page:
+    def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
         page, decode = self.read_raw(part, cursor), verbatim_decoder(self._key, generation)
-        return Page(LazyChanges(page.items, lambda item: decode(b'{"Item":%b}' % item)), page.cursor, page.capacity)
+        return SnapshotPage(
+            LazyChanges(page.items, lambda item: decode(b'{"Item":%b}' % item)), page.cursor, page.capacity
+        )
 
 
 def copy(
-    load: Load,
-    bulk: Bulk,
+    load: SnapshotState,
+    bulk: SnapshotReader,
     writer: Writer,
     runtime: Runtime,
     *,
     workers: int,
     read_limiter: Limiter | None = None,
     guard: Guard | None = None,
-    on_position: Callable[[Load], None] = lambda position: None,
-) -> Load:
+    on_position: Callable[[SnapshotState], None] = lambda position: None,
+) -> SnapshotState:
     """Returns the last position. `on_position` is called on this thread, at least once a second, and may raise.
 
     Even if it fails, no write is in flight afterwards.
@@ -99,8 +99,8 @@ class LocalCopy(Cursors):
 
     def __init__(
         self,
-        load: Load,
-        bulk: Bulk,
+        load: SnapshotState,
+        bulk: SnapshotReader,
         writer: Writer,
         scheduler: Scheduler,
         *,
@@ -128,7 +128,7 @@ class LocalCopy(Cursors):
         self._bulk.close()
 
     def _read(self, part: str) -> None:
-        cursor, limiter, estimate = self[part], self._reads.limiter, page_capacity_of(self._bulk)
+        cursor, limiter, estimate = self[part], self._reads.limiter, self._bulk.page_capacity
 
         def read() -> _Page:
             page = self._bulk.read(part, cursor, 0)
@@ -226,7 +226,7 @@ class WriteFence:
 @dataclass
 class _RemotePage:
     part: str
-    seat: Seat
+    affinity: Affinity
     held: _PageHandle
     backoff: Backoff
 
@@ -239,9 +239,9 @@ class ClusterCopy(Cursors):
 
     def __init__(
         self,
-        load: Load,
-        bulk: Bulk,
-        target: Table,
+        load: SnapshotState,
+        bulk: SnapshotReader,
+        target: LiveTable,
         key: Key,
         reads: Queue,
         writes: Queue,
@@ -256,11 +256,11 @@ class ClusterCopy(Cursors):
         self._fence = fence
         self._budget = writes.limiter or Limiter(0, self._runtime.now)
         self._task: Task[Any] = Task(partial(_apply, Copier(bulk, target, key, self._budget.rate)))
-        self._estimate = page_capacity_of(bulk)
+        self._estimate = bulk.page_capacity
         self._grant = min(_MOST_UNITS, self._budget.rate * _GRANT_SECONDS or math.inf)
         self._settled_at = -math.inf
         for part in self.open(reads.workers):
-            self._read(part, Seat())
+            self._read(part, Affinity())
 
     @property
     def done(self) -> bool:
@@ -273,12 +273,12 @@ class ClusterCopy(Cursors):
             log.info("Waiting %.0f seconds, until no write of a lost worker can still land.", seconds)
             time.sleep(seconds)
 
-    def _read(self, part: str, seat: Seat) -> None:
+    def _read(self, part: str, affinity: Affinity) -> None:
         def read() -> _RemotePage:
-            held: _PageHandle = self._executor.call(self._task, Copier.read, part, cursor, seat=seat)
+            held: _PageHandle = self._executor.call(self._task, Copier.read, part, cursor, affinity=affinity)
             if self._reads.limiter:
                 self._reads.limiter.charge(held.capacity - self._estimate)
-            return _RemotePage(part, seat, held, Backoff(self._runtime))
+            return _RemotePage(part, affinity, held, Backoff(self._runtime))
 
         cursor = self[part]
         self._reads.add(Read(read, self._write, self._estimate))
@@ -287,7 +287,9 @@ class ClusterCopy(Cursors):
         def write() -> _WriteReport | None:
             arguments = page.part, page.held.ticket, self._grant, self._fence.permit()
             try:
-                report: _WriteReport | None = self._executor.call(self._task, Copier.write, *arguments, seat=page.seat)
+                report: _WriteReport | None = self._executor.call(
+                    self._task, Copier.write, *arguments, affinity=page.affinity
+                )
             except WorkerLostError:
                 self._settled_at = self._runtime.now() + self._fence.settle_seconds
                 raise
@@ -300,10 +302,10 @@ class ClusterCopy(Cursors):
 
     def _go_on(self, page: _RemotePage, report: _WriteReport | None) -> None:
         if report is None:
-            self._read(page.part, page.seat)
+            self._read(page.part, page.affinity)
         elif report.is_complete:
             for part in self.move(page.part, page.held.next_cursor, page.held.items):
-                self._read(part, page.seat)
+                self._read(part, page.affinity)
         else:
             if report.written:
                 page.backoff = Backoff(self._runtime)
@@ -313,7 +315,7 @@ class ClusterCopy(Cursors):
 class Copier:
     """A worker's side of a copy on a cluster. It keeps each page that it reads, and writes it as it is allowed to."""
 
-    def __init__(self, bulk: Bulk, target: Table, key: Key, write_rate: float) -> None:
+    def __init__(self, bulk: SnapshotReader, target: LiveTable, key: Key, write_rate: float) -> None:
         self._bulk = bulk
         self._target = target
         self._key = key

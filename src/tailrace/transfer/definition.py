@@ -14,9 +14,8 @@ from tailrace.clients.aws.policy import Statement, allow
 from tailrace.errors import StoppedError, TailraceError, TransientError
 from tailrace.model.keys import Key
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.bulk import START
-from tailrace.sources.scan import Scan
-from tailrace.sources.table import NoSuchTableError, Table
+from tailrace.sources.snapshot import START
+from tailrace.sources.table import LiveTable, NoSuchTableError, Scan
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ _POLL_SECONDS = 1
 class OptionalCalls:
     """Makes the calls that a copy can do without, and notes those that fail."""
 
-    def __init__(self, table: Table, runtime: Runtime) -> None:
+    def __init__(self, table: LiveTable, runtime: Runtime) -> None:
         self.unanswered: list[str] = []
         self._table = table
         self._runtime = runtime
@@ -98,7 +97,7 @@ class Definition(Struct, frozen=True, kw_only=True):
     """What a table made from this definition lacks, and what could not be read."""
 
 
-def read_definition(table: Table, runtime: Runtime) -> Definition:
+def read_definition(table: LiveTable, runtime: Runtime) -> Definition:
     """Only DescribeTable must be allowed. Any other call that is refused is listed in `left_behind`."""
     description = runtime.persist(table.description)
     calls = OptionalCalls(table, runtime)
@@ -142,7 +141,7 @@ def mismatches(definition: Definition, other: Definition) -> list[str]:
 
 
 def create_like(
-    target: Table, definition: Definition, runtime: Runtime, *, kms_key: str | None = None, protected: bool = False
+    target: LiveTable, definition: Definition, runtime: Runtime, *, kms_key: str | None = None, protected: bool = False
 ) -> bool:
     """True if this call made the table. One that was there is not checked: that is what `mismatches` is for.
 
@@ -180,7 +179,7 @@ def create_like(
     return was_asked_for
 
 
-def enable_ttl(target: Table, definition: Definition, runtime: Runtime) -> None:
+def enable_ttl(target: LiveTable, definition: Definition, runtime: Runtime) -> None:
     named = {"TableName": target.address.reference}
 
     def enable() -> None:
@@ -195,7 +194,7 @@ def enable_ttl(target: Table, definition: Definition, runtime: Runtime) -> None:
         runtime.persist(enable)
 
 
-def is_empty(table: Table, runtime: Runtime) -> bool:
+def is_empty(table: LiveTable, runtime: Runtime) -> bool:
     """Finds out by a Scan, since the table's own count is hours old."""
     # At a rate of 1, the first page has one item.
     scan = Scan(table, runtime.persist(table.describe), segments=1, rate=1)
@@ -334,7 +333,7 @@ def _capacity(units: Throughput, on_demand: bool) -> dict[str, Any]:
     return {"OnDemandThroughput": set_limits} if set_limits else {}
 
 
-def _require_own_account(target: Table) -> None:
+def _require_own_account(target: LiveTable) -> None:
     if target.address.reference != target.address.name:
         raise TailraceError(
             f"There is no table {target.address.reference}, and a table can be created only by its own account. "
@@ -342,7 +341,7 @@ def _require_own_account(target: Table) -> None:
         )
 
 
-def _is_active(table: Table) -> bool:
+def _is_active(table: LiveTable) -> bool:
     try:
         status = table.description()["TableStatus"]
     except NoSuchTableError:
@@ -352,7 +351,7 @@ def _is_active(table: Table) -> bool:
     return bool(status != "CREATING")
 
 
-def lacks_recovery(table: Table, runtime: Runtime) -> bool:
+def lacks_recovery(table: LiveTable, runtime: Runtime) -> bool:
     """Whether point-in-time recovery is known to be off.
 
     A table that has it keeps its own period. One reached by a resource policy can be neither asked nor changed.
@@ -364,12 +363,12 @@ def lacks_recovery(table: Table, runtime: Runtime) -> bool:
     return not (is_on or calls.unanswered)
 
 
-def _recovery(calls: OptionalCalls, table: Table) -> dict[str, Any]:
+def _recovery(calls: OptionalCalls, table: LiveTable) -> dict[str, Any]:
     backups = calls.ask("point-in-time recovery", "describe_continuous_backups", TableName=table.address.reference)
     return dict(backups.get("ContinuousBackupsDescription", {}).get("PointInTimeRecoveryDescription", {}))
 
 
-def _enable_recovery(table: Table, days: int | None) -> None:
+def _enable_recovery(table: LiveTable, days: int | None) -> None:
     wanted = {"PointInTimeRecoveryEnabled": True} | ({"RecoveryPeriodInDays": days} if days else {})
     try:
         table.client.call(

@@ -16,27 +16,17 @@ from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.session import check_workers
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import InputError, TailraceError, UsageError
-from tailrace.model.checkpoint import Load, iso_time
+from tailrace.model.checkpoint import SnapshotState, iso_time
 from tailrace.model.consequences import Consequence, require_allowed
 from tailrace.model.keys import Key
 from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.settings import Options, key_of
-from tailrace.sources.bulk import START, Bulk, Page
-from tailrace.sources.export import (
-    Export,
-    ExportPlan,
-    ExportReader,
-    SeveralTablesError,
-    find_exports,
-    key_from_incrementals,
-    plan_exports,
-    stated_key,
-)
-from tailrace.sources.export.manifests import exact_time
-from tailrace.sources.export.reader import VerbatimReader
-from tailrace.sources.scan import Scan, estimate, segment_count
-from tailrace.sources.table import Table, TableAddress
+from tailrace.sources.export.discovery import ExportPlan, SeveralTablesError, find_exports, plan_exports
+from tailrace.sources.export.manifests import Export, exact_time
+from tailrace.sources.export.reader import ExportReader, VerbatimReader, key_from_incrementals, stated_key
+from tailrace.sources.snapshot import START, SnapshotPage, SnapshotReader
+from tailrace.sources.table import LiveTable, Scan, TableAddress, estimate, segment_count
 from tailrace.transfer.consequences import (
     Overlap,
     empty_inventory,
@@ -117,7 +107,7 @@ def restore(
     check_rate("--max-wcu", max_wcu)
     check_rate("--max-rcu", max_rcu)
     given_key = Options(key=None if key is None else key_of(key)).key
-    table = Table(TableAddress.parse(target))
+    table = LiveTable(TableAddress.parse(target))
     with running(stop) as runtime:
         found = _find(location, from_table, runtime)
         plan = plan_exports(found, None)
@@ -167,7 +157,7 @@ class _Restore:
     def __init__(
         self,
         exports: list[Export],
-        table: Table,
+        table: LiveTable,
         key: Key | None,
         workers: int,
         runtime: Runtime,
@@ -236,7 +226,7 @@ class _Restore:
             reader = ExportReader(export, key)
             if export.backup:
                 reader = VerbatimReader(export, (*key, self._ttl_attribute) if self._ttl_attribute else key)
-            load = Load(export.id, export.full)
+            load = SnapshotState(export.id, export.full)
             copy(load, self._counted(reader), writer, runtime, workers=self._workers, on_position=self._show)
 
     def settle_ttl(self, wanted: bool | None, dry_run: bool) -> list[Consequence]:
@@ -264,7 +254,7 @@ class _Restore:
     def _is_copy_alone(self) -> bool:
         return self._is_copy and not self.overlap.foreign
 
-    def _counted(self, reader: Bulk) -> Bulk:
+    def _counted(self, reader: SnapshotReader) -> SnapshotReader:
         # Over several exports one item might be counted twice, or after it was deleted.
         if not self._ttl_attribute or len(self._exports) > 1:
             return reader
@@ -286,7 +276,7 @@ class _Restore:
             raise UsageError(f"Table {name} cannot hold the backup of {source}: {wrong[0]}. Name a new table.")
         return own
 
-    def _show(self, position: Load) -> None:
+    def _show(self, position: SnapshotState) -> None:
         if self._observe:
             phase = Phase.SNAPSHOTTING if position.full else Phase.CATCHING_UP
             self._observe(Progress(phase, position.items, position.expected_items))
@@ -361,8 +351,9 @@ def _unloaded(plan: ExportPlan, found: list[Export]) -> list[str]:
 class _ExpiryCounter:
     """A reader around another, which counts the items that TTL would delete."""
 
-    def __init__(self, bulk: Bulk, attribute: str, clock: Callable[[], float]) -> None:
+    def __init__(self, bulk: SnapshotReader, attribute: str, clock: Callable[[], float]) -> None:
         self.expected_items, self.parts, self.close = bulk.expected_items, bulk.parts, bulk.close
+        self.page_capacity, self.keeps_files_open = bulk.page_capacity, bulk.keeps_files_open
         self._bulk = bulk
         self._attribute = attribute
         self._clock = clock
@@ -372,7 +363,7 @@ class _ExpiryCounter:
     def expired(self) -> int:
         return self._expired_by_part.total()
 
-    def read(self, part: str, cursor: str, generation: int) -> Page:
+    def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
         page, now = self._bulk.read(part, cursor, generation), self._clock()
         self._expired_by_part[part] += sum(is_expired(change.item, self._attribute, now) for change in page.changes)
         return page

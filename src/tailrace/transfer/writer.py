@@ -16,9 +16,8 @@ from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.numbers import CANONICAL
 from tailrace.model.values import Item, in_plain_digits
 from tailrace.runtime import Backoff, Runtime
-from tailrace.sources.export.records import Verbatim
-from tailrace.sources.table import Table
-from tailrace.sources.wire import Capacity, decoder
+from tailrace.sources.export.reader import Verbatim
+from tailrace.sources.table import Capacity, LiveTable, decoder
 from tailrace.transfer.items import REPLICATION_PREFIX, UNIT_BYTES, without_replication_attributes, write_units
 
 MAX_WRITES = 25  # of one BatchWriteItem
@@ -68,7 +67,7 @@ class Writer:
 
     def __init__(
         self,
-        table: Table,
+        table: LiveTable,
         key: Key,
         limiter: Limiter,
         runtime: Runtime,

@@ -6,11 +6,11 @@ from typing import Literal
 
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
-from tailrace.workers.executor import Executor, Seat, Task
+from tailrace.workers.executor import Affinity, Executor, Task
 from tailrace.workers.pool import WorkerLostError
 from tailrace.workers.processes import Processes, usable_cores
 
-__all__ = ["Execution", "Executor", "ExecutorKind", "ExecutorName", "Seat", "Task", "WorkerLostError"]
+__all__ = ["Affinity", "Execution", "Executor", "ExecutorKind", "ExecutorName", "Task", "WorkerLostError"]
 
 _FEWEST_READS = 8
 _MOST_READS = 64

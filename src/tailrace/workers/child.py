@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tailrace.tuning import tune_process
-from tailrace.workers.serving import PULSE, THREADS, Server
+from tailrace.workers.serving import PULSE, THREADS, TaskServer
 
 _NICENESS = 5  # all workers wait for the one committer, so it comes first
 _PULSE_SECONDS = 1
@@ -25,7 +25,7 @@ def main() -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, 0)
     os.dup2(nothing, 1)
-    server, replying = Server(), threading.Lock()
+    server, replying = TaskServer(), threading.Lock()
 
     def send(number: int, reply: bytes) -> None:
         with replying:

@@ -1,22 +1,27 @@
-"""Workers on a Ray cluster. They are actors, since an export's file stays open from one page to the next."""
+"""Workers on a Ray cluster. They are actors, since an export's file stays open from one page to the next.
+
+A process has one connection to a cluster. Tailrace never starts a cluster itself.
+"""
 
 import logging
+import os
+import socket
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import distributions, version
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import RayError
 
 from tailrace.deadline import Deadline
-from tailrace.errors import SilenceError, TailraceError
-from tailrace.runtime import Runtime
-from tailrace.workers.executor import Executor, Seat, Task
+from tailrace.errors import SilenceError, TailraceError, UsageError
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.workers.executor import Affinity, Executor, Task
 from tailrace.workers.pool import Pool, WorkerLostError
-from tailrace.workers.ray_session import join
 from tailrace.workers.serving import THREADS, WORKER_SILENCE_SECONDS
 
 log = logging.getLogger(__name__)
@@ -26,17 +31,24 @@ T = TypeVar("T")
 _MAX_ACTORS = 128
 _STOP_SECONDS = 3  # that a call is given to end by itself, once the job is asked to stop
 
+_AUTO = "auto"
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_HTTP2_SETTINGS = b"\x04"  # the type of a server's first frame, in its fourth byte
+_GREETING_SECONDS = 10
+
+_lock = threading.Lock()
+
 
 class Cluster(Executor):
     is_cluster = True
 
     def __init__(self, address: str | None, runtime: Runtime) -> None:
-        join(address, runtime)
+        _join(address, runtime)
         self._pool = Pool(partial(_Actor, version("tailrace"), runtime), _MAX_ACTORS, runtime)
 
-    def call(self, task: Task[T], *arguments: Any, seat: Seat | None = None, is_light: bool = False) -> T:
+    def call(self, task: Task[T], *arguments: Any, affinity: Affinity | None = None, is_light: bool = False) -> T:
         self._pool.shrink()
-        return self._pool.call(self._pool.await_worker(task, seat, is_light), task, arguments)
+        return self._pool.call(self._pool.await_worker(task, affinity, is_light), task, arguments)
 
     def rest(self) -> None:
         self._pool.empty()
@@ -50,9 +62,9 @@ def _server_class() -> Any:
         def open(self) -> tuple[str, str | None]:
             """Returns the node's address, and its release of Tailrace."""
             if installed := next(iter(distributions(name="tailrace")), None):
-                from tailrace.workers.serving import Server
+                from tailrace.workers.serving import TaskServer
 
-                self._server = Server()
+                self._server = TaskServer()
             return ray.util.get_node_ip_address(), installed.version if installed else None
 
         def serve(self, request: bytes) -> bytes:
@@ -135,3 +147,69 @@ class _Actor:
             self._is_loss_logged = True
             log.warning("%s Others take over its work.", loss)
         return loss
+
+
+_jobs: list[str] = []
+"""The address, once for each job that uses the connection. Empty also if the caller made it."""
+
+
+def _join(address: str | None, runtime: Runtime) -> None:
+    """Until the runtime is closed."""
+    address = address or os.environ.get("RAY_ADDRESS") or _AUTO
+    with _lock:
+        if _jobs and address != _jobs[0]:
+            raise UsageError(f"One process can use one Ray cluster, and this one uses {_jobs[0]}, not {address}.")
+        if not _jobs:
+            if ray.is_initialized():
+                return
+            _connect(address, runtime)
+        _jobs.append(address)
+    runtime.on_close(_leave)
+
+
+def _leave() -> None:
+    with _lock:
+        _jobs.pop()
+        if not _jobs:
+            ray.shutdown()
+
+
+def _connect(address: str, runtime: Runtime) -> None:
+    if address != _AUTO:
+        _knock(address)
+    try:
+        # In the main thread, Ray would take over SIGTERM.
+        runtime.start(partial(ray.init, address, log_to_driver=False, logging_level=logging.ERROR)).result()
+    except (OSError, RuntimeError, ValueError) as error:
+        finding = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise TailraceError(
+            f"Cannot join a Ray cluster at {address}: {finding}. Run Tailrace on a node of a running cluster, "
+            "with its token if it has one, and name its head with --ray-address HOST:PORT."
+        ) from None
+
+
+def _knock(address: str) -> None:
+    """Ray would go on trying a wrong address for many minutes."""
+    try:
+        url = urlsplit(f"//{address}")
+        host, port = url.hostname, url.port
+    except ValueError:
+        host = port = None
+    if not (host and port) or url.path or url.username:
+        raise UsageError(
+            "--ray-address must be the HOST:PORT of the cluster's head, as `ray start` prints it, or auto."
+        )
+    try:
+        with socket.create_connection((host, port), FIRST_CONTACT_SECONDS) as connection:
+            if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") and not _speaks_http2(connection):
+                raise ConnectionError("something else has that port, such as the dashboard")
+    except OSError as error:
+        raise TailraceError(f"No Ray cluster answers at {address}: {error}. Check --ray-address.") from None
+
+
+def _speaks_http2(connection: socket.socket) -> bool:
+    """As a head does."""
+    connection.settimeout(_GREETING_SECONDS)
+    connection.sendall(_HTTP2_PREFACE)
+    with connection.makefile("rb") as reply:
+        return reply.read(4)[3:] == _HTTP2_SETTINGS

@@ -24,8 +24,8 @@ class Task(Generic[T]):
         return pickle.dumps(self.function)
 
 
-class Seat:
-    """Calls with one seat go to the same worker as a rule, which may hold something open for them."""
+class Affinity:
+    """Calls with one affinity go to the same worker as a rule, which may hold something open for them."""
 
 
 class Executor:
@@ -33,7 +33,7 @@ class Executor:
 
     is_cluster = False
 
-    def call(self, task: Task[T], *arguments: Any, seat: Seat | None = None, is_light: bool = False) -> T:
+    def call(self, task: Task[T], *arguments: Any, affinity: Affinity | None = None, is_light: bool = False) -> T:
         """A call that `is_light` is expected to take less work than handing it over would."""
         return task.function(*arguments)
 

@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 from tailrace.errors import StoppedError, ThrottledError, TransientError
 from tailrace.runtime import Runtime
-from tailrace.workers.executor import Seat, Task
-from tailrace.workers.serving import THREADS, Request, UnknownTaskError
+from tailrace.workers.executor import Affinity, Task
+from tailrace.workers.serving import THREADS, Call, UnknownTaskError
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Member:
     warming: Future[None]
     used_at: float
     calls: int = 0
-    seats: WeakSet[Seat] = field(default_factory=WeakSet)
+    affinities: WeakSet[Affinity] = field(default_factory=WeakSet)
 
 
 class Pool:
@@ -60,7 +60,7 @@ class Pool:
     def is_open(self) -> bool:
         return self._size > 0
 
-    def engage(self, task: Task[Any], seat: Seat | None, is_light: bool = False) -> Member | None:
+    def engage(self, task: Task[Any], affinity: Affinity | None, is_light: bool = False) -> Member | None:
         """A worker for one `call`, or None while none is ready. Raises what kept one from starting."""
         with self._lock:
             ready = self._ready()
@@ -71,13 +71,13 @@ class Pool:
                     self._start(task)
             if not ready:
                 return None
-            member = _seated(seat, ready) if seat else free or min(ready, key=lambda member: member.calls)
+            member = _preferred(affinity, ready) if affinity else free or min(ready, key=lambda member: member.calls)
             member.calls += 1
             return member
 
-    def await_worker(self, task: Task[Any], seat: Seat | None, is_light: bool = False) -> Member:
+    def await_worker(self, task: Task[Any], affinity: Affinity | None, is_light: bool = False) -> Member:
         """A call that had to wait is sent back. Or all that a capacity limit let through since would run at once."""
-        if member := self.engage(task, seat, is_light):
+        if member := self.engage(task, affinity, is_light):
             return member
         deadline = self._runtime.now() + _QUEUE_SECONDS
         while not self._has_ready_worker():
@@ -136,7 +136,7 @@ class Pool:
     def _start(self, task: Task[Any]) -> None:
         def warm() -> None:
             # An error in the reply is for the task's own calls to meet, and not for those of another table.
-            worker.exchange(pickle.dumps(Request(task.token, task.pickled, None)))
+            worker.exchange(pickle.dumps(Call(task.token, task.pickled, None)))
             with self._lock:
                 member.used_at = self._runtime.now()  # it may have waited minutes for a new node
 
@@ -150,22 +150,22 @@ class Pool:
             member.worker.close()
 
 
-def _seated(seat: Seat, ready: list[Member]) -> Member:
-    """A seat moves only to even out the workers, since whatever it had open must be opened again."""
-    emptiest = min(ready, key=lambda member: len(member.seats))
+def _preferred(affinity: Affinity, ready: list[Member]) -> Member:
+    """An affinity moves only to even out the workers, since whatever it had open must be opened again."""
+    emptiest = min(ready, key=lambda member: len(member.affinities))
     for member in ready:
-        if seat in member.seats and len(member.seats) <= len(emptiest.seats) + 1:
+        if affinity in member.affinities and len(member.affinities) <= len(emptiest.affinities) + 1:
             return member
-        member.seats.discard(seat)
-    emptiest.seats.add(seat)
+        member.affinities.discard(affinity)
+    emptiest.affinities.add(affinity)
     return emptiest
 
 
 def _ask(worker: Worker, task: Task[T], arguments: tuple[Any, ...]) -> T:
     result: T
-    result, error = pickle.loads(worker.exchange(pickle.dumps(Request(task.token, None, arguments))))
+    result, error = pickle.loads(worker.exchange(pickle.dumps(Call(task.token, None, arguments))))
     if isinstance(error, UnknownTaskError):
-        result, error = pickle.loads(worker.exchange(pickle.dumps(Request(task.token, task.pickled, arguments))))
+        result, error = pickle.loads(worker.exchange(pickle.dumps(Call(task.token, task.pickled, arguments))))
     if error:
         if not isinstance(error, TransientError):
             error.args = (f"On {worker.name}: {error}",)  # it may lack credentials or files that the job has

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from tailrace.deadline import Deadline
 from tailrace.errors import SilenceError, StoppedError, TailraceError, TransientError
 from tailrace.runtime import Runtime
-from tailrace.workers.executor import Executor, Seat, Task
+from tailrace.workers.executor import Affinity, Executor, Task
 from tailrace.workers.pool import Pool, WorkerLostError
 from tailrace.workers.serving import PULSE, WORKER_SILENCE_SECONDS
 
@@ -51,13 +51,13 @@ class Processes(Executor):
         self._has_ended = threading.Event()
         runtime.on_close(self._has_ended.set)
 
-    def call(self, task: Task[T], *arguments: Any, seat: Seat | None = None, is_light: bool = False) -> T:
+    def call(self, task: Task[T], *arguments: Any, affinity: Affinity | None = None, is_light: bool = False) -> T:
         if self._pool.shrink():
             self._seconds_here = 0
         if is_light:
             return task.function(*arguments)
         try:
-            if self._seconds_here >= WORTHWHILE_SECONDS and (member := self._pool.engage(task, seat)):
+            if self._seconds_here >= WORTHWHILE_SECONDS and (member := self._pool.engage(task, affinity)):
                 return self._pool.call(member, task, arguments)
         except WorkerLostError as error:
             if self._has_ended.is_set():  # to repeat the call here would only hold up the exit

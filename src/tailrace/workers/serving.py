@@ -19,7 +19,7 @@ WORKER_SILENCE_SECONDS = 10
 _KEPT_TASKS = 256
 
 
-class Request(NamedTuple):
+class Call(NamedTuple):
     token: bytes
     function: bytes | None
     """Left out unless the worker has asked for it."""
@@ -31,7 +31,7 @@ class UnknownTaskError(TailraceError):
     """The worker has not been given the function, or has forgotten it."""
 
 
-class Server:
+class TaskServer:
     def __init__(self) -> None:
         self._tasks: OrderedDict[bytes, Callable[..., Any]] = OrderedDict()
         self._loading = threading.Lock()
@@ -39,7 +39,7 @@ class Server:
     def serve(self, pickled: bytes) -> bytes:
         """The reply is a result and an error, one of them None."""
         try:
-            request: Request = pickle.loads(pickled)
+            request: Call = pickle.loads(pickled)
             function = self._function_of(request)
             return pickle.dumps((None if request.arguments is None else function(*request.arguments), None))
         except TailraceError as error:
@@ -50,7 +50,7 @@ class Server:
             failure = TailraceError(f"{type(error).__name__} at {place.filename}:{place.lineno}.")
             return pickle.dumps((None, failure))
 
-    def _function_of(self, request: Request) -> Callable[..., Any]:
+    def _function_of(self, request: Call) -> Callable[..., Any]:
         with self._loading:
             if request.token not in self._tasks:
                 if request.function is None:

@@ -15,9 +15,8 @@ from tailrace.clients.sql.backends import Backend, Backends, Holder, held_by
 from tailrace.clients.sql.connection import Connection, Sign, Stop, Watch
 from tailrace.clients.sql.login import Patience, UnansweredError, UnreachableError, log_in
 from tailrace.errors import End, HeldError, LoginError, SilenceError, StoppedError, TailraceError, TransientError
-from tailrace.gate import Gate
 from tailrace.health import Effort
-from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Gate, Runtime
 
 
 class Pool:

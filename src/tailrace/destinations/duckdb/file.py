@@ -25,9 +25,8 @@ from tailrace.destinations.duckdb.replacement import finish_interrupted, replace
 from tailrace.destinations.duckdb.row_groups import Merging
 from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
-from tailrace.gate import Gate
 from tailrace.health import FAILING_SECONDS, Effort
-from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Gate, Runtime
 
 log = logging.getLogger(__name__)
 

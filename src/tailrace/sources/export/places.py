@@ -3,7 +3,9 @@
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack, closing, suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from io import BufferedRandom, BufferedReader
@@ -14,22 +16,24 @@ from tailrace.clients.aws.client import AwsError, Client, aws_errors
 from tailrace.clients.aws.s3 import listing_pages
 from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError, TransientError, UsageError
-from tailrace.sources.export import disk
 from tailrace.sources.input_checks import file_errors
 
 S3_SCHEME = "s3://"
 
 SeekableFile = BufferedReader | BufferedRandom
 
+_HIDDEN = ".tailrace-"
+"""How the names of locks and half-written files begin."""
+
 
 @dataclass(frozen=True)
-class Listing:
+class FolderListing:
     folders: list[str]
     files: list[str]
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFile:
     """A small file, as it was read or written."""
 
     data: bytes
@@ -58,11 +62,11 @@ class LocalPlace:
     def parent(self) -> Self:
         return replace(self, path=self.path.parent)
 
-    def listing(self) -> Listing:
-        listing = Listing([], [])
+    def listing(self) -> FolderListing:
+        listing = FolderListing([], [])
         with file_errors(self):
             for child in sorted(self.path.iterdir()):
-                if not child.name.startswith(disk.HIDDEN):
+                if not child.name.startswith(_HIDDEN):
                     (listing.folders if child.is_dir() else listing.files).append(child.name)
         return listing
 
@@ -72,34 +76,34 @@ class LocalPlace:
             return self.path.open("rb") if self.path.exists() else None
 
     def make_folder(self) -> None:
-        with disk.write_errors(self.path):
+        with _write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
 
-    def read(self) -> Stored | None:
+    def read(self) -> StoredFile | None:
         with file_errors(self), suppress(FileNotFoundError):
-            return Stored(self.path.read_bytes())
+            return StoredFile(self.path.read_bytes())
         return None
 
     def put(self, data: bytes) -> None:
         """A reader finds the old file or the whole new one, also after a crash."""
         self.parent.make_folder()
-        disk.replace_file(self.path, data)
+        _replace_file(self.path, data)
 
-    def swap(self, expected: Stored | None, data: bytes) -> Stored | None:
+    def swap(self, expected: StoredFile | None, data: bytes) -> StoredFile | None:
         """Put `data` if the file is still `expected`, where None is no file. Returns None if someone changed it.
 
         It may be repeated: to find `data` there already is success.
         """
         self.parent.make_folder()
-        with disk.locked(self.path):
-            if self.read() not in (expected, Stored(data)):
+        with _locked(self.path):
+            if self.read() not in (expected, StoredFile(data)):
                 return None
-            disk.replace_file(self.path, data)
-        return Stored(data)
+            _replace_file(self.path, data)
+        return StoredFile(data)
 
     def remove(self) -> None:
         """A file, or a folder once its listing is empty. It need not exist."""
-        disk.remove(self.path)
+        _remove(self.path)
 
 
 @dataclass(frozen=True)
@@ -126,8 +130,8 @@ class S3Place:
     def _prefix(self) -> str:
         return f"{self.key}/" if self.key else ""
 
-    def listing(self) -> Listing:
-        listing = Listing([], [])
+    def listing(self) -> FolderListing:
+        listing = FolderListing([], [])
         start = len(self._prefix)
         for page in listing_pages(partial(self.client.call, Bucket=self.bucket), Prefix=self._prefix, Delimiter="/"):
             listing.folders.extend(entry["Prefix"][start:-1] for entry in page.get("CommonPrefixes", []))
@@ -157,7 +161,7 @@ class S3Place:
     def make_folder(self) -> None:
         """Every prefix exists."""
 
-    def read(self) -> Stored | None:
+    def read(self) -> StoredFile | None:
         try:
             response = self.client.call("get_object", Bucket=self.bucket, Key=self.key)
         except AwsError as error:
@@ -165,12 +169,12 @@ class S3Place:
                 return None
             raise
         with closing(response["Body"]) as body, aws_errors(str(self)):
-            return Stored(body.read(), response["ETag"])
+            return StoredFile(body.read(), response["ETag"])
 
     def put(self, data: bytes) -> None:
         self._put(data)
 
-    def swap(self, expected: Stored | None, data: bytes) -> Stored | None:
+    def swap(self, expected: StoredFile | None, data: bytes) -> StoredFile | None:
         try:
             return self._put(data, IfMatch=expected.tag) if expected else self._put(data, IfNoneMatch="*")
         except AwsError as error:
@@ -185,9 +189,9 @@ class S3Place:
     def remove(self) -> None:
         self.client.call("delete_object", Bucket=self.bucket, Key=self.key)
 
-    def _put(self, data: bytes, **condition: str) -> Stored:
+    def _put(self, data: bytes, **condition: str) -> StoredFile:
         response = self.client.call("put_object", Bucket=self.bucket, Key=self.key, Body=data, **condition)
-        return Stored(data, response["ETag"])
+        return StoredFile(data, response["ETag"])
 
 
 Place = LocalPlace | S3Place
@@ -201,3 +205,56 @@ def place_at(location: str) -> Place:
     if not bucket:
         raise UsageError("The S3 URL names no bucket. Write s3://BUCKET/PREFIX.")
     return S3Place(Access.from_query(query).client("s3", S3_SCHEME + address), bucket, key.rstrip("/"))
+
+
+@contextmanager
+def _write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TailraceError(
+            f"Cannot write {path}: {error.strerror}. Check the path, its permissions and the free space."
+        ) from None
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    draft = path.with_name(_HIDDEN + uuid.uuid4().hex)
+    with _write_errors(path):
+        try:
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _flush_folder(path.parent)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The lock is on another file, since this one is replaced. The system releases it if its holder dies."""
+    import fcntl  # Windows lacks it, and must still be able to read
+
+    with _write_errors(path), path.with_name(f"{_HIDDEN}lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _remove(path: Path) -> None:
+    with _write_errors(path):
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+            return
+        for leftover in path.glob(f"{_HIDDEN}*"):
+            leftover.unlink()
+        path.rmdir()
+
+
+def _flush_folder(folder: Path) -> None:
+    """Until then, a power cut can undo a rename."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Reading an export's data files, each only after its checksum is found right."""
+"""The changes in an export's data files, each of which is read only after its checksum is found right."""
 
 import gzip
 import hashlib
@@ -9,10 +9,13 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import msgspec
+from msgspec import Raw, Struct
 
 from tailrace.errors import InputError
-from tailrace.sources.bulk import Page
-from tailrace.sources.export import records
+from tailrace.model.changes import INCREMENTAL_RANK, Change, deletion, version
+from tailrace.model.numbers import canonical
+from tailrace.model.values import Item, Value
+from tailrace.sources.export.discovery import of_newest_table
 from tailrace.sources.export.manifests import (
     COPY_AGAIN,
     DataFile,
@@ -22,22 +25,29 @@ from tailrace.sources.export.manifests import (
     spells_digest,
     warn_of_edited_summary,
 )
-from tailrace.sources.export.plan import of_newest_table
 from tailrace.sources.input_checks import (
     HALF_A_CHARACTER,
     MAX_ITEM_TEXT,
     TOO_DEEP,
     TOO_LARGE,
+    check_item,
+    check_stated_key,
     file_errors,
     has_lone_surrogate,
 )
-from tailrace.sources.paging import Pager, SizedChanges
+from tailrace.sources.snapshot import Pager, SizedChanges, SnapshotPage
 
 T = TypeVar("T")
 
+_NULL = Raw(b"null")
+_decode_value = msgspec.json.Decoder(Value).decode
+
 
 class ExportReader:
-    """A `Bulk` with a part for each data file."""
+    """A `SnapshotReader` with a part for each data file."""
+
+    page_capacity: float = 0
+    keeps_files_open = True
 
     def __init__(self, export: Export, key: tuple[str, ...]) -> None:
         self._export = export
@@ -52,7 +62,7 @@ class ExportReader:
         """The first call reads the manifests, so it can fail as a read can."""
         return list(self._files)
 
-    def read(self, part: str, cursor: str, generation: int) -> Page:
+    def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
         return self._pager.read(part, cursor, generation)
 
     def close(self) -> None:
@@ -64,10 +74,10 @@ class ExportReader:
         return data_files(self._export)
 
     def _changes(self, part: str, skip: int, generation: int) -> SizedChanges:
-        decode = records.incremental_decoder(self._key, generation)
+        decode = _incremental_decoder(self._key, generation)
         if self._export.full:
             seen_at = self._export.backup.ended_at if self._export.backup else self._export.until
-            decode = records.full_decoder(self._key, generation, seen_at)
+            decode = _full_decoder(self._key, generation, seen_at)
         return _decoded_lines(self._export, self._files[part], decode, skip)
 
 
@@ -78,7 +88,7 @@ class VerbatimReader(ExportReader):
     """
 
     def _changes(self, part: str, skip: int, generation: int) -> SizedChanges:
-        return _decoded_lines(self._export, self._files[part], records.verbatim_decoder(self._key, generation), skip)
+        return _decoded_lines(self._export, self._files[part], verbatim_decoder(self._key, generation), skip)
 
 
 def stated_key(exports: list[Export]) -> tuple[str, ...] | None:
@@ -92,7 +102,7 @@ def key_from_incrementals(exports: list[Export]) -> tuple[str, ...] | None:
     incrementals = (export for export in of_newest_table(exports) if not export.full and export.item_count)
     for export in incrementals:
         for file in data_files(export).values():
-            with closing(_decoded_lines(export, file, records.key_names)) as keys:
+            with closing(_decoded_lines(export, file, _key_names)) as keys:
                 for key, _ in keys:
                     return key
     return None
@@ -155,3 +165,91 @@ def _finding(error: Exception, line: bytes) -> str:
     if has_lone_surrogate(line.decode(errors="replace")):
         return HALF_A_CHARACTER
     return f"this is not a record as DynamoDB exports it ({error}): make a new export"
+
+
+class _FullRecord(Struct, rename="pascal", gc=False):
+    item: Item
+
+
+class _UnreadRecord(Struct, rename="pascal", gc=False, forbid_unknown_fields=True):
+    item: dict[str, Raw]
+
+
+class Verbatim(Change, kw_only=True, gc=False):
+    """An item on its way back into DynamoDB, which will judge it. `item` holds only the key."""
+
+    record: bytes
+    """As in the file, which is also how a PutRequest has it."""
+
+    def whole_item(self) -> Item:
+        try:
+            return _decode_full(self.record).item
+        except msgspec.DecodeError as error:
+            raise InputError(f"An item of the backup is not as DynamoDB gave it ({error}). Make a new one.") from None
+
+
+class _Metadata(Struct, rename="pascal", gc=False):
+    write_timestamp_micros: Value | str | int  # real files have {"N": "…"}, and AWS's manual the bare digits
+
+
+class _IncrementalRecord(Struct, rename="pascal", gc=False):
+    metadata: _Metadata
+    keys: Item
+    new_image: Item | None = None
+    old_image: Raw = _NULL  # only a delete needs it decoded
+
+
+_decode_full = msgspec.json.Decoder(_FullRecord).decode
+_decode_unread = msgspec.json.Decoder(_UnreadRecord).decode
+_decode_incremental = msgspec.json.Decoder(_IncrementalRecord).decode
+_decode_image: Callable[[Raw], Item | None] = msgspec.json.Decoder(Item | None).decode
+
+
+def _full_decoder(key: tuple[str, ...], generation: int, time: float) -> Callable[[bytes], Change]:
+    snapshot_version = version(generation)
+
+    def decode(line: bytes) -> Change:
+        item = _decode_full(line).item
+        check_item(item, key)
+        return Change(item, snapshot_version, time=time)
+
+    return decode
+
+
+def verbatim_decoder(key: tuple[str, ...], generation: int) -> Callable[[bytes], Change]:
+    snapshot_version = version(generation)
+
+    def decode(line: bytes) -> Change:
+        values = _decode_unread(line).item
+        item = {name: _decode_value(values[name]) for name in key if name in values}
+        return Verbatim(item, snapshot_version, record=line)
+
+    return decode
+
+
+def _incremental_decoder(key: tuple[str, ...], generation: int) -> Callable[[bytes], Change]:
+    def decode(line: bytes) -> Change:
+        record = _decode_incremental(line)
+        check_stated_key(record.keys, key)
+        microseconds = _microseconds(record.metadata)
+        written, time = version(generation, INCREMENTAL_RANK, microseconds), microseconds / 1e6
+        if record.new_image is None:
+            change = deletion(record.keys, _decode_image(record.old_image), written, time)
+        else:
+            change = Change(record.new_image, written, time=time)
+        check_item(change.item, key)
+        return change
+
+    return decode
+
+
+def _key_names(line: bytes) -> tuple[str, ...]:
+    return tuple(_decode_incremental(line).keys)
+
+
+def _microseconds(metadata: _Metadata) -> int:
+    time = metadata.write_timestamp_micros
+    try:
+        return int(canonical(str(time.N if isinstance(time, Value) else time)))
+    except (InputError, ValueError):
+        raise InputError("WriteTimestampMicros is not a whole number") from None

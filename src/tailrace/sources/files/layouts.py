@@ -1,21 +1,35 @@
-"""Where the items are in one file: on its lines, in an array, or inside a response, a request or a model."""
+"""Where the items are in one file: on its lines, in an array, or inside a response, a request or a model.
+
+A NoSQL Workbench model and the schema.json of dynamodump also state the table's name and key.
+"""
 
 import gzip
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from tailrace.errors import InputError
-from tailrace.model.values import Item
-from tailrace.sources.files.definitions import Table, decode_model, decode_schema
-from tailrace.sources.files.entries import decode_entry
+from tailrace.model.values import Item, Value
 from tailrace.sources.files.json_text import JsonText
-from tailrace.sources.input_checks import MAX_ITEM_TEXT, TOO_DEEP, TOO_LARGE, file_errors
+from tailrace.sources.input_checks import (
+    HALF_A_CHARACTER,
+    MAX_ITEM_TEXT,
+    TOO_DEEP,
+    TOO_LARGE,
+    file_errors,
+    has_lone_surrogate,
+)
+
+SCHEMA_FILE = "schema.json"
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -38,21 +52,115 @@ _FIELDS_BESIDE_ITEMS = _CONTINUATIONS | {
     "ScannedCount",
 }
 
+_decode_item = msgspec.json.Decoder(Item).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
-class Entry(Struct, gc=False):
+_TYPE_TAGS = set(Value.__struct_fields__)
+
+# Other things that people get from DynamoDB, each known by some of its fields.
+_NOT_ITEMS = {
+    ("Records",): "stream records, not items: sync from the table itself, with dynamodb://TABLE",
+    ("dynamodb", "eventName"): "a stream record, not an item: sync from the table itself, with dynamodb://TABLE",
+    ("Keys", "Metadata"): "a record of an incremental export: name the folder that holds AWSDynamoDB/ instead",
+    ("dataFileS3Key",): "an export's manifest, not items: name the folder that holds AWSDynamoDB/ instead",
+    ("StreamDescription",): "the description of a stream, not items: use the output of `aws dynamodb scan`",
+    ("Table",): "the description of a table, not items: use the output of `aws dynamodb scan`",
+    ("Items", "Count"): "a page of a scan inside an array: put the pages one after another, as `jq '.[]'` does",
+}
+_TYPED_FORM = 'values need their types, as in {"id": {"S": "a"}}, which is how `aws dynamodb scan` writes them'
+
+
+@dataclass(frozen=True)
+class StatedTable:
+    """What a file says about the table that its items belong to."""
+
+    name: str | None = None
+    key: tuple[str, ...] | None = None
+
+
+class _Attribute(Struct, rename="pascal"):
+    attribute_name: str
+
+
+class _KeyAttributes(Struct, rename="pascal"):
+    partition_key: _Attribute
+    sort_key: _Attribute | None = None
+
+
+class _Facet(Struct, rename="pascal"):
+    table_data: list[Raw] = []
+
+
+class _ModelTable(Struct, rename="pascal"):
+    table_name: str
+    key_attributes: _KeyAttributes
+    table_data: list[Raw] = []
+    table_facets: list[_Facet] = []
+
+    @property
+    def table(self) -> StatedTable:
+        key = (self.key_attributes.partition_key, self.key_attributes.sort_key)
+        return StatedTable(self.table_name, tuple(attribute.attribute_name for attribute in key if attribute))
+
+    def items(self) -> Iterator[str]:
+        """Facets are views of one table, so an item that several of them show is still one item."""
+        seen = set(map(_content, self.table_data))
+        yield from (bytes(item).decode() for item in self.table_data)
+        for facet in self.table_facets:
+            for item in facet.table_data:
+                if (content := _content(item)) not in seen:
+                    seen.add(content)
+                    yield bytes(item).decode()
+
+
+class _KeyElement(Struct, rename="pascal"):
+    attribute_name: str
+    key_type: Literal["HASH", "RANGE"]
+
+
+class _Description(Struct, rename="pascal"):
+    table_name: str
+    key_schema: list[_KeyElement]
+
+
+class _Schema(Struct, rename="pascal"):
+    table: _Description
+
+
+def _decode_model(data_model: str) -> list[_ModelTable]:
+    try:
+        return msgspec.json.decode(data_model, type=list[_ModelTable])
+    except msgspec.DecodeError as error:
+        raise InputError(f"DataModel is not as NoSQL Workbench writes it ({error}): export the model again") from None
+
+
+def _decode_schema(text: str) -> StatedTable:
+    try:
+        description = msgspec.json.decode(text, type=_Schema).table
+    except msgspec.DecodeError as error:
+        raise InputError(f"this is not the output of describe-table ({error}): move it out of the folder") from None
+    hash_first = sorted(description.key_schema, key=lambda element: element.key_type)
+    return StatedTable(description.table_name, tuple(element.attribute_name for element in hash_first))
+
+
+def _content(item: Raw) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(item), order="sorted")
+
+
+class FileEntry(Struct, gc=False):
     item: Item
     deleted: bool
-    table: Table
+    table: StatedTable
     size: int
 
 
 class ItemFile:
     """One pass through a file. The attributes tell what has been seen so far."""
 
-    def __init__(self, path: Path, folder_table: Table) -> None:
+    def __init__(self, path: Path, folder_table: StatedTable) -> None:
         """Items whose table the file does not name belong to `folder_table`."""
         self.path = path
-        self.tables: list[Table] = []
+        self.tables: list[StatedTable] = []
         self.has_more: bool | None = None
         """Whether the last page of a scan says that the table goes on. None if there was no page."""
         self.is_filtered = False
@@ -61,7 +169,7 @@ class ItemFile:
         self._number = 0
         self._line: int | None = None
 
-    def survey(self) -> list[Table]:
+    def survey(self) -> list[StatedTable]:
         """The file's tables. A file of plain items can be huge, so its first one speaks for the rest."""
         with closing(self.entries()) as entries:
             for entry in entries:
@@ -69,7 +177,7 @@ class ItemFile:
                     break
         return self.tables
 
-    def entries(self) -> Generator[Entry, None, None]:
+    def entries(self) -> Generator[FileEntry, None, None]:
         try:
             with _opened(self.path) as text:
                 while opening := text.peek():
@@ -82,7 +190,7 @@ class ItemFile:
         line = f" (line {self._line})" if self._line else ""
         return InputError(f"{self.path}, item {self._number}{line}: {finding}.")
 
-    def _document(self, text: JsonText, opening: str) -> Iterator[Entry]:
+    def _document(self, text: JsonText, opening: str) -> Iterator[FileEntry]:
         if opening == "[":
             yield from self._array(text, self._folder_table)
         elif opening != "{":
@@ -92,7 +200,7 @@ class ItemFile:
         else:
             yield from self._object(text)
 
-    def _whole_line(self, text: JsonText) -> Entry | None:
+    def _whole_line(self, text: JsonText) -> FileEntry | None:
         """The short cut for JSON Lines. Whatever fails here is read again, and explained, by `_object`."""
         line = text.rest_of_line()
         try:
@@ -103,14 +211,14 @@ class ItemFile:
         text.skip_line(line)
         return entry
 
-    def _array(self, text: JsonText, table: Table) -> Iterator[Entry]:
+    def _array(self, text: JsonText, table: StatedTable) -> Iterator[FileEntry]:
         self._note(table)
         for _ in text.elements():
             text.peek()
             line = text.line
             yield self._entry(text.value(), line, table)
 
-    def _object(self, text: JsonText) -> Iterator[Entry]:
+    def _object(self, text: JsonText) -> Iterator[FileEntry]:
         """Only an object's fields show whether it holds items or is one."""
         line, first = text.line, self._number
         holders: list[str] = []
@@ -136,34 +244,34 @@ class ItemFile:
             counts = (int(value) for name, value in fields if name in ("Count", "ScannedCount") and value.isdecimal())
             self.is_filtered |= max(counts, default=0) > self._number - first
 
-    def _held_entries(self, text: JsonText, name: str) -> Iterator[Entry] | None:
+    def _held_entries(self, text: JsonText, name: str) -> Iterator[FileEntry] | None:
         if text.opens_with(_REQUESTS):
-            return self._array(text, Table(name))
+            return self._array(text, StatedTable(name))
         if name == "Items" and text.opens_with(_ARRAY):
             return self._array(text, self._folder_table)
         if name == "DataModel" and text.opens_with(_ARRAY):
             return self._model(text)
         if name == "RequestItems" and text.opens_with(_REQUESTS_BY_TABLE):
-            return (entry for table in text.members() for entry in self._array(text, Table(table)))
+            return (entry for table in text.members() for entry in self._array(text, StatedTable(table)))
         return None
 
-    def _model(self, text: JsonText) -> Iterator[Entry]:
-        for model in decode_model(text.value()):
+    def _model(self, text: JsonText) -> Iterator[FileEntry]:
+        for model in _decode_model(text.value()):
             self._note(table := model.table)
             for item in model.items():
                 yield self._entry(item, None, table)
 
-    def _entry(self, text: str, line: int | None, table: Table) -> Entry:
+    def _entry(self, text: str, line: int | None, table: StatedTable) -> FileEntry:
         self._number += 1
         self._line = line
         try:
-            item, deleted = decode_entry(text)
+            item, deleted = _decode_entry(text)
         except InputError as error:
             raise _EntryError(error) from None
         self._note(table)
-        return Entry(item, deleted, table, len(text))
+        return FileEntry(item, deleted, table, len(text))
 
-    def _note(self, table: Table) -> None:
+    def _note(self, table: StatedTable) -> None:
         if table not in self.tables:
             self.tables.append(table)
 
@@ -172,9 +280,9 @@ class _EntryError(Exception):
     """The JSON is sound, but the latest entry is not."""
 
 
-def read_schema(path: Path) -> Table:
+def read_schema(path: Path) -> StatedTable:
     with _opened(path) as text:
-        return decode_schema(text.value())
+        return _decode_schema(text.value())
 
 
 @contextmanager
@@ -190,3 +298,88 @@ def _opened(path: Path) -> Iterator[JsonText]:
                 raise InputError(f"{path}, line {text.line}: {error}.") from None
             except RecursionError:
                 raise InputError(f"{path}, line {text.line}: {TOO_DEEP}.") from None
+
+
+class _Put(Struct, rename="pascal", forbid_unknown_fields=True):
+    item: Item
+
+
+class _Delete(Struct, rename="pascal", forbid_unknown_fields=True):
+    key: Item
+
+
+class _Wrapper(Struct, rename="pascal", forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    item: Item | None = None
+    put_request: _Put | None = None
+    delete_request: _Delete | None = None
+    consumed_capacity: Any = None
+    response_metadata: Any = None
+
+
+_decode_wrapper = msgspec.json.Decoder(_Wrapper).decode
+
+
+def _decode_entry(text: str) -> tuple[Item, bool]:
+    """The item, and whether it is the key of one to delete."""
+    try:
+        decoded = _decode(text)
+    except msgspec.DecodeError:
+        raise InputError(HALF_A_CHARACTER if has_lone_surrogate(text) else _what_is(text)) from None
+    # The decoder keeps only the last of a repeated name, and then some quotes are missing from what it kept.
+    if msgspec.json.encode(decoded).count(b'"') != text.count('"') + text.count("\\u0022"):
+        json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)
+    match decoded:
+        case dict():
+            return decoded, False
+        case _Wrapper(dict(item), None, None) | _Wrapper(None, _Put(item), None):
+            return item, False
+        case _Wrapper(None, None, _Delete(key)):
+            return key, True
+    raise InputError("an entry needs exactly one of Item, PutRequest and DeleteRequest")
+
+
+def _decode(text: str) -> Item | _Wrapper:
+    # An attribute that is itself called Item holds a type tag, where the wrapper holds attributes: only one form fits.
+    try:
+        return _decode_item(text)
+    except msgspec.ValidationError:
+        return _decode_wrapper(text)
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise InputError(f"the name {name!r} appears {count} times in one object: keep one")
+
+
+def _what_is(text: str) -> str:
+    """Why an entry could not be decoded, in words that quote none of its values."""
+    try:
+        fields = _decode_fields(text)
+    except msgspec.ValidationError:
+        return f"found a JSON value that is not an object, so not an item: {_TYPED_FORM}"
+    except msgspec.DecodeError as error:
+        return f"this is not valid JSON ({error}): correct it, or write the file again"
+    if not any(map(_is_tagged, fields.values())):
+        for names, description in _NOT_ITEMS.items():
+            if fields.keys() >= set(names):
+                return f"found {description}"
+        for name in ("Item", "PutRequest", "DeleteRequest", "Key"):
+            if fields.keys() - {"ConsumedCapacity", "ResponseMetadata"} == {name}:
+                return _what_is(bytes(fields[name]).decode())
+        return f"found plain JSON, not a DynamoDB item: {_TYPED_FORM}"
+    for name, value in fields.items():
+        try:
+            msgspec.json.decode(value, type=Value)
+        except msgspec.DecodeError as error:
+            reason = error if _is_tagged(value) else "it has no type that DynamoDB knows"
+            return f"attribute {name!r} is not a typed value ({reason}): {_TYPED_FORM}"
+    return "a request has fields other than Item or Key: remove them"
+
+
+def _is_tagged(value: Raw) -> bool:
+    try:
+        names = _decode_fields(value).keys()
+    except msgspec.DecodeError:
+        return False
+    return bool(names) and names <= _TYPE_TAGS

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
-from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.kinesis.records import Masks
+from tailrace.sources.kinesis.stream import KinesisAddress
 
 _LATEST_FORMAT = 2
 

@@ -1,22 +1,69 @@
-"""The calls to Kinesis: describe the stream, list its shards, and read one page of one."""
+"""The calls to Kinesis: the address of a stream, its shards, and the pages of one."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from tailrace.clients.aws.client import AwsError, Client, aws_errors
-from tailrace.clients.aws.session import require_same_account
-from tailrace.errors import InputError, TailraceError
-from tailrace.model.checkpoint import Shard
-from tailrace.sources.kinesis.address import KinesisAddress
+from tailrace.clients.aws.session import Access, query_settings, require_same_account
+from tailrace.errors import InputError, TailraceError, UsageError
+from tailrace.model.checkpoint import Checkpoint, KinesisState, Shard, ShardState, StreamPosition
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options
+from tailrace.sources.kinesis.records import Record, decode
 from tailrace.sources.stream import Refusal
+from tailrace.sources.table import TableAddress
+
+_URL = re.compile(r"(?i:kinesis)://(?P<name>[A-Za-z0-9_.-]{1,128})/?")
 
 # A shard takes 1,000 records a second and gives five pages, so this still catches up, in far less memory.
 _PAGE_RECORDS = 1000
 _CLOCK_MARGIN = 300
 _REFUSALS = {"ExpiredIteratorException": Refusal.EXPIRED, "ResourceNotFoundException": Refusal.VANISHED}
+
+_OLDEST_PAGES = 50
+_UNREAD = Shard(None, 0, ShardState.UNFINISHED, since=0)
+
+
+@dataclass(frozen=True)
+class KinesisAddress:
+    """What `kinesis://STREAM?table=TABLE` names."""
+
+    stream: str
+    table: TableAddress | None
+    access: Access
+
+    @property
+    def name(self) -> str:
+        return self.table.name if self.table else self.stream
+
+    @property
+    def arn_pattern(self) -> str:
+        return f"arn:{self.access.partition}:kinesis:{self.access.region or '*'}:*:stream/{self.stream}"
+
+    @staticmethod
+    def matches(source: str) -> bool:
+        return source.lower().startswith("kinesis:")
+
+    @classmethod
+    def parse(cls, source: str) -> "KinesisAddress":
+        address, _, query = source.partition("?")
+        if not (url := _URL.fullmatch(address)):
+            raise UsageError(f"{address!r} does not name a stream. Write kinesis://STREAM?table=TABLE.")
+        settings = query_settings(query, also=["table"])
+        name = settings.pop("table", None)
+        access = Access(**settings)
+        if name is None:
+            return cls(url["name"], None, access)
+        table = TableAddress.parse(f"dynamodb://{name}")
+        access = replace(access, region=access.region or table.access.region)
+        return cls(url["name"], replace(table, access=access), access)
 
 
 @dataclass(frozen=True)
@@ -43,7 +90,7 @@ class StreamInfo:
         return f"{self.arn}@{self.created_at:.0f}"
 
 
-class Entry(msgspec.Struct, gc=False, rename="pascal"):
+class RawRecord(msgspec.Struct, gc=False, rename="pascal"):
     sequence_number: str
     approximate_arrival_timestamp: float
     data: bytes
@@ -53,8 +100,8 @@ class Child(msgspec.Struct, rename="pascal"):
     shard_id: str
 
 
-class Page(msgspec.Struct, rename="pascal"):
-    records: list[Entry]
+class KinesisPage(msgspec.Struct, rename="pascal"):
+    records: list[RawRecord]
     next_shard_iterator: str | None = None
     """None at the end of a closed shard."""
     child_shards: list[Child] | None = None
@@ -99,7 +146,7 @@ class KinesisStream:
 
     def read(
         self, shard_id: str, shard: Shard, iterator: str | None, floor: float, margin: float = _CLOCK_MARGIN
-    ) -> Page | Refusal:
+    ) -> KinesisPage | Refusal:
         """Without a position, from `margin` before `floor`, or from the oldest record if that is 0."""
         start: dict[str, Any] = {"ShardIteratorType": "TRIM_HORIZON"}
         if shard.sequence:
@@ -115,7 +162,7 @@ class KinesisStream:
             if error.code in _REFUSALS:
                 return _REFUSALS[error.code]
             raise
-        page = self.client.decoded(response, Page)
+        page = self.client.decoded(response, KinesisPage)
         if not (page.next_shard_iterator or page.child_shards):
             raise self.client.flawed("GetRecords", "names neither a next page nor the shards that follow")
         return page
@@ -139,3 +186,53 @@ class KinesisStream:
     @cached_property
     def _s3(self) -> Client:
         return self._access.client("s3", f"the overflow of stream {self.name}")
+
+
+class Subscription:
+    """One job's use of a stream, which is alike with and without a table behind it."""
+
+    def __init__(self, address: KinesisAddress, options: Options, runtime: Runtime) -> None:
+        for flag, given in {"--from-export": options.from_export, "--enable-stream": options.enable_stream}.items():
+            if given:
+                raise UsageError(f"{flag} does not go with a Kinesis stream. Use dynamodb://TABLE for that.")
+        self.stream = KinesisStream(address)
+        self.info = runtime.persist(self.stream.describe, FIRST_CONTACT_SECONDS)
+        self.workers = options.reads_at_once
+        self.runtime = runtime
+
+    def start(self, feed: KinesisState, floor: float | None) -> StreamPosition:
+        """Without a `floor`, from the oldest record."""
+        self.info = self.runtime.persist(self.stream.describe)
+        return StreamPosition(self.info.identity, floor or 0, floor or self.stream.client.now(), {}, feed=feed)
+
+    def require_same(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.stream is None or checkpoint.stream.arn != self.info.identity:
+            raise checkpoint.gap_until(self.stream.client.now(), "the changes now come from another stream")
+
+    def oldest_records(self) -> Iterator[Record]:
+        for page in self._oldest_pages(_OLDEST_PAGES):
+            for entry in page.records:
+                with suppress(InputError):  # it is reported when the stream is read
+                    yield decode(entry.data).whole(self.stream.overflow)
+
+    def try_reading(self) -> str:
+        next(self._oldest_pages(per_shard=1), None)
+        return f"readable; it keeps records for {self.info.retention_seconds // 3600:,} hours"
+
+    def _oldest_pages(self, per_shard: int) -> Iterator[KinesisPage]:
+        for shard_id in self.runtime.persist(self.stream.shard_ids):
+            yield from islice(self.pages(shard_id), per_shard)
+
+    def pages(self, shard_id: str, since: float = 0) -> Iterator[KinesisPage]:
+        """Up to the shard's tip."""
+        iterator = None
+        while True:
+            page = self.runtime.persist(partial(self.stream.read, shard_id, _UNREAD, iterator, since, margin=0))
+            if page is Refusal.VANISHED:
+                return
+            if isinstance(page, Refusal):
+                iterator = None
+                continue
+            yield page
+            if not (page.millis_behind_latest and (iterator := page.next_shard_iterator)):
+                return

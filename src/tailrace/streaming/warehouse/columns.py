@@ -13,9 +13,8 @@ from tailrace.model.names import DEFAULT_PREFIX, candidates, snake_case
 from tailrace.model.rules import Rules
 from tailrace.model.types import JSON, ColumnType, Kind, pin
 from tailrace.runtime import Runtime
-from tailrace.sources.bulk import START
-from tailrace.sources.scan import Scan
-from tailrace.sources.table import Table, TableInfo
+from tailrace.sources.snapshot import START
+from tailrace.sources.table import LiveTable, Scan, TableInfo
 from tailrace.streaming.warehouse.session import Session
 from tailrace.streaming.warehouse.views import LIMITS, NAME_BYTES, Columns
 
@@ -63,7 +62,7 @@ def _as_in_json(column_type: ColumnType) -> ColumnType:
     return ColumnType(Kind.TEXT) if column_type.kind is Kind.BINARY else column_type
 
 
-def types_in_sample(table: Table, info: TableInfo, rules: Rules, runtime: Runtime) -> dict[str, ColumnType]:
+def types_in_sample(table: LiveTable, info: TableInfo, rules: Rules, runtime: Runtime) -> dict[str, ColumnType]:
     scan = Scan(table, info, _SEGMENTS, min(_UNITS_A_PAGE, info.read_capacity / 2))
     checkpoint = Checkpoint(source=info.arn, source_id=info.id, key=info.key, generation=1, started_at=0, rules=rules)
     transform = Transform(checkpoint, secret=b"")  # only the kind of a hash matters here

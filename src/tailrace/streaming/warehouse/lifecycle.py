@@ -12,7 +12,7 @@ from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.types import ColumnType
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.table import Table, TableAddress
+from tailrace.sources.table import LiveTable, TableAddress
 from tailrace.streaming.warehouse.catalog import (
     ViewsState,
     columns_of,
@@ -266,7 +266,7 @@ def _drop_external_schema(session: Session) -> None:
 
 def script(views: Views, runtime: Runtime) -> str:
     """All the SQL, to read or to run by hand. The columns are inferred from a sample of the table."""
-    table = Table(TableAddress.parse(views.source))
+    table = LiveTable(TableAddress.parse(views.source))
     info = runtime.persist(table.describe, FIRST_CONTACT_SECONDS)
     columns = evolved({}, info.key_types, types_in_sample(table, info, views.rules, runtime), views.rules)
     names = views.names

@@ -7,8 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from tailrace.engine.origins import LiveOrigin
-from tailrace.engine.planning import require_same_source
+from tailrace.engine.preview import require_same_source
 from tailrace.engine.sync import Sync
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Mode, timestamp
@@ -20,6 +19,7 @@ from tailrace.replica.forecast import forecast
 from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.runtime import Runtime
 from tailrace.settings import Options
+from tailrace.sources.live import TableSource
 from tailrace.sources.table import TableAddress
 from tailrace.streaming.warehouse.catalog import ViewsState
 from tailrace.streaming.warehouse.session import snapshot_destination
@@ -34,7 +34,7 @@ class SnapshotTable:
         self._views = views
         self._destination = snapshot_destination(views, dest, runtime)
         options = Options(mode=Mode.PACKED, rules=_rules(views))
-        self._origin = LiveOrigin(TableAddress.parse(views.source), options, runtime)
+        self._origin = TableSource(TableAddress.parse(views.source), options, runtime)
         self.key_types = self._origin.key_types
         self.checkpoint = self._peek()
         self._resync_reason = self._resync_reason_of(self.checkpoint, state, has_records) if self.checkpoint else None
@@ -74,7 +74,7 @@ class SnapshotTable:
         stored = self._destination.peek()
         if stored is None or not stored.tables:
             return None
-        require_same_source(stored.table, stored.checkpoint, self._origin.source)
+        require_same_source(stored.table, stored.checkpoint, self._origin.uri)
         return stored.checkpoint
 
     def _resync_reason_of(self, checkpoint: Checkpoint, state: ViewsState | None, has_records: bool) -> str | None:
@@ -82,7 +82,7 @@ class SnapshotTable:
         outdated = (state and state.outdated_generation) or 0
         stream_arn = checkpoint.stream.arn if checkpoint.stream else None
         reasons = {
-            "the table was deleted and created again": checkpoint.source_id != self._origin.source_id,
+            "the table was deleted and created again": checkpoint.source_id != self._origin.id,
             "the table's stream was replaced": stream_arn != self._origin.info.stream_arn,
             "other attributes are blocked or hashed now": _has_other_masks(checkpoint, self._views),
             "the secret for hashing has changed": checkpoint.secret_check != self._views.secret_check,
@@ -117,9 +117,9 @@ def require_staging(views: Views) -> None:
 
 def require_agreement(views: Views, dest: str, runtime: Runtime) -> list[Consequence]:
     """With the schema's other tables, before the function sends anything. Returns those that are still plain."""
-    origin, secrets = LiveOrigin(TableAddress.parse(views.source), Options(), runtime), Secrets.of_environment()
+    origin, secrets = TableSource(TableAddress.parse(views.source), Options(), runtime), Secrets.of_environment()
     with closing(snapshot_destination(views, dest, runtime)) as destination:
-        inventory = destination.inventory(origin.source)
+        inventory = destination.inventory(origin.uri)
     needs_secret = inventory.checkpoint is None or _has_other_masks(inventory.checkpoint, views)
     kinds = {Effect.REVEAL, Effect.SECRET} if secrets.current or needs_secret else {Effect.REVEAL}
     found = forecast(Plan(inventory, Request(_rules(views), origin.info.key, secrets)), Evidence())

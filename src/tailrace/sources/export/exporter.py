@@ -1,6 +1,7 @@
-"""Having DynamoDB export a table, once, however often the job is started again."""
+"""The export that Tailrace has DynamoDB make of a table, once, however often the job is started again."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from dataclasses import replace as copy_with
 from functools import cached_property, partial
 from typing import Any
@@ -9,21 +10,26 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.session import Access
-from tailrace.errors import InputError, TailraceError
-from tailrace.model.checkpoint import ExportOrder, iso_time
+from tailrace.errors import InputError, ResyncNeededError, TailraceError
+from tailrace.model.checkpoint import Checkpoint, ExportOrder, iso_time
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.settings import ExportTarget
 from tailrace.sources.export.manifests import FUZZ, ROOT_FOLDER, SUMMARY, Export, read_summary
 from tailrace.sources.export.places import S3Place
-from tailrace.sources.table import Table, TableInfo
+from tailrace.sources.scheduler import Read, Scheduler
+from tailrace.sources.table import LiveTable, TableInfo
 
 _TOKEN_SECONDS = 7 * 3600  # DynamoDB knows a token for eight hours
 _DOLLARS_PER_GB = 0.10  # in us-east-1
 _GIVE_UP = "run `tailrace resync` with another prefix in --export-to"
 _NO_EXPORT = "00000000000000-00000000"
 
+log = logging.getLogger(__name__)
 
-def estimate(info: TableInfo) -> str:
+POLL_SECONDS = 15
+
+
+def export_estimate(info: TableInfo) -> str:
     dollars = info.size_bytes / 2**30 * _DOLLARS_PER_GB
     return (
         f"about {info.item_count:,} items and {info.size_bytes / 1e6:,.1f} MB; no read units; "
@@ -32,7 +38,7 @@ def estimate(info: TableInfo) -> str:
 
 
 class Exporter:
-    def __init__(self, table: Table, table_arn: str, target: ExportTarget, runtime: Runtime) -> None:
+    def __init__(self, table: LiveTable, table_arn: str, target: ExportTarget, runtime: Runtime) -> None:
         self.target = target
         self._table = table
         self._table_arn = table_arn
@@ -155,3 +161,39 @@ def _as_described(order: ExportOrder, export: dict[str, Any] | None) -> ExportOr
         return order
     reason = ": ".join(filter(None, (export.get("FailureCode"), export.get("FailureMessage"))))
     return replace(order, failure=reason.rstrip(".") or "DynamoDB gave no reason")
+
+
+def await_export(
+    order: ExportOrder, exporter: Exporter, scheduler: Scheduler, save: Callable[[ExportOrder], None]
+) -> None:
+    """Returns at once. The scheduler's steps then `save` each change of the order, until it is complete."""
+    queue = scheduler.queue(workers=1, is_pausable=False)
+
+    def poll(order: ExportOrder, delay: float) -> None:
+        queue.add(Read(partial(exporter.advance, order), partial(take, order)), delay)
+
+    def take(before: ExportOrder, order: ExportOrder) -> None:
+        if order != before:
+            save(order)
+        _refuse_failed(order)
+        if order.is_complete:
+            log.info("The export is ready. It stays in %s until you remove it.", exporter.target)
+            return
+        if not before.arn and order.arn:
+            log.info("Requested the export %s.", order.arn)
+        poll(order, POLL_SECONDS)
+
+    poll(order, delay=0)
+
+
+def require_no_failed_export(checkpoint: Checkpoint) -> None:
+    if order := checkpoint.awaited_export:
+        _refuse_failed(order)
+
+
+def _refuse_failed(order: ExportOrder) -> None:
+    """Another export costs money and may fail alike, so the user must ask for it."""
+    if order.failure:
+        raise ResyncNeededError(
+            f"The table's export failed: {order.failure}. Mend that, and run `tailrace resync` to request another."
+        )

@@ -16,7 +16,7 @@ CHUNK = 5000
 _STEPS_BETWEEN_CALLS = 1_000_000  # of SQLite's, which take a small part of a second
 
 
-class SourceEntry(NamedTuple):
+class ItemFingerprint(NamedTuple):
     digest: bytes
     version: str
     fingerprint: bytes | None
@@ -36,7 +36,7 @@ class Suspect(NamedTuple):
     entry: int | None
 
 
-class Ledger:
+class FingerprintStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._secret = secrets.token_bytes(32)
@@ -46,7 +46,7 @@ class Ledger:
             CREATE TABLE suspects (digest, fingerprint, stamp, entry, round);
         """)
 
-    def add_source(self, entries: Iterable[SourceEntry]) -> None:
+    def add_source(self, entries: Iterable[ItemFingerprint]) -> None:
         sealed = ((*entry[:-1], self._veiled(entry.item, entry.digest, entry.version)) for entry in entries)
         self._database.executemany("INSERT INTO source VALUES (?, ?, ?, ?)", sealed)
 
@@ -108,9 +108,9 @@ class Ledger:
 
 
 @contextmanager
-def temporary_ledger() -> Iterator[Ledger]:
+def temporary_store() -> Iterator[FingerprintStore]:
     with temporary_database() as database:
-        yield Ledger(database)
+        yield FingerprintStore(database)
 
 
 @contextmanager
@@ -118,7 +118,7 @@ def temporary_database() -> Iterator[sqlite3.Connection]:
     try:
         with (
             tempfile.TemporaryDirectory(prefix="tailrace-") as folder,
-            closing(sqlite3.connect(Path(folder, "ledger.sqlite"))) as database,
+            closing(sqlite3.connect(Path(folder, "work.sqlite"))) as database,
         ):
             database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
             yield database

@@ -1,27 +1,44 @@
-"""Reading every shard of a Kinesis stream. Versions order the changes, so children need not wait for parents."""
+"""The reader of a Kinesis stream. Versions order the changes, so children need not wait for parents.
+
+It also sifts the table's changes from the other records, and notices when their sender or its masks change.
+"""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
+from dataclasses import dataclass, field
 from dataclasses import replace as copy_with
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from tailrace.decode.batch import Batch
-from tailrace.engine.follower import Outlet
-from tailrace.engine.scheduler import Read
-from tailrace.engine.shaping import FEW_CHANGES, Shaped
-from tailrace.model.changes import Changes
-from tailrace.model.checkpoint import Checkpoint, Feed, Gap, GapError, Glimpse, Shard, ShardState, StreamPosition
-from tailrace.runtime import Runtime
-from tailrace.sources.kinesis.records import Sender
-from tailrace.sources.kinesis.sifting import Sifted, require_one_sender, require_same_masks, sift, unruled_hashes
-from tailrace.sources.kinesis.stream import KinesisStream, Page, StreamInfo
+from tailrace.errors import InputError, ReopenError, TailraceError, UsageError
+from tailrace.model.changes import Change, Changes
+from tailrace.model.checkpoint import (
+    Checkpoint,
+    Gap,
+    GapError,
+    KinesisState,
+    Shard,
+    ShardState,
+    StreamPosition,
+)
+from tailrace.model.keys import key_digest
+from tailrace.model.paths import named_by_any, within_any
+from tailrace.model.rules import Rules
+from tailrace.model.secret import SECRET_VARIABLE
+from tailrace.model.values import Item
+from tailrace.sources.kinesis.delivery import DeliveryCheck
+from tailrace.sources.kinesis.records import Masks, Record, Sender, decode
+from tailrace.sources.kinesis.stream import KinesisPage, KinesisStream, RawRecord, StreamInfo, Subscription
+from tailrace.sources.scheduler import Read
+from tailrace.sources.source import FEW_CHANGES, Sink
 from tailrace.sources.stream import Refusal
 from tailrace.workers import Task
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Sized)
 
 # A shard gives five pages a second to all its readers together, Redshift among them.
 _BACKLOG_SECONDS = 0.2
@@ -31,14 +48,15 @@ _RETENTION_MARGIN = 600  # arrival times are approximate
 _MAX_WARNINGS = 100
 
 
-class Expectation(Protocol):
-    """What the table shows of the records that must come."""
-
-    glimpse: Glimpse | None
-
-    def is_waiting(self, feed: Feed) -> bool: ...
-
-    def require_arrival(self, feed: Feed, read_until: float) -> None: ...
+@dataclass
+class _Sifted:
+    changes: list[Change] = field(default_factory=list)
+    senders: set[Sender] = field(default_factory=set)
+    other_tables: set[str] = field(default_factory=set)
+    timed_keys: dict[str, Item] = field(default_factory=dict)
+    """By version, of the changes whose version is only a time."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The reason, by sequence number."""
 
 
 class _Listing(NamedTuple):
@@ -47,26 +65,31 @@ class _Listing(NamedTuple):
     shard_ids: list[str]
 
 
-class _Reading(NamedTuple):
-    page: Page
+@dataclass(frozen=True)
+class _Reading(Generic[T]):
+    page: KinesisPage
     """Of its records only the last, without its data."""
-    sifted: Sifted
+    sifted: _Sifted
     """Without its changes."""
-    shaped: Shaped
+    prepared: T
 
 
-class KinesisFollowing:
+class KinesisReader(Generic[T]):
     def __init__(
         self,
         checkpoint: Checkpoint,
-        stream: KinesisStream,
-        confirm: Callable[[Feed], StreamInfo],
-        outlet: Outlet[Shaped],
-        runtime: Runtime,
-        workers: int,
-        expectation: Expectation | None,
+        subscription: Subscription,
+        sink: Sink[T],
+        confirm_table: Callable[[KinesisState], None] = lambda _: None,
+        adopt: Callable[[Masks], bool] = lambda _: False,
+        delivery: DeliveryCheck | None = None,
     ) -> None:
-        """`confirm` raises GapError if the stream or the table behind it has been replaced."""
+        """The last three are for a stream with a table behind it.
+
+        `confirm_table` raises GapError if that has been replaced. `adopt` is offered the masks that a record has and
+        the rules lack, and says whether the table will have them once it is opened again.
+        """
+        stream, runtime, workers = subscription.stream, subscription.runtime, subscription.workers
         assert checkpoint.stream is not None
         assert checkpoint.stream.feed is not None
         self.changes = 0
@@ -77,13 +100,15 @@ class KinesisFollowing:
         self._shards = dict(checkpoint.stream.shards)
         self._listed_at = checkpoint.stream.listed_at
         self._stream = stream
-        self._confirm = confirm
-        self._expectation = expectation
-        self._outlet = outlet
+        self._subscription = subscription
+        self._confirm_table = confirm_table
+        self._adopt = adopt
+        self._delivery = delivery
+        self._sink = sink
         self._task = Task(partial(_read_page, stream, checkpoint, checkpoint.stream.floor))
         self._runtime = runtime
-        self._reads = outlet.scheduler.queue(workers)
-        self._listings = outlet.scheduler.queue(workers=1, is_pausable=False)
+        self._reads = sink.scheduler.queue(workers)
+        self._listings = sink.scheduler.queue(workers=1, is_pausable=False)
         self._reading: set[str] = set()
         self._behind: set[str] = set()
         self._senders: set[Sender] = set()
@@ -107,7 +132,7 @@ class KinesisFollowing:
     def caught_up(self) -> bool:
         """With the stream, not with the table: a forwarder may be behind too."""
         self._caught_up |= not self._behind
-        return self._caught_up and not (self._expectation and self._expectation.is_waiting(self._feed))
+        return self._caught_up and not (self._delivery and self._delivery.is_waiting(self._feed))
 
     def current_to(self) -> float | None:
         return min((self._shards[shard_id].since for shard_id in self._reading), default=None)
@@ -117,7 +142,7 @@ class KinesisFollowing:
         return None if current_to is None else max(0, self._stream.client.now() - current_to)
 
     def position(self) -> StreamPosition:
-        glimpse = self._expectation.glimpse if self._expectation and self._feed.is_forwarded is None else None
+        glimpse = self._delivery.glimpse if self._delivery and self._feed.is_forwarded is None else None
         return replace(
             self._start,
             shards=dict(self._shards),
@@ -128,11 +153,17 @@ class KinesisFollowing:
         )
 
     def tend(self) -> None:
-        if self._expectation and not self._behind:
-            self._expectation.require_arrival(self._feed, self.current_to() or 0)
+        if self._delivery and not self._behind:
+            self._delivery.require_arrival(self._feed, self.current_to() or 0)
         if not self._is_listing and self._runtime.now() >= self._next_listing:
             self._is_listing, self._next_listing = True, self._runtime.now() + _LISTING_SECONDS
             self._listings.add(Read(self._list, self._absorb))
+
+    def _confirm(self, feed: KinesisState) -> StreamInfo:
+        self._subscription.info = self._stream.describe()
+        self._subscription.require_same(self._checkpoint)
+        self._confirm_table(feed)
+        return self._subscription.info
 
     def _list(self) -> _Listing:
         return _Listing(self._confirm(self._feed), self._stream.client.now(), self._stream.shard_ids())
@@ -155,13 +186,11 @@ class KinesisFollowing:
                 self._read(shard_id, None)
 
     def _read(self, shard_id: str, iterator: str | None, delay: float = 0, is_light: bool = True) -> None:
-        shard, feed, aim, outlet = self._shards[shard_id], self._feed, self._aims, self._outlet
+        shard, feed, aim, sink = self._shards[shard_id], self._feed, self._aims, self._sink
 
         def run() -> Callable[[], None]:
             asked_at = self._stream.client.now()
-            reading = outlet.executor.call(
-                self._task, shard_id, shard, iterator, feed, outlet.prepare, is_light=is_light
-            )
+            reading = sink.executor.call(self._task, shard_id, shard, iterator, feed, sink.prepare, is_light=is_light)
             # Kinesis does not say that records were trimmed: it just goes on with the oldest that it has.
             if self._stream.client.now() - shard.since > self._retention - _RETENTION_MARGIN:
                 raise self._gap("the stream no longer keeps its records from that time", shard_id)
@@ -171,8 +200,8 @@ class KinesisFollowing:
 
         self._reads.add(Read(run, lambda take: take()), delay)
 
-    def _take(self, shard_id: str, reading: _Reading, asked_at: float, aim: int) -> None:
-        page, sifted, batch = reading
+    def _take(self, shard_id: str, reading: _Reading[T], asked_at: float, aim: int) -> None:
+        page, sifted, batch = reading.page, reading.sifted, reading.prepared
         for sender in sorted(sifted.senders - self._senders, key=lambda sender: sender.stream_label or ""):
             self._admit(sender, shard_id)
         if sifted.other_tables and self._feed.is_forwarded is None and not self._has_met_other_tables:
@@ -186,7 +215,7 @@ class KinesisFollowing:
         for sequence, reason in sifted.unreadable.items():
             self._report(shard_id, sequence, reason)
         if batch:
-            self._outlet.deliver(batch)
+            self._sink.deliver(self._sink.with_timed_keys(batch, sifted.timed_keys))
             self.changes += len(batch)
         shard, is_at_tip = self._shards[shard_id], page.millis_behind_latest == 0
         if last := page.records[-1] if page.records else None:
@@ -205,10 +234,15 @@ class KinesisFollowing:
 
     def _admit(self, sender: Sender, shard_id: str) -> None:
         feed, label = self._feed, sender.stream_label
-        require_one_sender(feed, sender)
-        require_same_masks(sender.masks, self._checkpoint, feed.has_snapshot)
+        _require_one_sender(feed, sender)
+        if lacking := _lacking_masks(sender.masks, self._checkpoint, feed.has_snapshot):
+            raise (ReopenError if self._adopt(sender.masks) else UsageError)(
+                f"The stream holds records in which the forwarder has masked {', '.join(lacking)}, and the table's own "
+                "rules do not fit that. Give both the same. If you have just changed the forwarder's, wait five "
+                "minutes and run `tailrace resync`."
+            )
         latest = max(label or "", feed.stream_label or "") if label else feed.stream_label
-        hashed = tuple(sorted({*feed.hashed, *unruled_hashes(sender.masks, self._checkpoint.rules)}))
+        hashed = tuple(sorted({*feed.hashed, *_unruled_hashes(sender.masks, self._checkpoint.rules)}))
         self._feed = replace(
             feed, table=sender.table, is_forwarded=label is not None, stream_label=latest, hashed=hashed
         )
@@ -223,7 +257,7 @@ class KinesisFollowing:
         if self.unreadable <= _MAX_WARNINGS or self.unreadable % 1000 == 0:
             log.warning("Left out record %s of %s: %s. That makes %s.", sequence, shard_id, reason, self.unreadable)
 
-    def _finish(self, shard_id: str, page: Page) -> None:
+    def _finish(self, shard_id: str, page: KinesisPage) -> None:
         self._shards[shard_id] = replace(self._shards[shard_id], state=ShardState.FINISHED)
         self._reading.remove(shard_id)
         self._behind.discard(shard_id)
@@ -245,17 +279,89 @@ def _read_page(
     shard_id: str,
     shard: Shard,
     iterator: str | None,
-    feed: Feed,
-    prepare: Callable[[Changes], Shaped],
-) -> _Reading | Refusal:
+    feed: KinesisState,
+    prepare: Callable[[Changes], T],
+) -> _Reading[T] | Refusal:
     page = stream.read(shard_id, shard, iterator, floor)
     if isinstance(page, Refusal):
         return page
-    sifted = sift(page.records, checkpoint, feed, floor, stream.overflow)
-    shaped = prepare(sifted.changes)
-    assert isinstance(shaped.rows, Batch)
+    sifted = _sift(page.records, checkpoint, feed, floor, stream.overflow)
     return _Reading(
         replace(page, records=[replace(last, data=b"") for last in page.records[-1:]]),
         copy_with(sifted, changes=[]),
-        copy_with(shaped, rows=copy_with(shaped.rows, timed_keys=sifted.timed_keys)),
+        prepare(sifted.changes),
     )
+
+
+def _sift(
+    entries: Iterable[RawRecord],
+    checkpoint: Checkpoint,
+    feed: KinesisState,
+    floor: float,
+    read_overflow: Callable[[str], bytes],
+) -> _Sifted:
+    sifted = _Sifted()
+    for entry in entries:
+        try:
+            record = decode(entry.data)
+            if feed.has_snapshot and record.sender.table != feed.table:
+                sifted.other_tables.add(record.sender.table)
+                continue
+            # Record by record, unlike in Streams: retries reorder, so there is no prefix to pass over.
+            if record.time < floor or _is_outdated(record.sender, feed):
+                continue
+            record = record.whole(read_overflow)
+            sifted.senders.add(record.sender)
+            sifted.changes.append(change := _change(record, checkpoint))
+        except InputError as error:
+            sifted.unreadable[entry.sequence_number] = str(error)
+            continue
+        if record.sender.stream_label is None:
+            sifted.timed_keys[change.version] = record.key
+    return sifted
+
+
+def _require_one_sender(first: KinesisState, sender: Sender) -> None:
+    if first.table not in (None, sender.table):
+        raise UsageError(f"The stream carries both {first.table} and {sender.table}. Choose one, with ?table=.")
+    if first.is_forwarded not in (None, sender.stream_label is not None):
+        raise TailraceError(
+            f"Both a forwarder and DynamoDB itself send table {sender.table} to this stream, and their versions "
+            "cannot be compared. Turn one off, wait five minutes, and run `tailrace resync`."
+        )
+
+
+def _lacking_masks(masks: Masks, checkpoint: Checkpoint, has_snapshot: bool) -> list[str]:
+    """Those of the forwarder that the rules lack, so that snapshot and stream would disagree."""
+    rules = checkpoint.rules
+    if masks.hash and rules.hash:
+        require_same_secret(masks, checkpoint.secret_check)
+    if rules.split and within_any(rules.split.by, masks.block + masks.hash):
+        raise UsageError(f"The forwarder blocks or hashes {rules.split.by}, so the table cannot be split by it.")
+    return [
+        path
+        for path in masks.block + masks.hash
+        if not within_any(path, rules.block)
+        and not (path in masks.hash and named_by_any(path, rules.hash))
+        and (has_snapshot or within_any(path, rules.hash))
+    ]
+
+
+def require_same_secret(masks: Masks, check: str | None) -> None:
+    if masks.secret_check != check:
+        raise UsageError(f"{SECRET_VARIABLE} is not the secret that the forwarder hashes with.")
+
+
+def _unruled_hashes(masks: Masks, rules: Rules) -> list[str]:
+    return [path for path in masks.hash if not within_any(path, rules.masked)]
+
+
+def _is_outdated(sender: Sender, feed: KinesisState) -> bool:
+    return sender.stream_label is not None and sender.stream_label < (feed.stream_label or "")
+
+
+def _change(record: Record, checkpoint: Checkpoint) -> Change:
+    if record.key.keys() != set(checkpoint.key):
+        raise InputError(f"its key is not {','.join(checkpoint.key)}")
+    key_digest(record.key, checkpoint.key)  # refuses a key of another type
+    return record.change(checkpoint.generation)

@@ -8,23 +8,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from hashlib import blake2b
 from itertools import islice
 from typing import TypeVar
 
+import msgspec
+
 from tailrace.clients.aws.client import AwsError
-from tailrace.engine.origins.feed import KinesisFeed
-from tailrace.engine.origins.glimpse import digest_of_first, first_glimpse, renewed
-from tailrace.engine.origins.live import LiveOrigin
+from tailrace.decode.masks import Mask
 from tailrace.errors import End, InputError, TailraceError
-from tailrace.model.checkpoint import Feed, Glimpse, iso_time
+from tailrace.model.checkpoint import Glimpse, KinesisState, iso_time
 from tailrace.model.consequences import listed
 from tailrace.model.rules import Rules
+from tailrace.model.values import Item, encode_json, plain
 from tailrace.runtime import Runtime
-from tailrace.sources.kinesis.address import KinesisAddress
 from tailrace.sources.kinesis.forwarder import forwarded_table
 from tailrace.sources.kinesis.records import decode
-from tailrace.sources.kinesis.stream import Page
+from tailrace.sources.kinesis.stream import KinesisAddress, KinesisPage, Subscription
+from tailrace.sources.live import TableSource
 from tailrace.sources.stream import Stream
+from tailrace.sources.table import Capacity
 
 T = TypeVar("T")
 
@@ -34,6 +37,12 @@ _RETRY_SECONDS = 2
 _FIRST_PAGES = 5
 _MOST_PAGES = 50
 _REMEDY = "Check the stream's name. If a forwarder of yours does fill it, run again once that has sent a change."
+
+_MOST_ITEMS = 1000
+_UNIT_BYTES = 4096
+_BUDGET_SECONDS = 5  # of the read capacity, for a look once a minute
+_COUNT_LAG_SECONDS = 12 * 3600  # DynamoDB counts about every six hours
+_DIGEST_BYTES = 2  # it is stored, and must not confirm a guess at an erased item
 
 
 class Proof(Enum):
@@ -45,7 +54,7 @@ class Proof(Enum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class DeliveryVerdict:
     proof: Proof
     finding: str
     remedy: str | None = None
@@ -54,37 +63,39 @@ class Verdict:
         return f"{self.finding} {self.remedy}" if self.remedy else self.finding
 
 
-class Route:
-    def __init__(self, address: KinesisAddress, feed: KinesisFeed, source: LiveOrigin, runtime: Runtime) -> None:
+class DeliveryCheck:
+    def __init__(
+        self, address: KinesisAddress, subscription: Subscription, source: TableSource, runtime: Runtime
+    ) -> None:
         self.has_sought_changes = False
         """In the table's own stream, which otherwise takes no permission."""
         self.glimpse: Glimpse | None = None
         self._address = address
-        self._feed = feed
+        self._subscription = subscription
         self._source = source
         self._runtime = runtime
-        self._verdict: Verdict | None = None
+        self._verdict: DeliveryVerdict | None = None
         self._judged_at = runtime.now()
         self._denied: set[str] = set()
         self._has_others = False
-        self._seen = Verdict(Proof.RIGHT, f"the stream has carried changes of table {address.name}")
+        self._seen = DeliveryVerdict(Proof.RIGHT, f"the stream has carried changes of table {address.name}")
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> DeliveryVerdict:
         if self._verdict is None:
             self._verdict, self._judged_at = self._judge(waits=True), self._runtime.now()
         return self._verdict
 
-    def note(self, feed: Feed) -> None:
+    def note(self, feed: KinesisState) -> None:
         """A run's own reading is proof too, and spares the search."""
         if feed.is_forwarded is not None:
             self._verdict = self._seen
 
-    def confirm(self, feed: Feed, rules: Rules) -> None:
+    def confirm(self, feed: KinesisState, rules: Rules) -> None:
         """During a run, since a table that was quiet at its start may have changed."""
 
         def digest_of(items: int) -> str | None:
-            return self._ask("dynamodb:Scan", partial(digest_of_first, self._source, rules, items))
+            return self._ask("dynamodb:Scan", partial(_digest_of_first, self._source, rules, items))
 
         self.note(feed)
         if self.verdict.proof is not Proof.RIGHT and self._runtime.now() - self._judged_at >= _FOLLOWING_SECONDS:
@@ -94,33 +105,33 @@ class Route:
         if self.verdict.proof is Proof.RIGHT:
             self.glimpse = None
         else:
-            self.glimpse = renewed(self.glimpse or first_glimpse(self._source), self._source, digest_of)
+            self.glimpse = _renewed(self.glimpse or _first_glimpse(self._source), self._source, digest_of)
 
-    def is_waiting(self, feed: Feed) -> bool:
+    def is_waiting(self, feed: KinesisState) -> bool:
         """The table has changed, and no record of it has ever come."""
         return self._unanswered_change(feed) is not None
 
-    def require_arrival(self, feed: Feed, read_until: float) -> None:
+    def require_arrival(self, feed: KinesisState, read_until: float) -> None:
         if (changed_by := self._unanswered_change(feed)) and read_until > changed_by + _DELIVERY_SECONDS:
             reason = f"that table had changed by {iso_time(changed_by)}, and no change of it has arrived"
             raise _failure(self._wrong(reason))
 
-    def _unanswered_change(self, feed: Feed) -> float | None:
+    def _unanswered_change(self, feed: KinesisState) -> float | None:
         glimpse = self.glimpse  # a listing may replace it meanwhile
         return glimpse.changed_by if glimpse and feed.is_forwarded is None else None
 
-    def _judge(self, waits: bool) -> Verdict:
+    def _judge(self, waits: bool) -> DeliveryVerdict:
         name, stream, info = self._address.name, self._address.stream, self._source.info
         self._denied.clear()
         forwarded = self._ask("cloudformation:GetTemplate", partial(forwarded_table, self._address))
         if forwarded == name:
-            return Verdict(Proof.RIGHT, f"stack {stream} forwards table {name}")
+            return DeliveryVerdict(Proof.RIGHT, f"stack {stream} forwards table {name}")
         destinations = self._ask(
             "dynamodb:DescribeKinesisStreamingDestination", self._source.table.kinesis_destinations
         )
-        if self._feed.info.arn in (destinations or ()):
-            return Verdict(Proof.RIGHT, f"DynamoDB sends table {name} to the stream")
-        now = self._feed.stream.client.now()
+        if self._subscription.info.arn in (destinations or ()):
+            return DeliveryVerdict(Proof.RIGHT, f"DynamoDB sends table {name} to the stream")
+        now = self._subscription.stream.client.now()
         if self._has_record(0, _FIRST_PAGES) or self._has_record(now - _DELIVERY_SECONDS, _FIRST_PAGES):
             return self._seen
         if forwarded:
@@ -134,16 +145,18 @@ class Route:
             return self._wrong("that table has neither a Kinesis destination nor a stream for a forwarder to read")
         if self._denied and self._has_others:
             finding = f"Stream {stream} holds other records, and none of table {name} was found."
-            return Verdict(Proof.SUSPECT, finding, f"Check its name, or allow {listed(sorted(self._denied))} to tell.")
+            return DeliveryVerdict(
+                Proof.SUSPECT, finding, f"Check its name, or allow {listed(sorted(self._denied))} to tell."
+            )
         unasked = f"; {listed(sorted(self._denied))} could tell" if self._denied else ""
-        return Verdict(Proof.OPEN, f"not known until table {name} changes{unasked}")
+        return DeliveryVerdict(Proof.OPEN, f"not known until table {name} changes{unasked}")
 
-    def _judge_by_change(self, arn: str, waits: bool) -> Verdict | None:
+    def _judge_by_change(self, arn: str, waits: bool) -> DeliveryVerdict | None:
         """A change that the table's own stream shows must arrive."""
         self.has_sought_changes = True
-        own, kinesis = Stream(self._source.table, self._source.info.key, None), self._feed.info
+        own, kinesis = Stream(self._source.table, self._source.info.key, None), self._subscription.info
         changed_at = self._ask("reading the table's stream", partial(own.recent_change, arn, self._runtime))
-        now = self._feed.stream.client.now()
+        now = self._subscription.stream.client.now()
         if changed_at is None or changed_at < max(kinesis.created_at, now - kinesis.retention_seconds / 2):
             return None
         due = self._runtime.now() + changed_at + _DELIVERY_SECONDS - now
@@ -161,9 +174,9 @@ class Route:
     def _has_record(self, since: float, most_pages: int, until: float | None = None) -> bool | None:
         """None if a shard had too much to read as far as `until`, or its tip."""
         is_whole = True
-        for shard_id in self._runtime.persist(self._feed.stream.shard_ids):
+        for shard_id in self._runtime.persist(self._subscription.stream.shard_ids):
             is_far_enough = True
-            for page in islice(self._feed.pages(shard_id, since), most_pages):
+            for page in islice(self._subscription.pages(shard_id, since), most_pages):
                 if self._holds_table(page):
                     return True
                 is_past = until and page.records and page.records[-1].approximate_arrival_timestamp > until
@@ -171,7 +184,7 @@ class Route:
             is_whole &= is_far_enough
         return False if is_whole else None
 
-    def _holds_table(self, page: Page) -> bool:
+    def _holds_table(self, page: KinesisPage) -> bool:
         for entry in page.records:
             with suppress(InputError):
                 if decode(entry.data).sender.table == self._address.name:
@@ -189,12 +202,49 @@ class Route:
             self._denied.add(permission)
             return None
 
-    def _wrong(self, reason: str) -> Verdict:
+    def _wrong(self, reason: str) -> DeliveryVerdict:
         finding = f"Stream {self._address.stream} does not carry table {self._address.name}: {reason}."
-        return Verdict(Proof.WRONG, finding, _REMEDY)
+        return DeliveryVerdict(Proof.WRONG, finding, _REMEDY)
 
 
-def _failure(verdict: Verdict) -> TailraceError:
+def _failure(verdict: DeliveryVerdict) -> TailraceError:
     error = TailraceError(str(verdict))
     error.end = End.SOURCE
     return error
+
+
+class _ScanReply(msgspec.Struct):
+    Items: list[Item]
+    Count: int
+    ConsumedCapacity: Capacity | None = None
+
+
+def _first_glimpse(source: TableSource) -> Glimpse:
+    """Glimpses tell that a table has changed, with no permission but those of a snapshot."""
+    info, rate = source.info, source.limiter.rate
+    item_bytes = info.size_bytes / info.item_count if info.item_count and info.size_bytes else _UNIT_BYTES
+    affordable = int(rate * _BUDGET_SECONDS * _UNIT_BYTES / item_bytes) if rate else _MOST_ITEMS
+    return Glimpse(source.now(), max(1, min(affordable, _MOST_ITEMS)))
+
+
+def _renewed(earlier: Glimpse, source: TableSource, digest_of: Callable[[int], str | None]) -> Glimpse:
+    if earlier.changed_by is not None:
+        return earlier
+    digest, now = digest_of(earlier.items), source.now()
+    # An earlier count may yet move for changes that the snapshot holds.
+    count = source.info.item_count if now - earlier.since > _COUNT_LAG_SECONDS else None
+    pairs = (earlier.digest, digest), (earlier.count, count)
+    has_changed = any(None not in pair and pair[0] != pair[1] for pair in pairs)
+    return Glimpse(earlier.since, earlier.items, digest or earlier.digest, count, now if has_changed else None)
+
+
+def _digest_of_first(source: TableSource, rules: Rules, items: int) -> str:
+    """Without what is masked."""
+    client, mask = source.table.client, Mask((*rules.block, *rules.hash), (), b"")
+    request = {"Limit": items, "ConsistentRead": True, "ReturnConsumedCapacity": "TOTAL"}
+    reply = client.decoded(client.call("scan", TableName=source.table.address.reference, **request), _ScanReply)
+    if reply.Count != len(reply.Items):
+        raise client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
+    source.limiter.charge(reply.ConsumedCapacity.CapacityUnits if reply.ConsumedCapacity else 0)
+    shown = [{name: plain(value) for name, value in mask.apply(item).items()} for item in reply.Items]
+    return blake2b(encode_json(shown), digest_size=_DIGEST_BYTES).hexdigest()

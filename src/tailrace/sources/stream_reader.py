@@ -1,24 +1,23 @@
-"""Reading every shard of a stream, parents before children, and guessing when it has caught up."""
+"""The reader of a table's own stream. It reads parents before children, and guesses when it has caught up."""
 
 import math
+import threading
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
 from functools import partial
 from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from tailrace.engine.activity import Activity
-from tailrace.engine.follower import Outlet
-from tailrace.engine.scheduler import Read
-from tailrace.engine.shaping import FEW_CHANGES
 from tailrace.errors import TransientError
-from tailrace.gate import Gate
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Gap, GapError, Shard, StreamPosition
-from tailrace.runtime import Runtime
+from tailrace.runtime import Gate, Runtime
 from tailrace.sources.lineage import LATE_SHARD_SECONDS, OVERLAP, Lineage
+from tailrace.sources.scheduler import Read
+from tailrace.sources.source import FEW_CHANGES, Sink
 from tailrace.sources.stream import Refusal, ShardPage, Stream, StreamListing
 from tailrace.workers import Executor, Task
 
@@ -45,9 +44,11 @@ _IDLE_LISTING_SECONDS = 60
 _URGENT_LISTING_SECONDS = 0.25
 _READS_OF_ALL_TABLES = 16  # at once, in each queue: a page takes megabytes while it is decoded
 
+_IDLE_AFTER_SECONDS = 60  # with no record in any shard, since a busy table's next change may be in a quiet one
+
 
 @dataclass
-class _Reader:
+class _ShardReader:
     """What is known of a shard during this run only."""
 
     current_to: float
@@ -62,14 +63,14 @@ class _Reader:
     """A page has ended the shard, and no listing before it had shown the shard closed."""
 
 
-class Following(Generic[T]):
+class TableStreamReader(Generic[T]):
     def __init__(
         self,
         position: StreamPosition,
         stream: Stream,
         generation: int,
         list_shards: Callable[[], StreamListing],
-        outlet: Outlet[T],
+        sink: Sink[T],
         runtime: Runtime,
         workers: int,
     ) -> None:
@@ -78,12 +79,12 @@ class Following(Generic[T]):
         self._start = position
         self._stream = stream
         # Fetches draw on the capacity limit as they go, and only this process knows what is left of it.
-        self._executor = Executor() if stream.fetches_items else outlet.executor
+        self._executor = Executor() if stream.fetches_items else sink.executor
         self._task = Task(partial(_read_page, stream, position, generation))
         self._list_shards = list_shards
-        self._prepare = outlet.prepare
-        self._deliver = outlet.deliver
-        self._scheduler = scheduler = outlet.scheduler
+        self._prepare = sink.prepare
+        self._deliver = sink.deliver
+        self._scheduler = scheduler = sink.scheduler
         self._runtime = runtime
         # Apart, so that polling thousands of quiet shards does not hold up one with a backlog, nor the other way round.
         self._backlog = scheduler.queue(workers)
@@ -91,11 +92,13 @@ class Following(Generic[T]):
         self._polls = scheduler.queue(workers, is_pausable=False)
         self._listings = scheduler.queue(workers=1, is_pausable=False)
         width = max(workers, _READS_OF_ALL_TABLES)
-        self._backlog_gate, self._poll_gate = runtime.shared((Following, width), lambda: (Gate(width), Gate(width)))
+        self._backlog_gate, self._poll_gate = runtime.shared(
+            (TableStreamReader, width), lambda: (Gate(width), Gate(width))
+        )
         self._activity = runtime.shared(Activity, lambda: Activity(runtime.now))
         self._activity.note(self)
         self._lineage = Lineage(position)
-        self._readers: dict[str, _Reader] = {}
+        self._readers: dict[str, _ShardReader] = {}
         self._behind: set[str] = set()
         self._awaiting_listing: list[str] = []
         self._caught_up = False
@@ -175,7 +178,7 @@ class Following(Generic[T]):
         for shard_id in shard_ids:
             if shard_id not in self._readers:
                 self._lineage.begin(shard_id)
-                self._readers[shard_id] = _Reader(self._lineage[shard_id].since)
+                self._readers[shard_id] = _ShardReader(self._lineage[shard_id].since)
                 self._behind.add(shard_id)
                 self._read(shard_id)
 
@@ -305,3 +308,25 @@ def _read_page(
     if isinstance(page, Refusal):
         return page, None
     return copy_with(page, changes=[]), prepare(page.changes) if page.changes else None
+
+
+class Activity:
+    """Which tables of a job have changed lately, since that decides how often their streams are polled."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._active_until: WeakKeyDictionary[object, float] = WeakKeyDictionary()
+
+    def note(self, table: object) -> None:
+        with self._lock:
+            self._active_until[table] = self._clock() + _IDLE_AFTER_SECONDS
+
+    def is_idle(self, table: object) -> bool:
+        with self._lock:
+            return self._clock() > self._active_until[table]
+
+    def active_tables(self) -> int:
+        with self._lock:
+            now = self._clock()
+            return sum(now <= until for until in self._active_until.values())

@@ -1,0 +1,88 @@
+"""The kinds of source, and which one a location names."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tailrace.clients.aws.policy import Statement
+from tailrace.errors import UsageError
+from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import Options
+from tailrace.sources.export.discovery import find_exports, is_export
+from tailrace.sources.export.source import ExportSource
+from tailrace.sources.files.source import FileSource, table_name_in
+from tailrace.sources.kinesis.source import KinesisSource, KinesisTableSource, statements_for_stream
+from tailrace.sources.kinesis.stream import KinesisAddress
+from tailrace.sources.live import TableSource, statements_for_table
+from tailrace.sources.source import Source
+from tailrace.sources.table import TableAddress
+
+
+def source_at(location: str, dest_table: str | None, options: Options, runtime: Runtime) -> Source:
+    if TableAddress.matches(location):
+        return TableSource(TableAddress.parse(location), options, runtime)
+    if KinesisAddress.matches(location):
+        address = KinesisAddress.parse(location)
+        return (KinesisTableSource if address.table else KinesisSource)(address, options, runtime)
+    is_exported = _is_export(location)
+    live_only = {
+        "--follow": options.follow,
+        "--from-export": options.from_export,
+        "--export-to": options.export_to,
+        "--enable-stream": options.enable_stream,
+    }
+    for flag, given in live_only.items():
+        if given:
+            raise UsageError(f"{flag} needs a live table, as in dynamodb://TABLE, and {location} is not one.")
+    return (
+        ExportSource(location, options, runtime)
+        if is_exported
+        else FileSource(Path(location), dest_table, options, runtime)
+    )
+
+
+def has_stream(location: str) -> bool:
+    return TableAddress.matches(location) or KinesisAddress.matches(location)
+
+
+def name_of(location: str, runtime: Runtime) -> str | None:
+    """The source table's name, found without a call to DynamoDB and without a key."""
+    if TableAddress.matches(location):
+        return TableAddress.parse(location).name
+    if KinesisAddress.matches(location):
+        return KinesisAddress.parse(location).name
+    if _is_export(location):
+        return runtime.persist(lambda: find_exports(location), FIRST_CONTACT_SECONDS)[0].table_arn.rpartition("/")[2]
+    return table_name_in(Path(location))
+
+
+def may_name(location: str, stored: str) -> bool:
+    """Whether it can be the source that a checkpoint has stored, as far as that shows without a call."""
+    kinesis, table = _addresses(location)
+    address = table or kinesis
+    return address is None or fnmatchcase(stored, f"arn:*:{address.arn_pattern.split(':', 2)[2]}")
+
+
+def statements_for_unreached(location: str, options: Options) -> list[Statement]:
+    """What a sync needs of IAM, as far as the location of a source that could not be opened tells."""
+    kinesis, table = _addresses(location)
+    statements = statements_for_stream(kinesis) if kinesis else []
+    if table:
+        statements += statements_for_table(table.arn_pattern, options, not kinesis, feeds_kinesis=bool(kinesis))
+    return statements
+
+
+def _addresses(location: str) -> tuple[KinesisAddress | None, TableAddress | None]:
+    if KinesisAddress.matches(location):
+        return (kinesis := KinesisAddress.parse(location)), kinesis.table
+    return None, TableAddress.parse(location) if TableAddress.matches(location) else None
+
+
+def _is_export(location: str) -> bool:
+    scheme, is_url, _ = location.partition("://")
+    if is_url and scheme != "s3":
+        # Only the scheme is named: this may be a destination's URL, password and all.
+        raise UsageError(
+            f"{scheme}:// is not a source. SOURCE comes first, and is dynamodb://TABLE, kinesis://STREAM, "
+            "s3://BUCKET/PREFIX, a folder or a file."
+        )
+    return is_export(location)
