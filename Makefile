@@ -10,7 +10,7 @@ TEST_WORKERS = $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 1)')
 # Tests start the command hundreds of times, and without bytecode each start compiles the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test suite lint format benchmark soak
+.PHONY: demo test suite lint format docs benchmark soak
 
 demo: $(VENV)/.demo
 	$(BIN)/tailrace demo
@@ -29,6 +29,9 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tools.reference
 
 benchmark: $(VENV)/.dev .venv-dlt .venv-dynamodump $(if $(shell command -v micromamba),.venv-ingestr)
 	$(BIN)/python -m benchmarks

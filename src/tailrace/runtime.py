@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from contextvars import copy_context
+from enum import StrEnum
 from typing import Any, TypeVar, cast
 
 from tailrace.errors import End, OutageError, StoppedError, ThrottledError, TransientError, UsageError, sentence
@@ -31,6 +32,14 @@ _SOUND_RUN_SECONDS = 300
 _SILENT_ATTEMPTS = 3
 _WARNING_SECONDS = 30
 _MAX_THREADS = 1024  # they start only as needed, and callers bound what is in flight
+
+MAX_WORKERS = 256
+
+
+class ExecutorKind(StrEnum):
+    PROCESSES = "processes"
+    THREADS = "threads"
+    RAY = "ray"
 
 
 def require_supported_system() -> None:

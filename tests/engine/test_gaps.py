@@ -2,6 +2,7 @@ import pytest
 
 from tailrace import ResyncNeededError
 from tailrace.engine.status import status
+from tailrace.settings import OnGap
 from tests.items import key, put
 from tests.sim import Faults
 
@@ -80,13 +81,13 @@ def test_on_gap_fail_stops_every_run_until_a_resync(sim, replica, table, cause):
     sim.calls.clear()
     for _ in range(2):
         with pytest.raises(ResyncNeededError, match=f"may be missing: .*({CAUSES[cause]}).*tailrace resync"):
-            replica.sync(fail_on_gap=True)
+            replica.sync(on_gap=OnGap.FAIL)
     stands = status(replica.destination(), sim.now)
     assert (sim.calls["Scan"], stands.phase, len(stands.gaps)) == (0, "needs-resync", 1)
 
-    replica.sync(resync=True, fail_on_gap=True)
+    replica.sync(resync=True, on_gap=OnGap.FAIL)
     assert replica.live() == {"a": 1}
-    assert replica.sync(fail_on_gap=True).gaps == []
+    assert replica.sync(on_gap=OnGap.FAIL).gaps == []
 
 
 @pytest.mark.parametrize(("hours", "gaps"), [(22, 0), (23.5, 1)])

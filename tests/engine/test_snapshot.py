@@ -6,6 +6,7 @@ import pytest
 from tailrace import TailraceError, UsageError
 from tailrace.destinations.duckdb import DuckDB
 from tailrace.model.checkpoint import Mode
+from tailrace.settings import OnGap
 from tests.items import item, key, put
 from tests.sim import Faults
 
@@ -152,7 +153,7 @@ def test_a_table_without_a_stream_is_snapshotted_on_each_run(sim, replica, caplo
 
     put(table, a=2)
     table.delete(key("b"))
-    assert replica.sync(fail_on_gap=True).gaps == []
+    assert replica.sync(on_gap=OnGap.FAIL).gaps == []
     assert (replica.live(), replica.deleted()) == ({"a": 2}, {"b": 1})
 
 

@@ -15,7 +15,7 @@ from tailrace.runtime import Runtime
 from tailrace.settings import Options
 from tailrace.sources.live import TableSource
 from tailrace.sources.table import TableAddress
-from tailrace.workers import Execution, ExecutorKind
+from tailrace.workers import ExecutorKind
 
 _ACCESS = Access()  # shared, since a new boto3 session takes as long as a whole small sync
 _STEP_SECONDS = 0.01
@@ -88,7 +88,7 @@ def _access_to(endpoint):
 
 
 def source_of(runtime, name="orders", **options):
-    options = {"max_rcu": 0, "workers": 2, "execution": Execution(ExecutorKind.THREADS), **options}
+    options = {"max_rcu": 0, "workers": 2, "executor": ExecutorKind.THREADS, **options}
     return TableSource(TableAddress(name, name, shared_access()), Options(**options), runtime)
 
 

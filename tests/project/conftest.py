@@ -9,8 +9,7 @@ import pytest
 from tailrace.engine import generation
 from tailrace.project import jobs, supervisor
 from tailrace.project.config import read_config
-from tailrace.project.connection import Connection, TablePlan
-from tailrace.settings import Options
+from tailrace.settings import Connection, Options, TablePlan
 from tailrace.sources import scheduler, stream_reader
 from tests.items import put
 

@@ -7,8 +7,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Rules, Split, TypeChange
 from tailrace.model.types import pin
 from tailrace.project import section as keys
-from tailrace.project.connection import AllowNew, Connection, TablePlan
-from tailrace.settings import Options
+from tailrace.settings import AllowNew, Connection, OnGap, Options, TablePlan
 
 ROOT = Path(__file__).parents[2]
 SHOP = '[connections.shop]\nsource = "dynamodb://?region=eu-west-1"\ndestination = "shop.duckdb"\n'
@@ -75,7 +74,7 @@ def test_every_key_arrives(read):
         export_to="s3://exports/own",
         max_rcu=100,
         workers=3,
-        fail_on_gap=True,
+        on_gap=OnGap.FAIL,
         enable_stream=True,
         rules=rules,
     )
@@ -171,6 +170,7 @@ def test_an_at_sign_after_a_port_is_no_password(read):
 
 def test_the_manual_has_every_key_and_its_examples_are_valid(read):
     manual = (ROOT / "docs/configuration.md").read_text()
+    manual += (ROOT / "docs/settings.md").read_text()
     assert [key for level in keys.LEVELS for key in level.forms if not re.search(rf"`\[?{key}\b", manual)] == []
     for example in [
         *re.findall(r"```toml\n(.*?)```", manual, re.DOTALL),

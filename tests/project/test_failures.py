@@ -2,7 +2,7 @@ from tailrace.clients.aws.client import CredentialsError
 from tailrace.engine.progress import Phase
 from tailrace.engine.sync import Sync
 from tailrace.errors import OvertakenError, UsageError
-from tailrace.project.connection import TablePlan
+from tailrace.settings import TablePlan
 from tests.items import put
 from tests.project.conftest import QUICK, eventually, failures
 

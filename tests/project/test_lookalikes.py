@@ -4,7 +4,7 @@ from tailrace.engine.progress import Phase
 from tailrace.model.consequences import RefusedError
 from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tailrace.project import jobs
-from tailrace.project.connection import TablePlan
+from tailrace.settings import TablePlan
 from tests.project.conftest import QUICK, eventually, failures
 
 

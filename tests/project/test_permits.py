@@ -1,9 +1,8 @@
 from itertools import groupby
 
 from tailrace.engine.progress import Phase
-from tailrace.project.connection import TablePlan
 from tailrace.project.supervisor import PermitQueue
-from tailrace.settings import Options
+from tailrace.settings import Options, TablePlan
 from tests.items import put
 from tests.project.conftest import eventually
 from tests.sim import Faults

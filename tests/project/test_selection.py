@@ -3,9 +3,9 @@ import pytest
 from tailrace.engine.progress import Phase
 from tailrace.errors import UsageError
 from tailrace.project import jobs
-from tailrace.project.connection import AllowNew, Connection, TableFilter, TablePlan, address_of, list_tables
+from tailrace.project.table_filter import TableFilter, address_of, list_tables
 from tailrace.runtime import Runtime
-from tailrace.settings import Options
+from tailrace.settings import AllowNew, Connection, Options, TablePlan
 from tests.project.conftest import QUICK, eventually, failures
 from tests.sim import Faults
 

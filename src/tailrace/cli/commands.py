@@ -22,14 +22,9 @@ from tailrace.cli.flags import (
     Invocation,
     Items,
     Json,
-    Masking,
     Out,
-    Pacing,
     Partitions,
-    Placing,
-    Reading,
     Repair,
-    Syncing,
     Yes,
     for_tables,
 )
@@ -39,6 +34,7 @@ from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import require_supported_system
 from tailrace.server import require_extra
 from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE, ServiceSettings, variable
+from tailrace.settings import Group
 
 if TYPE_CHECKING:
     from tailrace.selftest.checklist import SelftestResult
@@ -79,14 +75,14 @@ def _main(
 
 
 @app.command()
-@for_tables(Syncing, Masking, Pacing, Reading, Placing)
+@for_tables(*Group)
 def sync(invocation: Invocation) -> None:
     """Bring tables up to date, and with --follow keep them so."""
     invocation.run(tailrace.sync, tailrace.Config.sync, reports.SYNC)
 
 
 @app.command()
-@for_tables(Syncing, Masking, Pacing, Reading, Placing)
+@for_tables(*Group)
 def resync(invocation: Invocation, yes: Yes = False) -> None:
     """Take a new snapshot, after a gap or to change mode. Tables stay readable."""
     if not yes:
@@ -98,7 +94,7 @@ def resync(invocation: Invocation, yes: Yes = False) -> None:
 
 
 @app.command()
-@for_tables(Syncing, Masking, Pacing, Reading, Placing)
+@for_tables(*Group)
 def plan(
     invocation: Invocation, resync: Annotated[bool, typer.Option("--resync", help="Plan a resync, not a sync.")] = False
 ) -> None:
@@ -107,35 +103,35 @@ def plan(
 
 
 @app.command()
-@for_tables(Masking, Placing)
+@for_tables(Group.MASKS, Group.DESTINATION)
 def scrub(invocation: Invocation) -> None:
     """Apply new masks to the stored rows now, without the source. It cannot be undone."""
     invocation.run(tailrace.scrub, tailrace.Config.scrub, reports.SCRUB, stoppable=False)
 
 
 @app.command()
-@for_tables(Reading, Placing)
+@for_tables(Group.READS, Group.DESTINATION)
 def verify(invocation: Invocation, repair: Repair = False) -> None:
     """Compare every key and value of source and destination."""
     invocation.run(tailrace.verify, tailrace.Config.verify, reports.VERIFY, repair=repair)
 
 
 @app.command()
-@for_tables(Placing)
+@for_tables(Group.DESTINATION)
 def status(invocation: Invocation) -> None:
     """Show phase, progress, rows and lag, also while a sync runs."""
     invocation.run(tailrace.status, tailrace.Config.status, reports.STATUS, stoppable=False)
 
 
 @app.command()
-@for_tables(Syncing, Masking, Reading, Placing)
+@for_tables(Group.SYNC, Group.MASKS, Group.READS, Group.DESTINATION)
 def check(invocation: Invocation) -> None:
     """Test access, and print the least IAM policy. Tries table, stream and destination, and changes nothing."""
     invocation.run(tailrace.check, tailrace.Config.check, reports.CHECK, stoppable=False)
 
 
 @app.command()
-@for_tables(Placing)
+@for_tables(Group.DESTINATION)
 def erase(
     invocation: Invocation,
     item: Items = None,
@@ -157,7 +153,7 @@ def erase(
 
 
 @app.command()
-@for_tables(Placing)
+@for_tables(Group.DESTINATION)
 def dbt(invocation: Invocation, out: Out = _USUAL_PACKAGE) -> None:
     """Write a dbt package for the synced tables. It has sources, staging models, tests and macros."""
     invocation.run_jointly(tailrace.write_dbt, tailrace.Config.write_dbt, reports.DBT, out=out)

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import partial, update_wrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
@@ -18,8 +17,17 @@ from typer import Argument, Option
 import tailrace
 from tailrace.cli.reports import EXIT_USAGE, Report
 from tailrace.cli.session import fail, job_session, session
+from tailrace.model.rules import Rules
+from tailrace.runtime import ExecutorKind
+from tailrace.settings import SETTINGS, Group, Setting, settings_of
 
-DEST_HELP = "FILE.duckdb, postgresql://… or redshift://…"
+if TYPE_CHECKING:
+    from tailrace.project.active_connection import Outcome
+
+T = TypeVar("T")
+Command = Callable[..., None]
+
+DEST_HELP = SETTINGS["destination"].help
 
 Items = Annotated[
     list[str] | None, Option("--item", metavar="KEY", help="An item's key, as PK[,SK] or a JSON object. Repeatable.")
@@ -34,29 +42,30 @@ Repair = Annotated[bool, Option("--repair", help="Mend the rows that differ.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
-class ModeChoice(StrEnum):
-    UNPACKED = "unpacked"
-    PACKED = "packed"
+def _option_of(setting: Setting) -> Any:
+    # A rule is stored, so leaving its flag out keeps it, and turning it off needs a word of its own.
+    negation = f"/--no-{setting.flag[2:]}" if setting.kind is bool and setting.owner is Rules else ""
+    default = setting.if_unset or (setting.default is not False and setting.default)
+    notes = ["Repeatable."] if setting.is_list and not setting.parse else []
+    notes += [f"[default: {default}]"] if default else []
+    metavar = setting.metavar or ((setting.unit or "n").upper() if setting.kind in (int, float) else None)
+    return Option(setting.flag + negation, metavar=metavar, case_sensitive=False, help=" ".join([setting.help, *notes]))
 
 
-class GapChoice(StrEnum):
-    RESYNC = "resync"
-    FAIL = "fail"
+def _parameter_of(setting: Setting) -> inspect.Parameter:
+    """Its default only shows that the flag was not given. The setting's own applies later."""
+    kind = str if setting.parse else list[str] if setting.is_list else setting.kind
+    is_plain_switch = setting.default is False and setting.owner is not Rules
+    return inspect.Parameter(
+        setting.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if is_plain_switch else None,
+        annotation=Annotated[kind | None, _option_of(setting)],
+    )
 
 
-class ExecutorChoice(StrEnum):
-    PROCESSES = "processes"
-    THREADS = "threads"
-    RAY = "ray"
-
-
-ExecutorFlag = Annotated[
-    ExecutorChoice | None,
-    Option(case_sensitive=False, help="Where reads run: on every core (the default), on one, or on a Ray cluster."),
-]
-RayAddress = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="The Ray cluster's head. [default: RAY_ADDRESS, else this machine]")
-]
+ExecutorFlag = Annotated[ExecutorKind | None, _option_of(SETTINGS["executor"])]
+RayAddress = Annotated[str | None, _option_of(SETTINGS["ray_address"])]
 
 
 @dataclass
@@ -78,93 +87,6 @@ class Naming:
     ] = None
 
 
-@dataclass
-class Placing:
-    schema: Annotated[
-        str | None, Option(metavar="NAME", help="The destination's schema. [default: main or public]")
-    ] = None
-    dest_table: Annotated[
-        str | None, Option(metavar="NAME", help="The destination's table. [default: the source's name]")
-    ] = None
-    staging: Annotated[str | None, Option(metavar="S3_URL", help="Where files for Redshift are staged.")] = None
-    lock_timeout: Annotated[
-        float | None,
-        Option(
-            metavar="SECONDS",
-            help="How long to wait while others hold a DuckDB file. [default: 300, and with --follow for ever]",
-        ),
-    ] = None
-
-
-@dataclass
-class Reading:
-    key: Annotated[
-        str | None, Option(metavar="PK[,SK]", help="The key attributes, where an export or file does not say.")
-    ] = None
-    max_rcu: Annotated[
-        float | None,
-        Option(metavar="N", help="Read units to use each second; 0 for no limit. [default: half the table's capacity]"),
-    ] = None
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Reads under way at once. [default: 2 a core, at least 8; Ray 64]")
-    ] = None
-    executor: ExecutorFlag = None
-    ray_address: RayAddress = None
-
-
-@dataclass
-class Syncing:
-    follow: Annotated[bool, Option("--follow", help="Keep reading the stream until stopped.")] = False
-    mode: Annotated[
-        ModeChoice | None,
-        Option(case_sensitive=False, help="A column for each attribute (the default), or the key and one JSON column."),
-    ] = None
-    history: Annotated[
-        bool | None, Option("--history/--no-history", help="Keep every version of every item. [default: as before]")
-    ] = None
-    from_export: Annotated[
-        str | None, Option(metavar="URL", help="Seed a live table from this export instead of a Scan.")
-    ] = None
-    export_to: Annotated[
-        str | None, Option(metavar="S3_URL", help="Take snapshots by having DynamoDB export the table there.")
-    ] = None
-    enable_stream: Annotated[bool, Option("--enable-stream", help="Turn the table's stream on if it has none.")] = False
-
-
-@dataclass
-class Masking:
-    block: Annotated[
-        list[str] | None, Option(metavar="ATTR", help="Never store this attribute or path. Repeatable.")
-    ] = None
-    hash: Annotated[
-        list[str] | None, Option(metavar="ATTR", help="Store only its hash, keyed by TAILRACE_HASH_SECRET. Repeatable.")
-    ] = None
-    reveal: Annotated[
-        list[str] | None, Option(metavar="ATTR", help="Store it plain, though it is masked or repeats a masked value.")
-    ] = None
-    optional: Annotated[
-        list[str] | None, Option(metavar="ATTR", help="Its mask need not meet a value in the sample. Repeatable.")
-    ] = None
-
-
-@dataclass
-class Pacing:
-    interval: Annotated[
-        float | None, Option(metavar="SECONDS", help="Time between commits. [default: 0.25; Redshift 60]")
-    ] = None
-    on_gap: Annotated[
-        GapChoice | None,
-        Option(case_sensitive=False, help="When changes were missed: take a new snapshot (the default), or stop."),
-    ] = None
-
-
-if TYPE_CHECKING:
-    from tailrace.project.active_connection import Outcome
-
-T = TypeVar("T")
-Command = Callable[..., None]
-
-
 @dataclass(frozen=True)
 class Invocation:
     names: Naming
@@ -183,8 +105,8 @@ class Invocation:
                 fail("Name SOURCE and DEST, or a configuration file with -c FILE.")
         elif names.source is not None:
             fail("-c takes the place of SOURCE and DEST. To choose among the file's tables, use --table NAME.")
-        elif key := next((key for key in self.settings if key != "follow"), None):
-            fail(f"--{key.replace('_', '-')} cannot go with -c, since the file decides. Set {key} in {names.config}.")
+        elif key := next((key for key in self.settings if SETTINGS[key].file), None):
+            fail(f"{SETTINGS[key].flag} cannot go with -c, since the file decides. Set {key} in {names.config}.")
 
     @property
     def subject(self) -> str:
@@ -251,10 +173,10 @@ class Invocation:
         return tailrace.Config(path, connections=self.names.connection or (), tables=self.names.table or ())
 
 
-def for_tables(*groups: type) -> Callable[[Command], Command]:
+def for_tables(*groups: Group) -> Callable[[Command], Command]:
     """Give a command SOURCE, DEST, -c, --json and the flags of `groups`, which reach it as its first argument."""
     naming = _parameters_of(Naming)
-    flags = [flag for group in groups for flag in _parameters_of(group)]
+    flags = list(map(_parameter_of, settings_of(*groups)))
 
     def decorate(command: Command) -> Command:
         def entry(*, json: Json = False, **given: Any) -> None:

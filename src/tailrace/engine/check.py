@@ -6,11 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tailrace.clients.aws.policy import (
-    Statement,
-    export_statements_at,
-    policy,
-)
+from tailrace.clients.aws.policy import Statement, export_statements_at, policy
 from tailrace.engine.preview import Peers, preview
 from tailrace.engine.sync import can_resume
 from tailrace.errors import TailraceError, UsageError

@@ -12,9 +12,9 @@ from typing import TypedDict
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.clients.aws.session import check_workers
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Gap, SnapshotState, StreamPosition
+from tailrace.settings import check_workers
 from tailrace.transfer.definition import Definition
 
 FORMAT = 2

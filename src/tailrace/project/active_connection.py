@@ -19,19 +19,11 @@ from tailrace.health import FAILING_SECONDS
 from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tailrace.model.state import KnownTables
-from tailrace.project.connection import (
-    Connection,
-    TableFilter,
-    TablePlan,
-    access_of,
-    address_of,
-    is_account,
-    list_tables,
-)
+from tailrace.project.table_filter import TableFilter, access_of, address_of, is_account, list_tables
 from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import Options
+from tailrace.settings import Connection, Options, TablePlan
 from tailrace.sources.live import TableSource
 from tailrace.sources.registry import has_stream, may_name, name_of, source_at
 from tailrace.sources.source import Source

@@ -19,19 +19,16 @@ from tailrace.model.names import snake_case
 from tailrace.model.paths import is_same
 from tailrace.model.rules import SWITCHES, Amendments, Rules, Split
 from tailrace.model.types import pin
-from tailrace.project.connection import AllowNew, Connection, TablePlan, access_of, is_account
-from tailrace.project.section import CONNECTION, OF_ONE_TABLE, SPLIT, TABLE, TEXT, Section, dotted, refuse_secret_in
+from tailrace.project.section import CONNECTION, SPLIT, TABLE, TEXT, Section, dotted, refuse_secret_in
+from tailrace.project.table_filter import access_of, is_account
 from tailrace.runtime import Runtime
-from tailrace.settings import OnGap, Options, key_of
+from tailrace.settings import SETTINGS, AllowNew, Connection, InFile, Options, Setting, TablePlan
 from tailrace.sources.kinesis.stream import KinesisAddress
 from tailrace.sources.table import TableAddress
-from tailrace.workers import Execution
 
 VERSION = 1
-LONGEST_SYNC_FREQUENCY = 1440
 
 _TABLE_NAME = re.compile(r"[A-Za-z0-9_.-]+")
-_TABLE_PATTERN = re.compile(r"[A-Za-z0-9_.*?!\[\]-]+")
 _SYNTAX_HINTS = {
     "Invalid value": "Text needs straight quotes, true and false are in lower case, and spaces must be plain ones.",
     "Unescaped": "Put a path with backslashes in single quotes.",
@@ -112,53 +109,32 @@ def _settings(section: Section, folder: Path) -> dict[str, Any]:
     """The connection's own keys, which are named as its fields are."""
     settings: dict[str, Any] = {}
     readers: dict[str, Callable[[Any], Any]] = {
-        "source": lambda text: _check_source(located(text, folder)),
-        "destination": lambda text: check_destination(located(text, folder)),
-        "staging": lambda text: _check_staging(located(text, folder), settings.get("destination")),
+        "source": _check_source,
+        "destination": check_destination,
+        "staging": lambda staging: _check_staging(staging, settings.get("destination")),
         "schema": _expanded,
-        "lock_timeout": lambda seconds: _at_least(0, seconds),
-        "include": _patterns,
-        "exclude": _patterns,
-        "snapshot_order": _patterns,
-        "allow_new": AllowNew,
-        "parallel_snapshots": lambda count: _at_least(1, count),
-        "paused": bool,
-        "sync_frequency": _frequency,
     }
-    for key, read in readers.items():
-        if key in section.values:
+    for key, setting in SETTINGS.items():
+        if setting.owner is Connection and key in section.values:
             with section.blaming(key):
-                settings[key] = read(section.values[key])
+                value = _value_of(setting, section, folder)
+                setting.check(value, "It")
+                settings[key] = readers[key](value) if key in readers else value
     return settings
 
 
-def _at_least(least: int, number: float) -> float:
-    if not number >= least:
-        raise UsageError(f"It is {number:g}, but must be {least} or more.")
-    return number
-
-
-def _frequency(minutes: int) -> int:
-    if not 1 <= minutes <= LONGEST_SYNC_FREQUENCY:
-        raise UsageError(f"It is {minutes}, but must be 1 to {LONGEST_SYNC_FREQUENCY} minutes. Leave it out to follow.")
-    return minutes
-
-
-def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
-    for pattern in patterns:
-        if not _TABLE_PATTERN.fullmatch(pattern):
-            raise UsageError(
-                f"{pattern!r} can match no table. Quote each name by itself; a pattern has *, ? and […], "
-                "and is no regular expression."
-            )
-    return patterns
+def _value_of(setting: Setting, section: Section, folder: Path) -> Any:
+    value = section.values[setting.name]
+    if setting.is_location:
+        return located(value, folder)
+    return setting.convert(value) if setting.parse else value
 
 
 def _check_for_account(section: Section, tables: dict[str, Section]) -> None:
     if not (section.values.get("include") or tables or section.mistakes):
         section.blame(f'It selects no table. Add include = ["*"], or a section [{dotted(*section.path)}.tables.TABLE].')
-    for key in OF_ONE_TABLE:
-        if section.values.pop(key, None) is not None:
+    for key, setting in SETTINGS.items():
+        if setting.file is InFile.ONE_TABLE and section.values.pop(key, None) is not None:
             section.blame(f"It belongs under [{dotted(*section.path)}.tables.TABLE], since it is one table's.", key)
     for name in tables:
         if not _TABLE_NAME.fullmatch(name):
@@ -196,31 +172,19 @@ def _plan_in(section: Section, defaults: TablePlan, folder: Path) -> TablePlan:
 
 
 def _with(plan: TablePlan, section: Section, key: str, folder: Path) -> TablePlan:
-    value, rules = section.values[key], plan.options.rules
-    assert isinstance(rules, Rules)
-    changes: dict[str, Any]
-    match key:
-        case "dest_table":
-            return replace(plan, dest_table=value)
-        case "key":
-            changes = {"key": key_of(value)}
-        case "from_export" | "export_to":
-            changes = {key: located(value, folder)}
-        case "executor":
-            changes = {
-                "execution": plan.options.execution if value is plan.options.execution.kind else Execution(value)
-            }
-        case "ray_address":
-            changes = {"execution": replace(plan.options.execution, ray_address=value)}
-        case "on_gap":
-            changes = {"fail_on_gap": value is OnGap.FAIL}
-        case "mode" | "interval" | "max_rcu" | "workers" | "enable_stream":
-            changes = {key: value}
-        case _:
-            changes = {"rules": _rules_with(rules, section, key)}
-            if key in SWITCHES:
-                changes["turned_off"] = plan.options.turned_off - {key} | (set() if value else {key})
-    return replace(plan, options=replace(plan.options, **changes))
+    setting, options = SETTINGS[key], plan.options
+    value = _value_of(setting, section, folder)
+    changes: dict[str, Any] = {key: value}
+    if setting.owner is TablePlan:
+        return replace(plan, **changes)
+    if setting.owner is Rules:
+        assert isinstance(options.rules, Rules)
+        changes = {"rules": _rules_with(options.rules, section, key)}
+    if key in SWITCHES:
+        changes["turned_off"] = options.turned_off - {key} | (set() if value else {key})
+    if key == "executor" and value is not options.executor:
+        changes["ray_address"] = None  # the connection's address is for the connection's executor
+    return replace(plan, options=replace(options, **changes))
 
 
 def _rules_with(rules: Rules, section: Section, key: str) -> Rules:

@@ -14,8 +14,8 @@ from rich.filesize import decimal
 from tailrace.clients.aws.client import AwsError, Client
 from tailrace.errors import TailraceError, UsageError
 from tailrace.project.config import VERSION, check_destination, located
-from tailrace.project.connection import access_of, is_account, list_tables
 from tailrace.project.section import dotted, quoted
+from tailrace.project.table_filter import access_of, is_account, list_tables
 from tailrace.runtime import Runtime
 
 log = logging.getLogger(__name__)

@@ -32,12 +32,13 @@ from tailrace.engine.verify import VerifyResult
 from tailrace.errors import UsageError
 from tailrace.model.consequences import Consequence, Effect
 from tailrace.project.active_connection import ActiveConnection, Finder, Outcome, attempt, open_connections
-from tailrace.project.connection import Connection, address_of
 from tailrace.project.peers import ConnectionPeers
 from tailrace.project.supervisor import Hooks, Supervisor, TableObserver, find_and_remember
+from tailrace.project.table_filter import address_of
 from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
+from tailrace.settings import Connection
 from tailrace.sources.source import Source, wanted_rules
 
 __all__ = ["Outcome", "check", "erase", "plan", "replicas", "sample", "scrub", "status", "sync", "verify"]

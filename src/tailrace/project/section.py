@@ -13,11 +13,7 @@ import msgspec
 
 from tailrace.clients.aws.session import Access
 from tailrace.errors import UsageError
-from tailrace.model.checkpoint import Mode
-from tailrace.model.rules import TypeChange
-from tailrace.project.connection import AllowNew
-from tailrace.settings import OnGap
-from tailrace.workers import ExecutorKind
+from tailrace.settings import SETTINGS, InFile, Setting
 
 
 @dataclass(frozen=True)
@@ -47,84 +43,49 @@ class Level:
     forms: Mapping[str, Form]
 
 
-def _one_of(choices: type[StrEnum]) -> Form:
-    *others, last = (f'"{choice}"' for choice in choices)
-    return Form(choices, f"{', '.join(others)} or {last}")
+def _form_of(setting: Setting) -> Form:
+    kind, unit = setting.kind, setting.unit
+    if setting.parse:
+        return Form(str | kind, setting.must_be or "text in quotes")
+    if setting.choices:
+        *others, last = (f'"{choice}"' for choice in setting.choices)
+        return Form(kind, f"{', '.join(others)} or {last}")
+    if kind in (int, float):
+        number = "a whole number" if kind is int else "a number"
+        return Form(kind, f"{number} of {unit}, without quotes or a unit" if unit else f"{number}, without quotes")
+    if kind in (str, bool):
+        return TEXT if kind is str else Form(bool, "true or false, without quotes")
+    return _list_like(setting.example) if setting.is_list else _table_like(setting.example)
 
 
-def _list_like(example: str) -> Form:
-    return Form(tuple[str, ...], f"a list of quoted names in brackets, as in {example}")
+def _forms_in(*places: InFile) -> dict[str, Form]:
+    return {name: _form_of(setting) for name, setting in SETTINGS.items() if setting.file in places}
 
 
-def _table_like(example: str) -> Form:
+def _list_like(example: str | None) -> Form:
+    return Form(tuple[str, ...], f"a list of quoted names in brackets{f', as in {example}' if example else ''}")
+
+
+def _table_like(example: str | None) -> Form:
     return Form(dict[str, Any], f"written as in {example}")
 
 
 TEXT = Form(str, "text in quotes")
 SECTION = Form(dict[str, Any], "a section, with its name in single brackets on a line of its own")
 
-_SWITCH = Form(bool, "true or false, without quotes")
-_COUNT = Form(int, "a whole number, without quotes")
-_SECONDS = Form(float, "a number of seconds, without quotes or a unit")
-_ATTRIBUTES = _list_like('["email", "address.street"]')
-_TABLES = _list_like('["orders", "prod-*"]')
-
-FILE = Level("at the top of the file, above every section", {"version": _COUNT, "connections": SECTION})
-
-TABLE = Level(
-    "under [connections.{connection}.tables.TABLE]",
-    {
-        "dest_table": TEXT,
-        "mode": _one_of(Mode),
-        "interval": _SECONDS,
-        "key": Form(str | tuple[str, ...], 'the key\'s attributes, as in ["pk", "sk"]'),
-        "from_export": TEXT,
-        "export_to": TEXT,
-        "max_rcu": Form(float, "a number, without quotes"),
-        "workers": _COUNT,
-        "executor": _one_of(ExecutorKind),
-        "ray_address": TEXT,
-        "on_gap": _one_of(OnGap),
-        "enable_stream": _SWITCH,
-        "block": _ATTRIBUTES,
-        "hash": _ATTRIBUTES,
-        "reveal": _ATTRIBUTES,
-        "optional": _ATTRIBUTES,
-        "history": _SWITCH,
-        "history_table": TEXT,
-        "keep_expired": _SWITCH,
-        "types": _table_like('{ total = "decimal(12,2)" }'),
-        "on_type_change": _one_of(TypeChange),
-        "rename": _table_like('{ GSI1PK = "gsi_1_pk" }'),
-        "system_prefix": TEXT,
-        "split": _table_like('{ by = "sk", separator = "#" }'),
-        "attributes": _list_like('["coupon"]'),
-    },
+FILE = Level(
+    "at the top of the file, above every section",
+    {"version": Form(int, "a whole number, without quotes"), "connections": SECTION},
 )
-
-OF_ONE_TABLE = ("dest_table", "history_table", "key", "from_export")
-"""These are no defaults for the tables of an account."""
-
+TABLE = Level("under [connections.{connection}.tables.TABLE]", _forms_in(InFile.TABLE, InFile.ONE_TABLE))
 CONNECTION = Level(
     "under [connections.{connection}], above its tables",
     {
-        "source": TEXT,
-        "destination": TEXT,
-        "schema": TEXT,
-        "staging": TEXT,
-        "lock_timeout": _SECONDS,
-        "include": _TABLES,
-        "exclude": _TABLES,
-        "allow_new": _one_of(AllowNew),
-        "snapshot_order": _TABLES,
-        "parallel_snapshots": _COUNT,
-        "paused": _SWITCH,
-        "sync_frequency": Form(int, "a whole number of minutes, without quotes or a unit"),
+        **_forms_in(InFile.CONNECTION),
         "tables": Form(dict[str, Any], "a section for each table, as in [connections.NAME.tables.orders]"),
         **TABLE.forms,
     },
 )
-
 SPLIT = Level(
     'inside a split, as in split = {{ by = "sk", separator = "#" }}',
     {
@@ -226,8 +187,8 @@ class Section:
             return f"It belongs {home.place.format(connection=dotted(*self.path[1:2]) or 'NAME')}."
         if key in (setting.name for setting in fields(Access)):
             return f'It belongs in the source\'s URL, as in source = "dynamodb://?{key}=…".'
-        if key == "follow":
-            return "It is a flag, not a key: run `tailrace sync -c FILE --follow`."
+        if key in SETTINGS:
+            return f"It is a flag, not a key: run `tailrace sync -c FILE {SETTINGS[key].flag}`."
         if nearest := _nearest(key, level):
             return f"There is no such key. Did you mean {nearest}?"
         return f"There is no such key. The keys here are {', '.join(level.forms)}."

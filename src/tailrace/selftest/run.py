@@ -19,7 +19,7 @@ from tailrace.clients.aws.session import Access
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import TailraceError, UsageError
-from tailrace.project.connection import access_of, address_of, is_account
+from tailrace.project.table_filter import access_of, address_of, is_account
 from tailrace.runtime import Runtime
 from tailrace.selftest.checklist import (
     AbandonedError,

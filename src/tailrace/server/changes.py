@@ -20,10 +20,11 @@ from tailrace.model.paths import (
     within_any,
 )
 from tailrace.model.rules import Amendments, Rules
-from tailrace.project.connection import AllowNew, Connection, TableFilter, is_account
+from tailrace.project.table_filter import TableFilter, is_account
 from tailrace.server.config_file import Edit
 from tailrace.server.errors import ConflictError
 from tailrace.server.tables import lost_masks, rules_of
+from tailrace.settings import AllowNew, Connection
 
 _TABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{3,255}")
 _MOST_MEMBERS = 40

@@ -23,9 +23,9 @@ from tomlkit.items import Array
 
 from tailrace.errors import UsageError
 from tailrace.project.config import connections_in, text_of
-from tailrace.project.connection import Connection
 from tailrace.project.section import dotted
 from tailrace.server.errors import ConflictError, ForbiddenError, ReadOnlyError
+from tailrace.settings import Connection
 
 _LARGEST_BYTES = 2**20
 _LOCATIONS = ("source", "destination", "staging")

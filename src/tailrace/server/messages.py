@@ -23,12 +23,12 @@ from tailrace.health import Outages, diagnosis
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.rules import Rules
 from tailrace.model.types import ColumnType, Kind
-from tailrace.project.connection import Connection
 from tailrace.replica.forecast import plain_copies
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
 from tailrace.runtime import Restarts
 from tailrace.server.tables import overlap, selects
+from tailrace.settings import Connection
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,12 @@ from tailrace.model.consequences import Consequence, Effect
 from tailrace.model.paths import Names
 from tailrace.project import jobs
 from tailrace.project.active_connection import ActiveConnection, Outcome
-from tailrace.project.connection import Connection, is_account, list_tables
+from tailrace.project.table_filter import is_account, list_tables
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.server.changes import offered
 from tailrace.server.messages import Assignment, Found, Message, TablesListed
 from tailrace.server.tables import content_of, ends_of, rules_of, selects, stored_by, tables_of, with_table
+from tailrace.settings import Connection
 
 T = TypeVar("T")
 

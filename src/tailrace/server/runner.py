@@ -13,7 +13,7 @@ import msgspec
 
 from tailrace.errors import SilenceError, TailraceError, UsageError
 from tailrace.model.consequences import Effect
-from tailrace.project.connection import AllowNew, Connection, TableFilter, is_account
+from tailrace.project.table_filter import TableFilter, is_account
 from tailrace.server import messages, probes, worker
 from tailrace.server.changes import Attributes
 from tailrace.server.config_file import replace_file
@@ -22,6 +22,7 @@ from tailrace.server.events import EventLog, Topic
 from tailrace.server.messages import Assignment, Cause, Failure, Message, Schedule, TableSummary
 from tailrace.server.table_state import Failures, HealthStatus, TableState, TimeSeries
 from tailrace.server.tables import content_of, ends_of, masks_of, rules_of, unscrubbed
+from tailrace.settings import AllowNew, Connection
 from tailrace.sources.table import TableAddress
 
 log = logging.getLogger(__name__)

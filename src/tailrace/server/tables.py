@@ -14,9 +14,10 @@ from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
 from tailrace.project.active_connection import ActiveConnection
-from tailrace.project.connection import Connection, TableFilter, access_of, is_account
+from tailrace.project.table_filter import TableFilter, access_of, is_account
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
+from tailrace.settings import Connection
 from tailrace.sources.table import TableAddress
 
 

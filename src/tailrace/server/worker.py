@@ -34,7 +34,6 @@ from tailrace.model.layout import Table
 from tailrace.model.revision import reason_to_resync
 from tailrace.project import jobs
 from tailrace.project.active_connection import ActiveConnection, Outcome, TableList, attempt
-from tailrace.project.connection import Connection
 from tailrace.project.supervisor import Hooks
 from tailrace.replica.replica import Listener, Replica
 from tailrace.replica.view import Stored
@@ -60,7 +59,7 @@ from tailrace.server.messages import (
 )
 from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE
 from tailrace.server.tables import lost_masks, masks_of, overlap, rules_of, stored_by, tables_of, unscrubbed, with_table
-from tailrace.settings import Options
+from tailrace.settings import Connection, Options
 from tailrace.sources.source import wanted_rules
 
 _COMMAND = (sys.executable, "-P", "-m", "tailrace", "serve-worker")

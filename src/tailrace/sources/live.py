@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from tailrace.clients.aws.export_target import ExportTarget
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.policy import (
     Statement,
@@ -34,7 +35,7 @@ from tailrace.model.secret import check_of_secret
 from tailrace.model.types import Kind
 from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import ExportTarget, Options
+from tailrace.settings import Options
 from tailrace.sources.export.discovery import find_exports, plan_exports
 from tailrace.sources.export.exporter import Exporter, await_export, export_estimate, require_no_failed_export
 from tailrace.sources.export.reader import ExportReader

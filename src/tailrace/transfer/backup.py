@@ -8,11 +8,11 @@ from os import PathLike
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.clients.aws.session import check_workers
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import check_workers
 from tailrace.sources.export.discovery import exports_in
 from tailrace.sources.export.manifests import ROOT_FOLDER
 from tailrace.sources.export.places import Place, place_at

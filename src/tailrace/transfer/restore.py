@@ -13,7 +13,6 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.clients.aws.session import check_workers
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import SnapshotState, iso_time
@@ -21,7 +20,7 @@ from tailrace.model.consequences import Consequence, require_allowed
 from tailrace.model.keys import Key
 from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import Options, key_of
+from tailrace.settings import Options, check_workers, key_of
 from tailrace.sources.export.discovery import ExportPlan, SeveralTablesError, find_exports, plan_exports
 from tailrace.sources.export.manifests import Export, exact_time
 from tailrace.sources.export.reader import ExportReader, VerbatimReader, key_from_incrementals, stated_key

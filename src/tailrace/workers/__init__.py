@@ -1,11 +1,10 @@
 """Where reads run: in the job's own threads, in worker processes, or on a Ray cluster."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Literal
 
 from tailrace.errors import UsageError
-from tailrace.runtime import Runtime
+from tailrace.runtime import ExecutorKind, Runtime
 from tailrace.workers.executor import Affinity, Executor, Task
 from tailrace.workers.pool import WorkerLostError
 from tailrace.workers.processes import Processes, usable_cores
@@ -17,12 +16,6 @@ _MOST_READS = 64
 _READS_PER_CORE = 2  # one waits for AWS while the other is shaped
 
 ExecutorName = Literal["processes", "threads", "ray"] | None
-
-
-class ExecutorKind(StrEnum):
-    PROCESSES = "processes"
-    THREADS = "threads"
-    RAY = "ray"
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,7 @@ from tailrace.clients.aws.client import Client, aws_errors, with_hooks
 from tailrace.clients.aws.transport import CONNECT_SECONDS
 from tailrace.deadline import SILENCE_SECONDS
 from tailrace.errors import TailraceError, UsageError
-
-MAX_WORKERS = 256
+from tailrace.runtime import MAX_WORKERS
 
 _CLIENT_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 1},
@@ -126,11 +125,6 @@ class _AssumedRole(CredentialProvider):
 
     def _sts(self, service: str, **credentials: str) -> Any:
         return with_hooks(self._caller.client(service, endpoint_url=self._access.endpoint, **credentials))
-
-
-def check_workers(workers: int) -> None:
-    if not 1 <= workers <= MAX_WORKERS:
-        raise UsageError(f"--workers is {workers}, but must be 1 to {MAX_WORKERS}.")
 
 
 def require_same_account(subject: str, wanted_arn: str | None, found_arn: str) -> None:

@@ -1,17 +1,18 @@
 """The bodies that the API takes. Keys are named as in the file, and null removes one from it."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, create_model
 
-from tailrace.project.config import LONGEST_SYNC_FREQUENCY
+from tailrace.settings import SETTINGS, InApi, Setting
+
+B = TypeVar("B", bound="Body")
 
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]+$"
 
 Text = Annotated[str, StringConstraints(max_length=255, pattern=_NO_CONTROLS)]
 Location = Annotated[str, StringConstraints(max_length=1024, pattern=_NO_CONTROLS)]
-Texts = Annotated[list[Text], Field(max_length=1000)]
-Frequency = Annotated[int, Field(ge=1, le=LONGEST_SYNC_FREQUENCY)]
 SyncMode = Literal["SOFT_DELETE", "HISTORY"]
 
 
@@ -22,50 +23,52 @@ class Body(BaseModel):
         return self.model_dump(exclude_unset=True, exclude=set(but), by_alias=True)
 
 
-class TableKeys(Body):
-    mode: Literal["unpacked", "packed"] | None = None
-    dest_table: Text | None = None
-    max_rcu: Annotated[float, Field(ge=0, le=1e9)] | None = None
-    interval: Annotated[float, Field(ge=0, le=3600)] | None = None
-    on_gap: Literal["resync", "fail"] | None = None
-    on_type_change: Literal["widen", "rescue", "fail"] | None = None
-    keep_expired: bool | None = None
-    enable_stream: bool | None = None
-    reveal: Texts | None = None
-    """What is to be plain, although it was masked or repeats a masked value. Nothing else lifts a stored mask."""
-    optional: Texts | None = None
-    """The rules that need not meet a value in the sample."""
+def _with_settings(*places: InApi) -> Callable[[type[B]], type[B]]:
+    """Gives a body a field for each setting that the API takes there."""
+
+    def extend(body: type[B]) -> type[B]:
+        fields: dict[str, Any] = {
+            # A name such as `schema` would hide a method of pydantic's.
+            f"{name}_" if hasattr(Body, name) else name: (
+                _type_of(setting) | None,
+                Field(None, alias=name, description=setting.help),
+            )
+            for name, setting in SETTINGS.items()
+            if setting.api in places
+        }
+        return create_model(body.__name__, __base__=body, __doc__=body.__doc__, __module__=__name__, **fields)
+
+    return extend
 
 
-class ConfigKeys(TableKeys):
-    source: Location | None = None
-    """`dynamodb://?region=…` for an account's tables, or any source of one table."""
-    destination: Location | None = None
-    """A DuckDB file in the data folder, or a server that the operator has configured."""
-    schema_: Annotated[Text | None, Field(alias="schema")] = None
-    staging: Location | None = None
-    include: Texts | None = None
-    exclude: Texts | None = None
-    allow_new: Literal["all", "attributes", "none"] | None = None
-    snapshot_order: Texts | None = None
-    parallel_snapshots: Annotated[int, Field(ge=1, le=64)] | None = None
-    key: Annotated[list[Text], Field(max_length=2)] | None = None
-    history: bool | None = None
-    block: Texts | None = None
-    hash: Texts | None = None
+def _type_of(setting: Setting) -> Any:
+    if setting.choices:
+        return Literal[setting.choices]
+    if setting.is_list:
+        return Annotated[list[Text], Field(max_length=int(setting.api_limit or 1000))]
+    if setting.bounds:
+        return Annotated[setting.kind, Field(ge=setting.bounds[0], le=setting.api_limit or setting.bounds[1])]
+    if setting.kind is str:
+        return Location if setting.is_location else Text
+    return setting.kind
 
 
+@_with_settings(InApi.CONFIG, InApi.TABLE)
+class ConfigKeys(Body):
+    """A destination is a DuckDB file in the data folder, or a server that the operator has configured."""
+
+
+@_with_settings(InApi.CONNECTION)
 class ConnectionChange(Body):
+    """With a `sync_frequency` of null, the connection runs continuously."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"paused": True}]})
 
-    paused: bool | None = None
-    sync_frequency: Frequency | None = None
-    """Minutes between runs. With null, it runs continuously."""
     config: ConfigKeys = ConfigKeys()
 
     def keys(self) -> dict[str, Any]:
         own = self.given("id", "config")
-        return self.config.given() | own | ({"paused": self.paused or None} if "paused" in own else {})
+        return self.config.given() | own | ({"paused": own["paused"] or None} if "paused" in own else {})
 
 
 class NewConnection(ConnectionChange):
@@ -93,7 +96,8 @@ class ColumnChange(Body):
     """Its rule need not meet a value in the sample."""
 
 
-class TableUpdate(TableKeys):
+@_with_settings(InApi.TABLE)
+class TableUpdate(Body):
     enabled: bool | None = None
     sync_mode: SyncMode | None = None
     columns: Annotated[dict[Text, ColumnChange], Field(max_length=1000)] = {}

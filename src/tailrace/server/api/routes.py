@@ -13,7 +13,7 @@ from pydantic import AfterValidator
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Rules
-from tailrace.project.connection import is_account
+from tailrace.project.table_filter import is_account
 from tailrace.server import probes
 from tailrace.server.api import replies, views
 from tailrace.server.api.replies import Done, DryRun, Page, Reply
@@ -138,12 +138,12 @@ async def delete_connection(service: TheService, connection: Name, dry_run: IsDr
 @connection_routes.post("/{connection}/pause")
 async def pause(service: TheService, connection: Name, dry_run: IsDryRun = False) -> Changed:
     """After a pause longer than a stream's retention (24 hours in DynamoDB), its table is snapshotted again."""
-    return await change_connection(service, connection, ConnectionChange(paused=True), dry_run)
+    return await change_connection(service, connection, ConnectionChange.model_validate({"paused": True}), dry_run)
 
 
 @connection_routes.post("/{connection}/resume")
 async def resume(service: TheService, connection: Name, dry_run: IsDryRun = False) -> Changed:
-    return await change_connection(service, connection, ConnectionChange(paused=False), dry_run)
+    return await change_connection(service, connection, ConnectionChange.model_validate({"paused": False}), dry_run)
 
 
 @connection_routes.post("/{connection}/force", status_code=202, include_in_schema=False)

@@ -9,11 +9,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.export_target import ExportTarget
 from tailrace.clients.aws.session import Access
 from tailrace.errors import InputError, ResyncNeededError, TailraceError
 from tailrace.model.checkpoint import Checkpoint, ExportOrder, iso_time
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import ExportTarget
 from tailrace.sources.export.manifests import FUZZ, ROOT_FOLDER, SUMMARY, Export, read_summary
 from tailrace.sources.export.places import S3Place
 from tailrace.sources.scheduler import Read, Scheduler
