@@ -18,7 +18,7 @@ from msgspec import msgpack
 from psycopg.types.string import TextLoader
 
 from tailrace.destinations.duckdb import DuckDB
-from tailrace.destinations.duckdb.row_groups import Merging
+from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import Target
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import Runtime
@@ -142,7 +142,7 @@ class _OpenDatabase:
     def __init__(self):
         self.connection = duckdb.connect(config=_thrifty_settings())
         self.catalog = {}
-        self.merging = Merging()
+        self.row_groups = RowGroups()
 
     def write(self, work, wait=True):
         with closing(self.connection.cursor()) as cursor:  # closing rolls back, and ends its temporary tables

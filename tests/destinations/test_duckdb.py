@@ -20,7 +20,7 @@ import pytest
 
 from tailrace import health
 from tailrace.destinations.duckdb.file import DatabaseFile
-from tailrace.destinations.duckdb.row_groups import Merging
+from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.errors import BusyError, StoppedError, TailraceError, UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.fingerprints import fingerprint
@@ -289,22 +289,22 @@ def test_small_commits_merge_only_small_row_groups(warehouse, orders):
 
 def test_merged_groups_grow_with_the_rows_that_are_replaced():
     def size_after(added, replaced):
-        merging, sizes = Merging(), []
+        row_groups, sizes = RowGroups(), []
         for _ in range(12):
-            sizes.append(merging.on_opening())
-            merging.note(pa.table({"id": pa.arange(0, added)}), replaced)
+            sizes.append(row_groups.on_opening())
+            row_groups.note(pa.table({"id": pa.arange(0, added)}), replaced)
         return sizes[-1]
 
     assert size_after(250, 150) == size_after(20_000, 0) < size_after(1000, 600) < size_after(20_000, 12_000)
 
 
 def test_rows_are_too_wide_to_merge_only_if_many_are_large():
-    merging, large = Merging(), pa.table({"text": ["x" * 400_000]})
-    merging.note(large, 0)
-    assert not merging.rows_are_too_wide
+    row_groups, large = RowGroups(), pa.table({"text": ["x" * 400_000]})
+    row_groups.note(large, 0)
+    assert not row_groups.rows_are_too_wide
     for _ in range(50):
-        merging.note(large, 0)
-    assert merging.rows_are_too_wide
+        row_groups.note(large, 0)
+    assert row_groups.rows_are_too_wide
 
 
 def test_row_groups_stay_few_after_many_small_commits(warehouse, orders):

@@ -50,4 +50,4 @@ class DuckDB(Destination):
         self._file.must_exist = True
 
     def _begun(self, connection: Connection) -> Transaction:
-        return DuckDBTransaction(connection, self.schema, self._file.merging)
+        return DuckDBTransaction(connection, self.schema, self._file.row_groups)

@@ -19,10 +19,9 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
-from tailrace.destinations.duckdb.failures import ANYONE, FOREIGN, HELD, OUT_OF_MEMORY, explained, holder_in, mentions
 from tailrace.destinations.duckdb.lock import FirmLock
 from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
-from tailrace.destinations.duckdb.row_groups import Merging
+from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.health import FAILING_SECONDS, Effort
@@ -100,7 +99,7 @@ class DatabaseFile:
         self._handle: _Handle | None = None
         self._held_since: float | None = None
         self._has_announced_wait = False
-        self.merging = Merging()
+        self.row_groups = RowGroups()
         self._is_spoiled = False
         self._copies = 0
         self._is_merge_due = False
@@ -218,7 +217,7 @@ class DatabaseFile:
                 except OSError:
                     log.debug("DuckDB will create %s in place, unless it exists by now.", self._name)
         except (OSError, duckdb.Error) as error:
-            raise explained(error, self._name) from None
+            raise _explained(error, self._name) from None
 
     def _transact(self, work: Callable[[Connection], T], connection: Connection) -> T:
         with self._writers_turn:
@@ -235,7 +234,7 @@ class DatabaseFile:
         try:
             connection.execute("SET max_vacuum_tasks = 1; CHECKPOINT; SET max_vacuum_tasks = 0").fetchall()
         except duckdb.Error as error:
-            if not mentions(error, OUT_OF_MEMORY):
+            if not _mentions(error, _OUT_OF_MEMORY):
                 raise
             # The stored rows are wider than this run's. The commit itself is already durable.
             self._rows_too_wide_to_merge = True
@@ -248,8 +247,8 @@ class DatabaseFile:
                 try:
                     return self._use(work, attach, read_only)
                 except duckdb.Error as error:
-                    if not mentions(error, OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
-                        raise explained(error, self._name) from None
+                    if not _mentions(error, _OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
+                        raise _explained(error, self._name) from None
                     self._memory_mb += self._memory_mb // 2
                     log.debug("Trying again with %d MB for DuckDB.", self._memory_mb)
 
@@ -316,20 +315,20 @@ class DatabaseFile:
     def _attach_when_free(self, read_only: bool, timeout: float, asked_at: float) -> FirmLock:
         if not read_only:  # back-to-back commits would otherwise never let a reader in
             self._runtime.wait((), self._released_at + _READERS_TURN_SECONDS - self._runtime.now())
-        merged_rows = None if read_only else self.merging.on_opening()
+        merged_rows = None if read_only else self.row_groups.on_opening()
         self._is_merge_due = merged_rows is not None
-        self._rows_too_wide_to_merge |= self.merging.rows_are_too_wide
+        self._rows_too_wide_to_merge |= self.row_groups.rows_are_too_wide
         while True:
             self._exists()  # it may be moved meanwhile, and attaching would make another
             try:
                 lock = self._attach(read_only, merged_rows)
             except BlockingIOError:
-                holder = ANYONE
+                holder = _ANYONE
             except duckdb.Error as error:
-                if not (mentions(error, HELD) or (mentions(error, FOREIGN) and self._finish_rewrite())):
+                if not (_mentions(error, _HELD) or (_mentions(error, _FOREIGN) and self._finish_rewrite())):
                     self._end_instance()
                     raise
-                holder = holder_in(error)
+                holder = _holder_in(error)
             else:
                 self._held_since, self._has_announced_wait = None, False
                 return lock
@@ -398,3 +397,43 @@ def _draft_prefix(path: Path) -> str:
 
 def _literal(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
+
+
+# DuckDB's errors have no codes, so they are told by their words.
+_HELD = ("Could not set lock", "being used by another process", "different configuration", "file handle conflict")
+_ANYONE = "another connection"
+_FOREIGN = ("not a valid DuckDB database",)
+_OUT_OF_MEMORY = ("Out of Memory", "failed to pin block", "failed to allocate", "could not allocate")
+_QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException)
+
+
+def _explained(error: Exception, name: str) -> TailraceError:
+    if isinstance(error, _QUOTING_VALUES) or _mentions(error, ("constraint violat",)):
+        return TailraceError(
+            f"{name} refused a row ({type(error).__name__}; the details would show item data). "
+            "Was an index or a constraint added by hand? Remove it, or drop the table to start afresh."
+        )
+    finding = str(error).partition("\n")[0]
+    if _mentions(error, ("No space left", "quota exceeded", "File too large")):
+        return TailraceError(
+            f"There is no room left to write: {finding}. Free some disk space and run again. Nothing is lost."
+        )
+    if _mentions(error, (*_FOREIGN, "Is a directory")):
+        return TailraceError(f"{name} exists, but is not a DuckDB database. Choose another path, or move it.")
+    if isinstance(error, duckdb.DependencyException) or _mentions(error, ("index depends on",)):
+        return TailraceError(
+            f"A column must change in {name}, but an index on its table prevents that. Drop the index "
+            "(duckdb_indexes() lists them), run again, and then create it anew. Nothing is lost."
+        )
+    if isinstance(error, duckdb.CatalogException) and _mentions(error, ("does not exist",)):
+        return TailraceError(f"{name} was replaced, or one of Tailrace's tables in it dropped: {finding} Run again.")
+    return TailraceError(f"DuckDB failed on {name}: {finding}")
+
+
+def _mentions(error: Exception, phrases: tuple[str, ...]) -> bool:
+    return any(phrase in str(error) for phrase in phrases)
+
+
+def _holder_in(error: Exception) -> str:
+    _, found, rest = str(error).partition("Conflicting lock is held in ")
+    return rest.partition(")")[0] + ")" if found and "PID -1" not in rest else _ANYONE

@@ -10,7 +10,7 @@ _HEADROOM = 3
 _MAX_VECTOR_BYTES = 16 * 2**20
 
 
-class Merging:
+class RowGroups:
     """A merge holds up a commit while it rewrites up to three groups, and frees the room of at least one.
 
     So the groups that it makes are only as large as it takes to keep up with the writes.

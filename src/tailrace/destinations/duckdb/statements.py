@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
 from tailrace.decode.rows import key_array
-from tailrace.destinations.duckdb.row_groups import Merging
+from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import Capabilities
 from tailrace.destinations.sql.transaction import SqlTransaction, keeping_user_values
 from tailrace.model.layout import Column, Limits, Table
@@ -49,9 +49,9 @@ class DuckDBTransaction(SqlTransaction):
         remaining_copies="Backups and copies of the DuckDB file, and disk blocks that its earlier version took up.",
     )
 
-    def __init__(self, connection: Connection, schema: str, merging: Merging) -> None:
+    def __init__(self, connection: Connection, schema: str, row_groups: RowGroups) -> None:
         self._connection = connection
-        self._merging = merging
+        self._row_groups = row_groups
         self._schema = schema
         # Spelled out, since a file and a schema of the same name would otherwise be ambiguous.
         self._database = self.query("SELECT current_database()")[0][0]
@@ -127,7 +127,7 @@ class DuckDBTransaction(SqlTransaction):
             if outranked:
                 self.query(f"DELETE FROM {target} WHERE {replaced}")
             self._insert(table, rows, wins)
-        self._merging.note(rows, outranked)
+        self._row_groups.note(rows, outranked)
 
     def tombstone(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         system = table.layout.system
@@ -144,7 +144,7 @@ class DuckDBTransaction(SqlTransaction):
     def append(self, table: Table, rows: pa.Table) -> None:
         self._connection.register("incoming", rows)
         self._insert(table, rows, "TRUE")
-        self._merging.note(rows, 0)
+        self._row_groups.note(rows, 0)
 
     @contextmanager
     def listed(self, rows: pa.Table) -> Iterator[str]:

@@ -21,6 +21,7 @@ from tailrace.decode.rows import key_array
 from tailrace.destinations.protocol import CHECKPOINTS, Capabilities
 from tailrace.destinations.redshift import failures, oversize
 from tailrace.destinations.redshift.bucket import Folder
+from tailrace.destinations.redshift.locks import lock_for_altering
 from tailrace.destinations.redshift.staging import Columns, RedshiftFile, columns_of, loadable, spelled_out
 from tailrace.destinations.sql.server import (
     COMMON_TYPES,
@@ -148,7 +149,7 @@ class RedshiftTransaction(ServerTransaction):
 
     def _make_way(self, table: str) -> None:
         if table not in self._altered:
-            failures.lock_for_altering(self, self._schema, table)
+            lock_for_altering(self, self._schema, table)
             self._altered.add(table)
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
