@@ -24,10 +24,10 @@ from tailrace.engine.preview import PlanResult
 from tailrace.engine.progress import Progress
 from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.status import Status
-from tailrace.engine.sync import Sync, SyncResult
+from tailrace.engine.sync import Sync, SyncResult, note_failure
 from tailrace.engine.verify import VerifyResult
 from tailrace.errors import End, StoppedError, TailraceError, UsageError
-from tailrace.health import Outage, diagnosis
+from tailrace.health import Health
 from tailrace.keywords import Location, MaskSettings, Names, ReadSettings, SyncSettings, TableSettings
 from tailrace.project import jobs
 from tailrace.project.active_connection import Outcome
@@ -73,8 +73,8 @@ def scrub(source: Location, dest: Location, **settings: Unpack[MaskSettings]) ->
 def verify(source: Location, dest: Location, *, repair: bool = False, **settings: Unpack[ReadSettings]) -> VerifyResult:
     """Compare every key and value, and with `repair` mend the rows that differ."""
     _refuse_unknown(settings, Group.READS)
-    with _both_ends(source, dest, settings, Options.of(settings)) as (origin, replica):
-        return verifying.verify(origin, replica, settings.get("on_progress") or _ignore, repair)
+    with _both_ends(source, dest, settings, Options.of(settings)) as (opened, replica):
+        return verifying.verify(opened, replica, settings.get("on_progress") or _ignore, repair)
 
 
 def status(source: Location, dest: Location, **settings: Unpack[TableSettings]) -> Status:
@@ -93,7 +93,7 @@ def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) ->
             fspath(source),
             options,
             lambda: source_at(fspath(source), settings.get("dest_table"), options, runtime),
-            lambda origin: _replica(dest, origin.name if origin else "unknown", settings, runtime),
+            lambda opened: _replica(dest, opened.name if opened else "unknown", settings, runtime),
         )
 
 
@@ -110,13 +110,13 @@ def erase(
     _refuse_unknown(settings)
     with closing(Runtime()) as runtime:
         name = settings.get("dest_table") or name_of(fspath(source), runtime)
-        open_origin = partial(source_at, fspath(source), settings.get("dest_table"), Options(), runtime)
+        open_source = partial(source_at, fspath(source), settings.get("dest_table"), Options(), runtime)
 
         def beside(table: str) -> Replica:
             return _replica(dest, table, settings | {"dest_table": table}, runtime)
 
         with closing(_replica(dest, name, settings, runtime)) as replica:
-            return erasing.erase(open_origin, replica, beside, names_of(item), names_of(partition), dry_run)
+            return erasing.erase(open_source, replica, beside, names_of(item), names_of(partition), dry_run)
 
 
 def write_dbt(source: Location, dest: Location, *, out: Location, **settings: Unpack[TableSettings]) -> DbtResult:
@@ -183,12 +183,12 @@ def _sync(source: Location, dest: Location, settings: SyncSettings, resync: bool
     _refuse_unknown(settings, *Group)
     with ExitStack() as stack:
         try:
-            origin, replica = stack.enter_context(_both_ends(source, dest, settings, Options.of(settings, resync)))
+            opened, replica = stack.enter_context(_both_ends(source, dest, settings, Options.of(settings, resync)))
         except TailraceError as error:
             if error.end is End.SOURCE and not isinstance(error, StoppedError) and has_stream(fspath(source)):
                 _note_unreached(source, dest, settings, error)
             raise
-        return Sync(origin, replica, settings.get("on_progress") or _ignore).run_with_restarts()
+        return Sync(opened, replica, settings.get("on_progress") or _ignore).run_with_restarts()
 
 
 def _note_unreached(source: Location, dest: Location, settings: TableSettings, error: TailraceError) -> None:
@@ -196,7 +196,7 @@ def _note_unreached(source: Location, dest: Location, settings: TableSettings, e
     settings = settings | {"lock_timeout": 0}
     with suppress(TailraceError, OSError), _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as replica:
         if (stored := replica.peek()) and may_name(fspath(source), stored.checkpoint.source):
-            replica.note_failure((Outage(End.SOURCE, *diagnosis(error), time.time()),), is_retried=False)
+            note_failure(error, replica, Health(time.monotonic), follows=False)
 
 
 @contextmanager
@@ -206,9 +206,9 @@ def _both_ends(
     with closing(
         Runtime(settings.get("stop"), patience or (math.inf if options.follow else OUTAGE_SECONDS))
     ) as runtime:
-        origin = source_at(fspath(source), settings.get("dest_table"), options, runtime)
-        with closing(_replica(dest, origin.name, settings, runtime)) as replica:
-            yield origin, replica
+        opened = source_at(fspath(source), settings.get("dest_table"), options, runtime)
+        with closing(_replica(dest, opened.name, settings, runtime)) as replica:
+            yield opened, replica
 
 
 @contextmanager

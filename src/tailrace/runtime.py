@@ -1,4 +1,4 @@
-"""Threads, time and retries: all that makes one run differ from the next."""
+"""Threads, their turns, time and retries: all that makes one run differ from the next."""
 
 import logging
 import math

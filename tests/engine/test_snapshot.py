@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import logging
 
@@ -136,7 +137,7 @@ def test_an_outage_is_given_up_on_at_last(sim, replica):
 
 
 def test_reading_pauses_while_the_destination_is_stalled(sim, replica, monkeypatch):
-    monkeypatch.setattr(DuckDB, "commit_bytes", 50_000)
+    monkeypatch.setattr(DuckDB, "capabilities", dataclasses.replace(DuckDB.capabilities, commit_bytes=50_000))
     sim.faults = Faults(scan_page_items=1)
     expected = fill(sim.create_table("orders", stream=None), 60, padding=20_000)
     replica.sync(workers=2)

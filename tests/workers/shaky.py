@@ -3,7 +3,7 @@
 import threading
 
 from tailrace.workers import Executor, WorkerLostError
-from tailrace.workers.pool import Pool
+from tailrace.workers.pool import WorkerPool
 from tailrace.workers.serving import TaskServer
 
 
@@ -16,7 +16,7 @@ class ShakyCluster(Executor):
         self.workers = set()
         self._loses = loses
         self._counting = threading.Lock()
-        self._pool = Pool(lambda: _Worker(self), 3, runtime)
+        self._pool = WorkerPool(lambda: _Worker(self), 3, runtime)
 
     def call(self, task, *arguments, affinity=None, is_light=False):
         return self._pool.call(self._pool.await_worker(task, affinity, is_light), task, arguments)

@@ -14,7 +14,7 @@ import pytest
 from tailrace.errors import StoppedError, ThrottledError
 from tailrace.runtime import Runtime
 from tailrace.workers import Task, WorkerLostError, cluster, pool, processes
-from tailrace.workers.pool import Pool
+from tailrace.workers.pool import WorkerPool
 from tailrace.workers.serving import THREADS, TaskServer
 
 ANSWER = Task(partial(int, 42))
@@ -52,7 +52,7 @@ def engaged(workers, task=ANSWER):
 
 
 def test_calls_that_waited_for_a_worker_go_back_to_the_capacity_limit(runtime):
-    workers = Pool(LocalWorker, 1, runtime)
+    workers = WorkerPool(LocalWorker, 1, runtime)
     with pytest.raises(ThrottledError):
         workers.await_worker(ANSWER, None)
     assert workers.call(workers.await_worker(ANSWER, None), ANSWER, ()) == 42
@@ -63,14 +63,14 @@ def test_a_task_that_no_worker_can_load_fails_no_other(runtime):
         def __reduce__(self):
             return os.stat, ("",)
 
-    workers = Pool(LocalWorker, 1, runtime)
+    workers = WorkerPool(LocalWorker, 1, runtime)
     assert workers.engage(Task(Denied()), None) is None
     assert workers.call(engaged(workers), ANSWER, ()) == 42
 
 
 def test_a_worker_that_was_long_in_coming_is_not_idle(runtime):
     has_node = threading.Event()
-    workers = Pool(partial(LocalWorker, has_node), 1, runtime)
+    workers = WorkerPool(partial(LocalWorker, has_node), 1, runtime)
     workers.engage(ANSWER, None)
     runtime.now = lambda: time.monotonic() + 2 * pool._IDLE_SECONDS
     has_node.set()
@@ -79,7 +79,7 @@ def test_a_worker_that_was_long_in_coming_is_not_idle(runtime):
 
 
 def test_polls_keep_to_one_worker_until_it_is_full(runtime):
-    workers = Pool(LocalWorker, 2, runtime)
+    workers = WorkerPool(LocalWorker, 2, runtime)
     workers.engage(ANSWER, None)
     for member in workers._members:
         member.warming.result()
@@ -88,7 +88,7 @@ def test_polls_keep_to_one_worker_until_it_is_full(runtime):
 
 
 def test_a_lost_worker_counts_once_however_many_calls_it_had(runtime):
-    workers = Pool(LocalWorker, 1, runtime)
+    workers = WorkerPool(LocalWorker, 1, runtime)
     members = [engaged(workers) for _ in range(3)]
     members[0].worker.close()
     for member in members:

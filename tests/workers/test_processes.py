@@ -57,7 +57,7 @@ def test_a_large_table_starts_workers_at_once_unless_it_is_held_back(
 ):
     engaged = []
     monkeypatch.setattr(processes, "_WORTHWHILE_ITEMS", 400)
-    monkeypatch.setattr(pool.Pool, "engage", lambda *_: engaged.append(True))
+    monkeypatch.setattr(pool.WorkerPool, "engage", lambda *_: engaged.append(True))
     tailrace.sync("dynamodb://orders", duckdb_warehouse.location, max_rcu=max_rcu)
     assert bool(engaged) is starts
 

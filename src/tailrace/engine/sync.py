@@ -1,10 +1,11 @@
 """The main job: take over a table, run its generation, and begin another after a gap."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -28,11 +29,13 @@ from tailrace.model.layout import MAX_COLUMNS
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
-from tailrace.runtime import Restarts
+from tailrace.runtime import Restarts, Runtime
 from tailrace.sources.source import Source
 from tailrace.sources.table import NoSuchTableError
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 NOT_SYNCED = (
     "The destination holds no table from this source. Run `tailrace sync` first, unless DEST is wrong or has moved."
@@ -56,60 +59,6 @@ class SyncResult:
     """What the source holds and the table lacks. Empty if the job is complete."""
     plain_copies: list[str]
     """The source's other tables that still hold what is masked in this one."""
-
-
-def require_synced(source: Source, replica: Replica) -> Stored:
-    stored = replica.peek()
-    if stored is None:
-        raise TailraceError(NOT_SYNCED)
-    require_same_source(stored.table, stored.checkpoint, source.uri)
-    return stored
-
-
-def transform_for(stored: Stored) -> Transform:
-    """For a job that follows the table's rules as they are."""
-    rules = stored.checkpoint.rules
-    if check_of_secret(rules) != stored.checkpoint.secret_check:
-        raise UsageError(f"{SECRET_VARIABLE} is not the secret that the hashes of table {stored.table} were made with.")
-    return Transform(stored.checkpoint, hash_secret(rules))
-
-
-def can_resume(found: Preview, source: Source) -> bool:
-    """False where a new generation begins anyway. Raises where the user must decide."""
-    require_allowed(found.consequences)
-    plan, checkpoint = found.plan, found.plan.inventory.checkpoint
-    if checkpoint is None:
-        return False
-    if plan.needs_resync:
-        raise UsageError(
-            f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}. "
-            f"Undo that, run `tailrace resync` with the same arguments, or choose {another_table(checkpoint)}."
-        )
-    starts_anew = plan.request.resync and not source.is_taking_snapshot(checkpoint)
-    # A first attempt that stored no row binds the table to nothing.
-    return not (plan.objection or starts_anew or checkpoint.source != source.uri)
-
-
-@contextmanager
-def noting_failure(replica: Replica, health: Health, follows: bool) -> Iterator[None]:
-    """Work counts for the table's health, and a failure is left where `status` finds it."""
-    try:
-        with health.watching():
-            yield
-    except StoppedError:
-        raise
-    except (TailraceError, OSError) as error:
-        health.fail(error)
-        # A command that was refused says nothing of a table that it never took over.
-        if replica.destination.owner is not None or health.outages[-1].end is End.SOURCE:
-            with suppress(TailraceError, OSError):  # `status` then goes by the silence
-                replica.note_failure(health.outages, is_retried=follows and not _is_final(error))
-        raise
-
-
-def _is_final(error: Exception) -> bool:
-    """A table that is deleted can come back only as another, which takes a resync."""
-    return isinstance(error, TailraceError) and (error.is_lasting or isinstance(error, NoSuchTableError))
 
 
 class Sync:
@@ -146,22 +95,17 @@ class Sync:
         return self._result(done)
 
     def run_with_restarts(self) -> SyncResult:
+        return restarting(self._source.runtime, self.run, self._await_restart)
+
+    def _await_restart(self, error: Exception, seconds: float) -> bool:
         """A follower that has begun outlives any fault that is not lasting. Before that, a setting may be wrong."""
-        runtime, restarts = self._source.runtime, Restarts()
-        while True:
-            started = runtime.now()
-            try:
-                return self.run()
-            except (TailraceError, OSError) as error:
-                if _is_final(error) or not (self._options.follow and self._has_begun):
-                    raise
-                delay = restarts.delay_after(runtime.now() - started)
-                log.error("%s Trying again in %g seconds.", self._health.outages[-1], delay)
-                self._observe(Progress(Phase.STALLED, changes=self._changes, outages=self._health.outages))
-                runtime.wait((), delay)
-                if runtime.stop.is_set():
-                    raise
-            self._options = copy_with(self._options, resync=False)  # its snapshot has begun, and goes on
+        if _is_final(error) or not (self._options.follow and self._has_begun):
+            return False
+        log.error("%s Trying again in %g seconds.", self._health.outages[-1], seconds)
+        self._observe(Progress(Phase.STALLED, changes=self._changes, outages=self._health.outages))
+        self._options = copy_with(self._options, resync=False)  # its snapshot has begun, and goes on
+        self._source.runtime.wait((), seconds)
+        return not self._source.runtime.stop.is_set()
 
     def _replicate(self) -> bool:
         """Returns whether all was read."""
@@ -295,6 +239,77 @@ class Sync:
         generation = saved.generation if saved else None
         plain = [str(each) for each in self._consequences if each.kind is Effect.PLAIN_COPY]
         return SyncResult(self._replica.table, generation, self._items, self._changes, self._gaps, unloaded, plain)
+
+
+def require_synced(source: Source, replica: Replica) -> Stored:
+    stored = replica.peek()
+    if stored is None:
+        raise TailraceError(NOT_SYNCED)
+    require_same_source(stored.table, stored.checkpoint, source.uri)
+    return stored
+
+
+def transform_for(stored: Stored) -> Transform:
+    """For a job that follows the table's rules as they are."""
+    rules = stored.checkpoint.rules
+    if check_of_secret(rules) != stored.checkpoint.secret_check:
+        raise UsageError(f"{SECRET_VARIABLE} is not the secret that the hashes of table {stored.table} were made with.")
+    return Transform(stored.checkpoint, hash_secret(rules))
+
+
+def can_resume(found: Preview, source: Source) -> bool:
+    """False where a new generation begins anyway. Raises where the user must decide."""
+    require_allowed(found.consequences)
+    plan, checkpoint = found.plan, found.plan.inventory.checkpoint
+    if checkpoint is None:
+        return False
+    if plan.needs_resync:
+        raise UsageError(
+            f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}. "
+            f"Undo that, run `tailrace resync` with the same arguments, or choose {another_table(checkpoint)}."
+        )
+    starts_anew = plan.request.resync and not source.is_taking_snapshot(checkpoint)
+    # A first attempt that stored no row binds the table to nothing.
+    return not (plan.objection or starts_anew or checkpoint.source != source.uri)
+
+
+def restarting(runtime: Runtime, run: Callable[[], T], await_restart: Callable[[Exception, float], bool]) -> T:
+    """Repeat `run` after each failure for which `await_restart` waits out the given seconds and returns True."""
+    restarts = Restarts()
+    while True:
+        started = runtime.now()
+        try:
+            return run()
+        except (TailraceError, OSError) as error:
+            if not await_restart(error, restarts.delay_after(runtime.now() - started)):
+                raise
+
+
+@contextmanager
+def noting_failure(replica: Replica, health: Health, follows: bool) -> Iterator[None]:
+    """Work counts for the table's health, and a failure is noted."""
+    try:
+        with health.watching():
+            yield
+    except (TailraceError, OSError) as error:
+        note_failure(error, replica, health, follows)
+        raise
+
+
+def note_failure(error: Exception, replica: Replica, health: Health, follows: bool) -> None:
+    """Leave it where `status` finds it."""
+    if isinstance(error, StoppedError):
+        return
+    health.fail(error)
+    # A command that was refused says nothing of a table that it never took over.
+    if replica.destination.owner is not None or health.outages[-1].end is End.SOURCE:
+        with suppress(TailraceError, OSError):  # `status` then goes by the silence
+            replica.note_failure(health.outages, is_retried=follows and not _is_final(error))
+
+
+def _is_final(error: Exception) -> bool:
+    """A table that is deleted can come back only as another, which takes a resync."""
+    return isinstance(error, TailraceError) and (error.is_lasting or isinstance(error, NoSuchTableError))
 
 
 def _with_attributes_admitted(checkpoint: Checkpoint, replica: Replica) -> Checkpoint:

@@ -117,7 +117,7 @@ class ActiveConnection:
     def may_name(self, table: str, stored: str) -> bool:
         return may_name(address_of(self.connection.source, table), stored)
 
-    def origin(self, table: str, options: Options) -> Source:
+    def source(self, table: str, options: Options) -> Source:
         source = self.connection.source
         if is_account(source):
             self._require_no_misspelling(table)

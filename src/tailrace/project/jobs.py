@@ -86,7 +86,7 @@ def plan(
                 text = f"Table {replica.table} is no longer selected. Its rows stay, and are not updated."
                 return PlanResult(replica.table, [Consequence(Effect.LEFT_BEHIND, replica.table, text)])
             if not without_source:
-                return planning.plan(active.origin(table, options), replica, peers)
+                return planning.plan(active.source(table, options), replica, peers)
             result = scrubbing.plan_without_source(replica, partial(active.may_name, table), options, peers)
             return result or PlanResult(replica.table or table, [])
 
@@ -112,7 +112,7 @@ def sample(connection: Connection, table: str) -> Sample:
         closing(ActiveConnection(connection, runtime)) as active,
     ):
         options = active.options(table)
-        return sample_source(active.origin(table, options), None, wanted_rules(options, None), ())
+        return sample_source(active.source(table, options), None, wanted_rules(options, None), ())
 
 
 def verify(
@@ -124,8 +124,8 @@ def verify(
     observe: TableObserver,
 ) -> list[Outcome[VerifyResult]]:
     def verify_table(active: ActiveConnection, table: str) -> VerifyResult:
-        with _ends(active, table) as (origin, replica):
-            result = verifying.verify(origin, replica, partial(observe, active.label(table)), repair)
+        with _ends(active, table) as (source, replica):
+            result = verifying.verify(source, replica, partial(observe, active.label(table)), repair)
         observe(active.label(table), Progress(Phase.IDLE, result.items))
         return result
 
@@ -152,7 +152,7 @@ def check(connections: Sequence[Connection], only: Sequence[str], *, follow: boo
         result = checking.check(
             source,
             options,
-            lambda: active.origin(table, options),
+            lambda: active.source(table, options),
             lambda _: active.replica(table),
             ConnectionPeers(active, table),
         )
@@ -173,8 +173,8 @@ def erase(
 ) -> list[Outcome[EraseResult]]:
     def erase_from_table(active: ActiveConnection, table: str) -> EraseResult:
         with closing(active.replica(table)) as replica:
-            open_origin = partial(active.origin, table, active.options(table))
-            return erasing.erase(open_origin, replica, active.replica_named, items, partitions, dry_run)
+            open_source = partial(active.source, table, active.options(table))
+            return erasing.erase(open_source, replica, active.replica_named, items, partitions, dry_run)
 
     if not only:  # the same key may stand for something else in each table
         raise UsageError("Name the table that the items were in, with --table NAME.")
@@ -219,9 +219,9 @@ def _one_by_one(
 
 @contextmanager
 def _ends(active: ActiveConnection, table: str) -> Iterator[tuple[Source, Replica]]:
-    origin = active.origin(table, active.options(table))
+    source = active.source(table, active.options(table))
     with closing(active.replica(table)) as replica:
-        yield origin, replica
+        yield source, replica
 
 
 def _find(active: ActiveConnection) -> set[str]:

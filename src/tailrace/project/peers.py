@@ -74,7 +74,7 @@ class ConnectionPeers(Peers):
         options, checkpoint = self._link.options(table), self._checkpoint(table)
         rules = wanted_rules(options, None)
         if not self._without_source:
-            return sample_source(self._link.origin(table, options), checkpoint, rules, rules.masked)
+            return sample_source(self._link.source(table, options), checkpoint, rules, rules.masked)
         with closing(self._link.replica(table)) as replica:
             return sample_rows(replica, checkpoint.key, rules, rules.masked) if checkpoint else Sample()
 

@@ -8,13 +8,13 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
 from tailrace.engine.generation import Permit
 from tailrace.engine.progress import Phase, Progress
-from tailrace.engine.sync import Sync, SyncResult, noting_failure
+from tailrace.engine.sync import Sync, SyncResult, noting_failure, restarting
 from tailrace.errors import TailraceError, UsageError
 from tailrace.health import Health, Outages
 from tailrace.model.names import snake_case
@@ -60,7 +60,7 @@ class TableSync(threading.Thread):
         self,
         active: ActiveConnection,
         table: str,
-        turn: Permit,
+        permit: Permit,
         observe: TableObserver,
         hooks: Hooks,
         *,
@@ -75,7 +75,7 @@ class TableSync(threading.Thread):
         self.outcome: Outcome[SyncResult] = Outcome(active.connection.name, table)
         self.is_listed = True
         """A table that has left the account is not tried again until it is back."""
-        self._turn = turn
+        self._permit = permit
         self._observe = observe
         self._hooks = hooks
         self._follow = follow
@@ -90,37 +90,35 @@ class TableSync(threading.Thread):
     def run(self) -> None:
         for earlier in self._after:
             earlier._opened.wait()
-        runtime, restarts = self.active.runtime, Restarts()
-        while True:
-            started = runtime.now()
-            with self._health.watching():
-                self.outcome = attempt(self.active, self.table, self._sync)
-            if self.outcome.error:
-                self._health.fail(self.outcome.error)
-            self._note_end()
-            self._hooks.ended(self.outcome)
-            if not (self._follow and _is_retryable(self.outcome.error)):
-                return
-            if not self._await_retry(restarts.delay_after(runtime.now() - started)):
-                return
+        with suppress(TailraceError):  # it is in the outcome
+            restarting(self.active.runtime, self._attempt, self._await_restart)
+
+    def _attempt(self) -> None:
+        with self._health.watching():
+            self.outcome = attempt(self.active, self.table, self._sync)
+        if self.outcome.error:  # it is now in the file's words, and may be from before the sync began
+            self._health.fail(self.outcome.error)
+        self._note_end()
+        self._hooks.ended(self.outcome)
+        if self.outcome.error:
+            raise self.outcome.error
 
     def _sync(self) -> SyncResult:
         try:
             with closing(self.active.replica(self.table)) as replica:
                 options = self.active.options(self.table, follow=self._follow, resync=self._owes_resync(replica))
                 options = self._hooks.prepare(self.table, replica, options)
-                replica.destination.owner = (
-                    self._owner
-                )  # so that a retry takes the table from no process that came since
+                # So that a retry takes the table from no process that came since.
+                replica.destination.owner = self._owner
                 with noting_failure(replica, self._health, self._follow):
-                    origin, peers = self.active.origin(self.table, options), ConnectionPeers(self.active, self.table)
+                    source, peers = self.active.source(self.table, options), ConnectionPeers(self.active, self.table)
                 try:
-                    result = Sync(origin, replica, self._note, self._turn, peers, self._health).run()
+                    result = Sync(source, replica, self._note, self._permit, peers, self._health).run()
                 finally:
                     self._owner = replica.destination.owner
             return replace(result, unloaded=list(map(with_keys, result.unloaded)))
         finally:
-            self._turn.leave()
+            self._permit.leave()
             self._opened.set()
 
     def _owes_resync(self, replica: Replica) -> bool:
@@ -145,8 +143,9 @@ class TableSync(threading.Thread):
         elif self._is_shown_at_work:
             self._note(Progress(Phase.FAILED, outages=self._health.outages))
 
-    def _await_retry(self, seconds: float) -> bool:
-        """False if the job was stopped meanwhile."""
+    def _await_restart(self, _: Exception, seconds: float) -> bool:
+        if not (self._follow and _is_retryable(self.outcome.error)):
+            return False
         if self.is_listed:
             with about(self.active.label(self.table)):
                 log.info("Trying again in %g seconds.", seconds)
@@ -253,12 +252,12 @@ class Supervisor:
             self._refused[active, table] = Outcome(connection.name, table, error=error)
             self._hooks.ended(self._refused[active, table])
             return None
-        turn = self._permits[active].expect(active.table_filter.rank(table))
+        permit = self._permits[active].expect(active.table_filter.rank(table))
         # Names in a destination are first come, first served. Which table gets the suffix must not be left to a race.
         sync = TableSync(
             active,
             table,
-            turn,
+            permit,
             self._observe,
             self._hooks,
             follow=self._follow,

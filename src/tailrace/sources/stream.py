@@ -84,16 +84,16 @@ class ShardPage:
     in_prefix: bool
 
 
-class Refusal(Enum):
+class ShardRefusal(Enum):
     EXPIRED = auto()
     TRIMMED = auto()
     VANISHED = auto()
 
 
 _REFUSALS = {
-    "ExpiredIteratorException": Refusal.EXPIRED,
-    "TrimmedDataAccessException": Refusal.TRIMMED,
-    "ResourceNotFoundException": Refusal.VANISHED,
+    "ExpiredIteratorException": ShardRefusal.EXPIRED,
+    "TrimmedDataAccessException": ShardRefusal.TRIMMED,
+    "ResourceNotFoundException": ShardRefusal.VANISHED,
 }
 
 
@@ -149,7 +149,7 @@ class Stream:
 
     def read(
         self, stream: StreamPosition, shard_id: str, shard: Shard, iterator: str | None, generation: int
-    ) -> ShardPage | Refusal:
+    ) -> ShardPage | ShardRefusal:
         try:
             iterator = iterator or self._iterator(stream.arn, shard_id, shard)
             request: dict[str, Any] = {"ShardIterator": iterator}
@@ -184,7 +184,7 @@ class Stream:
             iterator = None
             for _ in range(_LOOK_PAGES):
                 page = runtime.persist(partial(self.read, position, shard_id, unread, iterator, 0))
-                if isinstance(page, Refusal):
+                if isinstance(page, ShardRefusal):
                     break
                 if page.last_record:
                     times.append(page.last_record[1])

@@ -18,7 +18,7 @@ from tailrace.runtime import Gate, Runtime
 from tailrace.sources.lineage import LATE_SHARD_SECONDS, OVERLAP, Lineage
 from tailrace.sources.scheduler import Read
 from tailrace.sources.source import FEW_CHANGES, Sink
-from tailrace.sources.stream import Refusal, ShardPage, Stream, StreamListing
+from tailrace.sources.stream import ShardPage, ShardRefusal, Stream, StreamListing
 from tailrace.workers import Executor, Task
 
 T = TypeVar("T", bound=Sized)
@@ -187,7 +187,7 @@ class TableStreamReader(Generic[T]):
         shard, doubted_since = self._lineage[shard_id], self._readers[shard_id].doubted_since
         queue, gate = (self._polls, self._poll_gate) if delay else (self._backlog, self._backlog_gate)
 
-        def run() -> tuple[bool, ShardPage | Refusal, T | None]:
+        def run() -> tuple[bool, ShardPage | ShardRefusal, T | None]:
             was_closed = self._lineage.is_closed(shard_id)
             with gate:
                 page, batch = self._executor.call(
@@ -203,10 +203,10 @@ class TableStreamReader(Generic[T]):
 
         queue.add(Read(run, lambda result: self._take(shard_id, *result)), delay)
 
-    def _take(self, shard_id: str, was_closed: bool, page: ShardPage | Refusal, batch: T | None) -> None:
+    def _take(self, shard_id: str, was_closed: bool, page: ShardPage | ShardRefusal, batch: T | None) -> None:
         now = self._stream.client.now()
         reader = self._readers[shard_id]
-        if isinstance(page, Refusal):
+        if isinstance(page, ShardRefusal):
             self._recover(shard_id, page, now)
             return
         if batch:
@@ -283,11 +283,11 @@ class TableStreamReader(Generic[T]):
         self._begin(self._lineage.readable(among=self._lineage.children(shard_id)))
         self._listing_is_stale = True  # it may have more children than the last listing showed
 
-    def _recover(self, shard_id: str, refusal: Refusal, now: float) -> None:
-        if refusal is Refusal.VANISHED:
+    def _recover(self, shard_id: str, refusal: ShardRefusal, now: float) -> None:
+        if refusal is ShardRefusal.VANISHED:
             cause = f"shard {shard_id} vanished before it was read to its end"
             raise GapError(Gap(cause, self._lineage[shard_id].since, now))
-        if refusal is Refusal.TRIMMED:
+        if refusal is ShardRefusal.TRIMMED:
             self._lineage.note_trimming(shard_id, now)
         reader = self._readers[shard_id]
         reader.iterator, reader.empty_pages = None, 0
@@ -303,9 +303,9 @@ def _read_page(
     shard: Shard,
     iterator: str | None,
     prepare: Callable[[Changes], T],
-) -> tuple[ShardPage | Refusal, T | None]:
+) -> tuple[ShardPage | ShardRefusal, T | None]:
     page = stream.read(start, shard_id, shard, iterator, generation)
-    if isinstance(page, Refusal):
+    if isinstance(page, ShardRefusal):
         return page, None
     return copy_with(page, changes=[]), prepare(page.changes) if page.changes else None
 

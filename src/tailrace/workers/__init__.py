@@ -13,7 +13,7 @@ __all__ = ["Affinity", "Execution", "Executor", "ExecutorKind", "ExecutorName", 
 
 _FEWEST_READS = 8
 _MOST_READS = 64
-_READS_PER_CORE = 2  # one waits for AWS while the other is shaped
+_READS_PER_CORE = 2  # one waits for AWS while the other is decoded
 
 ExecutorName = Literal["processes", "threads", "ray"] | None
 

@@ -21,7 +21,7 @@ from tailrace.deadline import Deadline
 from tailrace.errors import SilenceError, TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.workers.executor import Affinity, Executor, Task
-from tailrace.workers.pool import Pool, WorkerLostError
+from tailrace.workers.pool import WorkerLostError, WorkerPool
 from tailrace.workers.serving import THREADS, WORKER_SILENCE_SECONDS
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Cluster(Executor):
 
     def __init__(self, address: str | None, runtime: Runtime) -> None:
         _join(address, runtime)
-        self._pool = Pool(partial(_Actor, version("tailrace"), runtime), _MAX_ACTORS, runtime)
+        self._pool = WorkerPool(partial(_Actor, version("tailrace"), runtime), _MAX_ACTORS, runtime)
 
     def call(self, task: Task[T], *arguments: Any, affinity: Affinity | None = None, is_light: bool = False) -> T:
         self._pool.shrink()

@@ -45,7 +45,7 @@ class Member:
     affinities: WeakSet[Affinity] = field(default_factory=WeakSet)
 
 
-class Pool:
+class WorkerPool:
     def __init__(self, start_worker: Callable[[], Worker], size: int, runtime: Runtime) -> None:
         self.losses = 0
         """Of workers, however many calls each had under way."""

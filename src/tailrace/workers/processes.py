@@ -19,7 +19,7 @@ from tailrace.deadline import Deadline
 from tailrace.errors import SilenceError, StoppedError, TailraceError, TransientError
 from tailrace.runtime import Runtime
 from tailrace.workers.executor import Affinity, Executor, Task
-from tailrace.workers.pool import Pool, WorkerLostError
+from tailrace.workers.pool import WorkerLostError, WorkerPool
 from tailrace.workers.serving import PULSE, WORKER_SILENCE_SECONDS
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Processes(Executor):
 
     def __init__(self, runtime: Runtime) -> None:
         cores = usable_cores()
-        self._pool = Pool(_Process, cores if cores > 1 else 0, runtime)
+        self._pool = WorkerPool(_Process, cores if cores > 1 else 0, runtime)
         self._seconds_here = 0.0
         self._window_start = runtime.now()
         self._now = runtime.now

@@ -33,7 +33,7 @@ from tailrace.sources.kinesis.records import Masks, Record, Sender, decode
 from tailrace.sources.kinesis.stream import KinesisPage, KinesisStream, RawRecord, StreamInfo, Subscription
 from tailrace.sources.scheduler import Read
 from tailrace.sources.source import FEW_CHANGES, Sink
-from tailrace.sources.stream import Refusal
+from tailrace.sources.stream import ShardRefusal
 from tailrace.workers import Task
 
 log = logging.getLogger(__name__)
@@ -194,7 +194,7 @@ class KinesisReader(Generic[T]):
             # Kinesis does not say that records were trimmed: it just goes on with the oldest that it has.
             if self._stream.client.now() - shard.since > self._retention - _RETENTION_MARGIN:
                 raise self._gap("the stream no longer keeps its records from that time", shard_id)
-            if isinstance(reading, Refusal):
+            if isinstance(reading, ShardRefusal):
                 return lambda: self._recover(shard_id, reading)
             return lambda: self._take(shard_id, reading, asked_at, aim)
 
@@ -263,8 +263,8 @@ class KinesisReader(Generic[T]):
         self._behind.discard(shard_id)
         self._begin(child.shard_id for child in page.child_shards or ())
 
-    def _recover(self, shard_id: str, refusal: Refusal) -> None:
-        if refusal is Refusal.VANISHED:
+    def _recover(self, shard_id: str, refusal: ShardRefusal) -> None:
+        if refusal is ShardRefusal.VANISHED:
             raise self._gap(f"shard {shard_id} vanished before it was read to its end", shard_id)
         self._read(shard_id, None, _BACKLOG_SECONDS)
 
@@ -281,9 +281,9 @@ def _read_page(
     iterator: str | None,
     feed: KinesisState,
     prepare: Callable[[Changes], T],
-) -> _Reading[T] | Refusal:
+) -> _Reading[T] | ShardRefusal:
     page = stream.read(shard_id, shard, iterator, floor)
-    if isinstance(page, Refusal):
+    if isinstance(page, ShardRefusal):
         return page
     sifted = _sift(page.records, checkpoint, feed, floor, stream.overflow)
     return _Reading(

@@ -17,7 +17,7 @@ from tailrace.model.checkpoint import Checkpoint, KinesisState, Shard, ShardStat
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.settings import Options
 from tailrace.sources.kinesis.records import Record, decode
-from tailrace.sources.stream import Refusal
+from tailrace.sources.stream import ShardRefusal
 from tailrace.sources.table import TableAddress
 
 _URL = re.compile(r"(?i:kinesis)://(?P<name>[A-Za-z0-9_.-]{1,128})/?")
@@ -25,7 +25,7 @@ _URL = re.compile(r"(?i:kinesis)://(?P<name>[A-Za-z0-9_.-]{1,128})/?")
 # A shard takes 1,000 records a second and gives five pages, so this still catches up, in far less memory.
 _PAGE_RECORDS = 1000
 _CLOCK_MARGIN = 300
-_REFUSALS = {"ExpiredIteratorException": Refusal.EXPIRED, "ResourceNotFoundException": Refusal.VANISHED}
+_REFUSALS = {"ExpiredIteratorException": ShardRefusal.EXPIRED, "ResourceNotFoundException": ShardRefusal.VANISHED}
 
 _OLDEST_PAGES = 50
 _UNREAD = Shard(None, 0, ShardState.UNFINISHED, since=0)
@@ -146,7 +146,7 @@ class KinesisStream:
 
     def read(
         self, shard_id: str, shard: Shard, iterator: str | None, floor: float, margin: float = _CLOCK_MARGIN
-    ) -> KinesisPage | Refusal:
+    ) -> KinesisPage | ShardRefusal:
         """Without a position, from `margin` before `floor`, or from the oldest record if that is 0."""
         start: dict[str, Any] = {"ShardIteratorType": "TRIM_HORIZON"}
         if shard.sequence:
@@ -228,9 +228,9 @@ class Subscription:
         iterator = None
         while True:
             page = self.runtime.persist(partial(self.stream.read, shard_id, _UNREAD, iterator, since, margin=0))
-            if page is Refusal.VANISHED:
+            if page is ShardRefusal.VANISHED:
                 return
-            if isinstance(page, Refusal):
+            if isinstance(page, ShardRefusal):
                 iterator = None
                 continue
             yield page
