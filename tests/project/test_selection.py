@@ -46,7 +46,7 @@ def test_every_job_keeps_to_the_selected_tables(sim, shop):
 
     sim.calls.clear()
     assert [outcome.result.table for outcome in jobs.status(connections, ())] == ["shop_orders", "people"]
-    assert [destination.table for destination in jobs.destinations(connections, ["users"])] == ["people"]
+    assert [replica.table for replica in jobs.replicas(connections, ["users"])] == ["people"]
     assert not sim.calls
 
 
