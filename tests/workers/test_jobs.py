@@ -4,6 +4,7 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from tailrace.destinations.postgres import Postgres
 from tailrace.destinations.staging import StagedFile
 from tailrace.errors import TailraceError
 from tailrace.migrate import follower, lease, streams
+from tailrace.replica.replica import Replica
 from tailrace.sources.export.places import LocalPlace
 from tailrace.transfer.copy import Copier
 from tailrace.workers import Execution, WorkerLostError
@@ -87,8 +89,8 @@ def test_rows_that_workers_stage_do_not_reach_the_driver(kind, request, on_clust
 
 def test_staged_rows_that_vanish_are_read_again(sim, orders, postgres_warehouse, on_cluster, monkeypatch, caplog):
     on_cluster(lose_every=None)
-    monkeypatch.setattr(Postgres, "smallest_parcel_bytes", 0)
-    commit, emptied = Postgres.commit, []
+    monkeypatch.setattr("tailrace.replica.staging.SMALLEST_STAGED_BYTES", 0)
+    commit, emptied = Replica.commit, []
 
     def commit_after_a_crash(destination, offered, *arguments, **options):
         if not emptied and any(isinstance(each, StagedFile) for each in offered):
@@ -101,8 +103,8 @@ def test_staged_rows_that_vanish_are_read_again(sim, orders, postgres_warehouse,
         return postgres_warehouse.query("SELECT relname FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r'")
 
     tailrace.sync(ORDERS, postgres_warehouse.location, max_rcu=0)
-    monkeypatch.setattr(Postgres, "commit", commit_after_a_crash)
-    monkeypatch.setattr(Postgres, "commit_parcels", 4)
+    monkeypatch.setattr(Replica, "commit", commit_after_a_crash)
+    monkeypatch.setattr(Postgres, "capabilities", replace(Postgres.capabilities, commit_files=4))
     result = tailrace.resync(ORDERS, postgres_warehouse.location, max_rcu=0)
     assert "no longer there" in caplog.text
     assert result.items > 400
