@@ -57,7 +57,7 @@ def _speed(report: Report, endpoint: str, manifests: int) -> None:
 
 
 def _race(endpoint: str, manifests: int, sample: int) -> tuple[Usage, Usage]:
-    from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
+    from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, RedshiftAddress
     from tailrace.demo.postgres import running_postgres
     from tests.redshift.standin.cluster import PASSWORD, running_cluster
 
@@ -67,7 +67,7 @@ def _race(endpoint: str, manifests: int, sample: int) -> tuple[Usage, Usage]:
 
     def run(outage: Outage, command: list[str]) -> Usage:
         outage.write(cluster.s3)
-        with Address.parse(dest).connect() as connection:
+        with RedshiftAddress.parse(dest).connect() as connection:
             connection.execute(outage.create_table)
             usage = measure(command, slow_endpoint)
             outage.check(cluster.s3, connection.execute(outage.summary).fetchone())

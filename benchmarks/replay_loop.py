@@ -5,10 +5,10 @@ import time
 
 import boto3
 
-from tailrace.clients.sql.redshift import Address
+from tailrace.clients.sql.redshift import RedshiftAddress
 
 
-def replay(bucket: str, table: str, address: Address) -> float:
+def replay(bucket: str, table: str, address: RedshiftAddress) -> float:
     s3 = boto3.client("s3")
     pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix="errors/")
     keys = [entry["Key"] for page in pages for entry in page["Contents"]]
@@ -23,4 +23,4 @@ def replay(bucket: str, table: str, address: Address) -> float:
 
 if __name__ == "__main__":
     name, dest = sys.argv[1:]
-    print(replay(name, name, Address.parse(dest)))
+    print(replay(name, name, RedshiftAddress.parse(dest)))

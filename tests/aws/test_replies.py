@@ -1,12 +1,11 @@
 """A reply that is not the service's, or not whole, never counts as "no more", "gone" or "done"."""
 
 import json
-from functools import partial
 
 import pytest
 
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.clients.aws.s3 import delete_objects, objects_under
+from tailrace.clients.aws.s3 import Bucket
 from tailrace.errors import TailraceError, TransientError
 from tailrace.model.changes import Change
 from tailrace.model.values import Value
@@ -161,13 +160,13 @@ def test_a_foreign_reply_to_assume_role_may_pass(answered_by):
 
 
 def test_a_listing_or_removal_in_s3_must_be_complete(answered_by):
-    def call(body):
-        return partial(answered_by("s3", from_proxy(body, 0)).call, Bucket="bucket")
+    def bucket(body):
+        return Bucket(answered_by("s3", from_proxy(body, 0)), "bucket")
 
     with pytest.raises(TransientError, match="lacks NextContinuationToken"):
-        list(objects_under(call(b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>"), ""))
+        list(bucket(b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>").objects(""))
     with pytest.raises(TransientError, match="lacks Deleted or Errors"):
-        delete_objects(call(b"<DeleteResult/>"), ["key"])
+        bucket(b"<DeleteResult/>").remove_all(["key"])
 
 
 @pytest.mark.parametrize("status", [302, 403, 407])

@@ -7,7 +7,7 @@ import boto3
 import psycopg
 import pytest
 
-from tailrace.clients.sql.redshift import Address
+from tailrace.clients.sql.redshift import RedshiftAddress
 from tests.backfill.scenes import Scene
 from tests.cli.conftest import run, shell  # noqa: F401 (fixtures)
 from tests.redshift.standin.dialect import TEMPLATE
@@ -47,7 +47,7 @@ def postgres(databases, postgres_server, cluster, ministack_url, monkeypatch):
 def redshift(databases, cluster, ministack_url, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", ministack_url)
     url = cluster.url(databases[1], endpoint=None)
-    with Address.parse(url).connect() as connection:
+    with RedshiftAddress.parse(url).connect() as connection:
         yield Scene(cluster.s3, url, connection)
 
 

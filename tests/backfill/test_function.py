@@ -13,7 +13,7 @@ import pytest
 
 from tailrace import backfill
 from tailrace.backfill.function.handler import handler
-from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
+from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
 from tests.redshift.login_api import running_login_api
 from tests.redshift.standin.cluster import ADMIN, PASSWORD, ROLE
@@ -44,7 +44,7 @@ def encrypted(ministack, password=PASSWORD, **context):
 @pytest.fixture
 def function(redshift, monkeypatch):
     """With the variables of an existing replay function, and one manifest."""
-    address = Address.parse(redshift.dest)
+    address = RedshiftAddress.parse(redshift.dest)
     monkeypatch.delenv(PASSWORD_VARIABLE)
     for name, value in {
         "AWS_LAMBDA_FUNCTION_NAME": NAME,

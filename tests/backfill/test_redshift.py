@@ -8,7 +8,7 @@ import pytest
 from sqlfluff.core import FluffConfig, Linter
 
 from tailrace import backfill
-from tailrace.clients.sql.redshift import Address
+from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
 from tests.backfill.scenes import COLUMNS
 from tests.redshift.standin.cluster import PASSWORD, ROLE
@@ -70,7 +70,7 @@ def test_a_file_that_firehose_may_have_committed_waits_for_an_answer(redshift, c
     redshift.query("INSERT INTO orders VALUES (0, 'n')")
     cluster.passwords[user] = PASSWORD
     redshift.dest = cluster.url(databases[1], user)
-    with Address.parse(redshift.dest).connect() as connection:
+    with RedshiftAddress.parse(redshift.dest).connect() as connection:
         manifest = redshift.url(redshift.manifest(url := redshift.file("a", 1), key="p/manifests/own"))
         connection.execute(f"BEGIN; COPY orders FROM '{manifest}' IAM_ROLE default MANIFEST JSON 'auto' GZIP; {then}")
     redshift.manifest(url)

@@ -16,9 +16,11 @@ from tests.backfill.scenes import records
 
 def test_a_listing_of_many_pages_with_a_file_in_two_manifests_run_twice(postgres, monkeypatch):
     """S3 may end a page anywhere. The benchmark has 2,000 manifests, in pages of the usual size."""
-    call = Client.call
+    call = Client.attempt
     small_pages = {"list_objects_v2": {"MaxKeys": 4}}
-    monkeypatch.setattr(Client, "call", lambda s3, name, **given: call(s3, name, **given, **small_pages.get(name, {})))
+    monkeypatch.setattr(
+        Client, "attempt", lambda s3, name, **given: call(s3, name, **given, **small_pages.get(name, {}))
+    )
     monkeypatch.setattr(runner, "_MANIFESTS_AT_ONCE", 3)
     with ThreadPoolExecutor(4) as pool:
         urls = list(pool.map(lambda number: postgres.file(f"f{number}", number), range(10)))
@@ -199,9 +201,9 @@ def test_a_manifest_that_may_not_be_moved_stays_and_is_moved_later(postgres, mon
             raise AwsError("denied", "AccessDenied")
         return call(client, operation, **arguments)
 
-    key, call = postgres.manifest(postgres.file("a", 1)), Client.call
+    key, call = postgres.manifest(postgres.file("a", 1)), Client.attempt
     with monkeypatch.context() as patch:
-        patch.setattr(Client, "call", deny)
+        patch.setattr(Client, "attempt", deny)
         [problem] = postgres.run(done_prefix="done/").problems
     assert ("Allow s3:PutObject" in problem.reason, postgres.keys("p/errors/")) == (True, [key])
     assert (postgres.run(done_prefix="done/").moved, postgres.keys("p/errors/"), postgres.ids()) == (1, [], [1])

@@ -202,7 +202,7 @@ def test_what_is_staged_late_for_an_earlier_opening_goes_when_the_run_ends(wareh
 
 
 def test_a_scrub_during_an_upload_leaves_no_parcel_without_its_kept_values(redshift_warehouse, monkeypatch):
-    orders, call = Replica(redshift_warehouse), Client.call
+    orders, call = Replica(redshift_warehouse), Client.attempt
     orders.write({"id": 1, "v": "first"})
 
     def scrub_after_keeping(client, operation, **request):
@@ -211,7 +211,7 @@ def test_a_scrub_during_an_upload_leaves_no_parcel_without_its_kept_values(redsh
             orders.destination.erase([])
         return reply
 
-    monkeypatch.setattr(Client, "call", scrub_after_keeping)
+    monkeypatch.setattr(Client, "attempt", scrub_after_keeping)
     monkeypatch.setattr("tailrace.destinations.redshift.bucket._UPLOADS", 1)
     with pytest.raises(RewoundError, match="no longer there"):
         orders.deliver(orders.parcel(put({"id": 2, "v": "large" * 20_000}, 5)))

@@ -14,7 +14,7 @@ import psycopg
 import pytest
 import trustme
 
-from tailrace.clients.sql.postgres import Address
+from tailrace.clients.sql.postgres import PostgresAddress
 from tailrace.demo.postgres import running_postgres
 from tailrace.errors import LoginError, TailraceError, TransientError
 from tests import drivers
@@ -25,7 +25,7 @@ from tests.warehouses import PostgresWarehouse
 
 def failure(url, kind):
     with pytest.raises(kind) as caught:
-        Address(url).connect()
+        PostgresAddress(url).connect()
     assert "LOCATION" not in str(caught.value)
     return str(caught.value)
 
@@ -97,7 +97,7 @@ def test_a_refused_password_is_sent_neither_without_tls_nor_to_another_address()
             server.execute(f"ALTER SYSTEM SET {setting}")
         server.stop(cleanly=True)
         server.start()
-        with closing(Address(server.url("postgres")).connect()) as connection:
+        with closing(PostgresAddress(server.url("postgres")).connect()) as connection:
             assert connection.pgconn.ssl_in_use
         place = f"127.0.0.1:{server.port}"
         failure(f"postgresql://nobody:wrong@{place},{place}/postgres", LoginError)

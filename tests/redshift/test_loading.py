@@ -19,7 +19,7 @@ def raise_conflict():
 
 def test_files_are_staged_for_the_length_of_a_commit(warehouse, cluster, orders, monkeypatch):
     monkeypatch.setattr("tailrace.destinations.redshift.bucket._FILE_BYTES", 1)
-    monkeypatch.setattr("tailrace.clients.aws.s3._KEYS_PER_DELETE", 3)
+    monkeypatch.setattr("tailrace.clients.aws.s3.KEYS_PER_DELETE", 3)
     staged = []
     cluster.once("before", "COMMIT", lambda: staged.extend(warehouse.objects()))
     orders.write({"id": 1}, {"id": 2}, {"id": 3})

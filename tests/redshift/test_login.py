@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import tailrace
-from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
+from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, RedshiftAddress
 from tailrace.destinations.protocol import Target
 from tailrace.errors import TailraceError, UsageError
 from tailrace.replica.replica import replica_at
@@ -48,7 +48,7 @@ def test_a_temporary_password_is_fetched_for_each_connection(cluster, monkeypatc
         peek(cluster, url, between=cluster.passwords.clear)
     assert calls == [(action, request_fields)] * 2
     assert (cluster.logins, cluster.failed_logins) == ([USER] * 2, {})
-    (statement,) = Address.parse(url).iam_statements()
+    (statement,) = RedshiftAddress.parse(url).iam_statements()
     assert [name.partition(":")[2] for name in statement["Action"]] == [action.rpartition(".")[2]]
 
 
@@ -117,7 +117,7 @@ def test_tls_is_verified_unless_the_url_says_otherwise(cluster):
     ],
 )
 def test_the_host_names_the_warehouse_and_its_region(host, expected):
-    address = Address.parse(f"redshift://{host}/dev")
+    address = RedshiftAddress.parse(f"redshift://{host}/dev")
     assert (address.cluster, address.workgroup, address.access.region, address.port) == (*expected, 5439)
 
 
@@ -135,7 +135,7 @@ def test_the_host_names_the_warehouse_and_its_region(host, expected):
 )
 def test_a_wrong_url_is_refused_without_repeating_a_password(rest, message):
     with pytest.raises(UsageError, match=message) as refusal:
-        Address.parse(f"redshift://{rest}")
+        RedshiftAddress.parse(f"redshift://{rest}")
     assert "hunter2" not in str(refusal.value)
 
 

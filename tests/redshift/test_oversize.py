@@ -138,10 +138,15 @@ def test_an_item_whose_json_is_too_large_for_a_row_loads(warehouse):
 
 def test_an_object_that_may_not_be_read_is_not_taken_for_a_lost_one():
     class Denying:
-        def call(self, operation, **_):
+        def attempt(self, operation, **_):
             if operation == "get_object":
                 raise AwsError("Access denied.", "AccessDenied")
             return {"Contents": [{"Key": "there"}]}
+
+        call = attempt
+
+        def retry(self, attempts):
+            return attempts()
 
     assert read_kept(Denying(), "s3://staging/gone") is None
     with pytest.raises(AwsError):

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import msgspec
 import psycopg
 
-from tailrace.clients.sql.redshift import Address
+from tailrace.clients.sql.redshift import RedshiftAddress
 from tests.warehouses import JsonText, ServerWarehouse
 
 _VARBYTE = 6551
@@ -29,7 +29,7 @@ class RedshiftWarehouse(ServerWarehouse):
     def __init__(self, location, staging):
         super().__init__(location)
         self.staging = staging
-        self._address = Address.parse(location)
+        self._address = RedshiftAddress.parse(location)
         self._connection = self._address.connect()
 
     def destination(self, *arguments, **target):
@@ -124,7 +124,7 @@ def throwaway_warehouse(location, staging):
     """A new database beside the one that `location` names, and a new prefix under `staging`. Both are removed."""
     name = f"tailrace_test_{uuid.uuid4().hex[:12]}"
     own_location = urlsplit(location)._replace(path=f"/{name}").geturl()
-    with Address.parse(location).connect() as owner:
+    with RedshiftAddress.parse(location).connect() as owner:
         owner.execute(f"CREATE DATABASE {name}")
         try:
             with closing(RedshiftWarehouse(own_location, f"{staging.rstrip('/')}/{name}")) as warehouse:

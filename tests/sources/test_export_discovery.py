@@ -100,8 +100,8 @@ def test_s3(tree, ministack, bucket, prefix, monkeypatch):
     tree.unfinished()
     url = tree.upload(ministack.client("s3"), bucket, prefix)
     requests = []
-    call = Client.call
-    monkeypatch.setattr(Client, "call", lambda *args, **kwargs: requests.append(kwargs) or call(*args, **kwargs))
+    call = Client.attempt
+    monkeypatch.setattr(Client, "attempt", lambda *args, **kwargs: requests.append(kwargs) or call(*args, **kwargs))
 
     exports = find_exports(f"{url}?region=us-east-1")
     assert key_from_incrementals(exports) == ("id",)

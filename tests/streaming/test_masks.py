@@ -9,11 +9,11 @@ import pytest
 import tailrace
 from tailrace import TailraceError, streaming
 from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.s3 import Bucket
 from tailrace.model.keys import part_digests
 from tailrace.model.rules import Rules
 from tailrace.model.secret import secret_check
 from tailrace.streaming import lifecycle
-from tailrace.streaming.bucket import Bucket
 from tailrace.streaming.warehouse.purge import erased_at
 from tailrace.streaming.warehouse.views import ViewNames, Views, prune
 from tests.destinations.replica import Replica

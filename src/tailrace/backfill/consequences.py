@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from tailrace.backfill.database import TableName
 from tailrace.backfill.results import legible
-from tailrace.backfill.storage import Place
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.model.consequences import Consequence, Effect, listed
 
 NAMES_REMEDY = (
@@ -20,7 +20,7 @@ _ANSWERS = (
 )
 
 
-def unknown_prefix(source: Place) -> Consequence:
+def unknown_prefix(source: S3Location) -> Consequence:
     return _stop(
         Effect.NOT_FOUND,
         source.url,
@@ -133,7 +133,7 @@ def null_keys(table: TableName) -> Consequence:
     )
 
 
-def nothing_to_reload(source: Place, *, takes_moved: bool) -> Consequence:
+def nothing_to_reload(source: S3Location, *, takes_moved: bool) -> Consequence:
     return _stop(
         Effect.NOT_FOUND,
         source.url,

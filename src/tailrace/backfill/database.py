@@ -6,16 +6,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
 
 from tailrace.clients.sql import quoted
-from tailrace.clients.sql.backends import PostgresBackends, RedshiftBackends
-from tailrace.clients.sql.connection import Connection
-from tailrace.clients.sql.redshift import Address
-from tailrace.clients.sql.server import Pool, Server, connect, lost_race_to_create
+from tailrace.clients.sql.connection import SqlConnection
+from tailrace.clients.sql.postgres import BEGIN_WRITE, PostgresAddress, PostgresServer
+from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
+from tailrace.clients.sql.server import lost_race_to_create
 from tailrace.errors import StoppedError, TransientError, UsageError
 from tailrace.runtime import Runtime
 
@@ -31,11 +30,7 @@ Row = tuple[Any, ...]
 
 _ROWS_PER_STATEMENT = 500
 _LAST_SECONDS = 10  # even when time is up, so that what was committed is still written into the history
-# Each statement must see what the last holder of the lock committed. A wait for it gives way, to notice a stop.
-_POSTGRES_BEGIN = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; "
-    "SET LOCAL idle_in_transaction_session_timeout = '5min'; SET LOCAL timezone = 'UTC'"
-)
+_POSTGRES_BEGIN = f"{BEGIN_WRITE}; SET LOCAL timezone = 'UTC'"
 
 
 class TimedRuntime(Runtime):
@@ -120,15 +115,10 @@ class CatalogColumn:
 class Sql:
     """One open transaction."""
 
-    def __init__(self, connection: Connection, runtime: TimedRuntime) -> None:
+    def __init__(self, connection: SqlConnection, runtime: TimedRuntime) -> None:
         self.connection = connection
+        self.query = connection.query
         self._runtime = runtime
-
-    def query(self, sql: str, *parameters: object) -> list[Row]:
-        # As untyped text, the one form that Redshift is sure to take.
-        values = [None if value is None else str(value) for value in parameters]
-        cursor = self.connection.execute(sql.encode(), values or None)
-        return cursor.fetchall() if cursor.description else []
 
     def among(self, sql: str, values: Iterable[str], *parameters: object) -> Iterator[Row]:
         """Run a query that ends in IN, for any number of values."""
@@ -191,28 +181,20 @@ class Sql:
 
 
 class Database:
-    def __init__(self, place: Address | Mapping[str, Any], runtime: TimedRuntime) -> None:
-        """`place` is a Redshift, or the settings of a connection to PostgreSQL."""
-        self.redshift = place if isinstance(place, Address) else None
+    def __init__(self, place: RedshiftAddress | PostgresAddress, runtime: TimedRuntime) -> None:
+        self.redshift = place if isinstance(place, RedshiftAddress) else None
         self.identifiers = IdentifierRules(is_redshift=bool(self.redshift))
         self._runtime = runtime
-        if isinstance(place, Address):
-            self._name, self._begin = str(place), "BEGIN"
-            self._server = Server(self._name, place.connect, RedshiftBackends(), Pool(1), runtime)
-        else:
-            where = "/".join(str(place.get(part) or "") for part in ("host", "dbname")).rstrip("/")
-            self._name, self._begin = f"PostgreSQL at {where}".removesuffix(" at "), _POSTGRES_BEGIN
-            self._server = Server(
-                self._name, partial(connect, self._name, dict(place)), PostgresBackends(), Pool(1), runtime
-            )
+        self._server = (RedshiftServer if self.redshift else PostgresServer)(place, runtime)
+        self._begin = "BEGIN" if self.redshift else _POSTGRES_BEGIN
 
     def __str__(self) -> str:
-        return self._name
+        return str(self._server.address)
 
     def transact(self, work: Callable[[Sql], T]) -> T:
         """After a lost reply to COMMIT, `work` runs again although it took effect, so it must be safe to repeat."""
 
-        def timed(connection: Connection) -> T:
+        def timed(connection: SqlConnection) -> T:
             sql = Sql(connection, self._runtime)
             sql.set_timeout()
             try:

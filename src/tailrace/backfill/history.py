@@ -14,7 +14,8 @@ from tailrace.backfill.ledger import EARLIER, EntryKind, LedgerEntry, LoadLedger
 from tailrace.backfill.manifests import DONE_SUFFIX, Manifest, ManifestListing, read_manifest
 from tailrace.backfill.results import Problem, legible
 from tailrace.backfill.settings import BackfillSettings
-from tailrace.backfill.storage import MissingError, Place, Storage, UnreadableError
+from tailrace.backfill.storage import MissingError, Storage, UnreadableError
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.sql import quoted
 from tailrace.errors import TailraceError, UsageError
 
@@ -186,7 +187,7 @@ class HistoryWriter:
 class AdoptedManifest:
     url: str
     looked_at: str
-    files: tuple[Place, ...] | None
+    files: tuple[S3Location, ...] | None
     """None if the manifest is nowhere to be found."""
 
 
@@ -214,7 +215,7 @@ class Adoption:
                 )
             yield adopted
 
-    def _pending(self, listing: ManifestListing) -> list[list[Place]]:
+    def _pending(self, listing: ManifestListing) -> list[list[S3Location]]:
         """For each manifest that is yet to be adopted, the places where it may be. Its own comes first."""
         ours, others = self.database.transact(lambda sql: self.history.inherited(sql, self.settings.table))
         present = {found.place for found in listing.manifests}
@@ -234,7 +235,7 @@ class Adoption:
             done = place.key + DONE_SUFFIX
             places = [place, *(each for each in moved[done.rpartition("/")[2]] if each.key.endswith(done))]
             if self.settings.done_prefix is not None:
-                places.insert(1, Place(place.bucket, self.settings.done_prefix + done))
+                places.insert(1, S3Location(place.bucket, self.settings.done_prefix + done))
             if place.url not in adopted and (place in present or (place.url, places[-1].url) not in searched):
                 pending.append(places)
         return pending
@@ -243,12 +244,12 @@ class Adoption:
         """The history knows tables by name, so what it said of an earlier one must not count for this one."""
         return self.ledger.find(sql, EntryKind.ADOPTION) + self.ledger.find_of(sql, EARLIER, EntryKind.ADOPTION)
 
-    def _place(self, file: str) -> Place:
+    def _place(self, file: str) -> S3Location:
         """Only the key counts, since copies of one script all record its author's bucket."""
-        named = Place.parse(file.strip())
-        return Place(self.settings.source.bucket, named.key if named else file.strip())
+        named = S3Location.parse(file.strip())
+        return S3Location(self.settings.source.bucket, named.key if named else file.strip())
 
-    def _read(self, places: list[Place]) -> AdoptedManifest:
+    def _read(self, places: list[S3Location]) -> AdoptedManifest:
         for place in places:
             try:
                 return AdoptedManifest(places[0].url, place.url, read_manifest(self.storage, place))

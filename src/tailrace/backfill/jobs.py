@@ -1,14 +1,12 @@
 """The jobs as functions. Arguments are those of the command line, described in docs/backfill.md."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from datetime import date
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
-
-from psycopg.conninfo import conninfo_to_dict
+from typing import TypedDict, Unpack
 
 from tailrace.backfill.database import DEFAULT_SCHEMA, Database, Sql, TimedRuntime
 from tailrace.backfill.function.stack import DEFAULT_SCHEDULE, FunctionPlan, Hosting, write_plan
@@ -17,11 +15,9 @@ from tailrace.backfill.results import RunResult
 from tailrace.backfill.runner import Observer, backfill
 from tailrace.backfill.settings import BackfillFlags
 from tailrace.clients.aws.session import Access
-from tailrace.clients.sql.redshift import Address
-from tailrace.destinations import destination_at
-from tailrace.destinations.protocol import Target
+from tailrace.clients.sql.postgres import PostgresAddress
+from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
-from tailrace.runtime import Runtime
 
 _LONGEST_LIMIT = 24 * 86_400  # a statement's timeout is an integer of milliseconds
 
@@ -69,7 +65,7 @@ def run(
         **settings,
     )
     place = _database_at(dest)
-    if flags.staging and not isinstance(place, Address):
+    if flags.staging and not isinstance(place, RedshiftAddress):
         raise UsageError("--staging is for Redshift only. Leave it out.")
     source, access = _with_access(source, place)
     return backfill(source, place, flags, access, TimedRuntime(stop, time_limit), on_progress)
@@ -116,26 +112,24 @@ def plan(
 ) -> FunctionPlan:
     """Write the template and zip of a Lambda function that runs the backfill on a schedule. Changes nothing in AWS."""
     address = _database_at(dest)
-    if not isinstance(address, Address):
+    if not isinstance(address, RedshiftAddress):
         raise UsageError("The function loads into Redshift. For PostgreSQL, schedule `tailrace backfill run`.")
     source, access = _with_access(source, address)
     hosting = Hosting(name, schedule or DEFAULT_SCHEDULE, kms_key, tuple(subnets), tuple(security_groups), alarm_topic)
     return write_plan(Path(out).expanduser(), source, address, access, BackfillFlags(**settings), hosting)
 
 
-def _database_at(dest: str) -> Address | Mapping[str, Any]:
+def _database_at(dest: str) -> RedshiftAddress | PostgresAddress:
     scheme, _, rest = dest.partition("://")
     if scheme.lower() == "redshift":
-        return Address.parse(dest)
+        return RedshiftAddress.parse(dest)
     if scheme.lower() not in ("postgresql", "postgres"):
         # Not quoted, since it may hold a password.
         raise UsageError("DEST is not redshift://… or postgresql://…. It comes last, after s3://BUCKET/PREFIX.")
-    with closing(Runtime()) as runtime:
-        destination_at(dest, Target("any"), runtime, 0)  # says so if the URL is wrong, without quoting it
-    return conninfo_to_dict(f"postgresql://{rest}")
+    return PostgresAddress(f"postgresql://{rest}", needs_utf8=False)
 
 
-def _with_access(source: str | None, dest: Address | Mapping[str, Any]) -> tuple[str | None, Access]:
+def _with_access(source: str | None, dest: RedshiftAddress | PostgresAddress) -> tuple[str | None, Access]:
     """S3 and Firehose are reached as SOURCE's query says, or else as Redshift's does."""
     url, _, query = (source or "").partition("?")
-    return url or None, dest.access if isinstance(dest, Address) and not query else Access.from_query(query)
+    return url or None, dest.access if isinstance(dest, RedshiftAddress) and not query else Access.from_query(query)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tailrace.backfill.database import Database, Row, Sql, TableName, listed
-from tailrace.clients.sql.publication import identification, needs_identity
+from tailrace.clients.sql.postgres import identification, needs_identity
 from tailrace.errors import TailraceError
 
 LEDGER = "_tailrace_backfill_ledger"

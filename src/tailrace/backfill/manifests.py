@@ -15,8 +15,9 @@ from tailrace.backfill import consequences
 from tailrace.backfill.ledger import LedgerEntry
 from tailrace.backfill.results import Problem, legible
 from tailrace.backfill.settings import ERRORS_FOLDER, STAGING_FOLDER, BackfillSettings
-from tailrace.backfill.storage import Place, Storage, UnreadableError
+from tailrace.backfill.storage import Storage, UnreadableError
 from tailrace.clients.aws.client import AwsError, CredentialsError
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.model.consequences import Consequence, listed
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ _OPENING_BYTES = 4096
 class ManifestObject:
     """An object in S3 that may be a manifest, as it was listed."""
 
-    place: Place
+    place: S3Location
     etag: str
     time: datetime
     is_failure: bool
@@ -56,7 +57,7 @@ class ManifestListing:
     """Oldest first."""
     passed_over: dict[str, int]
     """How many objects, by reason."""
-    moved: list[Place]
+    moved: list[S3Location]
     streams: set[str]
     """Those that have manifests there, of whatever time."""
     is_firehoses: bool
@@ -68,7 +69,7 @@ class Manifest:
     """A manifest that has been read."""
 
     found: ManifestObject
-    files: tuple[Place, ...] = ()
+    files: tuple[S3Location, ...] = ()
     flaw: str | None = None
     """Why it cannot be read."""
 
@@ -81,7 +82,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class FirehoseFile:
-    place: Place
+    place: S3Location
     size: int
     manifest: str
     """The URL of the first manifest that names it."""
@@ -94,7 +95,7 @@ class FirehoseFile:
 def find_manifests(storage: Storage, settings: BackfillSettings) -> ManifestListing:
     manifests, moved, passed_over, failures, is_firehoses = [], [], Counter[str](), [], False
     for entry in storage.listing(settings.source):
-        place = Place(settings.source.bucket, key := entry["Key"])
+        place = S3Location(settings.source.bucket, key := entry["Key"])
         if key.endswith(DONE_SUFFIX):
             moved.append(place)
         elif not key.endswith("/") and not _is_combined(key):
@@ -117,7 +118,7 @@ def oldest_first(manifests: Iterable[ManifestObject]) -> list[ManifestObject]:
 
 def _remembered(url: str, settings: BackfillSettings) -> ManifestObject | None:
     """A manifest that has left SOURCE, if this run is to deal with it."""
-    if not (url.startswith(settings.source.url) and (place := Place.parse(url))):
+    if not (url.startswith(settings.source.url) and (place := S3Location.parse(url))):
         return None
     found = ManifestObject(place, "", _time_of(place.key, datetime.now(UTC)), is_failure=True)
     return None if _reason_to_skip(found, settings) else found
@@ -159,9 +160,9 @@ def _misspelled(streams: set[str], settings: BackfillSettings, storage: Storage)
         log.info("No manifest is of %s. Those of %s are passed over.", *names)
 
 
-def _root(source: Place) -> Place:
+def _root(source: S3Location) -> S3Location:
     """Firehose's own prefix."""
-    return Place(source.bucket, _WITHIN_ERRORS.sub("", source.key))
+    return S3Location(source.bucket, _WITHIN_ERRORS.sub("", source.key))
 
 
 def _begins_an_hour(text: str) -> bool:
@@ -177,16 +178,16 @@ def _is_a_clean_prefix(settings: BackfillSettings, storage: Storage) -> bool:
     """A stream that has never failed has no errors/, but its data files are beside where that would be."""
     root = _root(settings.source)
     if (within := _WITHIN_ERRORS.search(settings.source.key)) and within["date"]:
-        usual = Place(root.bucket, f"{root.key}errors/manifests/")
+        usual = S3Location(root.bucket, f"{root.key}errors/manifests/")
         if not _begins_an_hour(within["date"]) or (not within["folder"] and any(storage.listing(usual))):
             return False
     if settings.stream and settings.stream.errors.url.startswith(root.url):
         return True
-    years = storage.listing(Place(root.bucket, f"{root.key}2"))
+    years = storage.listing(S3Location(root.bucket, f"{root.key}2"))
     return any(_DATED.match(entry["Key"], len(root.key)) for entry in islice(years, _KEYS_OF_A_PAGE))
 
 
-def was_delivered(found: ManifestObject, files: Sequence[Place]) -> bool:
+def was_delivered(found: ManifestObject, files: Sequence[S3Location]) -> bool:
     """Its errors/ only ends Firehose's own prefix, as in logs/errors/, since its data files lie in there too."""
     head, errors, _ = found.place.key.rpartition("errors/")
     is_data = re.compile(rf"{re.escape(head + errors)}\d{{4}}/\d\d/\d\d/\d\d/").match
@@ -242,7 +243,9 @@ def move_manifests(storage: Storage, manifests: Sequence[ManifestObject], prefix
 
     def copy(found: ManifestObject) -> str | None:
         try:
-            storage.copy(found.place, found.etag, Place(found.place.bucket, prefix + found.place.key + DONE_SUFFIX))
+            storage.copy(
+                found.place, found.etag, S3Location(found.place.bucket, prefix + found.place.key + DONE_SUFFIX)
+            )
         except CredentialsError:
             raise
         except AwsError as error:
@@ -258,12 +261,12 @@ def move_manifests(storage: Storage, manifests: Sequence[ManifestObject], prefix
     return [Problem(url, None, f"Its files are loaded, but it was not moved. {why}") for url, why in stuck.items()]
 
 
-def may_be_manifest(storage: Storage, place: Place) -> bool:
+def may_be_manifest(storage: Storage, place: S3Location) -> bool:
     """Tells manifests from data files without downloading those."""
     return b'"entries"' in storage.read(place, _OPENING_BYTES).replace(b"\0", b"")  # also in UTF-16
 
 
-def read_manifest(storage: Storage, place: Place) -> tuple[Place, ...]:
+def read_manifest(storage: Storage, place: S3Location) -> tuple[S3Location, ...]:
     """Each file once, mandatory or not: a missing one is never passed over in silence."""
     content = storage.read(place, _MANIFEST_BYTES + 1)
     if len(content) > _MANIFEST_BYTES:
@@ -287,9 +290,9 @@ def combined(files: Iterable[FirehoseFile]) -> bytes:
     return json.dumps({"entries": entries}, ensure_ascii=False).encode()
 
 
-def _file_of(entry: object, number: int) -> Place:
+def _file_of(entry: object, number: int) -> S3Location:
     url = entry.get("url") if isinstance(entry, dict) else None
-    place = Place.parse(url) if isinstance(url, str) else None
+    place = S3Location.parse(url) if isinstance(url, str) else None
     if not (place and place.key):
         raise _no_manifest(f'entry {number} has no "url" like s3://BUCKET/KEY')
     return place
@@ -307,12 +310,12 @@ def removed_manifests(
     The ledger's `files` tell of those that were deleted, and --done-prefix of any table's.
     """
     source, prefix = settings.source, settings.done_prefix
-    named: dict[str, list[Place]] = defaultdict(list)
+    named: dict[str, list[S3Location]] = defaultdict(list)
     for file in files:
-        named[file.manifest or ""] += filter(None, [Place.parse(file.url)])
+        named[file.manifest or ""] += filter(None, [S3Location.parse(file.url)])
     moved = {
-        Place(source.bucket, key[len(prefix) : -len(DONE_SUFFIX)]).url: Place(source.bucket, key)
-        for entry in (storage.listing(Place(source.bucket, prefix + source.key)) if prefix else ())
+        S3Location(source.bucket, key[len(prefix) : -len(DONE_SUFFIX)]).url: S3Location(source.bucket, key)
+        for entry in (storage.listing(S3Location(source.bucket, prefix + source.key)) if prefix else ())
         if prefix and (key := entry["Key"]).endswith(DONE_SUFFIX)
     }
 

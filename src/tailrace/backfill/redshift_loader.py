@@ -15,8 +15,9 @@ from tailrace.backfill.duplicates import STAGED, Dedupe
 from tailrace.backfill.loader import FILE_REMEDY, LoadResult
 from tailrace.backfill.manifests import FirehoseFile, combined
 from tailrace.backfill.settings import STAGING_FOLDER, BackfillSettings
-from tailrace.backfill.storage import Place, Storage
-from tailrace.clients.sql.redshift import Address
+from tailrace.backfill.storage import Storage
+from tailrace.clients.aws.s3 import S3Location
+from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.clients.sql.server import may_pass
 from tailrace.errors import TailraceError, UsageError
 
@@ -41,7 +42,7 @@ class RedshiftLoader:
         self,
         settings: BackfillSettings,
         database: Database,
-        address: Address,
+        address: RedshiftAddress,
         storage: Storage,
         columns: Mapping[str, CatalogColumn],
     ) -> None:
@@ -51,7 +52,7 @@ class RedshiftLoader:
         self._logs = _LoadLogs(database, settings.table, is_needed=not settings.dedupe_key)
         identity = repr((address.host, address.database, settings.table.schema, settings.table.name))
         folder = f"{settings.staging.key}{sha256(identity.encode()).hexdigest()[:12]}/"
-        self._folder = Place(settings.staging.bucket, folder)
+        self._folder = S3Location(settings.staging.bucket, folder)
         filled = [name for name, column in columns.items() if not (column.default or "").startswith(_IDENTITY)]
         self.columns = settings.columns or tuple(filled)
         self.ending = f"MANIFEST {settings.options}".rstrip()
@@ -61,7 +62,7 @@ class RedshiftLoader:
         self._dedupe = Dedupe(settings.table, settings.dedupe_key, texts) if settings.dedupe_key else None
 
     def tidy(self, sql: Sql) -> None:
-        self._remove([Place(self._folder.bucket, entry["Key"]) for entry in self._storage.listing(self._folder)])
+        self._remove([S3Location(self._folder.bucket, entry["Key"]) for entry in self._storage.listing(self._folder)])
 
     def delivered(self, urls: Collection[str], since: datetime | None) -> set[str]:
         return self._logs.committed(urls, since)
@@ -97,7 +98,7 @@ class RedshiftLoader:
             return [dedupe.create(self.columns), copy, self._insert(dedupe), dedupe.drop()]
         return [copy]
 
-    def _run(self, sql: Sql, manifest: Place) -> LoadResult:
+    def _run(self, sql: Sql, manifest: S3Location) -> LoadResult:
         load = LoadResult(command=self._copy(manifest))
         if self._dedupe:
             sql.query(self._dedupe.create(self.columns))
@@ -112,7 +113,7 @@ class RedshiftLoader:
             sql.query(self._dedupe.drop())
         return load
 
-    def _copy(self, manifest: Place) -> str:
+    def _copy(self, manifest: S3Location) -> str:
         settings = self._settings
         into = STAGED if self._dedupe else settings.table.sql
         if settings.columns:
@@ -122,10 +123,10 @@ class RedshiftLoader:
     def _insert(self, dedupe: Dedupe) -> str:
         return f"INSERT INTO {self._settings.table.sql} ({listed(self.columns)}) {dedupe.new_rows(self.columns)}"
 
-    def _manifest(self, name: str) -> Place:
-        return Place(self._folder.bucket, f"{self._folder.key}{name}.manifest")
+    def _manifest(self, name: str) -> S3Location:
+        return S3Location(self._folder.bucket, f"{self._folder.key}{name}.manifest")
 
-    def _remove(self, manifests: Sequence[Place]) -> None:
+    def _remove(self, manifests: Sequence[S3Location]) -> None:
         if refused := self._storage.remove(manifests):
             log.warning("%d combined manifest(s) stay in %s. Allow s3:DeleteObject.", len(refused), self._folder.url)
 

@@ -21,7 +21,8 @@ import msgspec
 
 from tailrace.backfill.samples import BY_NAME, case_fold, near_miss
 from tailrace.backfill.settings import CopyOptions
-from tailrace.backfill.storage import Place, Storage, UnreadableError
+from tailrace.backfill.storage import Storage, UnreadableError
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.sources.files.json_text import JsonText
 from tailrace.sources.input_checks import MAX_ITEM_TEXT
@@ -363,7 +364,7 @@ def _iso_parts(text: str) -> re.Match[str]:
 
 def _read_paths(storage: Storage, url: str, columns: int) -> list[_JsonPath]:
     """A JSONPaths file says where in a record each column's value is."""
-    if not (place := Place.parse(url)):
+    if not (place := S3Location.parse(url)):
         raise UsageError("JSON takes 'auto', 'auto ignorecase', 'noshred' or the s3:// URL of a JSONPaths file.")
     try:
         texts = msgspec.convert(json.loads(storage.read(place))["jsonpaths"], list[str])

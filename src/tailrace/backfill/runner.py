@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from tailrace.backfill import consequences
 from tailrace.backfill.database import Database, Sql, TimedRuntime, in_groups
@@ -41,9 +40,11 @@ from tailrace.backfill.redshift_loader import RedshiftLoader
 from tailrace.backfill.results import PlannedFile, Problem, RunResult, legible
 from tailrace.backfill.samples import OptionsProbe, first_names, misfits, spread, unmatched
 from tailrace.backfill.settings import BackfillFlags, BackfillSettings, describe_stream
-from tailrace.backfill.storage import MissingError, Place, Storage, UnreadableError
+from tailrace.backfill.storage import MissingError, Storage, UnreadableError
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.aws.session import Access
-from tailrace.clients.sql.redshift import Address
+from tailrace.clients.sql.postgres import PostgresAddress
+from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import Consequence, RefusedError, require_allowed
 
@@ -59,7 +60,7 @@ _SAMPLES = 15
 
 def backfill(
     source: str | None,
-    dest: Address | Mapping[str, Any],
+    dest: RedshiftAddress | PostgresAddress,
     flags: BackfillFlags,
     access: Access,
     runtime: TimedRuntime,
@@ -308,9 +309,9 @@ class _Run:
         except UnreadableError as error:
             return Manifest(found, flaw=str(error))
 
-    def _not_yet_loaded(self, manifests: Sequence[Manifest]) -> dict[Place, str]:
+    def _not_yet_loaded(self, manifests: Sequence[Manifest]) -> dict[S3Location, str]:
         """Each file with its first manifest. This only saves work: the load asks the ledger again, under its lock."""
-        named: dict[Place, str] = {}
+        named: dict[S3Location, str] = {}
         for manifest in manifests:
             for file in manifest.files:
                 if file.url not in self._rejected:
@@ -369,8 +370,8 @@ class _Run:
             self._database.transact(record)
         self._note_for_dry_run([entry.url for entry in entries])
 
-    def _measured(self, files: Mapping[Place, str]) -> list[FirehoseFile]:
-        def measure(place: Place) -> FirehoseFile | None:
+    def _measured(self, files: Mapping[S3Location, str]) -> list[FirehoseFile]:
+        def measure(place: S3Location) -> FirehoseFile | None:
             try:
                 return FirehoseFile(place, self._storage.size(place), files[place])
             except UnreadableError as error:

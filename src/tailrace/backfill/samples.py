@@ -17,7 +17,8 @@ from tailrace.backfill.loader import Loader
 from tailrace.backfill.manifests import FirehoseFile, ManifestObject, read_manifest
 from tailrace.backfill.results import legible
 from tailrace.backfill.settings import BackfillSettings
-from tailrace.backfill.storage import Place, Storage, UnreadableError
+from tailrace.backfill.storage import Storage, UnreadableError
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.errors import TailraceError
 from tailrace.runtime import Runtime
 
@@ -102,13 +103,13 @@ def _letters(name: str) -> str:
 def _named_by_paths(url: str | None, storage: Storage) -> set[str]:
     """The attributes with which the paths of a JSONPaths file begin. What cannot be read is for COPY to judge."""
     with suppress(UnreadableError, ValueError, LookupError, TypeError):
-        if place := Place.parse(url or ""):
+        if place := S3Location.parse(url or ""):
             steps = map(_FIRST_STEP.match, json.loads(storage.read(place))["jsonpaths"])
             return {step[1] or step[2] or step[3] or "" for step in steps if step}
     return set()
 
 
-def _first_names(place: Place, storage: Storage) -> list[tuple[str, ...]]:
+def _first_names(place: S3Location, storage: Storage) -> list[tuple[str, ...]]:
     """Each different set of them."""
     with suppress(UnreadableError, zlib.error):
         for size in _OPENING_BYTES:
@@ -175,17 +176,17 @@ class OptionsProbe:
     def _samples(self, backlog: Sequence[ManifestObject]) -> list[FirehoseFile]:
         """None if so few files are left that they may as well be tried in earnest."""
 
-        def files_of(found: ManifestObject) -> dict[Place, str]:
+        def files_of(found: ManifestObject) -> dict[S3Location, str]:
             with suppress(UnreadableError):
                 return dict.fromkeys(read_manifest(self._storage, found.place), found.url)
             return {}
 
-        def measured(place: Place) -> FirehoseFile | None:
+        def measured(place: S3Location) -> FirehoseFile | None:
             with suppress(UnreadableError):
                 return FirehoseFile(place, self._storage.size(place), named[place])
             return None
 
-        named: dict[Place, str] = {}
+        named: dict[S3Location, str] = {}
         for files in self._storage.each(files_of, spread(backlog, _MANIFESTS)):
             named |= files
         untried = [place for place in named if place.url not in self._refused]

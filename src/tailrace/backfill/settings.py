@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
 from tailrace.backfill.database import IdentifierRules, TableName
-from tailrace.backfill.storage import Place
 from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -50,16 +50,14 @@ class DeliveryStream:
     is_gzipped: bool
 
     @property
-    def errors(self) -> Place:
-        return Place(self.bucket, f"{self.prefix}errors/")
+    def errors(self) -> S3Location:
+        return S3Location(self.bucket, f"{self.prefix}errors/")
 
 
 def describe_stream(name: str, access: Access, runtime: Runtime) -> DeliveryStream:
-    client = access.client("firehose", f"delivery stream {name}")
+    client = access.client("firehose", f"delivery stream {name}", runtime).within(FIRST_CONTACT_SECONDS)
     try:
-        reply = runtime.persist(
-            lambda: client.call("describe_delivery_stream", DeliveryStreamName=name), FIRST_CONTACT_SECONDS
-        )
+        reply = client.call("describe_delivery_stream", DeliveryStreamName=name)
     except AwsError as error:
         if error.code == "ResourceNotFoundException":
             raise TailraceError(f"There is no delivery stream {name} in {client.region}. Check both.") from None
@@ -144,14 +142,14 @@ class BackfillFlags:
 
 @dataclass(frozen=True)
 class BackfillSettings:
-    source: Place
+    source: S3Location
     table: TableName
     columns: tuple[str, ...]
     options: CopyOptions
     dedupe_key: tuple[str, ...]
     done_prefix: str | None
     history_table: str | None
-    staging: Place
+    staging: S3Location
     since: datetime | None
     until: datetime | None
     all_manifests: bool
@@ -210,8 +208,8 @@ class BackfillSettings:
         return self.stream.prefix if self.stream else _before_errors(self.source.key)
 
 
-def _place(url: str, role: str) -> Place:
-    if place := Place.parse(url):
+def _place(url: str, role: str) -> S3Location:
+    if place := S3Location.parse(url):
         return place
     raise UsageError(f"{role} is not s3://BUCKET/PREFIX.")  # not quoted, since it may be DEST with a password
 
@@ -223,7 +221,7 @@ def _options(text: str | None, stream: DeliveryStream | None) -> CopyOptions:
     return options.including("GZIP") if stream.is_gzipped else options  # leaving it out is one way to fail
 
 
-def _done_prefix(text: str | None, source: Place) -> str | None:
+def _done_prefix(text: str | None, source: S3Location) -> str | None:
     if text and "://" in text:
         place = _place(text, "--done-prefix")
         if place.bucket != source.bucket:
@@ -232,15 +230,15 @@ def _done_prefix(text: str | None, source: Place) -> str | None:
     return text or None
 
 
-def _staging(url: str | None, source: Place) -> Place:
+def _staging(url: str | None, source: S3Location) -> S3Location:
     if url is None:
         folder = _before_errors(source.key[: source.key.rfind("/") + 1])
-        return Place(source.bucket, (folder if _PLAIN_KEY.fullmatch(folder) else "") + STAGING_FOLDER)
+        return S3Location(source.bucket, (folder if _PLAIN_KEY.fullmatch(folder) else "") + STAGING_FOLDER)
     place = _place(url, "--staging")
     folder = f"{place.key.rstrip('/')}/".lstrip("/")
     if ERRORS_FOLDER.search(folder) or not _PLAIN_KEY.fullmatch(folder):
         raise UsageError("--staging needs a prefix outside errors/, of letters, digits and the signs _!=./-")
-    return Place(place.bucket, folder + STAGING_FOLDER)
+    return S3Location(place.bucket, folder + STAGING_FOLDER)
 
 
 def _before_errors(key: str) -> str:

@@ -1,17 +1,16 @@
-"""The calls to S3, repeated through outages, and many at a time."""
+"""The backfill's calls to S3, many at a time, and what their refusals mean for a file."""
 
 import io
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from tailrace.clients.aws.client import AwsError, Client, aws_errors
-from tailrace.clients.aws.s3 import Reply, delete_objects, objects_under
+from tailrace.backfill.database import in_groups
+from tailrace.clients.aws.client import AwsError, Reply, aws_errors
+from tailrace.clients.aws.s3 import KEYS_PER_DELETE, Bucket, S3Location
 from tailrace.clients.aws.session import Access
 from tailrace.errors import InputError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -19,36 +18,8 @@ from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 T = TypeVar("T")
 R = TypeVar("R")
 
-_URL = re.compile(r"s3://([\w.-]{3,255})(?:/(.*))?", re.ASCII | re.DOTALL | re.IGNORECASE)
-_KEY_BYTES = 1024
 _CALLS_AT_ONCE = 32
 _MISSING = ("404", "NoSuchKey", "NoSuchBucket")
-_ACTIONS = {
-    "list_objects_v2": "s3:ListBucket",
-    "put_object": "s3:PutObject",
-    "copy_object": "s3:PutObject",
-    "delete_objects": "s3:DeleteObject",
-}
-
-
-@dataclass(frozen=True)
-class Place:
-    """An object, or a prefix."""
-
-    bucket: str
-    key: str
-
-    @classmethod
-    def parse(cls, url: str) -> "Place | None":
-        match = _URL.fullmatch(url)
-        key = (match and match[2]) or ""
-        if not match or re.search("[\0\ud800-\udfff]", key) or len(key.encode()) > _KEY_BYTES:
-            return None
-        return cls(match[1], key)
-
-    @property
-    def url(self) -> str:
-        return f"s3://{self.bucket}/{self.key}"
 
 
 class UnreadableError(InputError):
@@ -74,79 +45,85 @@ class Storage:
         while ahead:
             yield ahead.popleft().result()
 
-    def listing(self, prefix: Place) -> Iterator[dict[str, Any]]:
-        def call(operation: str, **request: Any) -> Reply:
-            is_first = "ContinuationToken" not in request
-            if not is_first:
-                self._runtime.raise_if_stopped()
-            patience = FIRST_CONTACT_SECONDS if is_first else None
-            return self._runtime.persist(partial(self._call, operation, prefix, **request), patience)
+    def listing(self, prefix: S3Location) -> Iterator[Reply]:
+        with _needing("s3:ListBucket", prefix):
+            for page in self._bucket(prefix).within(FIRST_CONTACT_SECONDS).pages(Prefix=prefix.key):
+                yield from page.get("Contents", ())
+                if page.get("IsTruncated"):
+                    self._runtime.raise_if_stopped()
 
-        return objects_under(call, prefix.key)
+    def size(self, place: S3Location) -> int:
+        with _reading():
+            return int(self._bucket(place).call("head_object", Key=place.key)["ContentLength"])
 
-    def size(self, place: Place) -> int:
-        return int(self._runtime.persist(partial(self._fetch, "head_object", place))["ContentLength"])
-
-    def read(self, place: Place, limit: int = -1) -> bytes:
+    def read(self, place: S3Location, limit: int = -1) -> bytes:
         def attempt() -> bytes:
             with self.open(place) as stream:
                 return stream.read(limit)
 
         return self._runtime.persist(attempt)
 
-    def open(self, place: Place) -> io.BufferedReader:
+    def open(self, place: S3Location) -> io.BufferedReader:
         """A single attempt, since whoever reads a stream must start over too."""
-        return io.BufferedReader(_Body(self._fetch("get_object", place)["Body"], place, self._runtime), 1 << 16)
+        with _reading():
+            return io.BufferedReader(_Body(self._bucket(place).open(place.key)["Body"], place, self._runtime), 1 << 16)
 
-    def write(self, place: Place, content: bytes) -> None:
-        self._runtime.persist(partial(self._call, "put_object", place, Key=place.key, Body=content))
+    def write(self, place: S3Location, content: bytes) -> None:
+        with _needing("s3:PutObject", place):
+            self._bucket(place).put(place.key, content)
 
-    def copy(self, source: Place, etag: str, target: Place) -> None:
+    def copy(self, source: S3Location, etag: str, target: S3Location) -> None:
         request = {"CopySource": {"Bucket": source.bucket, "Key": source.key}, "CopySourceIfMatch": etag}
-        self._runtime.persist(partial(self._call, "copy_object", target, Key=target.key, **request))
+        with _needing("s3:PutObject", target):
+            self._bucket(target).call("copy_object", Key=target.key, **request)
 
-    def remove(self, places: Sequence[Place]) -> dict[str, str]:
+    def remove(self, places: Sequence[S3Location]) -> dict[str, str]:
         """They lie in one bucket. Returns S3's reason for each URL that stays."""
-
-        def call(operation: str, **request: Any) -> Reply:
+        refused: dict[str, str] = {}
+        for keys in in_groups([place.key for place in places], KEYS_PER_DELETE):
             try:
-                return self._runtime.persist(partial(self._call, operation, places[0], **request))
+                refused |= self._bucket(places[0]).remove_all(keys)
             except AwsError as error:
-                return {"Errors": [{**each, "Code": error.code} for each in request["Delete"]["Objects"]]}
+                refused |= dict.fromkeys(keys, error.code)
+        return {S3Location(places[0].bucket, key).url: code for key, code in refused.items()}
 
-        refused = delete_objects(call, [place.key for place in places])
-        return {Place(places[0].bucket, key).url: code for key, code in refused.items()}
+    def _bucket(self, place: S3Location) -> Bucket:
+        name, runtime = place.bucket, self._runtime
+        return runtime.shared(
+            (Storage, name), lambda: Bucket(self._access.client("s3", f"bucket {name}", runtime), name)
+        )
 
-    def _fetch(self, operation: str, place: Place) -> dict[str, Any]:
-        try:
-            return self._call(operation, place, Key=place.key)
-        except AwsError as error:
-            if error.code in _MISSING:
-                raise MissingError("It is missing from S3. Restore it, or take it out of its manifest.") from None
-            if error.is_denial:
-                raise UnreadableError(
-                    "It is missing, or may not be read. Allow s3:GetObject, and kms:Decrypt if it has a key of yours."
-                ) from None
-            if error.code == "InvalidObjectState":
-                raise UnreadableError("It is archived. Restore it in S3.") from None
-            raise
 
-    def _call(self, operation: str, place: Place, **arguments: Any) -> dict[str, Any]:
-        try:
-            return self._client(place.bucket).call(operation, Bucket=place.bucket, **arguments)
-        except AwsError as error:
-            if error.is_denial and operation in _ACTIONS:
-                raise AwsError(f"S3 denied access to {place.url}. Allow {_ACTIONS[operation]}.", error.code) from None
-            raise
+@contextmanager
+def _needing(action: str, place: S3Location) -> Iterator[None]:
+    try:
+        yield
+    except AwsError as error:
+        if error.is_denial:
+            raise AwsError(f"S3 denied access to {place}. Allow {action}.", error.code) from None
+        raise
 
-    def _client(self, bucket: str) -> Client:
-        return self._runtime.shared((Storage, bucket), lambda: self._access.client("s3", f"bucket {bucket}"))
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except AwsError as error:
+        if error.code in _MISSING:
+            raise MissingError("It is missing from S3. Restore it, or take it out of its manifest.") from None
+        if error.is_denial:
+            raise UnreadableError(
+                "It is missing, or may not be read. Allow s3:GetObject, and kms:Decrypt if it has a key of yours."
+            ) from None
+        if error.code == "InvalidObjectState":
+            raise UnreadableError("It is archived. Restore it in S3.") from None
+        raise
 
 
 class _Body(io.RawIOBase):
     """A download that breaks must fail as an outage does, and never look like the end or a flaw of the file."""
 
-    def __init__(self, body: Any, place: Place, runtime: Runtime) -> None:
+    def __init__(self, body: Any, place: S3Location, runtime: Runtime) -> None:
         self._body = body
         self._place = place
         self._runtime = runtime

@@ -147,14 +147,14 @@ class Selftest:
         if not is_url:
             return DuckDBSchema(name, Path(dest).expanduser(), self.redact)
         # Only now, since these need psycopg.
-        from tailrace.clients.sql.redshift import Address
+        from tailrace.clients.sql.redshift import RedshiftAddress
         from tailrace.selftest.servers import PostgresSchema, RedshiftProbes, RedshiftSchema, ScratchFolder
 
         if scheme.lower() != "redshift":
             return PostgresSchema(name, f"postgresql://{rest}", self.redact, self._runtime)
         if not staging:
             raise UsageError("Redshift loads from files in S3. Add --staging s3://BUCKET/PREFIX, in its own Region.")
-        address = Address.parse(dest)
+        address = RedshiftAddress.parse(dest)
         schema = RedshiftSchema(name, address, self.redact, self._runtime)
         self._folder = ScratchFolder(name, staging, self._hidden(address.access), self.redact, self._runtime)
         self._probes = RedshiftProbes(schema, self._folder, self._timeout)

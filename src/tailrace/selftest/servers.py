@@ -3,25 +3,22 @@
 import base64
 import re
 import time
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any, ClassVar
 
 import psycopg
 import pyarrow as pa
-from psycopg.conninfo import conninfo_to_dict
 
 from tailrace.clients.aws.client import AwsError
-from tailrace.clients.aws.s3 import delete_objects, objects_under
+from tailrace.clients.aws.s3 import Bucket
 from tailrace.clients.aws.session import Access
-from tailrace.clients.sql.backends import Backends, PostgresBackends, RedshiftBackends
-from tailrace.clients.sql.connection import Connection, Stop, Watch
-from tailrace.clients.sql.login import Patience
-from tailrace.clients.sql.postgres import Address as PostgresAddress
-from tailrace.clients.sql.redshift import Address as RedshiftAddress
-from tailrace.clients.sql.server import first_contact, may_pass
-from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
+from tailrace.clients.sql.connection import ReplyWatch, SqlConnection, StopRequest
+from tailrace.clients.sql.login import LoginLimits
+from tailrace.clients.sql.postgres import PostgresAddress, PostgresServer
+from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
+from tailrace.clients.sql.server import SqlServer, may_pass
+from tailrace.destinations.redshift.bucket import StagingFolder, read_kept, staging_at, staging_client
 from tailrace.destinations.redshift.failures import has_dependents
 from tailrace.errors import End, SilenceError, TailraceError, TransientError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -35,21 +32,20 @@ _LOG_SECONDS = 60  # a system view lags behind
 
 
 class ServerSchema(ScratchSchema):
-    _backends: Backends
     _setup: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(
-        self, name: str, connect: Callable[[Patience | None], Connection], redactor: ReportRedactor, runtime: Runtime
-    ) -> None:
+    def __init__(self, name: str, server: SqlServer, redactor: ReportRedactor, runtime: Runtime) -> None:
         super().__init__(name)
-        self._connect = connect
+        self._server = server
         self._redactor = redactor
         self._runtime = runtime
-        self._connection: Connection | None = None
+        self._connection: SqlConnection | None = None
 
-    def connect(self, patience: Patience | None = None) -> Connection:
-        connection = self._connect(patience)
-        connection.new_watch = lambda: Watch(self.product, Stop(self._runtime.stop), seconds=self._runtime.patience)
+    def connect(self, limits: LoginLimits | None = None) -> SqlConnection:
+        connection = self._server.address.connect(limits)
+        connection.new_watch = lambda: ReplyWatch(
+            self.product, StopRequest(self._runtime.stop), seconds=self._runtime.patience
+        )
         self._redactor.hide("user", connection.info.user, connection.info.user.rpartition(":")[2])
         self._redactor.hide("host", connection.info.host)
         self._redactor.hide("database", connection.info.dbname)
@@ -58,7 +54,7 @@ class ServerSchema(ScratchSchema):
         return connection
 
     def create(self) -> None:
-        self._connection = first_contact(self._runtime, self._backends, self.connect)
+        self._connection = self._server.first_contact(self.connect)
         [(banner,)] = self.query("SELECT version()")
         found = re.search(rf"{self.product} (\d[\d.]*)", banner)
         self.version = found[1] if found else "unknown"
@@ -87,8 +83,7 @@ class ServerSchema(ScratchSchema):
     def _attempt(self, sql: str) -> list[tuple[Any, ...]]:
         connection = self._connection = self._connection or self.connect()
         try:
-            cursor = connection.execute(sql.encode())
-            return cursor.fetchall() if cursor.description else []
+            return connection.query(sql)
         except SilenceError as error:  # it has had all of --timeout
             self._close()
             raise TailraceError(str(error)) from None
@@ -119,12 +114,12 @@ class ServerSchema(ScratchSchema):
 
 class PostgresSchema(ServerSchema):
     product = "PostgreSQL"
-    _backends = PostgresBackends()
     _kinds: ClassVar = {"bytea": "binary", "jsonb": "json", "numeric": "decimal"}
 
     def __init__(self, name: str, url: str, redactor: ReportRedactor, runtime: Runtime) -> None:
-        super().__init__(name, PostgresAddress(url).connect, redactor, runtime)
-        settings = conninfo_to_dict(url)
+        address = PostgresAddress(url)
+        super().__init__(name, PostgresServer(address, runtime), redactor, runtime)
+        settings = address.settings
         redactor.hide("setting", settings.get("password"), settings.get("service"))
         redactor.hide("user", settings.get("user"))
         redactor.hide("database", settings.get("dbname"))
@@ -136,7 +131,6 @@ class PostgresSchema(ServerSchema):
 
 class RedshiftSchema(ServerSchema):
     product = "Redshift"
-    _backends = RedshiftBackends()
     _kinds: ClassVar = {
         **dict.fromkeys(("binary varying", "varbyte", "varbinary"), "binary"),
         "character varying": "text",
@@ -146,7 +140,7 @@ class RedshiftSchema(ServerSchema):
     _setup = ("SET enable_case_sensitive_super_attribute TO TRUE",)
 
     def __init__(self, name: str, address: RedshiftAddress, redactor: ReportRedactor, runtime: Runtime) -> None:
-        super().__init__(name, address.connect, redactor, runtime)
+        super().__init__(name, RedshiftServer(address, runtime), redactor, runtime)
         self.address = address
         redactor.hide("setting", address.secret, address.sslrootcert, *(address.iam_role or "").split("/")[1:])
         redactor.hide("user", address.user)
@@ -164,24 +158,23 @@ class ScratchFolder:
     """The test's own folder in the staging bucket."""
 
     def __init__(self, name: str, staging: str, access: Access, redactor: ReportRedactor, runtime: Runtime) -> None:
-        root = Staging.parse(staging)
+        root = staging_at(staging)
         redactor.hide("bucket", root.bucket)
-        redactor.hide("prefix", root.prefix.rstrip("/"))
-        self.place = Staging(root.bucket, f"{root.prefix}{name}/")
-        self.url = f"s3://{root.bucket}/{self.place.prefix}"
-        self.client = access.client("s3", "the staging bucket")
+        redactor.hide("prefix", root.key)
+        self.place = root / f"{name}/"
+        self.url = self.place.url
+        self._bucket = Bucket(staging_client(access, runtime), root.bucket)
         self.what = f"the S3 folder {name}/ under --staging"
         self.may_exist = False
         self._name = name
         self._access = access
-        self._runtime = runtime
         self._has_versions = False
 
     def create(self) -> None:
-        self._runtime.persist(partial(self.place.check, self.client), FIRST_CONTACT_SECONDS, End.DESTINATION)
+        self._bucket.within(FIRST_CONTACT_SECONDS).first_key(self.place.prefix)
         self.may_exist = True
         try:
-            reply = self._call("put_object", Key=f"{self.place.prefix}probe", Body=b"")
+            reply = self._bucket.put(f"{self.place.prefix}probe", b"")
         except AwsError:
             self.may_exist = False
             raise
@@ -189,7 +182,7 @@ class ScratchFolder:
         self.remove()  # whoever may not learns so while there is only this
 
     def kept(self, url: str) -> Item:
-        content = self._runtime.persist(partial(read_kept, self.client, url)) if url.startswith(self.url) else None
+        content = read_kept(self._bucket.client, url) if url.startswith(self.url) else None
         if content is None:
             raise MismatchError("A row points to an object that is not in the staging folder.")
         return dict(parsed(content))
@@ -197,10 +190,10 @@ class ScratchFolder:
     def remove(self) -> None:
         reasons: list[str] = []
         # Until none is listed, since an upload of the killed sync may still have been on its way.
-        while not reasons and (keys := [entry["Key"] for entry in objects_under(self._call, self.place.prefix)]):
-            reasons = list(delete_objects(self._call, keys).values())
+        while not reasons and (keys := list(self._bucket.keys(self.place.prefix))):
+            reasons = list(self._bucket.remove_all(keys).values())
         while self._has_versions and not reasons and (versions := self._some_versions()):
-            reply = self._call("delete_objects", Delete={"Objects": versions})
+            reply = self._bucket.call("delete_objects", Delete={"Objects": versions})
             reasons = [error["Code"] for error in reply.get("Errors", ())]
         if reasons:
             action = "s3:DeleteObject" + " and s3:DeleteObjectVersion" * self._has_versions
@@ -208,7 +201,7 @@ class ScratchFolder:
 
     def removal_command(self, *, public: bool) -> str:
         bucket, prefix = ("BUCKET", f"PREFIX/{self._name}/") if public else (self.place.bucket, self.place.prefix)
-        command = partial(aws_command, client=self.client, access=self._access, public=public)
+        command = partial(aws_command, client=self._bucket.client, access=self._access, public=public)
         if not self._has_versions:
             return command(f"s3 rm --recursive s3://{bucket}/{prefix}")
         query = "{Objects: [Versions, DeleteMarkers][].{Key: Key, VersionId: VersionId}}"
@@ -217,13 +210,9 @@ class ScratchFolder:
         return command(f"s3api delete-objects --bucket {bucket} --delete \"$({listing} --query '{query}')\"")
 
     def _some_versions(self) -> list[dict[str, str]]:
-        page = self._call("list_object_versions", Prefix=self.place.prefix)
+        page = self._bucket.call("list_object_versions", Prefix=self.place.prefix)
         entries = [*page.get("Versions", ()), *page.get("DeleteMarkers", ())]
         return [{"Key": entry["Key"], "VersionId": entry["VersionId"]} for entry in entries]
-
-    def _call(self, operation: str, **request: Any) -> dict[str, Any]:
-        call = partial(self.client.call, operation, Bucket=self.place.bucket, **request)
-        return self._runtime.persist(call, end=End.DESTINATION)
 
 
 class RedshiftProbes:
@@ -250,7 +239,7 @@ class RedshiftProbes:
                 connection.execute(f"""INSERT INTO {table} SELECT 1, 1, JSON_PARSE('{{"Aa":1,"b":2}}')""")
                 probe(connection, table)
 
-    def _grants(self, connection: Connection, table: str) -> None:
+    def _grants(self, connection: SqlConnection, table: str) -> None:
         for statement in (
             "BEGIN",
             f"ALTER TABLE {table} ADD COLUMN wider DECIMAL(38, 6)",
@@ -265,7 +254,7 @@ class RedshiftProbes:
         if [column.name for column in columns] != ["id", "n", "members"]:
             raise MismatchError("A rollback did not undo the change.")
 
-    def _views(self, connection: Connection, table: str) -> None:
+    def _views(self, connection: SqlConnection, table: str) -> None:
         connection.execute(f"CREATE VIEW {table}_view AS SELECT n FROM {table}")
         try:
             connection.execute(f"ALTER TABLE {table} DROP COLUMN n")
@@ -275,7 +264,7 @@ class RedshiftProbes:
         else:
             raise MismatchError("The view did not block the change.")
 
-    def _materialized(self, connection: Connection, table: str) -> None:
+    def _materialized(self, connection: SqlConnection, table: str) -> None:
         connection.execute(f"CREATE MATERIALIZED VIEW {table}_view AS SELECT n FROM {table}")
         texts = connection.execute(
             f"SELECT definition FROM pg_views WHERE schemaname = '{self._schema.name}' "
@@ -284,12 +273,12 @@ class RedshiftProbes:
         if not any(table.partition(".")[2] in text.replace("_view", "") for (text,) in texts):
             raise MismatchError("It does not, so a widening could break such a view unnoticed.")
 
-    def _unpivot(self, connection: Connection, table: str) -> None:
+    def _unpivot(self, connection: SqlConnection, table: str) -> None:
         names = connection.execute(f"SELECT label FROM {table} AS stored, UNPIVOT stored.members AS part AT label")
         if sorted(name for (name,) in names) != ["Aa", "b"]:
             raise MismatchError("It gave other names.")
 
-    def _conflicts(self, connection: Connection, table: str) -> None:
+    def _conflicts(self, connection: SqlConnection, table: str) -> None:
         connection.execute("BEGIN")
         connection.execute(f"SELECT n FROM {table}")
         with closing(self._schema.connect()) as other:
@@ -304,8 +293,10 @@ class RedshiftProbes:
         else:
             raise UndecidedError("two writers of one row did not conflict")
 
-    def _load_errors(self, connection: Connection, table: str) -> None:
-        manifest = Folder(self._folder.client, self._folder.place).stage(pa.table({"word": ["too long"]}))
+    def _load_errors(self, connection: SqlConnection, table: str) -> None:
+        manifest = StagingFolder(staging_client(self._schema.address.access), self._folder.place).stage(
+            pa.table({"word": ["too long"]})
+        )
         role = f"'{role}'" if (role := self._schema.address.iam_role) else "default"
 
         def loads_into(width: int) -> bool:

@@ -6,11 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from tailrace.clients.aws.client import AwsError, Client
+from tailrace.clients.aws.client import AwsError, Client, Reply, ignoring
 from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -59,7 +58,7 @@ def aws_command(words: str, client: Client, access: Access, *, public: bool) -> 
 class ScratchTable:
     def __init__(self, name: str, access: Access, runtime: Runtime) -> None:
         self.what = f"DynamoDB table {name}"
-        self.client = access.client("dynamodb", f"table {name}")
+        self.client = access.client("dynamodb", f"table {name}", runtime)
         self.written: dict[int, _WrittenItem] = {}
         """By serial number."""
         self.may_exist = False
@@ -71,7 +70,7 @@ class ScratchTable:
 
     def create(self) -> None:
         # Whoever may not delete it learns so before there is a table.
-        self._runtime.persist(self._delete, FIRST_CONTACT_SECONDS)
+        self._delete(FIRST_CONTACT_SECONDS)
         self.may_exist = True
         try:
             # With no stream yet, so that the first items can only arrive through a Scan.
@@ -120,11 +119,7 @@ class ScratchTable:
 
     def read_stream(self, events: list[WriteEvent]) -> list[_StreamRecord]:
         """From its start, until it has shown these events or the time is up."""
-        client = self._access.client("dynamodbstreams", f"the stream of table {self._name}")
-
-        def call(operation: str, **request: Any) -> dict[str, Any]:
-            return self._runtime.persist(partial(client.call, operation, **request))
-
+        call = self._access.client("dynamodbstreams", f"the stream of table {self._name}", self._runtime).call
         arn = self._description()["LatestStreamArn"]
         iterators: dict[str, str | None] = {}
         records: list[_StreamRecord] = []
@@ -150,7 +145,7 @@ class ScratchTable:
     def remove(self) -> None:
         def is_gone() -> bool:
             try:
-                return self._runtime.persist(self._delete) or self._was_seen or time.monotonic() > late
+                return self._delete() or self._was_seen or time.monotonic() > late
             except AwsError as error:
                 if error.code != "ResourceInUseException":  # it is still being created, or its stream turned on
                     raise
@@ -176,26 +171,20 @@ class ScratchTable:
                 return
             start = {"ExclusiveStartKey": page["LastEvaluatedKey"]}
 
-    def _delete(self) -> bool:
+    def _delete(self, patience: float | None = None) -> bool:
         """Returns whether there was a table."""
-        try:
-            self.client.call("delete_table", TableName=self._name)
-        except AwsError as error:
-            if error.code != "ResourceNotFoundException":
-                raise
-            return False
-        return True
+        with ignoring("ResourceNotFoundException"):
+            self.client.within(patience).call("delete_table", TableName=self._name)
+            return True
+        return False
 
-    def _description(self) -> dict[str, Any]:
-        try:
+    def _description(self) -> Reply:
+        with ignoring("ResourceNotFoundException"):  # as it may be just after CreateTable
             return dict(self._call("describe_table")["Table"])
-        except AwsError as error:
-            if error.code != "ResourceNotFoundException":  # as it may be just after CreateTable
-                raise
-            return {}
+        return {}
 
-    def _call(self, operation: str, **request: Any) -> dict[str, Any]:
-        return self._runtime.persist(partial(self.client.call, operation, TableName=self._name, **request))
+    def _call(self, operation: str, **request: Any) -> Reply:
+        return self.client.call(operation, TableName=self._name, **request)
 
     def _await(self, is_so: Callable[[], bool], failure: str) -> None:
         end = time.monotonic() + self._runtime.patience

@@ -5,17 +5,14 @@ Policy statements and lifecycle rules that others have added stay.
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
-from tailrace.clients.aws.client import AwsError, aws_errors
+from tailrace.clients.aws.client import Client, ignoring
 from tailrace.clients.aws.functions import Json
 from tailrace.clients.aws.policy import Statement, allow, policy
-from tailrace.clients.aws.s3 import objects_under
+from tailrace.clients.aws.s3 import Bucket, S3Object
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED_PREFIX, UNSENT_PREFIX
 from tailrace.streaming.forwarder.records import OVERFLOW_PREFIX
-from tailrace.streaming.service import Reply, RetryingClient
 from tailrace.streaming.settings import ResourceNames
 
 DEPLOYMENT_KEY = "deployment.json"
@@ -36,65 +33,32 @@ _READERS = f"{_OURS}ReadersOfUnmaskedFailures"
 _EXPIRY = f"{_OURS}ExpireUnmaskedFailures"
 
 
-class StoredObject(NamedTuple):
-    content: bytes
-    etag: str
+class PipelineBucket(Bucket):
+    """One that does not exist is read as empty."""
 
-
-class Bucket:
-    def __init__(self, s3: RetryingClient, names: ResourceNames, name: str | None = None) -> None:
+    def __init__(self, s3: Client, names: ResourceNames, name: str | None = None) -> None:
         """Without a `name` it is the pipeline's."""
-        self.name = name or names.bucket
-        self._s3 = s3
-        self._region = names.region
         # Anyone can work out the name, and could make the bucket first.
-        self._ours = {"Bucket": self.name, "ExpectedBucketOwner": names.account}
-
-    def url(self, key: str = "") -> str:
-        return f"s3://{self.name}/{key}"
+        super().__init__(s3, name or names.bucket, owner=names.account)
+        self._region = names.region
 
     def create(self) -> None:
         region = self._region
         place = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-        try:
-            self._s3.call("create_bucket", Bucket=self.name, **place)
-        except AwsError as error:
-            if error.code != "BucketAlreadyOwnedByYou":
-                raise
+        with ignoring("BucketAlreadyOwnedByYou"):
+            self.client.call("create_bucket", Bucket=self.name, **place)
         self.call("put_public_access_block", PublicAccessBlockConfiguration=_NO_PUBLIC_ACCESS)
-
-    def exists(self) -> bool:
-        return self.optional("list_objects_v2", "NoSuchBucket", MaxKeys=1) is not None
 
     def delete(self) -> None:
         self.call("delete_bucket")
 
-    def put(self, **arguments: Any) -> Reply:
-        return self.call("put_object", **arguments)
-
     def write(self, key: str, content: bytes, **conditions: str) -> None:
-        self.put(Key=key, Body=content, ContentType="application/json", **conditions)
+        self.put(key, content, ContentType="application/json", **conditions)
 
-    def get(self, key: str) -> StoredObject | None:
-        def attempt() -> StoredObject | None:
-            if (reply := self.optional("get_object", "NoSuchKey", Key=key)) is None:
-                return None
-            with closing(reply["Body"]) as body, aws_errors(self.url(key)):
-                return StoredObject(bytes(body.read()), reply["ETag"])
-
-        return self._s3.runtime.persist(attempt)
-
-    def read(self, key: str) -> bytes | None:
-        return found.content if (found := self.get(key)) else None
-
-    def remove(self, key: str) -> None:
-        self.call("delete_object", Key=key)
-
-    def objects(self, prefix: str) -> Iterator[Reply]:
-        return objects_under(self.call, prefix)
-
-    def keys(self, prefix: str) -> Iterator[str]:
-        return (entry["Key"] for entry in self.objects(prefix))
+    def get(self, key: str) -> S3Object | None:
+        with ignoring("NoSuchBucket"):
+            return super().get(key)
+        return None
 
     def failures(self) -> list[str]:
         """The keys of what has not reached Kinesis: Lambda's batches, and records that the function set aside."""
@@ -102,18 +66,6 @@ class Bucket:
 
     def has_overflow(self) -> bool:
         return any(self.keys(OVERFLOW_PREFIX))
-
-    def call(self, operation: str, **arguments: Any) -> Reply:
-        return self._s3.call(operation, **arguments | self._ours)
-
-    def optional(self, operation: str, absence: str, **arguments: Any) -> Reply | None:
-        """None if S3 answers with the code `absence`, or the bucket does not exist."""
-        try:
-            return self.call(operation, **arguments)
-        except AwsError as error:
-            if error.code not in (absence, "NoSuchBucket"):
-                raise
-            return None
 
 
 def restrict_access(bucket: Bucket, names: ResourceNames, caller_id: str) -> None:
@@ -158,15 +110,18 @@ def _rule(name: str, prefix: str, **actions: Json) -> Json:
 
 
 def _statements(bucket: Bucket) -> list[Statement]:
-    reply = bucket.optional("get_bucket_policy", "NoSuchBucketPolicy")
-    statements = json.loads(reply["Policy"])["Statement"] if reply else []
-    return statements if isinstance(statements, list) else [statements]
+    with ignoring("NoSuchBucketPolicy", "NoSuchBucket"):
+        statements = json.loads(bucket.call("get_bucket_policy")["Policy"])["Statement"]
+        return statements if isinstance(statements, list) else [statements]
+    return []
 
 
 def _rules(bucket: Bucket) -> list[Json]:
-    reply = bucket.optional("get_bucket_lifecycle_configuration", "NoSuchLifecycleConfiguration")
-    # S3 refuses a mix of rules with a Filter and rules with the older Prefix.
-    return [{"Filter": {"Prefix": rule.pop("Prefix", "")}} | rule for rule in (reply or {}).get("Rules", ())]
+    with ignoring("NoSuchLifecycleConfiguration", "NoSuchBucket"):
+        rules = bucket.call("get_bucket_lifecycle_configuration")["Rules"]
+        # S3 refuses a mix of rules with a Filter and rules with the older Prefix.
+        return [{"Filter": {"Prefix": rule.pop("Prefix", "")}} | rule for rule in rules]
+    return []
 
 
 def _others(entries: Iterable[Json], label: str) -> list[Json]:

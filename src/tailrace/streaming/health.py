@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
+from tailrace.clients.aws.client import Reply
 from tailrace.engine.check import Finding
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
@@ -16,7 +17,6 @@ from tailrace.streaming.forwarder import MASKS_VARIABLE
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
 from tailrace.streaming.pipeline import WORKING, Pipeline, outputs_of, parameters_of
 from tailrace.streaming.registry import Registry, plain_copies
-from tailrace.streaming.service import Reply
 from tailrace.streaming.settings import NO_TOPIC, Deployment, PipelineSettings
 from tailrace.streaming.stored_records import ScrubState
 from tailrace.streaming.template import ALARMS, LAG_SECONDS, STREAM_PARAMETER, TRIGGER_OUTPUT, stored_variables
@@ -207,7 +207,7 @@ class _Hops:
                 f"Unmasked failures in {bucket.url()} are not restricted, or never expire. Deploy again."
             )
         held = "they hold in every pipeline of the table"
-        in_kinesis = scrub.in_kinesis(self._settings, self._cloudwatch.client.now())
+        in_kinesis = scrub.in_kinesis(self._settings, self._cloudwatch.now())
         return f"{held}. {in_kinesis}" if in_kinesis else held
 
     def alarms(self) -> str:
@@ -236,7 +236,7 @@ class _Hops:
         self, metric: str, statistic: str, namespace: str = "AWS/Lambda", dimension: str = "FunctionName"
     ) -> list[float]:
         """A value for each minute that has one, the latest last."""
-        end = datetime.fromtimestamp(self._cloudwatch.client.now(), UTC) + timedelta(minutes=1)
+        end = datetime.fromtimestamp(self._cloudwatch.now(), UTC) + timedelta(minutes=1)
         points = self._cloudwatch.call(
             "get_metric_statistics",
             Namespace=namespace,

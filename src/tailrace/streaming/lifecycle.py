@@ -7,20 +7,27 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tailrace.clients.aws.client import Reply
 from tailrace.clients.aws.functions import CODE_PREFIX, object_key
 from tailrace.errors import StoppedError, TailraceError
 from tailrace.model.consequences import Consequence, Effect, RefusedError, listed, require_allowed
 from tailrace.model.rules import Rules
 from tailrace.model.secret import Secrets, hash_secret
 from tailrace.streaming import warehouse
-from tailrace.streaming.bucket import DEPLOYMENT_KEY, EXPIRY_DAYS, SCRUB_KEY, Bucket, restrict_access, set_expiry
+from tailrace.streaming.bucket import (
+    DEPLOYMENT_KEY,
+    EXPIRY_DAYS,
+    SCRUB_KEY,
+    PipelineBucket,
+    restrict_access,
+    set_expiry,
+)
 from tailrace.streaming.desired_state import DesiredState
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX
 from tailrace.streaming.forwarder.items import Masker
 from tailrace.streaming.forwarder.records import OVERFLOW_PREFIX
 from tailrace.streaming.pipeline import WORKING, Pipeline, parameters_of
 from tailrace.streaming.registry import KnownViews, Registry, plain_copies
-from tailrace.streaming.service import Reply
 from tailrace.streaming.settings import Deployment, PipelineSettings, chosen_name
 from tailrace.streaming.stored_records import (
     ScrubState,
@@ -74,7 +81,7 @@ def deploy_pipeline(pipeline: Pipeline, desired: DesiredState, dest: str | None,
     restrict_access(bucket, names, pipeline.caller_id)
     scrub = _note_scrub(pipeline, desired, is_running=before is not None)
     bucket.write(DEPLOYMENT_KEY, desired.deployment.encoded().encode())
-    bucket.put(Key=object_key(desired.code), Body=desired.code)
+    bucket.put(object_key(desired.code), desired.code)
     changed = pipeline.stack.apply(
         desired.template(pipeline), parameters | {STREAM_PARAMETER: desired.table.stream_arn}
     )
@@ -258,7 +265,7 @@ def _masks_if_known(pipeline: Pipeline, deployment: Deployment) -> Masker | None
         return None
 
 
-def _mask_bucket(bucket: Bucket, masks: Masker | None) -> list[str]:
+def _mask_bucket(bucket: PipelineBucket, masks: Masker | None) -> list[str]:
     """There is no function any more that would mask Lambda's batches before they expire."""
     if masks:
         mask_failures(bucket, masks)
@@ -272,7 +279,7 @@ def _mask_bucket(bucket: Bucket, masks: Masker | None) -> list[str]:
     return []
 
 
-def _clear_bucket(bucket: Bucket, deployment: Deployment) -> list[str]:
+def _clear_bucket(bucket: PipelineBucket, deployment: Deployment) -> list[str]:
     """Remove the bucket, or else say why not."""
     for key in [*bucket.keys(CODE_PREFIX), SCRUB_KEY]:
         bucket.remove(key)
@@ -281,7 +288,7 @@ def _clear_bucket(bucket: Bucket, deployment: Deployment) -> list[str]:
         bucket.remove(DEPLOYMENT_KEY)
         bucket.delete()
         return []
-    bucket.put(Key=DEPLOYMENT_KEY, Body=deployment.encoded().encode())  # a failed deploy may have left other settings
+    bucket.put(DEPLOYMENT_KEY, deployment.encoded().encode())  # a failed deploy may have left other settings
     failures, oversized = len(bucket.failures()), sum(1 for _ in bucket.keys(OVERFLOW_PREFIX))
     counts = {
         "failure(s) not yet sent again. Deploy, then run `tailrace streaming redrive`": failures,

@@ -3,15 +3,14 @@
 import json
 import logging
 import uuid
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError, Client, Reply, ignoring
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.table import LiveTable, TableAddress
-from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
-from tailrace.streaming.service import Reply, RetryingClient
+from tailrace.streaming.bucket import DEPLOYMENT_KEY, PipelineBucket
 from tailrace.streaming.settings import Deployment, PipelineSettings, ResourceNames, chosen_name
 from tailrace.streaming.template import stored_deployment
 from tailrace.streaming.warehouse import Views
@@ -37,12 +36,12 @@ class Pipeline:
         name = chosen_name(self._address.name, name)
         self.runtime = runtime
         self.table = LiveTable(self._address)
-        sts = self._address.access.client("sts", f"pipeline {name}")
-        caller = runtime.persist(partial(sts.call, "get_caller_identity"), FIRST_CONTACT_SECONDS)
+        sts = self._address.access.client("sts", f"pipeline {name}", runtime)
+        caller = sts.within(FIRST_CONTACT_SECONDS).call("get_caller_identity")
         self.caller_id: str = caller["UserId"]
         self.names = ResourceNames(name, caller["Arn"].split(":")[1], self.table.client.region, caller["Account"])
-        self.stack = Stack(self.service("cloudformation"), name)
-        self.bucket = Bucket(self.service("s3"), self.names)
+        self.stack = Stack(self, name)
+        self.bucket = PipelineBucket(self.service("s3"), self.names)
 
     @property
     def table_arn(self) -> str:
@@ -50,8 +49,10 @@ class Pipeline:
         reference = self._address.reference
         return reference if reference.startswith("arn:") else self.names.arn("dynamodb", f"table/{reference}")
 
-    def service(self, service: str) -> RetryingClient:
-        return RetryingClient(self._address.access.client(service, f"pipeline {self.names.name}"), self.runtime)
+    def service(self, service: str) -> Client:
+        client = self._address.access.client(service, f"pipeline {self.names.name}", self.runtime)
+        # The usual advice is the policy of `tailrace check`, which covers only a sync.
+        return replace(client, denial_advice="docs/streaming.md lists the permissions that are needed.")
 
     def deployed(self) -> Deployment | None:
         """What the stack holds, if there is one."""
@@ -97,8 +98,9 @@ class Pipeline:
 class Stack:
     """A CloudFormation stack. Its methods wait until CloudFormation is done."""
 
-    def __init__(self, cloudformation: RetryingClient, name: str) -> None:
-        self._service = cloudformation
+    def __init__(self, pipeline: Pipeline, name: str) -> None:
+        self._service = pipeline.service("cloudformation")
+        self._runtime = pipeline.runtime
         self._name = name
 
     def describe(self) -> Reply | None:
@@ -123,7 +125,7 @@ class Stack:
                 break
             if status != shown:
                 log.info("Waiting for stack %s, which is %s.", self._name, shown := status)
-            self._service.runtime.sleep(delay)
+            self._runtime.sleep(delay)
             delay = min(_LONGEST_POLL_SECONDS, delay * 1.5)
         return stack
 
@@ -175,11 +177,8 @@ class Stack:
         return cause
 
     def _request(self, operation: str, **arguments: Any) -> None:
-        try:
+        with ignoring("TokenAlreadyExistsException"):  # an earlier attempt worked, and its reply was lost
             self._service.call(operation, StackName=self._name, ClientRequestToken=f"t{uuid.uuid4().hex}", **arguments)
-        except AwsError as error:
-            if error.code != "TokenAlreadyExistsException":  # an earlier attempt worked, and its reply was lost
-                raise
 
 
 def parameters_of(stack: Reply) -> dict[str, str]:

@@ -18,7 +18,7 @@ from tailrace.model.paths import named_by_any, within_any
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
 from tailrace.model.secret import SECRET_VARIABLE, how_to_replace
-from tailrace.streaming.bucket import DEPLOYMENT_KEY, Bucket
+from tailrace.streaming.bucket import DEPLOYMENT_KEY, PipelineBucket
 from tailrace.streaming.pipeline import Pipeline, Stack
 from tailrace.streaming.settings import Deployment, chosen_name, decoded
 from tailrace.streaming.template import description, stored_deployment
@@ -59,7 +59,7 @@ class KnownViews(Struct, frozen=True, kw_only=True):
 class KnownPipeline:
     name: str
     deployment: Deployment
-    bucket: Bucket
+    bucket: PipelineBucket
     has_stack: bool
 
 
@@ -70,7 +70,7 @@ class Registry:
         self._pipeline = pipeline
         self._table_arn = table_arn
         self._s3 = pipeline.service("s3")
-        self._bucket = Bucket(self._s3, pipeline.names, pipeline.names.registry)
+        self._bucket = PipelineBucket(self._s3, pipeline.names, pipeline.names.registry)
         _, _, _, _, account, resource = table_arn.split(":")
         self._table_name = resource.removeprefix("table/")
         self._folder = f"{account}/{self._table_name}/"
@@ -169,14 +169,14 @@ class Registry:
         return {match[1] for match in matches if match and names.of(match[1]).bucket == match[0]}
 
     def _with_stack(self, name: str) -> KnownPipeline | None:
-        text = stored_deployment(Stack(self._pipeline.service("cloudformation"), name).template())
+        text = stored_deployment(Stack(self._pipeline, name).template())
         if text is None:
             return None
-        bucket = Bucket(self._s3, self._pipeline.names.of(name))
+        bucket = PipelineBucket(self._s3, self._pipeline.names.of(name))
         return KnownPipeline(name, Deployment.decode(text, f"Stack {name}"), bucket, has_stack=True)
 
     def _left_behind(self, name: str) -> KnownPipeline | None:
-        bucket = Bucket(self._s3, self._pipeline.names.of(name))
+        bucket = PipelineBucket(self._s3, self._pipeline.names.of(name))
         try:
             content = bucket.read(DEPLOYMENT_KEY)
         except AwsError as error:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.destinations.redshift.bucket import Staging
+from tailrace.destinations.redshift.bucket import staging_at
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.types import pin
@@ -77,7 +77,7 @@ class PipelineSettings(Struct, frozen=True, kw_only=True):
         if self.schema == "":
             raise UsageError("--schema cannot be empty.")
         if self.staging is not None:
-            Staging.parse(self.staging)
+            staging_at(self.staging)
         if len(self.masks_json) > _MASKS_BYTES:
             raise UsageError(
                 f"The blocked and hashed names take over {_MASKS_BYTES:,} bytes, which is all that Lambda's "

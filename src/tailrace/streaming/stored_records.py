@@ -19,7 +19,7 @@ from tailrace.decode.rows import members_of
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.secret import Secrets
-from tailrace.streaming.bucket import FAILURE_PREFIXES, MASKING_MINUTES, SCRUB_KEY, Bucket
+from tailrace.streaming.bucket import FAILURE_PREFIXES, MASKING_MINUTES, SCRUB_KEY, PipelineBucket
 from tailrace.streaming.forwarder.delivery import Forwarder
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED, FailedBatch, mask_failure
 from tailrace.streaming.forwarder.items import Item, Masker, Value, key_digest
@@ -74,7 +74,9 @@ def send_failures(pipeline: Pipeline, masks: Masker) -> RedriveResult:
         if records is None:
             result.left[bucket.url(key)] = "it holds no event. Look at it, then delete it"
             continue
-        forwarder = Forwarder(names.name, names.bucket, masks.after(earlier), put_records, bucket.put)
+        forwarder = Forwarder(
+            names.name, names.bucket, masks.after(earlier), put_records, partial(bucket.call, "put_object")
+        )
         outcome = forwarder.forward(records, lambda: math.inf)
         if outcome.stopped:
             raise TailraceError(f"Cannot send {bucket.url(key)}: {outcome.stopped}. It is kept, so run this again.")
@@ -98,11 +100,11 @@ class ScrubState(Struct, frozen=True, kw_only=True):
     masks_added_at: float | None = None
 
     @classmethod
-    def load(cls, bucket: Bucket) -> "ScrubState | None":
+    def load(cls, bucket: PipelineBucket) -> "ScrubState | None":
         content = bucket.read(SCRUB_KEY)
         return None if content is None else decoded(content, cls, FORMAT, bucket.url(SCRUB_KEY))
 
-    def save(self, bucket: Bucket) -> None:
+    def save(self, bucket: PipelineBucket) -> None:
         bucket.write(SCRUB_KEY, msgspec.json.encode(self))
 
     def in_kinesis(self, settings: PipelineSettings, now: float) -> str | None:
@@ -125,13 +127,13 @@ def deployed_masks(pipeline: Pipeline, deployment: Deployment) -> Masker:
     return Masker(rules.block, rules.hash, bytes.fromhex(reply["SecretString"]))
 
 
-def mask_failures(bucket: Bucket, masks: Masker, prefixes: tuple[str, ...] = FAILURE_PREFIXES) -> None:
+def mask_failures(bucket: PipelineBucket, masks: Masker, prefixes: tuple[str, ...] = FAILURE_PREFIXES) -> None:
     for key in [key for prefix in prefixes for key in bucket.keys(prefix)]:
         if (content := bucket.read(key)) is not None:
             mask_failure(key, content, masks, bucket.write, bucket.remove)
 
 
-def mask_overflow(bucket: Bucket, masks: Masker) -> None:
+def mask_overflow(bucket: PipelineBucket, masks: Masker) -> None:
     """In place, since records and rows point to the objects."""
     for key, content in _overflow(bucket):
         with _expecting_a_record(bucket, key):
@@ -140,7 +142,7 @@ def mask_overflow(bucket: Bucket, masks: Masker) -> None:
             bucket.write(key, masked)
 
 
-def erase_overflow(bucket: Bucket, time_of: Callable[[str, bytes], float | None]) -> int:
+def erase_overflow(bucket: PipelineBucket, time_of: Callable[[str, bytes], float | None]) -> int:
     """By each object's content, since its name may be from before the key was hashed. Returns how many went."""
     count = 0
     for key, content in _overflow(bucket):
@@ -154,12 +156,12 @@ def erase_overflow(bucket: Bucket, time_of: Callable[[str, bytes], float | None]
     return count
 
 
-def _overflow(bucket: Bucket) -> Iterator[tuple[str, bytes]]:
+def _overflow(bucket: PipelineBucket) -> Iterator[tuple[str, bytes]]:
     return ((key, content) for key in bucket.keys(OVERFLOW_PREFIX) if (content := bucket.read(key)))
 
 
 @contextmanager
-def _expecting_a_record(bucket: Bucket, key: str) -> Iterator[None]:
+def _expecting_a_record(bucket: PipelineBucket, key: str) -> Iterator[None]:
     try:
         yield
     except MALFORMED:

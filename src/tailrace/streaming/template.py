@@ -15,8 +15,8 @@ from tailrace.clients.aws.functions import (
     schedule_permission,
     zipped,
 )
-from tailrace.clients.aws.policy import Statement, allow, key_statement
-from tailrace.destinations.redshift.bucket import Staging
+from tailrace.clients.aws.policy import Statement, allow, bucket_arn, key_statement
+from tailrace.destinations.redshift.bucket import staging_at
 from tailrace.sources.table import TableInfo
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, MASKING_MINUTES, SCRUB_KEY
 from tailrace.streaming.forwarder import (
@@ -202,11 +202,11 @@ def _redshift_role(names: ResourceNames, staging: str | None) -> dict[str, Any]:
         _through_kinesis("DecryptKinesis", "Decrypt", names),
     ]
     if staging:
-        place = Staging.parse(staging)
-        bucket_arn = f"arn:{names.partition}:s3:::{place.bucket}"
+        place = staging_at(staging)
+        arn = bucket_arn(names.partition, place.bucket)
         statements += [
-            allow("ListSnapshot", "s3", ["ListBucket"], bucket_arn),  # COPY is documented to need all of it
-            allow("ReadSnapshot", "s3", ["GetObject"], f"{bucket_arn}/{place.prefix}*"),
+            allow("ListSnapshot", "s3", ["ListBucket"], arn),  # COPY is documented to need all of it
+            allow("ReadSnapshot", "s3", ["GetObject"], f"{arn}/{place.prefix}*"),
         ]
     return {"RoleName": names.redshift_role} | role(["redshift", "redshift-serverless"], statements)
 

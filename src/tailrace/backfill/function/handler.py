@@ -13,7 +13,8 @@ from tailrace.backfill.results import legible
 from tailrace.backfill.runner import backfill
 from tailrace.backfill.settings import BackfillFlags
 from tailrace.clients.aws.client import AwsError
-from tailrace.clients.sql.redshift import Address
+from tailrace.clients.aws.s3 import S3Location
+from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
@@ -74,11 +75,11 @@ def handler(_event: object, context: Context) -> dict[str, Any]:
     return asdict(result)
 
 
-def variables_of(source: str | None, address: Address, flags: BackfillFlags) -> dict[str, str]:
-    bucket, _, prefix = (source or "")[len("s3://") :].partition("/")
+def variables_of(source: str | None, address: RedshiftAddress, flags: BackfillFlags) -> dict[str, str]:
+    location = S3Location.parse(source or "") or S3Location("")
     variables = {
-        "SOURCE_BUCKET": bucket,
-        "SOURCE_PREFIX": prefix,
+        "SOURCE_BUCKET": location.bucket,
+        "SOURCE_PREFIX": location.key,
         "REDSHIFT_ENDPOINT": address.host,
         "REDSHIFT_PORT": str(address.port),
         "REDSHIFT_DATABASE": address.database,
@@ -103,7 +104,7 @@ def _flags_in(variables: Mapping[str, str]) -> BackfillFlags:
     return BackfillFlags(**given)
 
 
-def _address_in(variables: Mapping[str, str], runtime: Runtime) -> Address:
+def _address_in(variables: Mapping[str, str], runtime: Runtime) -> RedshiftAddress:
     # The console shows an endpoint as HOST:PORT/DATABASE.
     host, _, port = _required(variables, "REDSHIFT_ENDPOINT").partition("/")[0].partition(":")
     port = variables.get("REDSHIFT_PORT", "").strip() or port or "5439"
@@ -112,7 +113,7 @@ def _address_in(variables: Mapping[str, str], runtime: Runtime) -> Address:
     if has_password:  # scripts with a password demand the variable, but accept anything in it
         settings.pop("cluster", None)
     database = quote(_required(variables, "REDSHIFT_DATABASE"), safe="")
-    address = Address.parse(f"redshift://{host}:{port}/{database}?{urlencode(settings, quote_via=quote)}")
+    address = RedshiftAddress.parse(f"redshift://{host}:{port}/{database}?{urlencode(settings, quote_via=quote)}")
     if has_password:
         user = _required(variables, "REDSHIFT_USER")
         return replace(address, user=user, password=_decrypted(variables, address, runtime))
@@ -121,7 +122,7 @@ def _address_in(variables: Mapping[str, str], runtime: Runtime) -> Address:
     return replace(address, user=variables.get("REDSHIFT_USER", "").strip() or None)
 
 
-def _decrypted(variables: Mapping[str, str], address: Address, runtime: Runtime) -> str:
+def _decrypted(variables: Mapping[str, str], address: RedshiftAddress, runtime: Runtime) -> str:
     """The console encrypts with the function's name as the context, and older values have none."""
     unusable = TailraceError(
         f"{PASSWORD} is not the base64 of what KMS encrypted, for this function's name or with no context. "
@@ -131,10 +132,10 @@ def _decrypted(variables: Mapping[str, str], address: Address, runtime: Runtime)
         blob = base64.b64decode("".join(variables[PASSWORD].split()), validate=True)
     except ValueError:
         raise unusable from None
-    kms = address.access.client("kms", PASSWORD)
+    kms = address.access.client("kms", PASSWORD, runtime).within(FIRST_CONTACT_SECONDS)
 
     def decrypt(**context: object) -> str:
-        reply = runtime.persist(lambda: kms.call("decrypt", CiphertextBlob=blob, **context), FIRST_CONTACT_SECONDS)
+        reply = kms.call("decrypt", CiphertextBlob=blob, **context)
         # An editor ends the file that was encrypted with a newline, which no Redshift password may hold.
         return bytes(reply["Plaintext"]).decode("utf-8-sig", errors="replace").rstrip("\r\n")
 

@@ -33,7 +33,7 @@ from tailrace.clients.aws.functions import (
 )
 from tailrace.clients.aws.policy import Statement, allow, bucket_key_statement
 from tailrace.clients.aws.session import Access
-from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, Address
+from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
 
@@ -98,7 +98,7 @@ class Hosting:
 
 
 def write_plan(
-    folder: Path, source: str | None, address: Address, access: Access, flags: BackfillFlags, hosting: Hosting
+    folder: Path, source: str | None, address: RedshiftAddress, access: Access, flags: BackfillFlags, hosting: Hosting
 ) -> FunctionPlan:
     _require_login(address, hosting)
     if folder.exists() and not folder.is_dir():
@@ -127,7 +127,7 @@ def write_plan(
     return FunctionPlan(name, [str(template_file), str(code_file)], routes, commands)
 
 
-def _require_login(address: Address, hosting: Hosting) -> None:
+def _require_login(address: RedshiftAddress, hosting: Hosting) -> None:
     if address.sslrootcert or address.access.role_arn:
         raise UsageError("The function has its own role and certificates. Take sslrootcert and role_arn out of DEST.")
     if hosting.kms_key:
@@ -140,7 +140,7 @@ def _require_login(address: Address, hosting: Hosting) -> None:
         )
 
 
-def _routes(address: Address, hosting: Hosting, settings: BackfillSettings) -> list[str]:
+def _routes(address: RedshiftAddress, hosting: Hosting, settings: BackfillSettings) -> list[str]:
     login = "secretsmanager" if address.secret else "redshift-serverless" if address.workgroup else "redshift"
     services = ["kms" if hosting.kms_key else login] + ["kinesis-firehose"] * bool(settings.stream)
     return [
@@ -207,7 +207,9 @@ def _alarm(hosting: Hosting) -> Json:
     } | ({"AlarmActions": [hosting.alarm_topic]} if hosting.alarm_topic else {})
 
 
-def _statements(settings: BackfillSettings, address: Address, kms_key: str | None, *, in_vpc: bool) -> list[Statement]:
+def _statements(
+    settings: BackfillSettings, address: RedshiftAddress, kms_key: str | None, *, in_vpc: bool
+) -> list[Statement]:
     """The least that the function's role needs."""
     source, staging = settings.source, settings.staging
     readable = [_objects(source.bucket, settings.root)]

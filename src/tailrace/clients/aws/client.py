@@ -1,10 +1,12 @@
-"""A thin boto3 client: Tailrace's errors, the service's own clock, and raw bodies on the hot path."""
+"""A thin boto3 client: Tailrace's errors and retries, the service's own clock, and raw bodies on the hot path."""
 
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,9 +16,12 @@ from botocore.parsers import ResponseParserError
 
 from tailrace.clients.aws.replies import FlawedReplyError, check_form, check_members, decode_raw
 from tailrace.clients.aws.transport import use_deadlines
-from tailrace.errors import SilenceError, TailraceError, ThrottledError, TransientError
+from tailrace.errors import End, SilenceError, TailraceError, ThrottledError, TransientError
+from tailrace.runtime import Runtime
 
 T = TypeVar("T", bound=msgspec.Struct)
+R = TypeVar("R")
+Reply = dict[str, Any]
 
 DENIAL_ADVICE = "`tailrace check` prints the IAM policy that is needed."
 
@@ -91,6 +96,19 @@ class QuotaError(TransientError):
     """AWS has one code for too many changes at once, which passes, and for a quota of the account, which does not."""
 
 
+class ignoring:  # noqa: N801 (it reads like `suppress`)
+    """Suppresses a refusal that has one of these codes."""
+
+    def __init__(self, *codes: str) -> None:
+        self._codes = codes
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        return isinstance(error, AwsError) and error.code in self._codes
+
+
 def flawed_reply(operation: str, subject: str, flaw: str) -> TransientError:
     return TransientError(
         f"The reply to {operation} on {subject} {flaw}, so it was cut short or is not from AWS. "
@@ -99,12 +117,12 @@ def flawed_reply(operation: str, subject: str, flaw: str) -> TransientError:
 
 
 @contextmanager
-def aws_errors(subject: str) -> Iterator[None]:
+def aws_errors(subject: str, denial_advice: str = DENIAL_ADVICE) -> Iterator[None]:
     """Turn botocore's failures into errors that name `subject` and say whether to try again."""
     try:
         yield
     except exceptions.ClientError as error:
-        raise _explain(error, subject) from None
+        raise _explain(error, subject, denial_advice) from None
     except FlawedReplyError as error:
         raise flawed_reply(error.operation, subject, str(error)) from None
     except ResponseParserError:  # its message quotes the reply
@@ -124,7 +142,7 @@ def aws_errors(subject: str) -> Iterator[None]:
         raise AwsError(f"Cannot use AWS for {subject}: {error}") from None
 
 
-def _explain(error: exceptions.ClientError, subject: str) -> TailraceError:
+def _explain(error: exceptions.ClientError, subject: str, denial_advice: str) -> TailraceError:
     details = error.response.get("Error", {})
     code = details.get("Code", "")
     finding = f"{error.operation_name} on {subject} failed with {code}: {details.get('Message', '').rstrip('.')}."
@@ -136,55 +154,88 @@ def _explain(error: exceptions.ClientError, subject: str) -> TailraceError:
     if code in _PASSING or status >= 500 or status in _PASSING_STATUSES:
         return TransientError(finding)
     if code in _DENIED:
-        return AwsError(f"{finding} {DENIAL_ADVICE}", code)
+        return AwsError(f"{finding} {denial_advice}", code)
     if code in _BAD_CREDENTIALS:
         return CredentialsError(f"{finding} The AWS credentials are wrong or have expired: renew them.", code)
     return AwsError(finding, code)
 
 
-class Client:
-    """Calls to one service about one subject. Each is a single attempt: callers decide when to try again."""
+class _ServiceClock:
+    def __init__(self) -> None:
+        self.last_date = (time.time(), time.monotonic())
 
-    def __init__(self, boto_client: Any, subject: str, remake: Callable[[], "Client"]) -> None:
-        """`remake` makes its like in a worker."""
-        self._remake = remake
-        self._boto = boto_client
-        self._subject = subject
-        self._last_date = (time.time(), time.monotonic())
+
+@dataclass(frozen=True, eq=False)
+class Client:
+    """Calls to one service about one subject.
+
+    `call` tries again as the job's runtime says. `attempt` tries once: it is for the scheduler's reads, which the
+    scheduler repeats, and for calls that are safe to repeat only together with others.
+    """
+
+    boto: Any
+    subject: str
+    remake: Callable[[], "Client"]
+    """Makes its like in a worker, where there is no runtime."""
+    runtime: Runtime | None = None
+    """Without one, nothing is tried again."""
+    end: End = End.SOURCE
+    """The end that is reported as failing meanwhile."""
+    patience: float | None = None
+    """In place of the runtime's."""
+    denial_advice: str = DENIAL_ADVICE
+    _clock: _ServiceClock = field(default_factory=_ServiceClock)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return self._remake, ()
+        return self.remake, ()
 
     @property
     def region(self) -> str:
-        return str(self._boto.meta.region_name)
+        return str(self.boto.meta.region_name)
 
     @property
     def endpoint(self) -> str:
-        return str(self._boto.meta.endpoint_url)
+        return str(self.boto.meta.endpoint_url)
 
-    def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+    def within(self, patience: float | None) -> "Client":
+        """The same client, but it gives up on an outage after these seconds. None is the runtime's patience."""
+        return replace(self, patience=patience)
+
+    def call(self, operation: str, **arguments: Any) -> Reply:
+        return self.retry(partial(self.attempt, operation, **arguments))
+
+    def attempt(self, operation: str, **arguments: Any) -> Reply:
         """The reply to a Scan, GetRecords or batch of items is left unparsed, as bytes under "Raw", for `decoded`.
 
         BatchWriteItem also takes its body as `Raw`. The other arguments then only choose the endpoint.
         """
-        with aws_errors(self._subject):
-            response: dict[str, Any] = getattr(self._boto, operation)(**arguments)
+        with aws_errors(self.subject, self.denial_advice):
+            response: Reply = getattr(self.boto, operation)(**arguments)
         if date := response["ResponseMetadata"]["HTTPHeaders"].get("date"):
-            self._last_date = (parsedate_to_datetime(date).timestamp(), time.monotonic())
+            self._clock.last_date = (parsedate_to_datetime(date).timestamp(), time.monotonic())
         return response
 
-    def decoded(self, response: dict[str, Any], kind: type[T]) -> T:
+    def retry(self, attempts: Callable[[], R]) -> R:
+        """Repeats work that makes its calls with `attempt`, as `call` repeats one."""
+        return self.runtime.persist(attempts, self.patience, self.end) if self.runtime else attempts()
+
+    def pages(self, operation: str, reply_token: str, request_token: str, **arguments: Any) -> Iterator[Reply]:
+        """A service that has answered once is not misspelled, so later pages get the runtime's patience."""
+        yield (page := self.call(operation, **arguments))
+        while token := page.get(reply_token):
+            yield (page := self.within(None).call(operation, **arguments, **{request_token: token}))
+
+    def decoded(self, response: Reply, kind: type[T]) -> T:
         """A raw reply. The fields that `kind` requires are those that show it to be the service's."""
-        with aws_errors(self._subject):
+        with aws_errors(self.subject):
             return decode_raw(response["Operation"], response["Raw"], kind)
 
     def flawed(self, operation: str, flaw: str) -> TransientError:
-        return flawed_reply(operation, self._subject, flaw)
+        return flawed_reply(operation, self.subject, flaw)
 
     def now(self) -> float:
         """The service's time in whole seconds. What is safe to skip must not depend on this machine's clock."""
-        date, seen = self._last_date
+        date, seen = self._clock.last_date
         return date + int(time.monotonic() - seen)
 
 

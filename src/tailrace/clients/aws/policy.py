@@ -44,6 +44,10 @@ def bucket_arn(partition: str, bucket: str) -> str:
     return f"arn:{partition}:s3:::{bucket}"
 
 
+def prefix_listing_statement(name: str, arn: str, prefix: str) -> Statement:
+    return allow(name, "s3", ["ListBucket"], arn) | {"Condition": {"StringLike": {"s3:prefix": f"{prefix}*"}}}
+
+
 def bucket_key_statement(name: str, partition: str, buckets: list[str], *, writes: bool) -> Statement:
     """Any key that the buckets are or will be encrypted with, but only when S3 uses it for them."""
     # With an S3 Bucket Key the context is the bucket, and otherwise the object.
@@ -57,10 +61,8 @@ def export_statements(partition: str, bucket: str, prefix: str, *, own: bool = F
     # Incremental exports keep their data beside the export's own folder, not in it.
     root, arn = prefix.partition("AWSDynamoDB/")[0], bucket_arn(partition, bucket)
     name = "OwnExports" if own else "Exports"
-    listing = allow(f"List{name}", "s3", ["ListBucket"], arn)
-    listing["Condition"] = {"StringLike": {"s3:prefix": f"{root}*"}}
     return [
-        listing,
+        prefix_listing_statement(f"List{name}", arn, root),
         allow(f"Read{name}", "s3", ["GetObject"], f"{arn}/{root}*"),
         bucket_key_statement(f"UseKeyOf{name}", partition, [bucket], writes=own),
     ]

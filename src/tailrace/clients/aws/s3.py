@@ -1,33 +1,147 @@
-"""What S3 takes several calls for."""
+"""S3: where an object or a prefix is, and the calls to one bucket."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
-Reply = dict[str, Any]
-Call = Callable[..., Reply]
-"""Like `Client.call` with the bucket filled in. Each user has its own way to try again and to explain a denial."""
+from tailrace.clients.aws.client import Client, Reply, aws_errors, ignoring
 
-_KEYS_PER_DELETE = 1000
+SCHEME = "s3://"
+KEYS_PER_DELETE = 1000
 
-
-def listing_pages(call: Call, **request: Any) -> Iterator[Reply]:
-    while True:
-        yield (page := call("list_objects_v2", **request))
-        if not page.get("IsTruncated"):
-            return
-        request["ContinuationToken"] = page["NextContinuationToken"]
+_URL = re.compile(r"s3://([\w.-]{3,255})(?:/(.*))?", re.ASCII | re.DOTALL | re.IGNORECASE)
+_MODERN_BUCKET = re.compile("[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+_KEY_BYTES = 1024
 
 
-def objects_under(call: Call, prefix: str) -> Iterator[Reply]:
-    for page in listing_pages(call, Prefix=prefix):
-        yield from page.get("Contents", ())
+@dataclass(frozen=True)
+class S3Location:
+    """An object, or a prefix."""
+
+    bucket: str
+    key: str = ""
+    query: str = field(default="", compare=False)
+    """The `region=…&profile=…` of its URL."""
+
+    @classmethod
+    def parse(cls, url: str) -> Self | None:
+        """None unless S3 can have such a bucket and key. A question mark belongs to the key."""
+        match = _URL.fullmatch(url)
+        key = (match and match[2]) or ""
+        if not match or re.search("[\0\ud800-\udfff]", key) or len(key.encode()) > _KEY_BYTES:
+            return None
+        return cls(match[1], key)
+
+    @classmethod
+    def with_query(cls, url: str) -> Self | None:
+        """For a URL that may end in settings. None unless it names a bucket."""
+        address, _, query = url.partition("?")
+        return cls(match[1], match[2] or "", query) if (match := _URL.fullmatch(address)) else None
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, key=self.prefix + name)
+
+    @property
+    def url(self) -> str:
+        return f"{SCHEME}{self.bucket}/{self.key}"
+
+    @property
+    def prefix(self) -> str:
+        """What the keys inside it begin with, if it is taken as a folder."""
+        return self.key if self.key.endswith("/") or not self.key else f"{self.key}/"
+
+    @property
+    def has_modern_bucket(self) -> bool:
+        """Only old buckets may have capitals, underscores or long names."""
+        return bool(_MODERN_BUCKET.fullmatch(self.bucket))
+
+    def tidied(self) -> Self:
+        """Without doubled slashes, or one at either end of the key."""
+        return replace(self, key="/".join(filter(None, self.key.split("/"))))
 
 
-def delete_objects(call: Call, keys: Sequence[str]) -> dict[str, str]:
-    """Returns S3's reason for each key that stays, since a refusal of single keys comes in a successful reply."""
-    refused: dict[str, str] = {}
-    for start in range(0, len(keys), _KEYS_PER_DELETE):
-        # Not quietly, or a reply that lists nothing would pass for success.
-        request = {"Objects": [{"Key": key} for key in keys[start : start + _KEYS_PER_DELETE]]}
-        refused |= {each["Key"]: each["Code"] for each in call("delete_objects", Delete=request).get("Errors", ())}
-    return refused
+class S3Object(NamedTuple):
+    content: bytes
+    etag: str = ""
+    """It follows from the content, so a file that is swapped must never hold the same bytes twice."""
+
+
+class Bucket:
+    """The calls to one bucket, which are tried again if the client's are."""
+
+    def __init__(self, client: Client, name: str, owner: str | None = None) -> None:
+        """With an `owner`, S3 refuses every call if the bucket belongs to another account."""
+        self.client = client
+        self.name = name
+        self._owner = owner
+        self._named = {"Bucket": name} | ({"ExpectedBucketOwner": owner} if owner else {})
+
+    def within(self, patience: float | None) -> "Bucket":
+        return Bucket(self.client.within(patience), self.name, self._owner)
+
+    def url(self, key: str = "") -> str:
+        return S3Location(self.name, key).url
+
+    def call(self, operation: str, **arguments: Any) -> Reply:
+        return self.client.call(operation, **arguments | self._named)
+
+    def exists(self) -> bool:
+        with ignoring("NoSuchBucket"):
+            self.call("list_objects_v2", MaxKeys=1)
+            return True
+        return False
+
+    def open(self, key: str) -> Reply:
+        """A single attempt, since whoever reads its "Body" must start over too."""
+        return self.client.attempt("get_object", Key=key, **self._named)
+
+    def get(self, key: str) -> S3Object | None:
+        """None if there is no such key."""
+
+        def attempt() -> S3Object | None:
+            with ignoring("NoSuchKey"):
+                reply = self.open(key)
+                with closing(reply["Body"]) as body, aws_errors(self.url(key)):
+                    return S3Object(bytes(body.read()), reply["ETag"])
+            return None
+
+        return self.client.retry(attempt)
+
+    def read(self, key: str) -> bytes | None:
+        return found.content if (found := self.get(key)) else None
+
+    def put(self, key: str, content: bytes, **options: str) -> Reply:
+        """`options` are those of PutObject, such as the conditions IfMatch and IfNoneMatch."""
+        return self.call("put_object", Key=key, Body=content, **options)
+
+    def pages(self, **request: Any) -> Iterator[Reply]:
+        request |= self._named
+        return self.client.pages("list_objects_v2", "NextContinuationToken", "ContinuationToken", **request)
+
+    def objects(self, prefix: str) -> Iterator[Reply]:
+        return (entry for page in self.pages(Prefix=prefix) for entry in page.get("Contents", ()))
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        return (entry["Key"] for entry in self.objects(prefix))
+
+    def first_key(self, prefix: str) -> str | None:
+        listing = self.call("list_objects_v2", Prefix=prefix, MaxKeys=1)
+        return next((entry["Key"] for entry in listing.get("Contents", ())), None)
+
+    def remove(self, key: str) -> None:
+        self.call("delete_object", Key=key)
+
+    def remove_all(self, keys: Sequence[str]) -> dict[str, str]:
+        """Returns S3's reason for each key that stays, since a refusal of single keys comes in a successful reply."""
+        refused: dict[str, str] = {}
+        for start in range(0, len(keys), KEYS_PER_DELETE):
+            # Not quietly, or a reply that lists nothing would pass for success.
+            request = {"Objects": [{"Key": key} for key in keys[start : start + KEYS_PER_DELETE]]}
+            errors = self.call("delete_objects", Delete=request).get("Errors", ())
+            refused |= {each["Key"]: each["Code"] for each in errors}
+        return refused

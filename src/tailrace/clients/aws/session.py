@@ -17,8 +17,8 @@ from botocore.exceptions import BotoCoreError, NoCredentialsError
 from tailrace.clients.aws.client import Client, aws_errors, with_hooks
 from tailrace.clients.aws.transport import CONNECT_SECONDS
 from tailrace.deadline import SILENCE_SECONDS
-from tailrace.errors import TailraceError, UsageError
-from tailrace.runtime import MAX_WORKERS
+from tailrace.errors import End, TailraceError, UsageError
+from tailrace.runtime import MAX_WORKERS, Runtime
 
 _CLIENT_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 1},
@@ -45,8 +45,8 @@ class Access:
         """Read the `region=…&profile=…` part of a URL."""
         return cls(**query_settings(query))
 
-    def client(self, service: str, subject: str) -> Client:
-        """`subject` is what errors name, such as "table orders"."""
+    def client(self, service: str, subject: str, runtime: Runtime | None = None, end: End = End.SOURCE) -> Client:
+        """`subject` is what errors name, such as "table orders". Without a `runtime` the client never tries again."""
         with _making_clients, aws_errors(subject):
             if service not in self._boto_clients:
                 try:
@@ -56,7 +56,8 @@ class Access:
                 self._boto_clients[service] = with_hooks(made)
             made = self._boto_clients[service]
             # Another machine may have another default Region.
-            return Client(made, subject, partial(replace(self, region=made.meta.region_name).client, service, subject))
+            remake = partial(replace(self, region=made.meta.region_name).client, service, subject)
+            return Client(made, subject, remake, runtime, end)
 
     @property
     def partition(self) -> str:

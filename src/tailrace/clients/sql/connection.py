@@ -33,7 +33,7 @@ _BLOCKED_SECONDS = 3  # before a wait for a lock times out, after which nobody c
 _UNREACHABLE_LOOKS = 3  # before work that may be long is given up
 
 
-class Length(Enum):
+class StatementLength(Enum):
     """Of a statement. Nothing else tells a busy backend from one that was frozen in the middle of its work."""
 
     BRIEF = auto()
@@ -43,7 +43,7 @@ class Length(Enum):
     ANY = auto()
 
 
-class Sign(Enum):
+class BackendState(Enum):
     """What a second connection finds of a backend."""
 
     BUSY = auto()
@@ -53,11 +53,11 @@ class Sign(Enum):
     UNREACHABLE = auto()
 
 
-_length = ContextVar("length", default=Length.ANY)
+_length = ContextVar("length", default=StatementLength.ANY)
 
 
 @contextmanager
-def expecting(length: Length) -> Iterator[None]:
+def expecting(length: StatementLength) -> Iterator[None]:
     token = _length.set(length)
     try:
         yield
@@ -65,7 +65,7 @@ def expecting(length: Length) -> Iterator[None]:
         _length.reset(token)
 
 
-class Stop:
+class StopRequest:
     """A request to stop, as one wait sees it."""
 
     def __init__(self, event: threading.Event, seconds: float | None = None) -> None:
@@ -80,14 +80,14 @@ class Stop:
                 raise StoppedError("Stopped while waiting for the database.")
 
 
-class Watch:
+class ReplyWatch:
     """Over one wait."""
 
     def __init__(
         self,
         name: str,
-        stop: Stop,
-        look: Callable[[], Sign] = lambda: Sign.IDLE,
+        stop: StopRequest,
+        look: Callable[[], BackendState] = lambda: BackendState.IDLE,
         report: Callable[[TailraceError], None] = lambda _: None,
         find_blockers: Callable[[], None] | None = None,
         seconds: float | None = None,
@@ -128,17 +128,21 @@ class Watch:
         self._deadline.remaining()
 
     def _is_alive(self) -> bool:
-        if (length := _length.get()) is Length.BRIEF:
+        if (length := _length.get()) is StatementLength.BRIEF:
             return False
         sign = self._look()
-        self._unreachable_looks = self._unreachable_looks + 1 if sign is Sign.UNREACHABLE else 0
-        if sign is Sign.IDLE or self._unreachable_looks >= (_UNREACHABLE_LOOKS if length is Length.ANY else 1):
+        self._unreachable_looks = self._unreachable_looks + 1 if sign is BackendState.UNREACHABLE else 0
+        if sign is BackendState.IDLE or self._unreachable_looks >= (
+            _UNREACHABLE_LOOKS if length is StatementLength.ANY else 1
+        ):
             return not self._unrewarded and self._has_reply()  # it may have finished just now
         silence = f"{self._name} has not answered a statement for {time.monotonic() - self._heard_at:.0f} seconds"
-        if sign is Sign.BUSY and length is Length.ANY:
+        if sign is BackendState.BUSY and length is StatementLength.ANY:
             log.info("%s, and is still at work on it.", silence)
         else:
-            cause = "Its backend is overloaded or frozen" if sign is Sign.BUSY else "No new connection gets through"
+            cause = (
+                "Its backend is overloaded or frozen" if sign is BackendState.BUSY else "No new connection gets through"
+            )
             log.warning("%s. %s.", silence, cause)
             self._report(SilenceError(f"{silence}. {cause}."))
         return True
@@ -149,11 +153,17 @@ class Watch:
             return bool(selector.select(_REPLY_SECONDS))
 
 
-class Connection(psycopg.Connection[Any]):
-    new_watch: Callable[[], Watch] | None = None
+class SqlConnection(psycopg.Connection[Any]):
+    new_watch: Callable[[], ReplyWatch] | None = None
     backend: tuple[str, ...] | None = None
     """What tells its backend from all others, once that is known."""
     _given_up: TailraceError | None = None
+
+    def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        # As untyped text, the one form that Redshift is sure to take.
+        values = [None if value is None else str(value) for value in parameters]
+        cursor = self.execute(sql.encode(), values or None)
+        return cursor.fetchall() if cursor.description else []
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
         if self._given_up:  # whoever tidies up must not hide the cause behind "the connection is closed"
@@ -173,7 +183,7 @@ class Connection(psycopg.Connection[Any]):
             self.close()
             raise
 
-    def _watched(self, gen: PQGen[T], new_watch: Callable[[], Watch]) -> PQGen[T]:
+    def _watched(self, gen: PQGen[T], new_watch: Callable[[], ReplyWatch]) -> PQGen[T]:
         """psycopg wakes it ten times a second. Most waits are over before that, and need no watch."""
         watch, began = None, time.monotonic()
         try:

@@ -16,7 +16,7 @@ from psycopg.conninfo import conninfo_attempts, make_conninfo, timeout_from_conn
 from psycopg.pq.abc import PGconn
 from psycopg.pq.misc import find_libpq_full_path
 
-from tailrace.clients.sql.connection import Stop
+from tailrace.clients.sql.connection import StopRequest
 from tailrace.deadline import Deadline
 from tailrace.errors import LoginError, SilenceError, TransientError
 
@@ -40,24 +40,24 @@ class UnansweredError(UnreachableError):
 
 
 @dataclass(frozen=True)
-class Patience:
-    stop: Stop = field(default_factory=lambda: Stop(threading.Event()))
+class LoginLimits:
+    stop: StopRequest = field(default_factory=lambda: StopRequest(threading.Event()))
     seconds: float | None = None
     """In place of `connect_timeout`."""
     seconds_once_accepted: float | None = None
 
 
-def log_in(name: str, settings: dict[str, Any], patience: Patience) -> PGconn:
+def log_in(name: str, settings: dict[str, Any], limits: LoginLimits) -> PGconn:
     """Raises LoginError only if a server has refused. A password that was refused goes to no further address."""
     try:
-        attempts, seconds = conninfo_attempts(settings), patience.seconds or timeout_from_conninfo(settings)
+        attempts, seconds = conninfo_attempts(settings), limits.seconds or timeout_from_conninfo(settings)
     except (psycopg.Error, UnicodeError) as error:
         raise UnreachableError(f"Cannot reach {name}: {error}") from None
     failures: list[LoginError | TransientError] = []
     for attempt in attempts:
         login = _Login(name, make_conninfo("", **attempt))
         try:
-            return login.complete(seconds, patience)
+            return login.complete(seconds, limits)
         except (LoginError, TransientError) as failure:
             failures.append(failure)
             if isinstance(failure, LoginError) and login.has_sent_password:
@@ -74,11 +74,11 @@ class _Login:
         self._is_accepted = False
         self._is_cut = False
 
-    def complete(self, seconds: float, patience: Patience) -> PGconn:
+    def complete(self, seconds: float, limits: LoginLimits) -> PGconn:
         pgconn = self._pgconn
         try:
             _set_verbosity(pgconn, _VERBOSE)
-            self._poll(seconds, patience)
+            self._poll(seconds, limits)
         except BaseException:
             pgconn.finish()
             raise
@@ -86,7 +86,7 @@ class _Login:
         pgconn.nonblocking = 1
         return pgconn
 
-    def _poll(self, seconds: float, patience: Patience) -> None:
+    def _poll(self, seconds: float, limits: LoginLimits) -> None:
         pgconn, deadline = self._pgconn, Deadline(self._name, seconds)
         step: int = pq.PollingStatus.FAILED if pgconn.status == pq.ConnStatus.BAD else pq.PollingStatus.WRITING
         while step != pq.PollingStatus.OK:
@@ -96,13 +96,13 @@ class _Login:
             is_reading = step == pq.PollingStatus.READING
             if is_reading and not self._is_accepted:
                 self._is_accepted = True
-                deadline = Deadline(self._name, patience.seconds_once_accepted or seconds)
-            self._wait(is_reading, deadline, patience.stop)
+                deadline = Deadline(self._name, limits.seconds_once_accepted or seconds)
+            self._wait(is_reading, deadline, limits.stop)
             self._is_cut = is_reading and _has_hung_up(pgconn.socket)
             step = pgconn.connect_poll()
             self.has_sent_password |= pgconn.used_password
 
-    def _wait(self, is_reading: bool, deadline: Deadline, stop: Stop) -> None:
+    def _wait(self, is_reading: bool, deadline: Deadline, stop: StopRequest) -> None:
         with selectors.DefaultSelector() as selector:
             selector.register(self._pgconn.socket, selectors.EVENT_READ if is_reading else selectors.EVENT_WRITE)
             while not selector.select(_TICK_SECONDS):

@@ -1,8 +1,12 @@
-"""Where a Redshift database is, and how to log in to it."""
+"""Redshift: where a database is, how to log in to it, and what it tells of its backends."""
 
+import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import UTC
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -10,10 +14,12 @@ from botocore.httpsession import get_cert_path
 
 from tailrace.clients.aws.policy import Statement, allow
 from tailrace.clients.aws.session import Access, query_settings
-from tailrace.clients.sql.connection import Connection
-from tailrace.clients.sql.login import Patience
-from tailrace.clients.sql.server import connect
+from tailrace.clients.sql.connection import SqlConnection
+from tailrace.clients.sql.login import LoginLimits
+from tailrace.clients.sql.server import Backend, Holder, SqlServer, connect, held_by
 from tailrace.errors import TailraceError, UsageError
+
+log = logging.getLogger(__name__)
 
 PASSWORD_VARIABLE = "TAILRACE_REDSHIFT_PASSWORD"
 
@@ -30,7 +36,7 @@ class _Secret(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Address:
+class RedshiftAddress:
     host: str
     port: int
     database: str
@@ -47,7 +53,7 @@ class Address:
     """In place of the variable's. It never comes from a URL."""
 
     @classmethod
-    def parse(cls, location: str) -> "Address":
+    def parse(cls, location: str) -> "RedshiftAddress":
         shape = "Write redshift://[USER@]HOST[:PORT]/DATABASE"
         no_password = f"a password goes in {PASSWORD_VARIABLE}, never in the URL"
         try:
@@ -72,14 +78,14 @@ class Address:
     def __str__(self) -> str:
         return f"Redshift at {self.host}/{self.database}"
 
-    def connect(self, patience: Patience | None = None) -> Connection:
+    def connect(self, limits: LoginLimits | None = None) -> SqlConnection:
         # Fetched for each connection, since a temporary password expires and a secret rotates.
         user, password = self._login()
         settings = {"host": self.host, "port": self.port, "dbname": self.database, "user": user, "password": password}
         settings |= {"sslmode": self.sslmode, "gssencmode": "disable"}
         if self.sslmode.startswith("verify"):
             settings["sslrootcert"] = self.sslrootcert or get_cert_path(True)
-        return connect(str(self), settings, patience)
+        return connect(str(self), settings, limits)
 
     def iam_statements(self) -> list[Statement]:
         partition, region = self.access.partition, self.access.region or "*"
@@ -98,7 +104,7 @@ class Address:
         resources.append(f"arn:{partition}:redshift:{region}:*:dbuser:{self.cluster}/{self.user}")
         return [allow("RedshiftLogin", "redshift", ["GetClusterCredentials"], resources)]
 
-    def _validated(self) -> "Address":
+    def _validated(self) -> "RedshiftAddress":
         if self.sslmode not in _SSL_MODES:
             raise UsageError(f"sslmode is {self.sslmode!r}, but must be one of {', '.join(_SSL_MODES)}.")
         if self.cluster and self.workgroup:
@@ -139,3 +145,67 @@ class Address:
             f"There is no way to log in to {self}. Add ?cluster=ID or ?workgroup=NAME for IAM, ?secret=ARN for "
             f"Secrets Manager, or set {PASSWORD_VARIABLE}."
         )
+
+
+class RedshiftServer(SqlServer):
+    """Its pg_stat_activity is that of PostgreSQL 8.0."""
+
+    waking_seconds = 180
+    locks_time_out = False
+    _lock_table: str | None = None
+    _idle: set[tuple[object, ...]]
+
+    @contextmanager
+    def succeeding(self, lock_table: str) -> Iterator[None]:
+        """Meanwhile a frozen writer is ended. It is known by its user, and by the table that only writers lock."""
+        self._lock_table, self._idle = lock_table, set()
+        try:
+            yield
+        finally:
+            self._lock_table = None
+
+    def _begin(self, connection: SqlConnection, begin: str) -> None:
+        # Not within the transaction, whose snapshot must not be taken before its lock.
+        backend = connection.backend or (str(connection.execute("SELECT pg_backend_pid()").fetchall()[0][0]),)
+        connection.backend = None
+        connection.execute(begin)
+        connection.backend = backend
+
+    def _is_busy(self, connection: SqlConnection, backend: Backend) -> bool:
+        select = "SELECT procpid, procpid = pg_backend_pid() FROM pg_stat_activity WHERE current_query NOT LIKE $1"
+        busy = connection.execute(select, ["<IDLE>%"]).fetchall()
+        # A view that misses this very query proves nothing.
+        return not any(is_own for _, is_own in busy) or any((str(pid),) == backend for pid, _ in busy)
+
+    def _end(self, connection: SqlConnection, backend: Backend) -> None:
+        select = "SELECT procpid FROM pg_stat_activity WHERE usename = current_user AND current_query LIKE $1"
+        for (pid,) in connection.execute(select, ["<IDLE> in transaction%"]).fetchall():
+            if (str(pid),) == backend:
+                connection.execute(f"SELECT pg_terminate_backend({int(pid)})")
+
+    def _blockers(self, connection: SqlConnection, backend: Backend) -> list[Holder]:
+        select = (
+            "SELECT DISTINCT held.pid, held.txn_owner, held.txn_start FROM svv_transactions AS held "
+            "JOIN svv_transactions AS wanted ON held.relation = wanted.relation AND held.pid <> wanted.pid "
+            f"WHERE wanted.pid = {int(backend[0])} AND held.granted AND NOT wanted.granted"
+        )
+        rows = connection.execute(select).fetchall()
+        return [(pid, None, user.strip(), since.replace(tzinfo=UTC)) for pid, user, since in rows]
+
+    def _clear_way(self, connection: SqlConnection, backend: Backend) -> None:
+        """Frozen is what two looks in a row find idle after the same statement."""
+        if self._lock_table is None:
+            return
+        select = (
+            "SELECT DISTINCT held.pid, held.txn_owner, held.txn_start, a.query_start FROM svv_transactions AS held "
+            "JOIN svv_transactions AS wanted ON held.relation = wanted.relation "
+            "JOIN pg_catalog.pg_class AS c ON held.relation = c.oid JOIN pg_stat_activity AS a ON held.pid = a.procpid "
+            f"WHERE wanted.pid = {int(backend[0])} AND held.granted AND NOT wanted.granted AND c.relname = $1 "
+            "AND held.lock_mode = 'AccessExclusiveLock' AND a.usename = current_user AND a.current_query LIKE $2"
+        )
+        idle = connection.execute(select, [self._lock_table, "<IDLE> in transaction%"]).fetchall()
+        earlier, self._idle = self._idle, set(idle)
+        for pid, user, since, _ in (row for row in idle if row in earlier):
+            connection.execute(f"SELECT pg_terminate_backend({int(pid)})")
+            holder = (pid, None, user.strip(), since.replace(tzinfo=UTC))
+            log.warning("Ended the session of a former sync, frozen in a commit%s", held_by([holder]))

@@ -12,11 +12,9 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tailrace.clients.sql import quoted
-from tailrace.clients.sql.backends import PostgresBackends
-from tailrace.clients.sql.connection import Connection, Length, expecting
-from tailrace.clients.sql.postgres import Address
-from tailrace.clients.sql.publication import identification
-from tailrace.clients.sql.server import Pool, Server
+from tailrace.clients.sql.connection import SqlConnection, StatementLength, expecting
+from tailrace.clients.sql.postgres import BEGIN_WRITE, PostgresAddress, PostgresServer, identification
+from tailrace.clients.sql.server import ConnectionPool, SqlServer
 from tailrace.destinations.postgres.locks import Alterations, end_frozen_owner, owners_mark
 from tailrace.destinations.postgres.statements import PostgresTransaction
 from tailrace.destinations.protocol import CHECKPOINTS, MASKS, STATE_TABLES, Destination, Patience, Target, Transaction
@@ -31,18 +29,17 @@ T = TypeVar("T")
 
 _CONNECTIONS = 4  # for all tables of a job
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0"
-# The idle timeout frees the table of a writer that hangs, where no successor may end it.
-_BEGIN_WRITE = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '5s'; "
-    "SET LOCAL idle_in_transaction_session_timeout = '5min'"
-)
 _ROW_RIGHTS = ("SELECT", "INSERT", "UPDATE")
 _STATE_RIGHTS = ("SELECT", "INSERT", "DELETE")
 # pg_dump locks every table for as long as it runs, and that must not hold up commits.
 _BEGIN_TIDY = "BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '200ms'"
 # A crash empties a staged table anyway, so its creation need not wait for the disk.
 _BEGIN_STAGING = "BEGIN READ WRITE; SET LOCAL statement_timeout = 0; SET LOCAL synchronous_commit = off"
-_LENGTHS = {Patience.UNBOUNDED: Length.ANY, Patience.BOUNDED: Length.BOUNDED, Patience.ONCE: Length.BRIEF}
+_LENGTHS = {
+    Patience.UNBOUNDED: StatementLength.ANY,
+    Patience.BOUNDED: StatementLength.BOUNDED,
+    Patience.ONCE: StatementLength.BRIEF,
+}
 
 
 class Postgres(Destination):
@@ -50,10 +47,10 @@ class Postgres(Destination):
 
     def __init__(self, url: str, target: Target, runtime: Runtime) -> None:
         super().__init__(target)
-        address = Address(url)
+        address = PostgresAddress(url)
         self._url, self._name, self._runtime = url, str(address), runtime
-        pool = runtime.shared((Pool, url), lambda: Pool(_CONNECTIONS))
-        self._server = Server(self._name, address.connect, PostgresBackends(), pool, runtime)
+        pool = runtime.shared((ConnectionPool, url), lambda: ConnectionPool(_CONNECTIONS))
+        self._server = PostgresServer(address, runtime, pool)
         self._is_opening = False
         self._staged_prefixes: set[str] = set()
         """One for each time that the run opened the table, since reads under way still stage for the former owner."""
@@ -68,22 +65,22 @@ class Postgres(Destination):
                 "Grant it CREATE there, or choose another --schema."
             )
 
-        def rehearse(connection: Connection) -> None:
+        def rehearse(connection: SqlConnection) -> None:
             sql = PostgresTransaction(connection, self.schema)
             sql.rehearse()
             self._require_rights(sql, tables)
 
-        attempt = partial(self._server.attempt, _BEGIN_WRITE, rehearse, finish="ROLLBACK")
+        attempt = partial(self._server.attempt, BEGIN_WRITE, rehearse, finish="ROLLBACK")
         self._runtime.persist(attempt, FIRST_CONTACT_SECONDS, End.DESTINATION)
 
     def inspect(self, work: Callable[[PostgresTransaction], T]) -> T:
         return self._server.transact(_BEGIN_READ, lambda connection: work(PostgresTransaction(connection, self.schema)))
 
     def transact(self, work: Callable[[PostgresTransaction], T], patience: Patience = Patience.UNBOUNDED) -> T:
-        begin, alterations = self._marked(_BEGIN_WRITE), Alterations()
+        begin, alterations = self._marked(BEGIN_WRITE), Alterations()
         attempts: list[PostgresTransaction] = []  # one whose reply was lost may have been the one that counted
 
-        def transaction(connection: Connection) -> T:
+        def transaction(connection: SqlConnection) -> T:
             attempts.append(sql := PostgresTransaction(connection, self.schema, alterations))
             if self._is_opening and self.owner is None:
                 end_frozen_owner(sql, sql.qualified(self.table))
@@ -131,7 +128,7 @@ class Postgres(Destination):
                 pass
 
     def _attempt_tidily(self, work: Callable[[PostgresTransaction], T]) -> T:
-        with expecting(Length.BOUNDED):
+        with expecting(StatementLength.BOUNDED):
             return self._server.attempt(
                 self._marked(_BEGIN_TIDY), lambda connection: work(PostgresTransaction(connection, self.schema))
             )
@@ -174,28 +171,27 @@ class PostgresStager(Stager):
     schema: str
 
     def _store(self, rows: pa.Table, file: StagedFile) -> StagedFile:
-        def store(connection: Connection) -> bool:
+        def store(connection: SqlConnection) -> bool:
             sql = PostgresTransaction(connection, self.schema)
             sql.store_staged(self.plan.table, file, rows)
             return sql.is_crowded()
 
         server = _server_at(self.url)
-        with expecting(Length.BRIEF):
+        with expecting(StatementLength.BRIEF):
             is_crowded = server.attempt(_BEGIN_STAGING, store)
         if is_crowded:  # or the idle connections of many workers would keep everyone else out
             server.close()
         return file
 
 
-_servers: dict[str, Server] = {}
+_servers: dict[str, SqlServer] = {}
 _finding_server = threading.Lock()
 
 
-def _server_at(url: str) -> Server:
+def _server_at(url: str) -> SqlServer:
     """With the one connection that the threads of this process take turns on."""
     with _finding_server:
         if url not in _servers:
-            address = Address(url)
-            _servers[url] = Server(str(address), address.connect, PostgresBackends(), Pool(1), Runtime())
+            _servers[url] = PostgresServer(PostgresAddress(url), Runtime())
             atexit.register(_servers[url].close)
         return _servers[url]

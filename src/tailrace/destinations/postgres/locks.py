@@ -6,7 +6,8 @@ from hashlib import blake2b
 
 import psycopg
 
-from tailrace.clients.sql.backends import HOLDER_COLUMNS, held_by
+from tailrace.clients.sql.postgres import HOLDER_COLUMNS
+from tailrace.clients.sql.server import held_by
 from tailrace.destinations.sql.server import ServerTransaction
 from tailrace.errors import HeldError
 

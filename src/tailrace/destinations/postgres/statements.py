@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tailrace.clients.sql import quoted
-from tailrace.clients.sql.connection import Connection, Length, expecting
-from tailrace.clients.sql.publication import identification, needs_identity
+from tailrace.clients.sql.connection import SqlConnection, StatementLength, expecting
+from tailrace.clients.sql.postgres import identification, needs_identity
 from tailrace.decode.batch import DIGEST_TYPE
 from tailrace.decode.rows import members_of, plain_cell
 from tailrace.destinations.postgres.locks import Alterations, advisory_key
@@ -92,7 +92,7 @@ class PostgresTransaction(ServerTransaction):
         remaining_copies="PostgreSQL's dead rows until VACUUM FULL, and its write-ahead log, replicas and backups.",
     )
 
-    def __init__(self, connection: Connection, schema: str, alterations: Alterations | None = None) -> None:
+    def __init__(self, connection: SqlConnection, schema: str, alterations: Alterations | None = None) -> None:
         super().__init__(connection, schema)
         self.metadata = _PublishableStateTables(self)
         self.loaded: list[str] = []
@@ -160,7 +160,7 @@ class PostgresTransaction(ServerTransaction):
         name = quoted(new.name)
         value = _widened(name, old.type, new.type) if keep_values else "NULL"
         self.prepare_to_replace(table)
-        with expecting(Length.ANY), views_set_aside(self, table, new.name, kind := _type_name(new.type)):
+        with expecting(StatementLength.ANY), views_set_aside(self, table, new.name, kind := _type_name(new.type)):
             self.query(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {kind} USING {value}")
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
@@ -169,7 +169,7 @@ class PostgresTransaction(ServerTransaction):
         return dict(self.query(f"SELECT _tailrace__name, count(*) FROM {names} WHERE NOT {system.deleted} GROUP BY 1"))
 
     def clear_rescued(self, table: Table) -> None:
-        with expecting(Length.ANY):
+        with expecting(StatementLength.ANY):
             super().clear_rescued(table)
 
     def upsert(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:

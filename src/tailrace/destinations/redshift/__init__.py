@@ -11,12 +11,20 @@ from typing import TypeVar
 
 from tailrace.clients.aws.client import Client
 from tailrace.clients.aws.policy import Statement
-from tailrace.clients.sql.backends import RedshiftBackends
-from tailrace.clients.sql.connection import Connection
-from tailrace.clients.sql.redshift import Address
-from tailrace.clients.sql.server import Pool, Server
+from tailrace.clients.aws.s3 import Bucket, S3Location
+from tailrace.clients.sql.connection import SqlConnection
+from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
+from tailrace.clients.sql.server import ConnectionPool
 from tailrace.destinations.protocol import CHECKPOINTS, PULSES, Destination, Patience, Target, Transaction
-from tailrace.destinations.redshift.bucket import Folder, Staging, read_kept
+from tailrace.destinations.redshift.bucket import (
+    NO_STAGING,
+    StagingFolder,
+    read_kept,
+    staging_at,
+    staging_client,
+    staging_statements,
+    table_location,
+)
 from tailrace.destinations.redshift.staging import RedshiftStager
 from tailrace.destinations.redshift.statements import RedshiftTransaction
 from tailrace.destinations.staging import Stager, StagingPlan
@@ -43,23 +51,22 @@ class Redshift(Destination):
     def __init__(self, url: str, target: Target, runtime: Runtime) -> None:
         super().__init__(target)
         self.schema = self.schema.encode().lower().decode()  # Redshift folds even quoted names, in ASCII only
-        self._address = runtime.shared((Address, url), lambda: Address.parse(url))  # with its AWS clients
-        self._staging = Staging.parse(target.staging) if target.staging else None
+        self._address = runtime.shared(
+            (RedshiftAddress, url), lambda: RedshiftAddress.parse(url)
+        )  # with its AWS clients
+        self._staging = staging_at(target.staging) if target.staging else None
         self._runtime = runtime
         # Writers of a schema share one lock, so more connections would only wait for it, in no fair order.
-        pool = runtime.shared((Pool, url), lambda: Pool(1))
-        self._backends = RedshiftBackends()
+        pool = runtime.shared((ConnectionPool, url), lambda: ConnectionPool(1))
         self._pulse = runtime.shared((Pulse, url, self.schema), lambda: Pulse(runtime))
-        self._server = Server(
-            str(self._address), self._address.connect, self._backends, pool, runtime, _SESSION_SETTINGS
-        )
+        self._server = RedshiftServer(self._address, runtime, pool, _SESSION_SETTINGS)
         self._has_pulse = False
         self._staged_prefixes: set[str] = set()
-        self._folder_in_use: Folder | None = None
+        self._folder_in_use: StagingFolder | None = None
 
     def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         self._required_staging()
-        with self._backends.succeeding(CHECKPOINTS):  # a frozen commit keeps out even this
+        with self._server.succeeding(CHECKPOINTS):  # a frozen commit keeps out even this
             find_tables()
         if not self.inspect(RedshiftTransaction.may_create):
             raise TailraceError(
@@ -69,7 +76,7 @@ class Redshift(Destination):
         self.transact(RedshiftTransaction.try_loading)
 
     def inspect(self, work: Callable[[RedshiftTransaction], T], wait: bool = True) -> T:
-        def explained(connection: Connection) -> T:
+        def explained(connection: SqlConnection) -> T:
             sql = self._statements(connection)
             with sql.explaining_failures(self.table):
                 return work(sql)
@@ -115,8 +122,9 @@ class Redshift(Destination):
             self._folder().remove_all_staged_files()
 
         # Before a running sync is overtaken.
-        self._runtime.persist(partial(self._required_staging().check, self._s3), FIRST_CONTACT_SECONDS, End.DESTINATION)
-        with self._backends.succeeding(CHECKPOINTS):
+        staging = self._required_staging()
+        Bucket(self._s3, staging.bucket).within(FIRST_CONTACT_SECONDS).first_key(staging.prefix)
+        with self._server.succeeding(CHECKPOINTS):
             yield
         self.transact(remove_leftovers)
 
@@ -134,32 +142,32 @@ class Redshift(Destination):
         return self.inspect(partial(last_pulse, owner=owner))
 
     def iam_statements(self) -> list[Statement]:
-        staging = self._staging.iam_statements(self._address.access.partition) if self._staging else []
+        staging = staging_statements(self._staging, self._address.access.partition) if self._staging else []
         return self._address.iam_statements() + staging
 
     @cached_property
     def _s3(self) -> Client:
-        return self._address.access.client("s3", "the staging bucket")
+        return staging_client(self._address.access, self._runtime)
 
-    def _required_staging(self) -> Staging:
+    def _required_staging(self) -> S3Location:
         if self._staging is None:
-            raise UsageError("Redshift loads from files in S3. Add --staging s3://BUCKET/PREFIX, in its own Region.")
+            raise UsageError(NO_STAGING)
         return self._staging
 
-    def _place(self) -> Staging:
-        identity = "/".join((self._address.host, self._address.database, self.schema, self.table))
-        return self._required_staging().of_table(self.table, identity)
+    def _place(self) -> S3Location:
+        address = self._address
+        return table_location(self._required_staging(), address.host, address.database, self.schema, self.table)
 
-    def _folder(self) -> Folder:
+    def _folder(self) -> StagingFolder:
         if self._folder_in_use is None:
-            self._folder_in_use = Folder(self._s3, self._place())
+            # Its client tries once, since the whole transaction is repeated.
+            self._folder_in_use = StagingFolder(staging_client(self._address.access), self._place())
         return self._folder_in_use
 
-    def _statements(self, connection: Connection) -> RedshiftTransaction:
-        def read(url: str) -> bytes | None:
-            return self._runtime.persist(partial(read_kept, self._s3, url), end=End.DESTINATION)
-
-        return RedshiftTransaction(connection, self.schema, self._address.iam_role, self._folder, read)
+    def _statements(self, connection: SqlConnection) -> RedshiftTransaction:
+        return RedshiftTransaction(
+            connection, self.schema, self._address.iam_role, self._folder, lambda url: read_kept(self._s3, url)
+        )
 
     def _join_pulse(self) -> None:
         if self._has_pulse and self.owner is not None:

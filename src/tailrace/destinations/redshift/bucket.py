@@ -3,66 +3,60 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.clients.aws.client import AwsError, Client, aws_errors
-from tailrace.clients.aws.policy import Statement, allow, bucket_arn, bucket_key_statement
-from tailrace.clients.aws.s3 import delete_objects, objects_under
+from tailrace.clients.aws.client import AwsError, Client, ignoring
+from tailrace.clients.aws.policy import Statement, allow, bucket_arn, bucket_key_statement, prefix_listing_statement
+from tailrace.clients.aws.s3 import SCHEME, Bucket, S3Location
+from tailrace.clients.aws.session import Access
 from tailrace.destinations.sql.server import warn_once
-from tailrace.errors import TailraceError, UsageError
+from tailrace.errors import End, TailraceError, UsageError
+from tailrace.runtime import Runtime
 
-# The URL goes into SQL, where COPY takes no parameters.
-_STAGING = re.compile(r"s3://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(?P<prefix>[\w!=./-]*))?", re.ASCII)
+NO_STAGING = "Redshift loads from files in S3. Add --staging s3://BUCKET/PREFIX, in its own Region."
+
+_PLAIN_KEY = re.compile(r"[\w!=./-]*", re.ASCII)  # the URL goes into SQL, where COPY takes no parameters
 _FILE_BYTES = 8 * 2**20  # the slices of a warehouse each load a file of their own
 _UPLOADS = 16
 
 
-@dataclass(frozen=True)
-class Staging:
-    bucket: str
-    prefix: str
-
-    @classmethod
-    def parse(cls, url: str) -> "Staging":
-        match = _STAGING.fullmatch(url)
-        if not match:
-            raise UsageError(
-                f"--staging {url!r} is not s3://BUCKET/PREFIX with a prefix of letters, digits and the signs _!=./-"
-            )
-        return cls(match["bucket"], "".join(f"{part}/" for part in (match["prefix"] or "").split("/") if part))
-
-    def of_table(self, table: str, identity: str) -> "Staging":
-        """`identity` sets the table apart from those of its name in other schemas and warehouses."""
-        label = re.sub(r"[^a-z0-9_]", "", table)
-        return Staging(self.bucket, f"{self.prefix}{label}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}/")
-
-    def check(self, client: Client) -> None:
-        _first_key(client, self.bucket, self.prefix)
-
-    def iam_statements(self, partition: str) -> list[Statement]:
-        arn = bucket_arn(partition, self.bucket)
-        listing = allow("ListStaging", "s3", ["ListBucket"], arn)
-        listing["Condition"] = {"StringLike": {"s3:prefix": f"{self.prefix}*"}}
-        return [
-            listing,
-            allow("UseStaging", "s3", ["PutObject", "GetObject", "DeleteObject"], f"{arn}/{self.prefix}*"),
-            bucket_key_statement("UseKeyOfStaging", partition, [self.bucket], writes=True),
-        ]
+def staging_at(url: str) -> S3Location:
+    location = S3Location.parse(url) if url.startswith(SCHEME) else None
+    if not (location and location.has_modern_bucket and _PLAIN_KEY.fullmatch(location.key)):
+        raise UsageError(
+            f"--staging {url!r} is not s3://BUCKET/PREFIX with a prefix of letters, digits and the signs _!=./-"
+        )
+    return location.tidied()
 
 
-class Folder:
-    def __init__(self, client: Client, place: Staging) -> None:
-        self._call = partial(client.call, Bucket=place.bucket)
-        self._bucket = place.bucket
-        self._root = place.prefix
+def table_location(staging: S3Location, host: str, database: str, schema: str, table: str) -> S3Location:
+    """A digest sets the table apart from those of its name in other schemas and warehouses."""
+    digest = hashlib.sha256(f"{host}/{database}/{schema}/{table}".encode()).hexdigest()
+    return staging / f"{re.sub('[^a-z0-9_]', '', table)}-{digest[:12]}"
+
+
+def staging_client(access: Access, runtime: Runtime | None = None) -> Client:
+    return access.client("s3", "the staging bucket", runtime, End.DESTINATION)
+
+
+def staging_statements(staging: S3Location, partition: str) -> list[Statement]:
+    arn = bucket_arn(partition, staging.bucket)
+    return [
+        prefix_listing_statement("ListStaging", arn, staging.prefix),
+        allow("UseStaging", "s3", ["PutObject", "GetObject", "DeleteObject"], f"{arn}/{staging.prefix}*"),
+        bucket_key_statement("UseKeyOfStaging", partition, [staging.bucket], writes=True),
+    ]
+
+
+class StagingFolder:
+    def __init__(self, client: Client, location: S3Location) -> None:
+        self._bucket = Bucket(client, location.bucket)
+        self._root = location.prefix
         self._own_files: list[str] = []
         self._to_keep: dict[str, bytes] = {}
 
@@ -74,13 +68,13 @@ class Folder:
         manifest = f"{folder}manifest.json"
         self._own_files += [*files, manifest]
         self._upload(files | {manifest: self._manifest({key: len(content) for key, content in files.items()})})
-        return self._url(manifest)
+        return self._bucket.url(manifest)
 
     def store_staged(self, place: str, rows: pa.Table) -> int:
         """Returns the size of its file."""
         content = _parquet(rows)
         # Before its kept values. A scrub removes those first, so it cannot take them and leave the file.
-        self._call("put_object", Key=self._staged_key(place), Body=content)
+        self._bucket.put(self._staged_key(place), content)
         self._upload({})
         return len(content)
 
@@ -90,37 +84,34 @@ class Folder:
         manifest = f"{self._root}staged/{uuid.uuid4().hex}/manifest.json"
         self._own_files += [*files, manifest]
         self._upload({manifest: self._manifest(files)})
-        return self._url(manifest)
+        return self._bucket.url(manifest)
 
     def has_staged(self, places: Collection[str]) -> bool:
-        return set(map(self._staged_key, places)) <= set(self._keys_under(self._staged_key("")))
+        return set(map(self._staged_key, places)) <= set(self._bucket.keys(self._staged_key("")))
 
     def keep(self, digest: bytes, content: bytes) -> str:
         """The URL at which `content` will be before its row is staged. A repeated commit writes the same object."""
         key = f"{self._root}kept/{digest.hex()}/{hashlib.sha256(content).hexdigest()[:32]}.json"
         self._to_keep[key] = content
         warn_once(
-            f"Some values are too large for Redshift. They are kept whole under {self._url(self._root)}kept/, "
+            f"Some values are too large for Redshift. They are kept whole under {self._bucket.url(self._root)}kept/, "
             "and the column of rescued values points to them."
         )
-        return self._url(key)
+        return self._bucket.url(key)
 
     def remove_own_files(self) -> None:
         self._remove(self._own_files)
         self._own_files = []
 
     def remove_all_staged_files(self) -> None:
-        self._remove(list(self._keys_under(f"{self._root}staged/")))
+        self._remove(list(self._bucket.keys(f"{self._root}staged/")))
 
     def remove_staged(self, prefix: str) -> None:
-        self._remove(list(self._keys_under(self._staged_key(prefix))))
+        self._remove(list(self._bucket.keys(self._staged_key(prefix))))
 
     def remove_kept_files(self, but: Collection[str]) -> None:
         """`but` are the URLs that rows point to."""
-        self._remove([key for key in self._keys_under(f"{self._root}kept/") if self._url(key) not in but])
-
-    def _keys_under(self, prefix: str) -> Iterator[str]:
-        return (entry["Key"] for entry in objects_under(self._call, prefix))
+        self._remove([key for key in self._bucket.keys(f"{self._root}kept/") if self._bucket.url(key) not in but])
 
     def _staged_key(self, place: str) -> str:
         return f"{self._root}staged/parcels/{place}"
@@ -128,47 +119,36 @@ class Folder:
     def _manifest(self, sizes: Mapping[str, int]) -> bytes:
         # Unless it is mandatory, COPY passes over a missing file in silence.
         entries = [
-            {"url": self._url(key), "mandatory": True, "meta": {"content_length": size}} for key, size in sizes.items()
+            {"url": self._bucket.url(key), "mandatory": True, "meta": {"content_length": size}}
+            for key, size in sizes.items()
         ]
         return msgspec.json.encode({"entries": entries})
-
-    def _url(self, key: str) -> str:
-        return f"s3://{self._bucket}/{key}"
 
     def _upload(self, files: dict[str, bytes]) -> None:
         """With the values that their rows point to."""
         objects = self._to_keep | files
-
-        def put(key: str) -> None:
-            self._call("put_object", Key=key, Body=objects[key])
-
         with ThreadPoolExecutor(_UPLOADS) as pool:
-            list(pool.map(put, objects))
+            list(pool.map(self._bucket.put, objects, objects.values()))
         self._to_keep = {}
 
     def _remove(self, keys: list[str]) -> None:
-        for key, reason in delete_objects(self._call, keys).items():
-            raise TailraceError(f"Cannot remove {self._url(key)}: {reason}. Allow s3:DeleteObject.")
+        for key, reason in self._bucket.remove_all(keys).items():
+            raise TailraceError(f"Cannot remove {self._bucket.url(key)}: {reason}. Allow s3:DeleteObject.")
 
 
 def read_kept(client: Client, url: str) -> bytes | None:
     """None if the object is gone."""
-    bucket, _, key = url.removeprefix("s3://").partition("/")
+    if not (location := S3Location.parse(url)):
+        return None
+    bucket = Bucket(client, location.bucket)
     try:
-        body = client.call("get_object", Bucket=bucket, Key=key)["Body"]
+        with ignoring("NoSuchBucket"):
+            return bucket.read(location.key)
     except AwsError as error:
         # S3 may deny access to a missing key, where listing is allowed only under a prefix.
-        is_hidden = error.code == "AccessDenied" and _first_key(client, bucket, key) != key
-        if is_hidden or error.code in ("NoSuchKey", "NoSuchBucket"):
-            return None
-        raise
-    with closing(body), aws_errors(url):
-        return bytes(body.read())
-
-
-def _first_key(client: Client, bucket: str, prefix: str) -> str | None:
-    listing = client.call("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
-    return next((entry["Key"] for entry in listing.get("Contents", ())), None)
+        if error.code != "AccessDenied" or bucket.first_key(location.key) == location.key:
+            raise
+    return None
 
 
 def _parquet(rows: pa.Table) -> bytes:

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.clients.aws.client import Client
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.aws.session import Access
 from tailrace.decode.batch import DIGEST_TYPE, arrow_type
 from tailrace.decode.rows import with_columns
 from tailrace.destinations.redshift import oversize
-from tailrace.destinations.redshift.bucket import Folder, Staging
+from tailrace.destinations.redshift.bucket import StagingFolder, staging_client
 from tailrace.destinations.sql import escapes
 from tailrace.destinations.sql.server import filled_types
 from tailrace.destinations.staging import StagedFile, Stager
@@ -32,10 +33,10 @@ class RedshiftFile(StagedFile):
 @dataclass(frozen=True)
 class RedshiftStager(Stager):
     access: Access
-    place: Staging
+    location: S3Location
 
     def _store(self, rows: pa.Table, file: StagedFile) -> StagedFile:
-        layout, folder = file.layout, Folder(_s3(self.access), self.place)
+        layout, folder = file.layout, StagingFolder(_s3(self.access), self.location)
         # Every column and in one order, so that one COPY takes all the files of a layout.
         columns = {name: rows[name] for name in layout.head if name in rows.column_names}
         for name, column_type in filled_types(layout).items():
@@ -48,7 +49,7 @@ class RedshiftStager(Stager):
 
 @cache
 def _s3(access: Access) -> Client:
-    return replace(access).client("s3", "the staging bucket")  # a copy, since one that has clients cannot be pickled
+    return staging_client(replace(access))  # a copy, since one that has clients cannot be pickled
 
 
 def loadable(rows: pa.Table, layout: Layout, keep: Callable[[bytes, bytes], str]) -> pa.Table:

@@ -14,13 +14,13 @@ import psycopg
 import pyarrow as pa
 
 from tailrace.clients.sql import quoted
-from tailrace.clients.sql.connection import Connection
+from tailrace.clients.sql.connection import SqlConnection
 from tailrace.clients.sql.server import lost_race_to_create, may_pass
 from tailrace.decode.batch import DIGEST_TYPE
 from tailrace.decode.rows import key_array
 from tailrace.destinations.protocol import CHECKPOINTS, Capabilities
 from tailrace.destinations.redshift import failures, oversize
-from tailrace.destinations.redshift.bucket import Folder
+from tailrace.destinations.redshift.bucket import StagingFolder
 from tailrace.destinations.redshift.locks import lock_for_altering
 from tailrace.destinations.redshift.staging import Columns, RedshiftFile, columns_of, loadable, spelled_out
 from tailrace.destinations.sql.server import (
@@ -73,10 +73,10 @@ class RedshiftTransaction(ServerTransaction):
 
     def __init__(
         self,
-        connection: Connection,
+        connection: SqlConnection,
         schema: str,
         iam_role: str | None,
-        folder: Callable[[], Folder],
+        folder: Callable[[], StagingFolder],
         read_kept: Callable[[str], bytes | None],
     ) -> None:
         super().__init__(connection, schema)

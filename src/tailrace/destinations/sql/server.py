@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailrace.clients.sql import quoted
-from tailrace.clients.sql.connection import Connection
+from tailrace.clients.sql.connection import SqlConnection
 from tailrace.decode.batch import DIGEST_TYPE, arrow_type
 from tailrace.destinations.sql.escapes import unescape
 from tailrace.destinations.sql.transaction import SqlTransaction, digest_from
@@ -34,7 +34,7 @@ _HEAD_TYPES = (DIGEST_TYPE, pa.string(), pa.timestamp("us"), pa.bool_(), pa.bool
 
 
 class ServerTransaction(SqlTransaction):
-    def __init__(self, connection: Connection, schema: str) -> None:
+    def __init__(self, connection: SqlConnection, schema: str) -> None:
         self._connection = connection
         self._schema = schema
         super().__init__()
@@ -44,10 +44,7 @@ class ServerTransaction(SqlTransaction):
         """A stored value as text (binary as base64), unless it is of the COMMON_TYPES."""
 
     def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        # As untyped text, the one form that Redshift is sure to take.
-        values = [None if value is None else str(value) for value in parameters]
-        cursor = self._connection.execute(sql.encode(), values or None)
-        return cursor.fetchall() if cursor.description else []
+        return self._connection.query(sql, *parameters)
 
     def qualified(self, table: str) -> str:
         return f"{quoted(self._schema)}.{quoted(table)}"

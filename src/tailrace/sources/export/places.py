@@ -7,13 +7,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from io import BufferedRandom, BufferedReader
 from pathlib import Path
 from typing import Self
 
 from tailrace.clients.aws.client import AwsError, Client, aws_errors
-from tailrace.clients.aws.s3 import listing_pages
+from tailrace.clients.aws.s3 import Bucket
 from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError, TransientError, UsageError
 from tailrace.sources.input_checks import file_errors
@@ -133,7 +132,7 @@ class S3Place:
     def listing(self) -> FolderListing:
         listing = FolderListing([], [])
         start = len(self._prefix)
-        for page in listing_pages(partial(self.client.call, Bucket=self.bucket), Prefix=self._prefix, Delimiter="/"):
+        for page in Bucket(self.client, self.bucket).pages(Prefix=self._prefix, Delimiter="/"):
             listing.folders.extend(entry["Prefix"][start:-1] for entry in page.get("CommonPrefixes", []))
             listing.files.extend(entry["Key"][start:] for entry in page.get("Contents", []))
         return listing

@@ -198,7 +198,7 @@ def _role_finding(session: Session, runtime: Runtime) -> Finding:
     if not (address.cluster or address.workgroup):
         return Finding(_ROLE_CHECK, True, "not checked, since DEST names no cluster or workgroup")
     try:
-        attached = runtime.persist(partial(_attached_roles, session), FIRST_CONTACT_SECONDS)
+        attached = _attached_roles(session, runtime)
     except TailraceError as error:
         return Finding(_ROLE_CHECK, True, f"not checked: {error}")
     if role_arn in attached:
@@ -215,12 +215,13 @@ def role_advice(session: Session) -> str:
     return f"Attach the role {role_arn} to {where}, beside the roles that it has."
 
 
-def _attached_roles(session: Session) -> set[str]:
-    address, subject = session.address, f"the roles of {session.address}"
+def _attached_roles(session: Session, runtime: Runtime) -> set[str]:
+    address = session.address
+    service = "redshift" if address.cluster else "redshift-serverless"
+    client = address.access.client(service, f"the roles of {address}", runtime).within(FIRST_CONTACT_SECONDS)
     if address.cluster:
-        reply = address.access.client("redshift", subject).call("describe_clusters", ClusterIdentifier=address.cluster)
+        reply = client.call("describe_clusters", ClusterIdentifier=address.cluster)
         return {role["IamRoleArn"] for role in reply["Clusters"][0].get("IamRoles", [])}
-    client = address.access.client("redshift-serverless", subject)
     namespace = client.call("get_workgroup", workgroupName=address.workgroup)["workgroup"]["namespaceName"]
     roles = client.call("get_namespace", namespaceName=namespace)["namespace"].get("iamRoles", [])
     # Each is a bare ARN, or reads IamRole(applyStatus=in-sync, iamRoleArn=ARN).

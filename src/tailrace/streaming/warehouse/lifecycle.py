@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from functools import partial
 from textwrap import indent
 
 from tailrace.clients.sql import quoted
 from tailrace.destinations.protocol import CHECKPOINTS
-from tailrace.destinations.redshift.bucket import Folder, Staging
+from tailrace.destinations.redshift.bucket import StagingFolder, staging_at, staging_client, table_location
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.types import ColumnType
@@ -211,7 +210,7 @@ def remove(views: Views, dest: str, runtime: Runtime) -> list[str]:
             return []
         lines = _drop_relations(session)
         if views.staging and not columns_of(session, views.names.snapshot):
-            runtime.persist(partial(_remove_oversized_values, session, Staging.parse(views.staging)))
+            _remove_oversized_values(session, views.staging, runtime)
         if has_external_schema(session):
             _drop_external_schema(session)
             lines.append(f"Dropped schema {views.external_schema}.")
@@ -244,11 +243,13 @@ def _drop_relations(session: Session) -> list[str]:
     return lines + [f"Left {views.shown(name)}, which Tailrace did not make." for name in found if name not in ours]
 
 
-def _remove_oversized_values(session: Session, staging: Staging) -> None:
+def _remove_oversized_values(session: Session, staging: str, runtime: Runtime) -> None:
     """The snapshot's. With no row to point to them, no later mask or erasure would find them."""
-    address, table = session.address, session.views.names.snapshot
-    place = staging.of_table(table, "/".join((address.host, address.database, session.views.schema_name, table)))
-    Folder(address.access.client("s3", "the staging bucket"), place).remove_kept_files(but=())
+    address, views = session.address, session.views
+    location = table_location(
+        staging_at(staging), address.host, address.database, views.schema_name, views.names.snapshot
+    )
+    StagingFolder(staging_client(address.access, runtime), location).remove_kept_files(but=())
 
 
 def _drop_external_schema(session: Session) -> None:

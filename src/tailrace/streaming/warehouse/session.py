@@ -13,12 +13,12 @@ from tailrace.runtime import Runtime
 from tailrace.streaming.warehouse.views import SESSION_SETTINGS, Views, case_sensitive_identifiers
 
 if TYPE_CHECKING:  # these need the `redshift` extra, which writing the script does not
-    from tailrace.clients.sql.connection import Connection
-    from tailrace.clients.sql.redshift import Address
+    from tailrace.clients.sql.connection import SqlConnection
+    from tailrace.clients.sql.redshift import RedshiftAddress
 
 
 class StatementError(TailraceError):
-    def __init__(self, address: "Address", finding: str) -> None:
+    def __init__(self, address: "RedshiftAddress", finding: str) -> None:
         super().__init__(f"{address} refused: {finding}.")
         self.finding = finding
 
@@ -28,7 +28,7 @@ class StatementError(TailraceError):
 
 
 class Session:
-    def __init__(self, views: Views, address: "Address", connection: "Connection") -> None:
+    def __init__(self, views: Views, address: "RedshiftAddress", connection: "SqlConnection") -> None:
         self.views = views
         self.address = address
         self._connection = connection
@@ -36,16 +36,13 @@ class Session:
     def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
         import psycopg
 
-        # As untyped text, the one form that Redshift is sure to take.
-        values = [None if value is None else str(value) for value in parameters]
         try:
-            cursor = self._connection.execute(sql.encode(), values or None)
+            return self._connection.query(sql, *parameters)
         except psycopg.Error as error:
             if self._connection.broken:
                 raise TailraceError(f"The connection to {self.address} was cut. Run the command again.") from None
             finding = f"{error.diag.message_primary or error} {error.diag.message_detail or ''}"
             raise StatementError(self.address, " ".join(finding.split()).rstrip(".")) from None
-        return cursor.fetchall() if cursor.description else []
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -73,20 +70,18 @@ def snapshot_destination(views: Views, dest: str, runtime: Runtime) -> Replica:
 
 def name_of(dest: str) -> str:
     """Without the login, which may differ from one command to the next."""
-    from tailrace.clients.sql.redshift import Address
+    from tailrace.clients.sql.redshift import RedshiftAddress
 
-    return str(Address.parse(dest))
+    return str(RedshiftAddress.parse(dest))
 
 
 @contextmanager
 def connected(views: Views, dest: str, runtime: Runtime) -> Iterator[Session]:
     snapshot_destination(views, dest, runtime)  # says so if DEST or the extra is wrong
-    from tailrace.clients.sql.backends import RedshiftBackends
-    from tailrace.clients.sql.redshift import Address
-    from tailrace.clients.sql.server import first_contact
+    from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
 
-    address = Address.parse(dest)
-    with closing(first_contact(runtime, RedshiftBackends(), address.connect)) as connection:
+    address = RedshiftAddress.parse(dest)
+    with closing(RedshiftServer(address, runtime).first_contact(address.connect)) as connection:
         session = Session(views, address, connection)
         for setting in (*SESSION_SETTINGS, case_sensitive_identifiers(views.has_capitals)):
             session.query(setting)
