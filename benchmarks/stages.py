@@ -58,7 +58,7 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
         return result
 
     with loopback_only(endpoint), closing(replica_at(url, Target(TABLE), Runtime(), 0)) as replica:
-        table = LiveTable(TableAddress.parse(f"dynamodb://{TABLE}"))
+        table = LiveTable(TableAddress.parse(f"dynamodb://{TABLE}"), None)
         info, transposer = table.describe(), Transposer()
         checkpoint = Checkpoint(source=info.arn, source_id=info.id, key=info.key, generation=1, started_at=0)
         scan, cursor, batches = Scan(table, info, segments=1, rate=0), "", []

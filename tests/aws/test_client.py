@@ -2,7 +2,10 @@
 
 from types import SimpleNamespace
 
+import pickle
 import pytest
+from tailrace.errors import End, OutageError, ThrottledError
+from tests.engine.virtual import VirtualRuntime
 
 from tailrace.clients.aws.session import Access
 from tailrace.errors import ThrottledError, TransientError
@@ -25,3 +28,25 @@ def test_a_call_is_a_single_attempt(sim):
     with pytest.raises(ThrottledError):
         Access().client("dynamodb", "table orders").call("scan", TableName="orders")
     assert sim.calls["Scan"] == 1
+
+
+def test_a_client_of_a_job_tries_again_unless_it_is_told_not_to(sim):
+    sim.create_table("orders")
+    client = Access().client("dynamodb", "table orders", VirtualRuntime(sim))
+    sim.fail_next("DescribeTable", "ThrottlingException", times=3)
+    assert client.call("describe_table", TableName="orders")["Table"]["TableName"] == "orders"
+    in_worker = pickle.loads(pickle.dumps(client))
+    for once in (client.attempt, in_worker.call):
+        sim.fail_next("DescribeTable", "ThrottlingException")
+        with pytest.raises(ThrottledError):
+            once("describe_table", TableName="orders")
+
+
+def test_a_client_gives_up_after_its_own_patience_and_names_its_end(sim):
+    runtime = VirtualRuntime(sim)
+    client, began = Access().client("dynamodb", "table orders", runtime, End.DESTINATION), runtime.now()
+    sim.fail_next("ListTables", "RequestTimeout", times=1000)
+    with pytest.raises(OutageError) as caught:
+        client.within(3).call("list_tables")
+    assert 3 < runtime.now() - began < 15
+    assert caught.value.end is End.DESTINATION

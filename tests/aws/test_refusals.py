@@ -11,7 +11,7 @@ from tests.sim.server import cut, from_proxy
 
 
 def table_named(name):
-    return LiveTable(TableAddress.parse(f"dynamodb://{name}"))
+    return LiveTable(TableAddress.parse(f"dynamodb://{name}"), None)
 
 
 def refusal(code, status=400):

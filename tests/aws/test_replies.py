@@ -108,7 +108,9 @@ def test_a_scan_page_must_hold_what_it_counts(sim, replica):
 def test_an_item_is_not_gone_for_want_of_a_reply(garble, sim):
     put(sim.create_table("orders"), "a")
     runtime, key = VirtualRuntime(sim), {"pk": Value(S="a")}
-    fetcher = Fetcher(LiveTable(TableAddress.parse("dynamodb://orders")), ("pk",), Limiter(0, runtime.now), runtime)
+    fetcher = Fetcher(
+        LiveTable(TableAddress.parse("dynamodb://orders"), runtime), ("pk",), Limiter(0, runtime.now), runtime
+    )
     sim.garble_next("BatchGetItem", garble)
     sim.garble_next("Query", garble)
     assert len(fetcher.fetch([key])) == 1
@@ -118,7 +120,9 @@ def test_an_item_is_not_gone_for_want_of_a_reply(garble, sim):
 def test_a_write_that_a_proxy_answered_is_sent_again(sim):
     table, runtime = sim.create_table("orders"), VirtualRuntime(sim)
     sim.faults = Faults(hollow_reply=0.4, html_reply=0.3)
-    writer = Writer(LiveTable(TableAddress.parse("dynamodb://orders")), ("pk",), Limiter(0, runtime.now), runtime)
+    writer = Writer(
+        LiveTable(TableAddress.parse("dynamodb://orders"), runtime), ("pk",), Limiter(0, runtime.now), runtime
+    )
     for number in range(20):
         writer.write([Change({"pk": Value(S=str(number))}, "")])
     assert table.count == 20

@@ -62,7 +62,9 @@ class Move:
         return self.migration(runtime, MigrationJournal(str(self.folder), runtime))
 
     def migration(self, runtime, journal):
-        tables = {side: SideTable(TableAddress(name, name, self._access), side) for side, name in self.names.items()}
+        tables = {
+            side: SideTable(TableAddress(name, name, self._access), side, runtime) for side, name in self.names.items()
+        }
         return Migration(tables, journal, runtime, lambda progress: None)
 
     def plan(self, **flags):

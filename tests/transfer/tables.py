@@ -19,8 +19,8 @@ AWKWARD = {
 }
 
 
-def table_named(name):
-    return LiveTable(TableAddress(name, name, shared_access()))
+def table_named(name, runtime=None):
+    return LiveTable(TableAddress(name, name, shared_access()), runtime)
 
 
 def item(pk, size=0, **texts):

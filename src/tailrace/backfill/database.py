@@ -16,6 +16,7 @@ from tailrace.clients.sql.postgres import BEGIN_WRITE, PostgresAddress, Postgres
 from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
 from tailrace.clients.sql.server import lost_race_to_create
 from tailrace.errors import StoppedError, TransientError, UsageError
+from tailrace.model.sequences import batches
 from tailrace.runtime import Runtime
 
 DEFAULT_SCHEMA = "public"
@@ -122,14 +123,14 @@ class Sql:
 
     def among(self, sql: str, values: Iterable[str], *parameters: object) -> Iterator[Row]:
         """Run a query that ends in IN, for any number of values."""
-        for some in in_groups(list(values), _ROWS_PER_STATEMENT):
+        for some in batches(values, _ROWS_PER_STATEMENT):
             marks = ", ".join(f"${len(parameters) + number}" for number in range(1, len(some) + 1))
             yield from self.query(f"{sql} ({marks})", *parameters, *some)
 
     def insert(self, table: TableName, types: Mapping[str, str], rows: Sequence[Row]) -> None:
         """A value that repeats in a column is sent once. Text is not cast, since a cast would cut it in silence."""
         spellings = ["${}" if kind.startswith("VARCHAR") else f"CAST(${{}} AS {kind})" for kind in types.values()]
-        for some in in_groups(rows, _ROWS_PER_STATEMENT):
+        for some in batches(rows, _ROWS_PER_STATEMENT):
             numbers: dict[tuple[int, object], int] = {}
             tuples = []
             for row in some:
@@ -219,7 +220,3 @@ class Database:
 
     def close(self) -> None:
         self._server.close()
-
-
-def in_groups(values: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (values[start : start + size] for start in range(0, len(values), size))

@@ -9,7 +9,7 @@ from datetime import datetime
 from enum import StrEnum
 from functools import partial
 
-from tailrace.backfill.database import DEFAULT_SCHEMA, Database, Sql, TableName, in_groups
+from tailrace.backfill.database import DEFAULT_SCHEMA, Database, Sql, TableName
 from tailrace.backfill.ledger import EARLIER, EntryKind, LedgerEntry, LoadLedger, LoadMethod, utc_now
 from tailrace.backfill.manifests import DONE_SUFFIX, Manifest, ManifestListing, read_manifest
 from tailrace.backfill.results import Problem, legible
@@ -18,6 +18,7 @@ from tailrace.backfill.storage import MissingError, Storage, UnreadableError
 from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.sql import quoted
 from tailrace.errors import TailraceError, UsageError
+from tailrace.model.sequences import batches
 
 log = logging.getLogger(__name__)
 
@@ -203,7 +204,7 @@ class Adoption:
 
     def run(self, listing: ManifestListing) -> Iterator[Sequence[AdoptedManifest]]:
         """Yields after each commit, so that a run that is stopped has got somewhere."""
-        for some in in_groups(self._pending(listing), _ADOPTED_AT_ONCE):
+        for some in batches(self._pending(listing), _ADOPTED_AT_ONCE):
             adopted = list(self.storage.each(self._read, some))
             if not self.settings.dry_run:
                 self.database.transact(partial(self._record, adopted))

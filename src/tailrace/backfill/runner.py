@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from tailrace.backfill import consequences
-from tailrace.backfill.database import Database, Sql, TimedRuntime, in_groups
+from tailrace.backfill.database import Database, Sql, TimedRuntime
 from tailrace.backfill.duplicates import DuplicateCheck
 from tailrace.backfill.history import Adoption, History, HistoryWriter
 from tailrace.backfill.ledger import (
@@ -47,6 +47,7 @@ from tailrace.clients.sql.postgres import PostgresAddress
 from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import Consequence, RefusedError, require_allowed
+from tailrace.model.sequences import batches
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,7 @@ class _Run:
         def show(ahead: int) -> None:
             observe(len(waiting) - result.remaining + ahead, len(waiting))
 
-        for some in in_groups(waiting, _MANIFESTS_AT_ONCE):
+        for some in batches(waiting, _MANIFESTS_AT_ONCE):
             self._runtime.raise_if_stopped()
             show(0)
             self._process(some, waiting, show)
@@ -140,7 +141,7 @@ class _Run:
             self._inherit()
         if settings.reload:
             self._require_reloaded()
-        for some in in_groups(finished, _MANIFESTS_AT_ONCE):
+        for some in batches(finished, _MANIFESTS_AT_ONCE):
             self._runtime.raise_if_stopped()
             self._move(some)
 

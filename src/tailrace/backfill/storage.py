@@ -8,11 +8,11 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from tailrace.backfill.database import in_groups
 from tailrace.clients.aws.client import AwsError, Reply, aws_errors
 from tailrace.clients.aws.s3 import KEYS_PER_DELETE, Bucket, S3Location
 from tailrace.clients.aws.session import Access
 from tailrace.errors import InputError
+from tailrace.model.sequences import batches
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Storage:
     def remove(self, places: Sequence[S3Location]) -> dict[str, str]:
         """They lie in one bucket. Returns S3's reason for each URL that stays."""
         refused: dict[str, str] = {}
-        for keys in in_groups([place.key for place in places], KEYS_PER_DELETE):
+        for keys in batches([place.key for place in places], KEYS_PER_DELETE):
             try:
                 refused |= self._bucket(places[0]).remove_all(keys)
             except AwsError as error:

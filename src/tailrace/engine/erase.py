@@ -23,6 +23,7 @@ from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, part_digest
 from tailrace.model.numbers import canonical
 from tailrace.model.paths import covers
 from tailrace.model.secret import FORMER_SECRET_VARIABLE, SECRET_VARIABLE, Secrets
+from tailrace.model.sequences import batches
 from tailrace.model.types import TIME_KINDS, Kind, as_time
 from tailrace.model.values import Item, Value, encode_json, plain
 from tailrace.replica.replica import Replica
@@ -169,7 +170,7 @@ class _Copy:
         """Those with a row that stands for a live item."""
         found = self.find(subjects)
         listed = [digest for digests in found.values() for digest in digests]
-        chunks = (listed[start : start + MAX_KEYS] for start in range(0, len(listed), MAX_KEYS))
+        chunks = batches(listed, MAX_KEYS)
         live = {row.key for chunk in chunks for row in self.replica.read(chunk) if row.fingerprint() is not None}
         return (each for each in subjects if not live.isdisjoint(found[each.label]))
 

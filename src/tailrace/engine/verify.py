@@ -23,6 +23,7 @@ from tailrace.model.erasures import Erasures
 from tailrace.model.fingerprints import fingerprint
 from tailrace.model.keys import identities, key_digest, key_of
 from tailrace.model.revision import added_masks
+from tailrace.model.sequences import batches
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
@@ -199,8 +200,8 @@ class _Comparison:
         return rows
 
     def _current(self, suspects: list[Suspect], rows: dict[bytes, _Row]) -> Iterator[tuple[Suspect, _Recheck]]:
-        for start in range(0, len(suspects), MAX_KEYS):
-            read = {suspect: self._as_read(suspect, rows) for suspect in suspects[start : start + MAX_KEYS]}
+        for some in batches(suspects, MAX_KEYS):
+            read = {suspect: self._as_read(suspect, rows) for suspect in some}
             fetched = self._fetch([change.item for change in read.values() if change])
             for suspect, as_read in read.items():
                 row = rows.get(suspect.digest)

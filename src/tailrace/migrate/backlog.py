@@ -16,12 +16,13 @@ from msgspec.structs import replace
 from tailrace.engine.fingerprints import temporary_database
 from tailrace.migrate.journal import ChangeLine, PendingLine
 from tailrace.migrate.lease import Lease
-from tailrace.migrate.migration import Endpoint, JobScheduler, Migration, batches, run_all
+from tailrace.migrate.migration import Endpoint, JobScheduler, Migration, run_all
 from tailrace.migrate.state import MigrationState, Side
 from tailrace.migrate.streams import CapturedChange, StreamCapture
 from tailrace.model.checkpoint import GapError
 from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.keys import key_digest
+from tailrace.model.sequences import batches
 from tailrace.model.values import Item
 from tailrace.runtime import FIRST_CONTACT_SECONDS
 from tailrace.sources.table import MAX_KEYS

@@ -333,14 +333,13 @@ def _write_if_unchanged(
 
     After a ThrottledError nothing was written. No other failure may simply be tried again.
     """
-    while delay := end.writes.delay():
-        runtime.sleep(delay)
+    end.writes.wait(runtime)
     estimate = write_units(pending.sending) if pending.sending else 1
     end.writes.charge(estimate)
     guard()
     operation, subject = ("put_item", "Item") if pending.sending else ("delete_item", "Key")
     try:
-        reply = end.table.client.call(
+        reply = end.table.client.attempt(
             operation,
             TableName=end.table.address.reference,
             **{subject: for_request(pending.sending or pending.key)},

@@ -19,7 +19,7 @@ from tailrace.engine.progress import Progress
 from tailrace.engine.verify import MAX_LISTED, Difference, Problem
 from tailrace.migrate.backlog import mass_deletion
 from tailrace.migrate.journal import FindingKind
-from tailrace.migrate.migration import Migration, batches, key_text, require_copied, require_no_gap
+from tailrace.migrate.migration import Migration, key_text, require_copied, require_no_gap
 from tailrace.migrate.preparation import refreshed_definition
 from tailrace.migrate.replicator import Replicator, UnrepairedGapError, running_job
 from tailrace.migrate.state import MigrationPhase, MigrationState, Side, Verification
@@ -27,6 +27,7 @@ from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import SnapshotState
 from tailrace.model.consequences import require_allowed
 from tailrace.model.keys import Key, key_digest, key_of
+from tailrace.model.sequences import batches
 from tailrace.model.values import Item
 from tailrace.sources.snapshot import SnapshotRun
 from tailrace.sources.table import segment_count

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Unpack
 
 from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
+from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.engine.progress import Observer
 from tailrace.errors import UsageError
 from tailrace.migrate import comparison, follower, preparation, status_report, switchover, teardown
@@ -23,7 +24,6 @@ from tailrace.migrate.switchover import SwitchResult
 from tailrace.migrate.teardown import CleanupResult
 from tailrace.model.consequences import Consequence
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
-from tailrace.sources.export.places import S3_SCHEME
 from tailrace.workers import Execution, ExecutorName
 
 Location = str | PathLike[str]
@@ -158,8 +158,8 @@ def _migration(
         raise UsageError(f"--journal is {location.partition('?')[0]!r}, but must be s3://BUCKET/PREFIX or a folder.")
     if location.startswith("~"):
         location = str(Path(location).expanduser())
-    tables = {side: SideTable.at(each, side) for side, each in zip(Side, (source, target), strict=True)}
     with closing(Runtime(stop, patience)) as runtime:
+        tables = {side: SideTable.at(each, side, runtime) for side, each in zip(Side, (source, target), strict=True)}
         try:
             executor = (execution or Execution()).executor(runtime)
             yield Migration(tables, MigrationJournal(location, runtime), runtime, observe or (lambda _: None), executor)

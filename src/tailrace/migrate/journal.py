@@ -8,19 +8,19 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from enum import StrEnum
-from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from tailrace.clients.aws.s3 import StoredFile
 from tailrace.errors import InputError, TailraceError
 from tailrace.migrate.state import FORMAT, FileSeries, MigrationPhase, MigrationState, Side
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.values import Item
 from tailrace.runtime import Runtime
-from tailrace.sources.export.places import FolderListing, Place, StoredFile, place_at
+from tailrace.sources.export.places import FolderListing, Place, place_at
 
 T = TypeVar("T")
 
@@ -117,15 +117,14 @@ class _Format(msgspec.Struct):
 class JournalFiles(Generic[T]):
     """The numbered files in one folder of the journal: its pages, or its findings."""
 
-    def __init__(self, folder: Place, decoder: msgspec.json.Decoder[T], runtime: Runtime) -> None:
+    def __init__(self, folder: Place, decoder: msgspec.json.Decoder[T]) -> None:
         self._folder = folder
         self._decoder = decoder
-        self._runtime = runtime
 
     def append(self, series: FileSeries, term: int, lines: list[bytes]) -> FileSeries:
         series = series.extended(term)
         data = gzip.compress(b"\n".join([*lines, b""]), compresslevel=1, mtime=0)
-        self._runtime.persist(partial(self._place(series, series.end - 1).put, data))
+        self._place(series, series.end - 1).put(data)
         return series
 
     def read(self, series: FileSeries, number: int) -> list[T]:
@@ -134,7 +133,7 @@ class JournalFiles(Generic[T]):
     def read_with_size(self, series: FileSeries, number: int) -> tuple[list[T], int]:
         place = self._place(series, number)
         remedy = "Put it back, or end this move with `tailrace migrate cleanup`."
-        if not (stored := self._runtime.persist(place.read)):
+        if not (stored := place.read()):
             raise InputError(f"The journal's file {place} is missing. {remedy}")
         try:
             text = gzip.decompress(stored.data)
@@ -144,20 +143,20 @@ class JournalFiles(Generic[T]):
 
     def listed(self) -> Iterator[Place]:
         """Yields every file, including those that were never committed."""
-        listing = self._runtime.persist(self._folder.listing) if self._exists() else FolderListing([], [])
+        listing = self._folder.listing() if self._exists() else FolderListing([], [])
         yield from (self._folder / file for file in listing.files)
         for name in listing.folders:
             folder = self._folder / name
-            yield from (folder / file for file in self._runtime.persist(folder.listing).files)
+            yield from (folder / file for file in folder.listing().files)
 
     def remove_folders(self) -> None:
         if self._exists():
-            for name in self._runtime.persist(self._folder.listing).folders:
-                self._runtime.persist((self._folder / name).remove)
-            self._runtime.persist(self._folder.remove)
+            for name in self._folder.listing().folders:
+                (self._folder / name).remove()
+            self._folder.remove()
 
     def _exists(self) -> bool:
-        return self._folder.name in self._runtime.persist(self._folder.parent.listing).folders
+        return self._folder.name in self._folder.parent.listing().folders
 
     def _place(self, series: FileSeries, number: int) -> Place:
         return self._folder / f"{number // _FILES_PER_FOLDER:07}" / f"{number:010}-{series.term_of(number)}.jsonl.gz"
@@ -165,11 +164,9 @@ class JournalFiles(Generic[T]):
 
 class MigrationJournal:
     def __init__(self, location: str, runtime: Runtime) -> None:
-        self.place = place_at(location)
-        self.pages: JournalFiles[JournalLine] = JournalFiles(
-            self.place / "pages", msgspec.json.Decoder(JournalLine), runtime
-        )
-        self.findings = JournalFiles(self.place / "findings", msgspec.json.Decoder(JournalFinding), runtime)
+        self.place = place_at(location).with_retries(runtime)
+        self.pages: JournalFiles[JournalLine] = JournalFiles(self.place / "pages", msgspec.json.Decoder(JournalLine))
+        self.findings = JournalFiles(self.place / "findings", msgspec.json.Decoder(JournalFinding))
         self._state = self.place / "state.json"
         self._request = self.place / "request.json"
         self._runtime = runtime
@@ -178,7 +175,7 @@ class MigrationJournal:
         return str(self.place)
 
     def find(self, patience: float | None = None) -> SavedState | None:
-        if not (stored := self._runtime.persist(self._state.read, patience)):
+        if not (stored := self._state.with_retries(self._runtime, patience).read()):
             return None
         try:
             if (found := msgspec.json.decode(stored.data, type=_Format).format) > FORMAT:
@@ -196,28 +193,27 @@ class MigrationJournal:
 
     def swap(self, before: SavedState | None, state: MigrationState) -> SavedState | None:
         """Replaces the state, or returns None if someone else has changed it."""
-        swap = partial(self._state.swap, before.stored if before else None, msgspec.json.encode(state))
-        stored = self._runtime.persist(swap)
+        stored = self._state.swap(before.stored if before else None, msgspec.json.encode(state))
         return SavedState(state, stored) if stored else None
 
     def is_vacant(self) -> bool:
         """`cleanup` must not be able to remove anything that was here before."""
         try:
-            listing = self._runtime.persist(self.place.listing)
+            listing = self.place.listing()
         except InputError:  # a folder that is yet to be made
             return True
         # S3's console marks a folder with an object that has no name, and desktops leave hidden files.
         return not (listing.folders or any(name and not name.startswith(".") for name in listing.files))
 
     def ask_for_lease(self, term: int) -> None:
-        self._runtime.persist(partial(self._request.put, b"%d" % term))
+        self._request.put(b"%d" % term)
 
     def is_lease_asked_for(self, term: int) -> bool:
-        stored = self._runtime.persist(self._request.read)
+        stored = self._request.read()
         return stored is not None and stored.data == b"%d" % term
 
     def tidy(self) -> None:
         """Removes the empty folders and the lease request, once the pages and findings are gone."""
         self.pages.remove_folders()
         self.findings.remove_folders()
-        self._runtime.persist(self._request.remove)
+        self._request.remove()

@@ -1,9 +1,8 @@
 """What every command of a migration works with: the two tables, the journal, and the checks of its phase."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import islice
 from typing import Any, TypeVar
 
 from tailrace.clients.aws.limiter import Limiter
@@ -12,7 +11,6 @@ from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.journal import MigrationJournal
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.state import MigrationPhase, MigrationSettings, MigrationState, Side, TableIdentity
-from tailrace.model.keys import Key
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.scheduler import Queue, Read, Scheduler
@@ -28,31 +26,24 @@ STEP_SECONDS = 0.1
 class SideTable(LiveTable):
     """The source or the target. They often have the same name, so every error says which it is about."""
 
-    def __init__(self, address: TableAddress, side: Side) -> None:
-        super().__init__(address)
+    def __init__(self, address: TableAddress, side: Side, runtime: Runtime) -> None:
+        super().__init__(address, runtime, f"the {side} table {address.name}")
         self._side = side
-        self._subject = f"the {side} table {address.name}"
-        self.client = address.access.client("dynamodb", self._subject)
 
     @classmethod
-    def at(cls, location: str, side: Side) -> "SideTable":
+    def at(cls, location: str, side: Side, runtime: Runtime) -> "SideTable":
         try:
-            return cls(TableAddress.parse(location), side)
+            return cls(TableAddress.parse(location), side, runtime)
         except TailraceError as error:
             error.args = (f"The {side} cannot be used. {error}",)
             raise
 
-    def description(self) -> dict[str, Any]:
+    def description(self, patience: float | None = None) -> dict[str, Any]:
         try:
-            return super().description()
+            return super().description(patience)
         except NoSuchTableError as error:
             error.args = (f"The {self._side} was not found. {error}",)
             raise
-
-    def stream(self, key: Key, fetcher: Fetcher | None = None, *, old_images: bool = False) -> Stream:
-        stream = Stream(self, key, fetcher, old_images=old_images)
-        stream.client = self.address.access.client("dynamodbstreams", f"the stream of {self._subject}")
-        return stream
 
 
 class ReplacedTableError(TailraceError):
@@ -78,7 +69,7 @@ class Endpoint:
 
     def stream(self, old_images: bool = False) -> Stream:
         fetcher = None if self.info.has_new_images else self.fetcher
-        return self.table.stream(self.info.key, fetcher, old_images=old_images)
+        return Stream(self.table, self.info.key, fetcher, old_images=old_images)
 
 
 @dataclass(frozen=True)
@@ -100,7 +91,7 @@ class Migration:
 
     def describe(self, side: Side, state: MigrationState | None, patience: float | None = None) -> TableInfo:
         """Refuses any table but the one that the journal was begun with."""
-        info = self.runtime.persist(self.tables[side].describe, patience)
+        info = self.tables[side].describe(patience)
         known = state.tables.get(side) if state else None
         if known and known.arn != info.arn:
             raise UsageError(
@@ -185,12 +176,6 @@ class JobScheduler:
 
 def key_text(key: Item) -> str:
     return encode_json({name: plain(value) for name, value in key.items()}).decode()
-
-
-def batches(things: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(things)
-    while batch := list(islice(remaining, size)):
-        yield batch
 
 
 def run_all(queue: Queue, calls: list[Callable[[], T]], step: Callable[[], None]) -> list[T]:

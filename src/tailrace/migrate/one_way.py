@@ -13,6 +13,7 @@ from tailrace.migrate.journal import ChangeLine, FindingKind
 from tailrace.migrate.state import FileSeries, MigrationPhase, Side
 from tailrace.migrate.streams import CapturedChange
 from tailrace.model.changes import Change
+from tailrace.model.sequences import batches
 from tailrace.model.values import Item
 from tailrace.sources.scheduler import Read
 from tailrace.transfer.items import fingerprint
@@ -125,9 +126,9 @@ class OneWayApplier:
     def _send(self, prepared: tuple[_Window, list[Write]]) -> None:
         window, writes = prepared
         self._expect(window)
-        for start in range(0, len(writes), MAX_WRITES):
+        for some in batches(writes, MAX_WRITES):
             self._under_way += 1
-            send = partial(self._writer.send, writes[start : start + MAX_WRITES], self._context.guard)
+            send = partial(self._writer.send, some, self._context.guard)
             self._queue.add(Read(send, partial(self._sent, window.end)))
         self._sent(window.end, None)
 

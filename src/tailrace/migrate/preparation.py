@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
+from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError, ignoring
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.policy import (
     Statement,
@@ -24,6 +24,7 @@ from tailrace.clients.aws.policy import (
     policy,
     table_statements,
 )
+from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.clients.aws.session import partition_of
 from tailrace.engine.check import Finding
 from tailrace.errors import TailraceError, UsageError
@@ -35,9 +36,10 @@ from tailrace.model.changes import Change
 from tailrace.model.consequences import Consequence, Effect, RefusedError, listed
 from tailrace.model.values import Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.sources.export.places import S3_SCHEME, S3Place
+from tailrace.sources.export.places import S3Place
 from tailrace.sources.export.source import seed_exports
 from tailrace.sources.snapshot import START
+from tailrace.sources.stream import Stream
 from tailrace.sources.table import LiveTable, Scan, TableInfo, for_request
 from tailrace.transfer.definition import (
     IN_USE_TAG,
@@ -91,8 +93,8 @@ def make_target(migration: Migration, lease: Lease) -> None:
 
 def _not_carried(migration: Migration, definition: Definition) -> list[str]:
     """Deletion protection is carried to a new target. One that exists has its own, or none."""
-    table, persist = migration.tables[Side.TARGET], migration.runtime.persist
-    is_protected = not persist(table.exists) or persist(table.description).get("DeletionProtectionEnabled")
+    table = migration.tables[Side.TARGET]
+    is_protected = not table.exists() or table.description().get("DeletionProtectionEnabled")
     return [each for each in definition.left_behind if not (each == PROTECTION and is_protected)]
 
 
@@ -103,7 +105,7 @@ def unrecoverable(migration: Migration) -> list[Consequence]:
     """
     runtime = migration.runtime
     tables = migration.tables.items()
-    off = [side for side, table in tables if not runtime.persist(table.exists) or lacks_recovery(table, runtime)]
+    off = [side for side, table in tables if not table.exists() or lacks_recovery(table, runtime)]
     if not off:
         return []
     text = (
@@ -121,7 +123,7 @@ def tag_target(migration: Migration, state: MigrationState, phase: MigrationPhas
     tag = {"Key": IN_USE_TAG, "Value": str(phase.leader is Side.TARGET).lower()}
     call, arn = migration.tables[Side.TARGET].client.call, state.tables[Side.TARGET].arn
     try:
-        migration.runtime.persist(partial(call, "tag_resource", ResourceArn=arn, Tags=[tag]))
+        call("tag_resource", ResourceArn=arn, Tags=[tag])
     except AwsError as error:
         log.warning("The target's tag %s was not set: %s.", IN_USE_TAG, error.code)
 
@@ -138,7 +140,7 @@ def refreshed_definition(migration: Migration, state: MigrationState) -> Definit
 def _check_target(migration: Migration, source: TableInfo, definition: Definition, settings: MigrationSettings) -> bool:
     """Refuses a target that the copy must not write to. Returns whether it exists."""
     table, runtime = migration.tables[Side.TARGET], migration.runtime
-    if not runtime.persist(table.exists, FIRST_CONTACT_SECONDS):
+    if not table.exists(FIRST_CONTACT_SECONDS):
         if table.address.reference != table.address.name:
             raise TailraceError(
                 f"There is no target {table.address.reference}, and a table named by its ARN cannot be created. "
@@ -191,7 +193,7 @@ def _require_joinable_export(migration: Migration, source: TableInfo, settings: 
             f"The source, {source.arn}, has no stream, so changes since the export are unknown. "
             "Turn its stream on and make a new export, or leave out --from-export."
         )
-    stream = migration.tables[Side.SOURCE].stream(source.key)
+    stream = Stream(migration.tables[Side.SOURCE], source.key, None)
     created_at = stream.list_shards(source.stream_arn, migration.runtime).created_at
     seed_exports(settings.from_export, source, created_at, stream.client.now(), migration.runtime)
 
@@ -280,7 +282,7 @@ class _DryRun:
         require_stream(source, self._settings)
         if not source.stream_arn:
             return "will be turned on"
-        self._migration.tables[Side.SOURCE].stream(source.key).list_shards(source.stream_arn, self._runtime)
+        Stream(self._migration.tables[Side.SOURCE], source.key, None).list_shards(source.stream_arn, self._runtime)
         has_both = source.has_new_images and source.has_old_images
         return "has new and old images" if has_both else "lacks new or old images, so the cutover needs a pause"
 
@@ -364,11 +366,8 @@ def _probe_writes(table: LiveTable, definition: Definition, runtime: Runtime) ->
         "ReturnConsumedCapacity": "TOTAL",
     }
     for operation, subject in (("put_item", "Item"), ("delete_item", "Key")):
-        try:
-            runtime.persist(partial(table.client.call, operation, **request, **{subject: for_request(key)}))
-        except AwsError as error:
-            if error.code != "ConditionalCheckFailedException":
-                raise
+        with ignoring("ConditionalCheckFailedException"):
+            table.client.call(operation, **request, **{subject: for_request(key)})
 
 
 def _random_value(kind: str, runtime: Runtime) -> Value:

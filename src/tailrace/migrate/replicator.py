@@ -17,11 +17,12 @@ from tailrace.migrate.applier import Applier, ApplierContext, JournalBuffer
 from tailrace.migrate.backlog import require_few_deletes
 from tailrace.migrate.bidirectional import BidirectionalApplier, is_ignored
 from tailrace.migrate.lease import START, Lease
-from tailrace.migrate.migration import STEP_SECONDS, Migration, batches, remedy_for_gap, run_all
+from tailrace.migrate.migration import STEP_SECONDS, Migration, remedy_for_gap, run_all
 from tailrace.migrate.one_way import OneWayApplier
 from tailrace.migrate.state import MigrationPhase, MigrationState, Side
 from tailrace.migrate.streams import CapturedChange, StreamCapture, join_streams
 from tailrace.model.checkpoint import Gap, GapError
+from tailrace.model.sequences import batches
 from tailrace.sources.scheduler import Scheduler
 
 T = TypeVar("T")

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from tailrace.migrate.backlog import unread_stragglers
 from tailrace.migrate.lease import Lease
-from tailrace.migrate.migration import JobScheduler, Migration, batches, run_all
+from tailrace.migrate.migration import JobScheduler, Migration, run_all
 from tailrace.migrate.preparation import tag_target
 from tailrace.migrate.replicator import holding_lease
 from tailrace.migrate.state import FileSeries, MigrationPhase, MigrationState, Side
 from tailrace.migrate.status_report import awaiting_review
 from tailrace.model.consequences import Consequence, Effect, require_allowed
+from tailrace.model.sequences import batches
 from tailrace.runtime import FIRST_CONTACT_SECONDS
 from tailrace.transfer.definition import OptionalCalls
 
@@ -100,14 +101,15 @@ def _finish(migration: Migration, lease: Lease, tables: set[Side]) -> None:
     queue = job.scheduler.queue(lease.state.settings.workers)
     for files in (journal.pages, journal.findings):
         for places in batches(files.listed(), _FILES_AT_ONCE):
-            run_all(queue, [place.remove for place in places], job.step)
+            # Each tries once, since the scheduler repeats it.
+            run_all(queue, [place.with_retries(None).remove for place in places], job.step)
     journal.tidy()
     lease.save(phase=MigrationPhase.FINISHED, loads=None, captures={}, pages=FileSeries(), findings=FileSeries())
 
 
 def _is_global(migration: Migration, side: Side) -> bool:
     """Replication runs on the stream, so DynamoDB would refuse to turn it off."""
-    return bool(migration.runtime.persist(migration.tables[side].description).get("Replicas"))
+    return bool(migration.tables[side].description().get("Replicas"))
 
 
 def _may_have_trigger(migration: Migration, side: Side, stream_arn: str) -> bool:

@@ -161,7 +161,7 @@ class ActiveConnection:
         masked = (name for name in sections if _masks(self.connection.plan(name)) - _masks(self.connection.defaults))
         for name in sorted({*lookalikes(table, sections), *(name for name in masked if shares_name(table, name))}):
             try:
-                self.runtime.persist(LiveTable(self._address(name)).describe, FIRST_CONTACT_SECONDS)
+                LiveTable(self._address(name), self.runtime).describe(FIRST_CONTACT_SECONDS)
             except StoppedError:
                 raise
             except TailraceError:  # a denial too, which is what a narrow policy answers for a wrong name

@@ -76,10 +76,10 @@ def write_draft(path: Path, source: str, destination: str, *, overwrite: bool) -
         raise UsageError(f"The folder of {path} does not exist. Create it, or name another file with -c.")
     destination = _as_seen_from(path.parent, destination)
     access = access_of(account)
-    client = access.client("dynamodb", "the account's tables")
-    if not access.region and source == account:  # so that the file means the same in every shell
-        source = f"dynamodb://?region={client.region}&{account.partition('?')[2]}".rstrip("&")
     with closing(Runtime()) as runtime:
+        client = access.client("dynamodb", "the account's tables", runtime)
+        if not access.region and source == account:  # so that the file means the same in every shell
+            source = f"dynamodb://?region={client.region}&{account.partition('?')[2]}".rstrip("&")
         tables = _survey(client, sorted(list_tables(account, runtime, access)), runtime)
     refused = [table for table in tables if isinstance(table, _Refused)]
     if refused and len(refused) == len(tables):
@@ -130,20 +130,20 @@ def _section(table: _Surveyed | _Refused) -> Iterator[str]:
 def _survey(client: Client, names: Sequence[str], runtime: Runtime) -> list[_Surveyed | _Refused]:
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
         try:
-            return list(pool.map(partial(_describe, client, runtime), names))
+            return list(pool.map(partial(_describe, client), names))
         except BaseException:
             runtime.stop.set()  # or leaving the pool would wait for the others' retries
             raise
 
 
-def _describe(client: Client, runtime: Runtime, name: str) -> _Surveyed | _Refused:
+def _describe(client: Client, name: str) -> _Surveyed | _Refused:
     try:
-        table = runtime.persist(partial(client.call, "describe_table", TableName=name))["Table"]
+        table = client.call("describe_table", TableName=name)["Table"]
     except AwsError as error:
         return _Refused(name, error.code)
     ttl = {}
     with suppress(AwsError):  # a sync does not need this permission
-        ttl = runtime.persist(partial(client.call, "describe_time_to_live", TableName=name))["TimeToLiveDescription"]
+        ttl = client.call("describe_time_to_live", TableName=name)["TimeToLiveDescription"]
     types = {attribute["AttributeName"]: attribute["AttributeType"] for attribute in table["AttributeDefinitions"]}
     key = [part["AttributeName"] for part in sorted(table["KeySchema"], key=lambda part: part["KeyType"] != "HASH")]
     stream = table.get("StreamSpecification", {})

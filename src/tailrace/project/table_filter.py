@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from functools import partial
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.session import Access
@@ -35,24 +34,18 @@ def address_of(source: str, table: str) -> str:
 def list_tables(
     source: str, runtime: Runtime, access: Access | None = None, patience: float = FIRST_CONTACT_SECONDS
 ) -> list[str]:
-    client = (access or access_of(source)).client("dynamodb", "the account's tables")
-    names: list[str] = []
-    request: dict[str, str] = {}
-    while True:
-        try:
-            page = runtime.persist(partial(client.call, "list_tables", **request), patience)
-        except AwsError as error:
-            if not error.is_denial:
-                raise
-            raise AwsError(
-                "Listing the account's tables was denied. Allow dynamodb:ListTables on the resource *, "
-                "or select tables by their exact names only.",
-                error.code,
-            ) from None
-        names += page["TableNames"]
-        if "LastEvaluatedTableName" not in page:
-            return names
-        request = {"ExclusiveStartTableName": page["LastEvaluatedTableName"]}
+    client = (access or access_of(source)).client("dynamodb", "the account's tables", runtime).within(patience)
+    try:
+        pages = client.pages("list_tables", "LastEvaluatedTableName", "ExclusiveStartTableName")
+        return [name for page in pages for name in page["TableNames"]]
+    except AwsError as error:
+        if not error.is_denial:
+            raise
+        raise AwsError(
+            "Listing the account's tables was denied. Allow dynamodb:ListTables on the resource *, "
+            "or select tables by their exact names only.",
+            error.code,
+        ) from None
 
 
 class TableFilter:

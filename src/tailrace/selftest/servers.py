@@ -161,8 +161,8 @@ class ScratchFolder:
         root = staging_at(staging)
         redactor.hide("bucket", root.bucket)
         redactor.hide("prefix", root.key)
-        self.place = root / f"{name}/"
-        self.url = self.place.url
+        self.place = root / name
+        self.url = f"{self.place}/"
         self._bucket = Bucket(staging_client(access, runtime), root.bucket)
         self.what = f"the S3 folder {name}/ under --staging"
         self.may_exist = False

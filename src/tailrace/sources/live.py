@@ -66,10 +66,10 @@ class TableSource(Source):
 
     def __init__(self, address: TableAddress, options: Options, runtime: Runtime) -> None:
         super().__init__(options, runtime)
-        self.table = self.access_proof = LiveTable(address)
+        self.table = self.access_proof = LiveTable(address, runtime)
         self.name = address.name
         self.now = self.table.client.now
-        info = runtime.persist(self.table.describe, FIRST_CONTACT_SECONDS)
+        info = self.table.describe(FIRST_CONTACT_SECONDS)
         if options.key and options.key != info.key:
             raise UsageError(f"The key of table {self.name} is {','.join(info.key)}. Leave out --key.")
         self.uri = info.arn
@@ -290,7 +290,7 @@ class TableSource(Source):
             raise checkpoint.gap_until(self.now(), f"the table's stream was {fate}")
 
     def _refresh(self) -> None:
-        self._note(self.runtime.persist(self.table.describe))
+        self._note(self.table.describe())
 
     def _note(self, info: TableInfo) -> None:
         self.info, self.id, self.key_types = info, info.id, info.key_types

@@ -100,7 +100,8 @@ _REFUSALS = {
 class Stream:
     def __init__(self, table: LiveTable, key: Key, fetcher: Fetcher | None, *, old_images: bool = False) -> None:
         """`fetcher` is for a stream without new images."""
-        self.client = table.address.access.client("dynamodbstreams", f"the stream of table {table.address.name}")
+        subject = f"the stream of {table.client.subject}"
+        self.client = table.address.access.client("dynamodbstreams", subject, table.client.runtime)
         self._table = table  # with which a worker proves that it reads the same account
         self._key = key
         self._fetcher = fetcher
@@ -115,7 +116,7 @@ class Stream:
         began_at = None
         request = {"StreamArn": arn}
         while True:
-            page = runtime.persist(partial(self.client.call, "describe_stream", **request))["StreamDescription"]
+            page = self.client.call("describe_stream", **request)["StreamDescription"]
             if page["StreamStatus"] == "ENABLING":
                 runtime.sleep(1)
                 continue
@@ -155,7 +156,7 @@ class Stream:
             request: dict[str, Any] = {"ShardIterator": iterator}
             if self._fetcher:
                 request["Limit"] = MAX_KEYS  # each small record may stand for an item of 400 KB
-            reply = self.client.decoded(self.client.call("get_records", **request), _Reply)
+            reply = self.client.decoded(self.client.attempt("get_records", **request), _Reply)
         except AwsError as error:
             if error.code in _REFUSALS:
                 return _REFUSALS[error.code]
@@ -198,7 +199,7 @@ class Stream:
         start = {"ShardIteratorType": "TRIM_HORIZON"}
         if shard.sequence:
             start = {"ShardIteratorType": "AFTER_SEQUENCE_NUMBER", "SequenceNumber": shard.sequence}
-        iterator: str = self.client.call("get_shard_iterator", StreamArn=arn, ShardId=shard_id, **start)[
+        iterator: str = self.client.attempt("get_shard_iterator", StreamArn=arn, ShardId=shard_id, **start)[
             "ShardIterator"
         ]
         # Judged now, not when the read was queued: an outage or a stalled destination may lie between.

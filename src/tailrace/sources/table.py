@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError, ignoring
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.session import Access, require_same_account
 from tailrace.errors import TailraceError, ThrottledError, TransientError, UsageError
@@ -110,38 +110,36 @@ class NoSuchTableError(TailraceError):
 
 
 class LiveTable:
-    def __init__(self, address: TableAddress) -> None:
+    def __init__(self, address: TableAddress, runtime: Runtime | None, subject: str | None = None) -> None:
+        """Its calls are tried again as `runtime` says. `subject` is what errors call it."""
         self.address = address
-        self.client = address.access.client("dynamodb", f"table {address.name}")
+        self.client = address.access.client("dynamodb", subject or f"table {address.name}", runtime)
         self._arn: str | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         require_same_account(f"Table {self.address.name}", state["_arn"], self.describe().arn)
 
-    def describe(self) -> TableInfo:
-        info = _info(self.description())
+    def describe(self, patience: float | None = None) -> TableInfo:
+        info = _info(self.description(patience))
         self._arn = info.arn
         return info
 
-    def exists(self) -> bool:
+    def exists(self, patience: float | None = None) -> bool:
         try:
-            return bool(self.description())
+            return bool(self.description(patience))
         except NoSuchTableError:
             return False
 
-    def description(self) -> dict[str, Any]:
+    def description(self, patience: float | None = None) -> dict[str, Any]:
         """As DescribeTable gives it."""
-        try:
-            return dict(self.client.call("describe_table", TableName=self.address.reference)["Table"])
-        except AwsError as error:
-            if error.code != "ResourceNotFoundException":
-                raise
-            raise NoSuchTableError(self.address.name, self.client.region) from None
+        with ignoring("ResourceNotFoundException"):
+            return dict(self.client.within(patience).call("describe_table", TableName=self.address.reference)["Table"])
+        raise NoSuchTableError(self.address.name, self.client.region)
 
     def kinesis_destinations(self) -> list[str]:
         """The streams to which DynamoDB itself sends its changes."""
-        reply = self.client.call("describe_kinesis_streaming_destination", TableName=self.address.reference)
+        reply = self.client.attempt("describe_kinesis_streaming_destination", TableName=self.address.reference)
         found = reply.get("KinesisDataStreamDestinations", ())
         return [each["StreamArn"] for each in found if each["DestinationStatus"] in ("ENABLING", "ACTIVE", "UPDATING")]
 
@@ -150,7 +148,7 @@ class LiveTable:
 
         settings = {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"}
         self._set_stream(settings, lambda: bool(self.describe().stream_arn), runtime)
-        while not (info := runtime.persist(self.describe)).stream_arn:
+        while not (info := self.describe()).stream_arn:
             runtime.sleep(1)
         return info
 
@@ -160,7 +158,7 @@ class LiveTable:
         def is_off() -> bool:
             return self.describe().stream_arn != arn
 
-        if was_on := not runtime.persist(is_off):
+        if was_on := not is_off():
             self._set_stream({"StreamEnabled": False}, is_off, runtime)
         return was_on
 
@@ -170,7 +168,7 @@ class LiveTable:
             if is_done():
                 return
             try:
-                self.client.call("update_table", TableName=self.address.reference, StreamSpecification=settings)
+                self.client.attempt("update_table", TableName=self.address.reference, StreamSpecification=settings)
             except AwsError as error:
                 if error.code == "ResourceInUseException":
                     raise TransientError(f"{error} That passes once the table's other changes are done.") from None
@@ -293,7 +291,7 @@ class Scan:
             request["ExclusiveStartKey"] = as_spelled(msgspec.json.decode(cursor, type=Item))
         if self._limit:
             request["Limit"] = self._limit
-        response = self._table.client.call("scan", **request)
+        response = self._table.client.attempt("scan", **request)
         reply = self._table.client.decoded(response, _ScanReply)
         if reply.Count != len(reply.Items):
             raise self._table.client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
@@ -346,14 +344,13 @@ class Fetcher:
         }
         while True:
             self._await_capacity(1)
-            reply = self._runtime.persist(partial(self._table.client.call, "query", **request))
+            reply = self._table.client.call("query", **request)
             if reply["Count"] or "LastEvaluatedKey" not in reply:
                 return bool(reply["Count"])
             request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
 
     def _await_capacity(self, units: float) -> None:
-        while delay := self._limiter.delay():
-            self._runtime.sleep(delay)
+        self._limiter.wait(self._runtime)
         self._limiter.charge(units)
 
     def _items(self, keys: list[Item]) -> Iterator[Item]:
@@ -377,7 +374,7 @@ class Fetcher:
         estimate = len(keys) * self._units_per_key
         self._await_capacity(estimate)
         request = {self._table.address.reference: {"Keys": list(map(for_request, keys)), "ConsistentRead": True}}
-        response = self._table.client.call("batch_get_item", RequestItems=request, ReturnConsumedCapacity="TOTAL")
+        response = self._table.client.attempt("batch_get_item", RequestItems=request, ReturnConsumedCapacity="TOTAL")
         reply = self._table.client.decoded(response, _FetchReply)
         if not (reply.Responses or reply.UnprocessedKeys):  # a table with none of the items still has its empty list
             raise self._table.client.flawed("BatchGetItem", "says nothing of the table")

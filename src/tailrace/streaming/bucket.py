@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from tailrace.clients.aws.client import Client, ignoring
 from tailrace.clients.aws.functions import Json
 from tailrace.clients.aws.policy import Statement, allow, policy
-from tailrace.clients.aws.s3 import Bucket, S3Object
+from tailrace.clients.aws.s3 import Bucket, StoredFile
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED_PREFIX, UNSENT_PREFIX
 from tailrace.streaming.forwarder.records import OVERFLOW_PREFIX
 from tailrace.streaming.settings import ResourceNames
@@ -55,7 +55,7 @@ class PipelineBucket(Bucket):
     def write(self, key: str, content: bytes, **conditions: str) -> None:
         self.put(key, content, ContentType="application/json", **conditions)
 
-    def get(self, key: str) -> S3Object | None:
+    def get(self, key: str) -> StoredFile | None:
         with ignoring("NoSuchBucket"):
             return super().get(key)
         return None

@@ -65,7 +65,7 @@ class DesiredState:
 
 def desired_state(pipeline: Pipeline, flags: PipelineFlags, enable_stream: bool) -> DesiredState:
     """It changes nothing."""
-    table = pipeline.runtime.persist(pipeline.table.describe)
+    table = pipeline.table.describe()
     deployed = pipeline.deployed()
     previous = deployed or pipeline.left_behind()
     if previous and not deployed:

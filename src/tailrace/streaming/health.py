@@ -88,7 +88,7 @@ class _Hops:
         return f"{self._name} is {status}"
 
     def table_stream(self) -> str:
-        current = self._pipeline.runtime.persist(self._pipeline.table.describe).stream_arn
+        current = self._pipeline.table.describe().stream_arn
         then = "and take a new snapshot, since changes were missed"
         if current is None:
             raise TailraceError(f"The table's stream is turned off. Deploy with --enable-stream, {then}.")

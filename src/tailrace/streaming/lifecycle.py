@@ -245,7 +245,7 @@ def _require_repeat(pipeline: Pipeline, registry: Registry) -> None:
     name, table = pipeline.names.name, pipeline.table
     if others := [each.name for each in registry.pipelines]:
         remedy = f"Table {table.address.name} has {listed(others)}. Give that as --name."
-    elif not pipeline.runtime.persist(table.exists):
+    elif not table.exists():
         remedy = f"Nor is there a table {table.address.name}. Check SOURCE, the Region and the account."
     elif name != chosen_name(table.address.name, None):
         remedy = f"Table {table.address.name} has no other. If it was not destroyed before, check --name and SOURCE."

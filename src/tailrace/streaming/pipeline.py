@@ -35,7 +35,7 @@ class Pipeline:
         self._address = TableAddress.parse(source)
         name = chosen_name(self._address.name, name)
         self.runtime = runtime
-        self.table = LiveTable(self._address)
+        self.table = LiveTable(self._address, runtime)
         sts = self._address.access.client("sts", f"pipeline {name}", runtime)
         caller = sts.within(FIRST_CONTACT_SECONDS).call("get_caller_identity")
         self.caller_id: str = caller["UserId"]

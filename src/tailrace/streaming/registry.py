@@ -109,7 +109,7 @@ class Registry:
         if masks == self._saved:
             return
         content = msgspec.json.encode(masks)
-        condition = {"IfMatch": self._stored.etag} if self._stored else {"IfNoneMatch": "*"}
+        condition = {"IfMatch": self._stored.tag} if self._stored else {"IfNoneMatch": "*"}
         self._bucket.create()
         try:
             self._bucket.write(self._key, content, **condition)
@@ -156,7 +156,7 @@ class Registry:
 
     @cached_property
     def _saved(self) -> TableMasks:
-        return decoded(self._stored.content, TableMasks, FORMAT, self.url) if self._stored else TableMasks()
+        return decoded(self._stored.data, TableMasks, FORMAT, self.url) if self._stored else TableMasks()
 
     def _key_of(self, views: KnownViews) -> str:
         place = sha256(msgspec.json.encode([views.warehouse, views.schema])).hexdigest()[:16]

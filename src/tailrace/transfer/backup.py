@@ -59,9 +59,9 @@ def backup(
     if ROOT_FOLDER in (root.name, root.parent.name):
         raise UsageError(f"A restore would not find a backup inside {ROOT_FOLDER}/. Name the folder that holds that.")
     check_workers(workers)
-    table = LiveTable(TableAddress.parse(source))
     with running(stop) as runtime:
-        info = runtime.persist(table.describe, FIRST_CONTACT_SECONDS)
+        table = LiveTable(TableAddress.parse(source), runtime)
+        info = table.describe(FIRST_CONTACT_SECONDS)
         rate = read_rate(info, max_rcu, read_percent)
         is_first = _claim(root, info, runtime, FIRST_CONTACT_SECONDS)
         definition = read_definition(table, runtime)
@@ -72,7 +72,7 @@ def backup(
         started_at = table.client.now()
         try:
             _Backup(scan, writer, Limiter(rate, runtime.now), runtime).run(workers, on_progress)
-            if runtime.persist(table.describe).id != info.id:
+            if table.describe().id != info.id:
                 raise TailraceError(f"Table {table.address.name} was deleted and created again during the Scan.")
             ended_at = table.client.now() + 1  # that clock rounds down
             if is_first:  # another table's may have begun at the same time

@@ -40,11 +40,11 @@ class OptionalCalls:
 
     def ask(self, topic: str, operation: str, service: str = "dynamodb", **arguments: Any) -> dict[str, Any]:
         address = self._table.address
-        client = address.access.client(service, f"table {address.name}")
+        client = address.access.client(service, f"table {address.name}", self._runtime)
         # A private network may have no route to the other services.
         patience = None if service == "dynamodb" else FIRST_CONTACT_SECONDS
         try:
-            return self._runtime.persist(lambda: client.call(operation, **arguments), patience)
+            return client.within(patience).call(operation, **arguments)
         except (CredentialsError, StoppedError):
             raise
         except AwsError as error:
@@ -99,7 +99,7 @@ class Definition(Struct, frozen=True, kw_only=True):
 
 def read_definition(table: LiveTable, runtime: Runtime) -> Definition:
     """Only DescribeTable must be allowed. Any other call that is refused is listed in `left_behind`."""
-    description = runtime.persist(table.description)
+    description = table.description()
     calls = OptionalCalls(table, runtime)
     on_demand = _is_on_demand(description)
     named = {"TableName": table.address.reference}
@@ -158,7 +158,7 @@ def create_like(
         _require_own_account(target)
         was_asked_for = True
         try:
-            target.client.call("create_table", **request)
+            target.client.attempt("create_table", **request)
         except QuotaError as error:
             refused_at = min(refused_at, runtime.now())
             if runtime.now() - refused_at > _QUOTA_SECONDS:
@@ -184,11 +184,11 @@ def enable_ttl(target: LiveTable, definition: Definition, runtime: Runtime) -> N
 
     def enable() -> None:
         # A second request within the hour is refused, even if it asks for the same.
-        ttl = target.client.call("describe_time_to_live", **named)["TimeToLiveDescription"]
+        ttl = target.client.attempt("describe_time_to_live", **named)["TimeToLiveDescription"]
         is_on = ttl["TimeToLiveStatus"] in ("ENABLED", "ENABLING")
         if not (is_on and ttl["AttributeName"] == definition.ttl_attribute):
             wanted = {"Enabled": True, "AttributeName": definition.ttl_attribute}
-            target.client.call("update_time_to_live", TimeToLiveSpecification=wanted, **named)
+            target.client.attempt("update_time_to_live", TimeToLiveSpecification=wanted, **named)
 
     if definition.ttl_attribute:
         runtime.persist(enable)
@@ -197,7 +197,7 @@ def enable_ttl(target: LiveTable, definition: Definition, runtime: Runtime) -> N
 def is_empty(table: LiveTable, runtime: Runtime) -> bool:
     """Finds out by a Scan, since the table's own count is hours old."""
     # At a rate of 1, the first page has one item.
-    scan = Scan(table, runtime.persist(table.describe), segments=1, rate=1)
+    scan = Scan(table, table.describe(), segments=1, rate=1)
     return not count_items(scan, 1, runtime, Limiter(0, runtime.now))
 
 
@@ -206,8 +206,7 @@ def count_items(scan: Scan, enough: int, runtime: Runtime, limiter: Limiter) -> 
     count = 0
     cursor: str | None = START
     while cursor is not None and count < enough:
-        while delay := limiter.delay():
-            runtime.sleep(delay)
+        limiter.wait(runtime)
         page = runtime.persist(partial(scan.read_raw, "0", cursor))
         limiter.charge(page.capacity)
         count, cursor = count + len(page.items), page.cursor
@@ -371,7 +370,7 @@ def _recovery(calls: OptionalCalls, table: LiveTable) -> dict[str, Any]:
 def _enable_recovery(table: LiveTable, days: int | None) -> None:
     wanted = {"PointInTimeRecoveryEnabled": True} | ({"RecoveryPeriodInDays": days} if days else {})
     try:
-        table.client.call(
+        table.client.attempt(
             "update_continuous_backups", TableName=table.address.reference, PointInTimeRecoverySpecification=wanted
         )
     except AwsError as error:

@@ -106,8 +106,8 @@ def restore(
     check_rate("--max-wcu", max_wcu)
     check_rate("--max-rcu", max_rcu)
     given_key = Options(key=None if key is None else key_of(key)).key
-    table = LiveTable(TableAddress.parse(target))
     with running(stop) as runtime:
+        table = LiveTable(TableAddress.parse(target), runtime)
         found = _find(location, from_table, runtime)
         plan = plan_exports(found, None)
         exports, first = plan.exports, plan.exports[0]
@@ -172,7 +172,7 @@ class _Restore:
         for export in exports:  # a broken manifest should not leave a table behind
             runtime.persist(ExportReader(export, ()).parts)
         self._saved = _saved_definition(exports[0], key)
-        self.creates = not runtime.persist(table.exists, FIRST_CONTACT_SECONDS)
+        self.creates = not table.exists(FIRST_CONTACT_SECONDS)
         self._own = self._new_definition(key) if self.creates else self._existing_definition(key)
         self._is_key_stated = _check_key(self._own.key, exports, runtime)
         if not self.creates:
@@ -197,7 +197,7 @@ class _Restore:
                 inventory.add(export, self._counted(ExportReader(export, self._own.key)))
             if not self.is_filled:
                 return []
-            info = runtime.persist(self._table.describe)
+            info = self._table.describe()
             rate = read_rate(info, max_rcu, None)
             log.info(
                 "Scanning table %s for what would be replaced: %s.", self._table.address.name, estimate(info, rate)

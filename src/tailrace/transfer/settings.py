@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from os import PathLike, fspath
 
 from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
+from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
-from tailrace.sources.export.places import S3_SCHEME
 from tailrace.sources.table import TableInfo
 
 DEFAULT_READ_PERCENT = 50

@@ -149,8 +149,7 @@ class Writer:
 
     def _request(self, batch: list[Write], guard: Guard | None) -> list[Write]:
         """Returns what was left unprocessed."""
-        while delay := self._limiter.delay():
-            self._runtime.sleep(delay)
+        self._limiter.wait(self._runtime)
         estimate = _units(batch) * self._markup
         self._limiter.charge(estimate)
         self._runtime.raise_if_stopped()
@@ -178,7 +177,7 @@ class Writer:
         name = self._table.address.reference
         body = {"RequestItems": {name: [Raw(write.body) for write in batch]}, "ReturnConsumedCapacity": "TOTAL"}
         try:
-            response = self._table.client.call("batch_write_item", RequestItems={name: [{}]}, Raw=_encode(body))
+            response = self._table.client.attempt("batch_write_item", RequestItems={name: [{}]}, Raw=_encode(body))
         except AwsError as error:
             if error.code in CONFLICTS:
                 raise ThrottledError(str(error)) from None

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 
+from tailrace.runtime import Runtime
+
 
 class Limiter:
     """A read's cost is known only afterwards. So it goes ahead on an estimate, and any debt delays the next."""
@@ -17,6 +19,10 @@ class Limiter:
     def delay(self) -> float:
         """Seconds until the next read may start."""
         return max(0, self._paid_until - self._clock())
+
+    def wait(self, runtime: Runtime) -> None:
+        while delay := self.delay():
+            runtime.sleep(delay)
 
     def charge(self, units: float) -> None:
         """Negative units refund an estimate that was too high."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.aws.session import Access
 
 Statement = dict[str, Any]
@@ -69,9 +70,9 @@ def export_statements(partition: str, bucket: str, prefix: str, *, own: bool = F
 
 
 def export_statements_at(url: str) -> list[Statement]:
-    address, _, query = url.removeprefix("s3://").partition("?")
-    bucket, _, prefix = address.partition("/")
-    return export_statements(Access.from_query(query).partition, bucket, prefix)
+    if not (location := S3Location.with_query(url)):
+        return []
+    return export_statements(Access.from_query(location.query).partition, location.bucket, location.key)
 
 
 def ordering_statements(table_arn: str, bucket: str, prefix: str) -> list[Statement]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from tailrace.clients.aws.client import Client, Reply, aws_errors, ignoring
+from tailrace.model.sequences import batches
 
-SCHEME = "s3://"
+S3_SCHEME = "s3://"
 KEYS_PER_DELETE = 1000
 
 _URL = re.compile(r"s3://([\w.-]{3,255})(?:/(.*))?", re.ASCII | re.DOTALL | re.IGNORECASE)
@@ -48,12 +49,12 @@ class S3Location:
 
     @property
     def url(self) -> str:
-        return f"{SCHEME}{self.bucket}/{self.key}"
+        return f"{S3_SCHEME}{self.bucket}/{self.key}"
 
     @property
     def prefix(self) -> str:
         """What the keys inside it begin with, if it is taken as a folder."""
-        return self.key if self.key.endswith("/") or not self.key else f"{self.key}/"
+        return f"{self.key}/" if self.key else ""
 
     @property
     def has_modern_bucket(self) -> bool:
@@ -65,10 +66,12 @@ class S3Location:
         return replace(self, key="/".join(filter(None, self.key.split("/"))))
 
 
-class S3Object(NamedTuple):
-    content: bytes
-    etag: str = ""
-    """It follows from the content, so a file that is swapped must never hold the same bytes twice."""
+class StoredFile(NamedTuple):
+    """A small file, as it was read or written."""
+
+    data: bytes
+    tag: str = ""
+    """S3's ETag. It follows from the data, so a file that is swapped must never hold the same bytes twice."""
 
 
 class Bucket:
@@ -100,20 +103,20 @@ class Bucket:
         """A single attempt, since whoever reads its "Body" must start over too."""
         return self.client.attempt("get_object", Key=key, **self._named)
 
-    def get(self, key: str) -> S3Object | None:
+    def get(self, key: str) -> StoredFile | None:
         """None if there is no such key."""
 
-        def attempt() -> S3Object | None:
+        def attempt() -> StoredFile | None:
             with ignoring("NoSuchKey"):
                 reply = self.open(key)
                 with closing(reply["Body"]) as body, aws_errors(self.url(key)):
-                    return S3Object(bytes(body.read()), reply["ETag"])
+                    return StoredFile(bytes(body.read()), reply["ETag"])
             return None
 
         return self.client.retry(attempt)
 
     def read(self, key: str) -> bytes | None:
-        return found.content if (found := self.get(key)) else None
+        return found.data if (found := self.get(key)) else None
 
     def put(self, key: str, content: bytes, **options: str) -> Reply:
         """`options` are those of PutObject, such as the conditions IfMatch and IfNoneMatch."""
@@ -139,9 +142,9 @@ class Bucket:
     def remove_all(self, keys: Sequence[str]) -> dict[str, str]:
         """Returns S3's reason for each key that stays, since a refusal of single keys comes in a successful reply."""
         refused: dict[str, str] = {}
-        for start in range(0, len(keys), KEYS_PER_DELETE):
+        for some in batches(keys, KEYS_PER_DELETE):
             # Not quietly, or a reply that lists nothing would pass for success.
-            request = {"Objects": [{"Key": key} for key in keys[start : start + KEYS_PER_DELETE]]}
+            request = {"Objects": [{"Key": key} for key in some]}
             errors = self.call("delete_objects", Delete=request).get("Errors", ())
             refused |= {each["Key"]: each["Code"] for each in errors}
         return refused

@@ -118,7 +118,7 @@ class RedshiftAddress:
     def _login(self) -> tuple[str, str]:
         subject = f"the login to {self}"
         if self.secret:
-            reply = self.access.client("secretsmanager", subject).call("get_secret_value", SecretId=self.secret)
+            reply = self.access.client("secretsmanager", subject).attempt("get_secret_value", SecretId=self.secret)
             try:
                 secret = msgspec.json.decode(reply.get("SecretString", ""), type=_Secret)
             except msgspec.DecodeError:
@@ -130,16 +130,16 @@ class RedshiftAddress:
             return self.user, password
         if self.workgroup:
             client = self.access.client("redshift-serverless", subject)
-            reply = client.call("get_credentials", workgroupName=self.workgroup, dbName=self.database)
+            reply = client.attempt("get_credentials", workgroupName=self.workgroup, dbName=self.database)
             return reply["dbUser"], reply["dbPassword"]
         if self.cluster:
             client, request = self.access.client("redshift", subject), {"DbName": self.database}
             if self.user:
-                reply = client.call(
+                reply = client.attempt(
                     "get_cluster_credentials", ClusterIdentifier=self.cluster, DbUser=self.user, **request
                 )
             else:
-                reply = client.call("get_cluster_credentials_with_iam", ClusterIdentifier=self.cluster, **request)
+                reply = client.attempt("get_cluster_credentials_with_iam", ClusterIdentifier=self.cluster, **request)
             return reply["DbUser"], reply["DbPassword"]
         raise UsageError(
             f"There is no way to log in to {self}. Add ?cluster=ID or ?workgroup=NAME for IAM, ?secret=ARN for "

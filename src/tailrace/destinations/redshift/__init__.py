@@ -17,7 +17,6 @@ from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
 from tailrace.clients.sql.server import ConnectionPool
 from tailrace.destinations.protocol import CHECKPOINTS, PULSES, Destination, Patience, Target, Transaction
 from tailrace.destinations.redshift.bucket import (
-    NO_STAGING,
     StagingFolder,
     read_kept,
     staging_at,
@@ -151,7 +150,7 @@ class Redshift(Destination):
 
     def _required_staging(self) -> S3Location:
         if self._staging is None:
-            raise UsageError(NO_STAGING)
+            raise UsageError("Redshift loads from files in S3. Add --staging s3://BUCKET/PREFIX, in its own Region.")
         return self._staging
 
     def _place(self) -> S3Location:

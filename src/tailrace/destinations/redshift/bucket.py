@@ -12,13 +12,11 @@ import pyarrow.parquet as pq
 
 from tailrace.clients.aws.client import AwsError, Client, ignoring
 from tailrace.clients.aws.policy import Statement, allow, bucket_arn, bucket_key_statement, prefix_listing_statement
-from tailrace.clients.aws.s3 import SCHEME, Bucket, S3Location
+from tailrace.clients.aws.s3 import S3_SCHEME, Bucket, S3Location
 from tailrace.clients.aws.session import Access
 from tailrace.destinations.sql.server import warn_once
 from tailrace.errors import End, TailraceError, UsageError
 from tailrace.runtime import Runtime
-
-NO_STAGING = "Redshift loads from files in S3. Add --staging s3://BUCKET/PREFIX, in its own Region."
 
 _PLAIN_KEY = re.compile(r"[\w!=./-]*", re.ASCII)  # the URL goes into SQL, where COPY takes no parameters
 _FILE_BYTES = 8 * 2**20  # the slices of a warehouse each load a file of their own
@@ -26,7 +24,7 @@ _UPLOADS = 16
 
 
 def staging_at(url: str) -> S3Location:
-    location = S3Location.parse(url) if url.startswith(SCHEME) else None
+    location = S3Location.parse(url) if url.startswith(S3_SCHEME) else None
     if not (location and location.has_modern_bucket and _PLAIN_KEY.fullmatch(location.key)):
         raise UsageError(
             f"--staging {url!r} is not s3://BUCKET/PREFIX with a prefix of letters, digits and the signs _!=./-"

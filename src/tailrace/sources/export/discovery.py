@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.errors import InputError
 from tailrace.sources.export.manifests import (
     DATA_FOLDER,
@@ -18,7 +19,7 @@ from tailrace.sources.export.manifests import (
     exact_time,
     read_summary,
 )
-from tailrace.sources.export.places import S3_SCHEME, LocalPlace, Place, place_at
+from tailrace.sources.export.places import LocalPlace, Place, place_at
 
 log = logging.getLogger(__name__)
 

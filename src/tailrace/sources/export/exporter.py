@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.client import AwsError, ignoring
 from tailrace.clients.aws.export_target import ExportTarget
+from tailrace.clients.aws.s3 import Bucket
 from tailrace.clients.aws.session import Access
 from tailrace.errors import InputError, ResyncNeededError, TailraceError
 from tailrace.model.checkpoint import Checkpoint, ExportOrder, iso_time
@@ -41,16 +42,16 @@ class Exporter:
     def __init__(self, table: LiveTable, table_arn: str, target: ExportTarget, runtime: Runtime) -> None:
         self.target = target
         self._table = table
+        self._call = table.client.call
         self._table_arn = table_arn
         self._runtime = runtime
 
     def require_possible(self) -> None:
         """As far as can be told without paying for an export."""
         self._restorable()
-        place = self._place / ROOT_FOLDER
-        listing = partial(place.client.call, "list_objects_v2", Bucket=place.bucket, Prefix=place.key, MaxKeys=1)
+        place = self._place.with_retries(self._runtime) / ROOT_FOLDER
         try:
-            self._runtime.persist(listing, FIRST_CONTACT_SECONDS)
+            Bucket(place.client, place.bucket).within(FIRST_CONTACT_SECONDS).first_key(place.key)
         except AwsError as error:
             if error.code != "NoSuchBucket":
                 raise
@@ -90,7 +91,7 @@ class Exporter:
             access = Access(region=access.region)
         if settings or access.endpoint:
             access = copy_with(access, **{"endpoint": None, **settings})
-        return S3Place(access.client("s3", str(self.target)), self.target.bucket, self.target.prefix)
+        return S3Place(self.target.bucket, self.target.prefix, client=access.client("s3", str(self.target)))
 
     def _restorable(self) -> tuple[float, float]:
         """The earliest and the latest time that can be exported."""
@@ -131,25 +132,14 @@ class Exporter:
         return next((export for export in described if export.get("ClientToken") == order.token), None)
 
     def _full_exports(self) -> Iterator[str]:
-        request = {"TableArn": self._table_arn}
-        while True:
-            page = self._call("list_exports", **request)
+        for page in self._table.client.pages("list_exports", "NextToken", "NextToken", TableArn=self._table_arn):
             summaries = page.get("ExportSummaries", ())
             yield from (each["ExportArn"] for each in summaries if each.get("ExportType") != "INCREMENTAL_EXPORT")
-            if not page.get("NextToken"):
-                return
-            request["NextToken"] = page["NextToken"]
 
     def _describe(self, arn: str) -> dict[str, Any] | None:
-        try:
+        with ignoring("ExportNotFoundException"):
             return dict(self._call("describe_export", ExportArn=arn)["ExportDescription"])
-        except AwsError as error:
-            if error.code != "ExportNotFoundException":
-                raise
-            return None
-
-    def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        return self._runtime.persist(partial(self._table.client.call, operation, **arguments))
+        return None
 
 
 def _as_described(order: ExportOrder, export: dict[str, Any] | None) -> ExportOrder:

@@ -6,18 +6,17 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from io import BufferedRandom, BufferedReader
 from pathlib import Path
 from typing import Self
 
 from tailrace.clients.aws.client import AwsError, Client, aws_errors
-from tailrace.clients.aws.s3 import Bucket
+from tailrace.clients.aws.s3 import S3_SCHEME, Bucket, S3Location, StoredFile
 from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError, TransientError, UsageError
+from tailrace.runtime import Runtime
 from tailrace.sources.input_checks import file_errors
-
-S3_SCHEME = "s3://"
 
 SeekableFile = BufferedReader | BufferedRandom
 
@@ -29,15 +28,6 @@ _HIDDEN = ".tailrace-"
 class FolderListing:
     folders: list[str]
     files: list[str]
-
-
-@dataclass(frozen=True)
-class StoredFile:
-    """A small file, as it was read or written."""
-
-    data: bytes
-    tag: str = ""
-    """S3's ETag. It follows from the data, so a file that is swapped must never hold the same bytes twice."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +50,10 @@ class LocalPlace:
     @property
     def parent(self) -> Self:
         return replace(self, path=self.path.parent)
+
+    def with_retries(self, runtime: Runtime | None, patience: float | None = None) -> Self:
+        """A disk has no failures that pass."""
+        return self
 
     def listing(self) -> FolderListing:
         listing = FolderListing([], [])
@@ -106,16 +100,8 @@ class LocalPlace:
 
 
 @dataclass(frozen=True)
-class S3Place:
-    client: Client
-    bucket: str
-    key: str
-
-    def __str__(self) -> str:
-        return f"{S3_SCHEME}{self.bucket}/{self.key}"
-
-    def __truediv__(self, name: str) -> Self:
-        return replace(self, key=self._prefix + name)
+class S3Place(S3Location):
+    client: Client = field(kw_only=True)
 
     @property
     def name(self) -> str:
@@ -126,13 +112,17 @@ class S3Place:
         return replace(self, key=self.key.rpartition("/")[0])
 
     @property
-    def _prefix(self) -> str:
-        return f"{self.key}/" if self.key else ""
+    def _bucket(self) -> Bucket:
+        return Bucket(self.client, self.bucket)
+
+    def with_retries(self, runtime: Runtime | None, patience: float | None = None) -> Self:
+        """A place tries each call once, unless it is given a job's runtime here."""
+        return replace(self, client=replace(self.client, runtime=runtime, patience=patience))
 
     def listing(self) -> FolderListing:
         listing = FolderListing([], [])
-        start = len(self._prefix)
-        for page in Bucket(self.client, self.bucket).pages(Prefix=self._prefix, Delimiter="/"):
+        start = len(self.prefix)
+        for page in self._bucket.pages(Prefix=self.prefix, Delimiter="/"):
             listing.folders.extend(entry["Prefix"][start:-1] for entry in page.get("CommonPrefixes", []))
             listing.files.extend(entry["Key"][start:] for entry in page.get("Contents", []))
         return listing
@@ -140,7 +130,7 @@ class S3Place:
     def open(self) -> SeekableFile | None:
         """A temporary copy, so that one download serves both to check and to read. None if there is no such object."""
         try:
-            body = self.client.call("get_object", Bucket=self.bucket, Key=self.key)["Body"]
+            body = self._bucket.open(self.key)["Body"]
         except AwsError as error:
             if error.code == "NoSuchKey":
                 return None
@@ -161,36 +151,31 @@ class S3Place:
         """Every prefix exists."""
 
     def read(self) -> StoredFile | None:
-        try:
-            response = self.client.call("get_object", Bucket=self.bucket, Key=self.key)
-        except AwsError as error:
-            if error.code == "NoSuchKey":
-                return None
-            raise
-        with closing(response["Body"]) as body, aws_errors(str(self)):
-            return StoredFile(body.read(), response["ETag"])
+        return self._bucket.get(self.key)
 
     def put(self, data: bytes) -> None:
-        self._put(data)
+        self._bucket.put(self.key, data)
 
     def swap(self, expected: StoredFile | None, data: bytes) -> StoredFile | None:
-        try:
-            return self._put(data, IfMatch=expected.tag) if expected else self._put(data, IfNoneMatch="*")
-        except AwsError as error:
-            if error.code == "ConditionalRequestConflict":  # neither of two writes need have won
-                raise TransientError(str(error)) from None
-            if error.code not in ("PreconditionFailed", "NoSuchKey"):
-                raise
-        # The one who changed it may be an earlier attempt of ours, whose reply was lost.
-        found = self.read()
-        return found if found and found.data == data else None
+        bucket = self.with_retries(None)._bucket
+        condition = {"IfMatch": expected.tag} if expected else {"IfNoneMatch": "*"}
+
+        def attempt() -> StoredFile | None:
+            try:
+                return StoredFile(data, bucket.put(self.key, data, **condition)["ETag"])
+            except AwsError as error:
+                if error.code == "ConditionalRequestConflict":  # neither of two writes need have won
+                    raise TransientError(str(error)) from None
+                if error.code not in ("PreconditionFailed", "NoSuchKey"):
+                    raise
+            # The one who changed it may be an earlier attempt of ours, whose reply was lost.
+            found = bucket.get(self.key)
+            return found if found and found.data == data else None
+
+        return self.client.retry(attempt)
 
     def remove(self) -> None:
-        self.client.call("delete_object", Bucket=self.bucket, Key=self.key)
-
-    def _put(self, data: bytes, **condition: str) -> StoredFile:
-        response = self.client.call("put_object", Bucket=self.bucket, Key=self.key, Body=data, **condition)
-        return StoredFile(data, response["ETag"])
+        self._bucket.remove(self.key)
 
 
 Place = LocalPlace | S3Place
@@ -199,11 +184,10 @@ Place = LocalPlace | S3Place
 def place_at(location: str) -> Place:
     if not location.startswith(S3_SCHEME):
         return LocalPlace(Path(os.path.realpath(location)))
-    address, _, query = location.removeprefix(S3_SCHEME).partition("?")
-    bucket, _, key = address.partition("/")
-    if not bucket:
+    if not (found := S3Location.with_query(location)):
         raise UsageError("The S3 URL names no bucket. Write s3://BUCKET/PREFIX.")
-    return S3Place(Access.from_query(query).client("s3", S3_SCHEME + address), bucket, key.rstrip("/"))
+    client = Access.from_query(found.query).client("s3", location.partition("?")[0])
+    return S3Place(found.bucket, found.key.rstrip("/"), client=client)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import secrets
 import time
 import zlib
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -58,14 +57,13 @@ class ExportWriter:
     def __init__(self, root: Place, runtime: Runtime) -> None:
         self.files: list[ListedFile] = []
         self._id = f"{int(time.time() * 1000):014}-{secrets.token_hex(4)}"
-        self.folder = root / ROOT_FOLDER / self._id
-        self._runtime = runtime
+        self.folder = root.with_retries(runtime) / ROOT_FOLDER / self._id
         self._sizes: list[int] = []
-        runtime.persist(partial((self.folder / STARTED).put, b""), FIRST_CONTACT_SECONDS)
+        (self.folder / STARTED).with_retries(runtime, FIRST_CONTACT_SECONDS).put(b"")
 
     def add(self, name: str, draft: Draft) -> None:
         place, data = self.folder / DATA_FOLDER / f"{name}.json.gz", draft.finish()
-        self._put(place, data)
+        place.put(data)
         self.files.append(ListedFile(draft.items, _checksum(data), self._key(f"{DATA_FOLDER}/{place.name}")))
         self._sizes.append(len(data))
 
@@ -98,11 +96,8 @@ class ExportWriter:
     def _put_manifest(self, name: str, lines: list[Any]) -> None:
         data = _encoder.encode_lines(lines)
         # The checksum first, so that the summary is the very last file to appear.
-        self._put(self.folder / name.replace(".json", ".md5"), _checksum(data).encode())
-        self._put(self.folder / name, data)
-
-    def _put(self, place: Place, data: bytes) -> None:
-        self._runtime.persist(partial(place.put, data))
+        (self.folder / name.replace(".json", ".md5")).put(_checksum(data).encode())
+        (self.folder / name).put(data)
 
     def _key(self, path: str) -> str:
         folder = self.folder.key if isinstance(self.folder, S3Place) else f"{ROOT_FOLDER}/{self._id}"

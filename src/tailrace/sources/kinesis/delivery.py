@@ -242,7 +242,7 @@ def _digest_of_first(source: TableSource, rules: Rules, items: int) -> str:
     """Without what is masked."""
     client, mask = source.table.client, Mask((*rules.block, *rules.hash), (), b"")
     request = {"Limit": items, "ConsistentRead": True, "ReturnConsumedCapacity": "TOTAL"}
-    reply = client.decoded(client.call("scan", TableName=source.table.address.reference, **request), _ScanReply)
+    reply = client.decoded(client.attempt("scan", TableName=source.table.address.reference, **request), _ScanReply)
     if reply.Count != len(reply.Items):
         raise client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
     source.limiter.charge(reply.ConsumedCapacity.CapacityUnits if reply.ConsumedCapacity else 0)

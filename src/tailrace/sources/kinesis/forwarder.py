@@ -42,7 +42,7 @@ def forwarded_table(address: KinesisAddress) -> str | None:
 def _deployment(address: KinesisAddress) -> _Deployment | None:
     client = address.access.client("cloudformation", f"stack {address.stream}")
     try:
-        template = client.call("get_template", StackName=address.stream)["TemplateBody"]
+        template = client.attempt("get_template", StackName=address.stream)["TemplateBody"]
     except AwsError as error:
         if error.code != "ValidationError":  # which is how CloudFormation says that there is no such stack
             raise

@@ -10,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from tailrace.clients.aws.client import AwsError, Client, aws_errors
+from tailrace.clients.aws.client import AwsError, Client, ignoring
+from tailrace.clients.aws.s3 import Bucket, S3Location
 from tailrace.clients.aws.session import Access, query_settings, require_same_account
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, KinesisState, Shard, ShardState, StreamPosition
@@ -121,7 +122,7 @@ class KinesisStream:
 
     def describe(self) -> StreamInfo:
         try:
-            summary = self.client.call("describe_stream_summary", StreamName=self.name)["StreamDescriptionSummary"]
+            summary = self.client.attempt("describe_stream_summary", StreamName=self.name)["StreamDescriptionSummary"]
         except AwsError as error:
             if error.code != "ResourceNotFoundException":
                 raise
@@ -138,7 +139,7 @@ class KinesisStream:
         shard_ids: list[str] = []
         request = {"StreamName": self.name}
         while True:
-            page = self.client.call("list_shards", **request)
+            page = self.client.attempt("list_shards", **request)
             shard_ids += [shard["ShardId"] for shard in page["Shards"]]
             if not page.get("NextToken"):
                 return shard_ids
@@ -155,9 +156,9 @@ class KinesisStream:
             start = {"ShardIteratorType": "AT_TIMESTAMP", "Timestamp": floor - margin}
         try:
             if iterator is None:
-                reply = self.client.call("get_shard_iterator", StreamName=self.name, ShardId=shard_id, **start)
+                reply = self.client.attempt("get_shard_iterator", StreamName=self.name, ShardId=shard_id, **start)
                 iterator = reply["ShardIterator"]
-            response = self.client.call("get_records", ShardIterator=iterator, Limit=_PAGE_RECORDS)
+            response = self.client.attempt("get_records", ShardIterator=iterator, Limit=_PAGE_RECORDS)
         except AwsError as error:
             if error.code in _REFUSALS:
                 return _REFUSALS[error.code]
@@ -169,19 +170,17 @@ class KinesisStream:
 
     def overflow(self, url: str) -> bytes:
         """A record that was too large to be sent whole."""
-        bucket, _, key = url.removeprefix("s3://").partition("/")
-        if not (url.startswith("s3://") and bucket and key):
+        if not ((location := S3Location.parse(url)) and location.key):
             raise InputError("its overflow is not in S3")
         try:
-            body = self._s3.call("get_object", Bucket=bucket, Key=key)["Body"]
+            with ignoring("NoSuchBucket"):
+                if found := Bucket(self._s3, location.bucket).get(location.key):
+                    return found.data
         except AwsError as error:
             if error.is_denial:
                 raise TailraceError(f"A large record is kept at {url}. Allow s3:GetObject on that bucket.") from None
-            if error.code not in ("NoSuchKey", "NoSuchBucket"):
-                raise
-            raise InputError(f"its overflow, {url}, is gone") from None
-        with aws_errors(url):
-            return bytes(body.read())
+            raise
+        raise InputError(f"its overflow, {url}, is gone")
 
     @cached_property
     def _s3(self) -> Client:

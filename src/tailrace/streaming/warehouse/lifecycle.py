@@ -267,8 +267,8 @@ def _drop_external_schema(session: Session) -> None:
 
 def script(views: Views, runtime: Runtime) -> str:
     """All the SQL, to read or to run by hand. The columns are inferred from a sample of the table."""
-    table = LiveTable(TableAddress.parse(views.source))
-    info = runtime.persist(table.describe, FIRST_CONTACT_SECONDS)
+    table = LiveTable(TableAddress.parse(views.source), runtime)
+    info = table.describe(FIRST_CONTACT_SECONDS)
     columns = evolved({}, info.key_types, types_in_sample(table, info, views.rules, runtime), views.rules)
     names = views.names
     made = untyped_views(views) | typed_views(views, columns)

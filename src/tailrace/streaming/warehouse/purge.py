@@ -18,6 +18,7 @@ from tailrace.model.erasures import Erasures
 from tailrace.model.keys import part_digests
 from tailrace.model.revision import added_masks
 from tailrace.model.rules import Rules
+from tailrace.model.sequences import batches
 from tailrace.model.values import Value
 from tailrace.runtime import Runtime
 from tailrace.streaming.forwarder.items import rules_of
@@ -143,10 +144,10 @@ class ErasedRecords:
             if (time := self.time_of(key, parts)) is not None:
                 keys[time].append(f"'{key}'")  # the view admits only hex
         for time, listed in keys.items():
-            for start in range(0, len(listed), _KEYS_A_STATEMENT):
+            for some in batches(listed, _KEYS_A_STATEMENT):
                 yield RecordQuery(
                     f"SELECT shard_id, sequence_number, _tailrace_arrived AS arrived FROM {records} "
-                    f"WHERE _tailrace_key IN ({', '.join(listed[start : start + _KEYS_A_STATEMENT])}) "
+                    f"WHERE _tailrace_key IN ({', '.join(some)}) "
                     "AND COALESCE(_tailrace_time, _tailrace_arrived) <= CAST($1 AS TIMESTAMP)",
                     (str(timestamp(time)),),
                 )

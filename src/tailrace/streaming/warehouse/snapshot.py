@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 
 from tailrace.engine.preview import require_same_source
 from tailrace.engine.sync import Sync
@@ -95,10 +94,9 @@ class SnapshotTable:
 
     def _stream_created_at(self) -> float:
         name = self._views.stream_name
-        client = replace(self._origin.table.address.access, region=self._views.region).client(
-            "kinesis", f"stream {name}"
-        )
-        reply = self._origin.runtime.persist(partial(client.call, "describe_stream_summary", StreamName=name))
+        access = replace(self._origin.table.address.access, region=self._views.region)
+        client = access.client("kinesis", f"stream {name}", self._origin.runtime)
+        reply = client.call("describe_stream_summary", StreamName=name)
         return float(reply["StreamDescriptionSummary"]["StreamCreationTimestamp"].timestamp())
 
 
