@@ -160,7 +160,7 @@ def _check_key(key: Key) -> None:
 
 
 def _check_export_url(url: str) -> None:
-    from tailrace.clients.aws.export_target import ExportTarget  # it brings boto3
+    from tailrace.clients.aws.s3 import ExportTarget  # it brings boto3
 
     ExportTarget.parse(url)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.access import AwsAccess
 from tests.engine.conftest import replica  # noqa: F401 (a fixture)
 from tests.sim.server import Server
 
@@ -12,7 +12,7 @@ def answered_by():
 
     def client(service, reply, **access):
         server.answer = lambda *_: reply
-        return Access(endpoint=server.url, **access).client(service, "the test's subject")
+        return AwsAccess(endpoint=server.url, **access).client(service, "the test's subject")
 
     yield client
     server.stop()

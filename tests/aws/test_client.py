@@ -1,21 +1,20 @@
 """What the hooks on a boto3 client must keep, and what they add."""
 
+import pickle
 from types import SimpleNamespace
 
-import pickle
 import pytest
-from tailrace.errors import End, OutageError, ThrottledError
-from tests.engine.virtual import VirtualRuntime
 
-from tailrace.clients.aws.session import Access
-from tailrace.errors import ThrottledError, TransientError
+from tailrace.clients.aws.access import AwsAccess
+from tailrace.errors import End, OutageError, ThrottledError, TransientError
+from tests.engine.virtual import VirtualRuntime
 from tests.sim import server
 
 
 @pytest.mark.parametrize("operation", ["scan", "describe_table"])  # a raw reply and a parsed one
 def test_a_reply_that_fails_its_checksum_is_asked_for_again(operation, sim, monkeypatch):
     sim.create_table("orders")
-    client = Access().client("dynamodb", "table orders")
+    client = AwsAccess().client("dynamodb", "table orders")
     client.call(operation, TableName="orders")
     monkeypatch.setattr(server, "zlib", SimpleNamespace(crc32=lambda body: 1))
     with pytest.raises(TransientError, match="crc32 failed"):
@@ -26,13 +25,13 @@ def test_a_call_is_a_single_attempt(sim):
     sim.create_table("orders")
     sim.fail_next("Scan", "ThrottlingException")
     with pytest.raises(ThrottledError):
-        Access().client("dynamodb", "table orders").call("scan", TableName="orders")
+        AwsAccess().client("dynamodb", "table orders").call("scan", TableName="orders")
     assert sim.calls["Scan"] == 1
 
 
 def test_a_client_of_a_job_tries_again_unless_it_is_told_not_to(sim):
     sim.create_table("orders")
-    client = Access().client("dynamodb", "table orders", VirtualRuntime(sim))
+    client = AwsAccess().client("dynamodb", "table orders", VirtualRuntime(sim))
     sim.fail_next("DescribeTable", "ThrottlingException", times=3)
     assert client.call("describe_table", TableName="orders")["Table"]["TableName"] == "orders"
     in_worker = pickle.loads(pickle.dumps(client))
@@ -44,7 +43,7 @@ def test_a_client_of_a_job_tries_again_unless_it_is_told_not_to(sim):
 
 def test_a_client_gives_up_after_its_own_patience_and_names_its_end(sim):
     runtime = VirtualRuntime(sim)
-    client, began = Access().client("dynamodb", "table orders", runtime, End.DESTINATION), runtime.now()
+    client, began = AwsAccess().client("dynamodb", "table orders", runtime, End.DESTINATION), runtime.now()
     sim.fail_next("ListTables", "RequestTimeout", times=1000)
     with pytest.raises(OutageError) as caught:
         client.within(3).call("list_tables")

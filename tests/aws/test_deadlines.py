@@ -10,8 +10,8 @@ import pytest
 import trustme
 
 from tailrace import deadline
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import aws_errors
-from tailrace.clients.aws.session import Access
 from tailrace.errors import SilenceError, TransientError
 from tests.sim.server import from_proxy
 
@@ -81,7 +81,7 @@ def test_a_reader_may_rest_for_longer_than_the_deadline(answered_by):
 @pytest.mark.parametrize("role_arn", [None, "arn:aws:iam::123456789012:role/reader"])
 def test_an_endpoint_that_never_answers_is_given_up(role_arn):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
-        client = Access(endpoint=f"http://127.0.0.1:{deaf.getsockname()[1]}", role_arn=role_arn).client(
+        client = AwsAccess(endpoint=f"http://127.0.0.1:{deaf.getsockname()[1]}", role_arn=role_arn).client(
             "dynamodb", "it"
         )
         started = time.monotonic()
@@ -96,7 +96,7 @@ def test_the_addresses_of_a_dead_endpoint_share_one_deadline(monkeypatch):
             other = waiting.enter_context(socket.socket())
             other.setblocking(False)
             other.connect_ex(full.getsockname())
-        client = Access(endpoint=f"http://127.0.0.1:{full.getsockname()[1]}").client("dynamodb", "it")
+        client = AwsAccess(endpoint=f"http://127.0.0.1:{full.getsockname()[1]}").client("dynamodb", "it")
         resolve = socket.getaddrinfo
         monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **named: resolve(*arguments, **named) * 8)
         started = time.monotonic()
@@ -131,7 +131,7 @@ def test_a_connection_with_tls_is_used_again_and_has_the_deadline_too(is_proxy, 
             monkeypatch.setenv("https_proxy", f"http://{address}")
             for name in ("no_proxy", "NO_PROXY"):
                 monkeypatch.delenv(name, raising=False)
-        client = Access(endpoint=f"https://{address}").client("s3", "it")
+        client = AwsAccess(endpoint=f"https://{address}").client("s3", "it")
         server.submit(converse_over_tls, listener, context, is_proxy, [paced(100), paced(100), paced(1)])
         assert [download(client), download(client)] == [b"abc", b"abc"]
         with pytest.raises(SilenceError):

@@ -11,7 +11,7 @@ import pytest
 
 from tailrace.backfill import loader
 from tailrace.backfill.ledger import LEDGER, LoadLedger
-from tailrace.clients.aws.client import Client
+from tailrace.clients.aws.client import AwsClient
 from tailrace.errors import TailraceError, TransientError
 from tests import drivers
 from tests.redshift.standin.backend import conflict
@@ -77,7 +77,7 @@ def crashing(after):
 
     counting, is_dirty = threading.Lock(), False
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Client, "attempt", mortal(Client.attempt, _S3_WRITES.__contains__))
+        patch.setattr(AwsClient, "attempt", mortal(AwsClient.attempt, _S3_WRITES.__contains__))
         patch.setattr(psycopg.RawCursor, "execute", mortal(psycopg.RawCursor.execute, changes))
         patch.setattr(psycopg.RawCursor, "copy", mortal(psycopg.RawCursor.copy, changes))
         yield writes
@@ -101,7 +101,7 @@ def test_a_crash_at_every_step(scene):
 
 
 def test_the_reply_to_every_commit_and_every_write_to_s3_is_lost_once(scene, monkeypatch):
-    outage, execute, call = Outage(scene), psycopg.Connection.execute, Client.attempt
+    outage, execute, call = Outage(scene), psycopg.Connection.execute, AwsClient.attempt
     commits, answered = itertools.count(), set()
 
     def commit_and_hang_up(connection, sql, *parameters):
@@ -118,7 +118,7 @@ def test_the_reply_to_every_commit_and_every_write_to_s3_is_lost_once(scene, mon
         return reply
 
     monkeypatch.setattr(psycopg.Connection, "execute", commit_and_hang_up)
-    monkeypatch.setattr(Client, "attempt", write_and_hang_up)
+    monkeypatch.setattr(AwsClient, "attempt", write_and_hang_up)
     monkeypatch.setattr("tailrace.runtime._FIRST_DELAY", 0.001)
     result = outage.run()
     outage.check()

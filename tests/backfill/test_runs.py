@@ -9,17 +9,17 @@ import pytest
 
 from tailrace import backfill
 from tailrace.backfill import runner
-from tailrace.clients.aws.client import AwsError, Client
+from tailrace.clients.aws.client import AwsClient, AwsError
 from tailrace.errors import TailraceError
 from tests.backfill.scenes import records
 
 
 def test_a_listing_of_many_pages_with_a_file_in_two_manifests_run_twice(postgres, monkeypatch):
     """S3 may end a page anywhere. The benchmark has 2,000 manifests, in pages of the usual size."""
-    call = Client.attempt
+    call = AwsClient.attempt
     small_pages = {"list_objects_v2": {"MaxKeys": 4}}
     monkeypatch.setattr(
-        Client, "attempt", lambda s3, name, **given: call(s3, name, **given, **small_pages.get(name, {}))
+        AwsClient, "attempt", lambda s3, name, **given: call(s3, name, **given, **small_pages.get(name, {}))
     )
     monkeypatch.setattr(runner, "_MANIFESTS_AT_ONCE", 3)
     with ThreadPoolExecutor(4) as pool:
@@ -201,9 +201,9 @@ def test_a_manifest_that_may_not_be_moved_stays_and_is_moved_later(postgres, mon
             raise AwsError("denied", "AccessDenied")
         return call(client, operation, **arguments)
 
-    key, call = postgres.manifest(postgres.file("a", 1)), Client.attempt
+    key, call = postgres.manifest(postgres.file("a", 1)), AwsClient.attempt
     with monkeypatch.context() as patch:
-        patch.setattr(Client, "attempt", deny)
+        patch.setattr(AwsClient, "attempt", deny)
         [problem] = postgres.run(done_prefix="done/").problems
     assert ("Allow s3:PutObject" in problem.reason, postgres.keys("p/errors/")) == (True, [key])
     assert (postgres.run(done_prefix="done/").moved, postgres.keys("p/errors/"), postgres.ids()) == (1, [], [1])

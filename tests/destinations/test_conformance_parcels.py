@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from tailrace.clients.aws.client import Client
+from tailrace.clients.aws.client import AwsClient
 from tailrace.destinations.staging import StagedFile
 from tailrace.errors import OvertakenError, RewoundError, TailraceError
 from tailrace.model.checkpoint import Mode
@@ -202,7 +202,7 @@ def test_what_is_staged_late_for_an_earlier_opening_goes_when_the_run_ends(wareh
 
 
 def test_a_scrub_during_an_upload_leaves_no_parcel_without_its_kept_values(redshift_warehouse, monkeypatch):
-    orders, call = Replica(redshift_warehouse), Client.attempt
+    orders, call = Replica(redshift_warehouse), AwsClient.attempt
     orders.write({"id": 1, "v": "first"})
 
     def scrub_after_keeping(client, operation, **request):
@@ -211,7 +211,7 @@ def test_a_scrub_during_an_upload_leaves_no_parcel_without_its_kept_values(redsh
             orders.destination.erase([])
         return reply
 
-    monkeypatch.setattr(Client, "attempt", scrub_after_keeping)
+    monkeypatch.setattr(AwsClient, "attempt", scrub_after_keeping)
     monkeypatch.setattr("tailrace.destinations.redshift.bucket._UPLOADS", 1)
     with pytest.raises(RewoundError, match="no longer there"):
         orders.deliver(orders.parcel(put({"id": 2, "v": "large" * 20_000}, 5)))

@@ -63,7 +63,7 @@ class Follower:
     def run(self):
         put(self._table, first=0)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(client.Client, "attempt", self._hanging(client.Client.attempt, "silent source"))
+            patch.setattr(client.AwsClient, "attempt", self._hanging(client.AwsClient.attempt, "silent source"))
             while not (result := self._follow()):
                 while self._fault == "refused login":  # a person mends that, and starts it again
                     self._runtime.sleep(1)

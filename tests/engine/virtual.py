@@ -8,7 +8,7 @@ from random import Random
 
 from botocore.handlers import disable_signing
 
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.engine.sync import Sync
 from tailrace.engine.verify import verify
 from tailrace.runtime import Runtime
@@ -17,7 +17,7 @@ from tailrace.sources.live import TableSource
 from tailrace.sources.table import TableAddress
 from tailrace.workers import ExecutorKind
 
-_ACCESS = Access()  # shared, since a new boto3 session takes as long as a whole small sync
+_ACCESS = AwsAccess()  # shared, since a new boto3 session takes as long as a whole small sync
 _STEP_SECONDS = 0.01
 
 
@@ -82,7 +82,7 @@ def shared_access():
 def _access_to(endpoint):
     # The simulator reads no signature.
     _ACCESS._session.events.register_first("choose-signer", disable_signing, unique_id="unsigned")
-    access = Access()
+    access = AwsAccess()
     vars(access)["_session"] = _ACCESS._session
     return access
 

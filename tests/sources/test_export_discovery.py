@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tailrace.clients.aws.client import AwsError, Client
+from tailrace.clients.aws.client import AwsClient, AwsError
 from tailrace.errors import InputError, TransientError, UsageError
 from tailrace.sources.export.discovery import find_exports, is_export
 from tailrace.sources.export.reader import ExportReader, key_from_incrementals
@@ -100,8 +100,8 @@ def test_s3(tree, ministack, bucket, prefix, monkeypatch):
     tree.unfinished()
     url = tree.upload(ministack.client("s3"), bucket, prefix)
     requests = []
-    call = Client.attempt
-    monkeypatch.setattr(Client, "attempt", lambda *args, **kwargs: requests.append(kwargs) or call(*args, **kwargs))
+    call = AwsClient.attempt
+    monkeypatch.setattr(AwsClient, "attempt", lambda *args, **kwargs: requests.append(kwargs) or call(*args, **kwargs))
 
     exports = find_exports(f"{url}?region=us-east-1")
     assert key_from_incrementals(exports) == ("id",)

@@ -40,7 +40,7 @@ PROVISIONED = Definition(
 
 @pytest.mark.parametrize("definition", [ON_DEMAND, PROVISIONED])
 def test_a_table_reads_back_as_it_was_defined(sim, runtime, definition):
-    table = table_named("target")
+    table = table_named("target", runtime)
     sim.faults = Faults(dropped_connection=0.3, throttle=0.1)
     assert create_like(table, definition, runtime)
     assert not create_like(table, definition, runtime)
@@ -88,9 +88,9 @@ def test_empty_pages_and_a_stale_count_do_not_make_a_table_empty(sim, runtime):
 def test_a_table_that_was_there_gains_recovery_but_keeps_its_own_period(sim, runtime):
     table, definition = sim.create_table("target"), replace(PROVISIONED, point_in_time_recovery=True, recovery_days=7)
     for table.recovery_days, expected in ((None, 7), (35, 35)):
-        create_like(table_named("target"), definition, runtime)
+        create_like(table_named("target", runtime), definition, runtime)
         assert table.recovery_days == expected
     table.recovery_days = None
     sim.deny("DescribeContinuousBackups")
     sim.deny("UpdateContinuousBackups")
-    assert not create_like(table_named("target"), definition, runtime)
+    assert not create_like(table_named("target", runtime), definition, runtime)

@@ -12,7 +12,7 @@ import pytest
 
 import tailrace
 from tailrace import migrate
-from tailrace.clients.aws import session
+from tailrace.clients.aws import access
 from tailrace.destinations.postgres import Postgres
 from tailrace.destinations.staging import StagedFile
 from tailrace.errors import TailraceError
@@ -44,7 +44,7 @@ def on_cluster(monkeypatch):
         monkeypatch.setattr(Execution, "_new_executor", make)
         return clusters
 
-    session._shared_access.cache_clear()  # its clients talk to an earlier test's simulator
+    access._shared_access.cache_clear()  # its clients talk to an earlier test's simulator
     return use
 
 
@@ -146,7 +146,7 @@ def test_a_worker_refuses_a_namesake_in_another_account(sim, orders, duckdb_ware
         with monkeypatch.context() as node:
             node.setenv("AWS_ENDPOINT_URL", elsewhere.url)
             for service in ("dynamodb", "dynamodbstreams"):
-                pickle.loads(pickle.dumps(session.Access().client(service, "")))
+                pickle.loads(pickle.dumps(access.AwsAccess().client(service, "")))
         with pytest.raises(TailraceError, match=r"On a node: Table orders is .*:9{12}:.* there, not .*:123456789012:"):
             tailrace.sync(ORDERS, duckdb_warehouse.location)
         assert not elsewhere.calls["Scan"] + elsewhere.calls["GetRecords"]

@@ -14,7 +14,7 @@ from tailrace.backfill.history import History, HistoryRow
 from tailrace.backfill.results import RunResult
 from tailrace.backfill.runner import Observer, backfill
 from tailrace.backfill.settings import BackfillFlags
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.sql.postgres import PostgresAddress
 from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
@@ -129,7 +129,7 @@ def _database_at(dest: str) -> RedshiftAddress | PostgresAddress:
     return PostgresAddress(f"postgresql://{rest}", needs_utf8=False)
 
 
-def _with_access(source: str | None, dest: RedshiftAddress | PostgresAddress) -> tuple[str | None, Access]:
+def _with_access(source: str | None, dest: RedshiftAddress | PostgresAddress) -> tuple[str | None, AwsAccess]:
     """S3 and Firehose are reached as SOURCE's query says, or else as Redshift's does."""
     url, _, query = (source or "").partition("?")
-    return url or None, dest.access if isinstance(dest, RedshiftAddress) and not query else Access.from_query(query)
+    return url or None, dest.access if isinstance(dest, RedshiftAddress) and not query else AwsAccess.from_query(query)

@@ -41,8 +41,8 @@ from tailrace.backfill.results import PlannedFile, Problem, RunResult, legible
 from tailrace.backfill.samples import OptionsProbe, first_names, misfits, spread, unmatched
 from tailrace.backfill.settings import BackfillFlags, BackfillSettings, describe_stream
 from tailrace.backfill.storage import MissingError, Storage, UnreadableError
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.s3 import S3Location
-from tailrace.clients.aws.session import Access
 from tailrace.clients.sql.postgres import PostgresAddress
 from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import StoppedError, TailraceError, UsageError
@@ -63,7 +63,7 @@ def backfill(
     source: str | None,
     dest: RedshiftAddress | PostgresAddress,
     flags: BackfillFlags,
-    access: Access,
+    access: AwsAccess,
     runtime: TimedRuntime,
     observe: Observer | None = None,
 ) -> RunResult:

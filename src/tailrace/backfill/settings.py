@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
 from tailrace.backfill.database import IdentifierRules, TableName
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.s3 import S3Location
-from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 
@@ -54,7 +54,7 @@ class DeliveryStream:
         return S3Location(self.bucket, f"{self.prefix}errors/")
 
 
-def describe_stream(name: str, access: Access, runtime: Runtime) -> DeliveryStream:
+def describe_stream(name: str, access: AwsAccess, runtime: Runtime) -> DeliveryStream:
     client = access.client("firehose", f"delivery stream {name}", runtime).within(FIRST_CONTACT_SECONDS)
     try:
         reply = client.call("describe_delivery_stream", DeliveryStreamName=name)

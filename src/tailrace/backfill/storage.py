@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError, Reply, aws_errors
 from tailrace.clients.aws.s3 import KEYS_PER_DELETE, Bucket, S3Location
-from tailrace.clients.aws.session import Access
 from tailrace.errors import InputError
 from tailrace.model.sequences import batches
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -31,7 +31,7 @@ class MissingError(UnreadableError):
 
 
 class Storage:
-    def __init__(self, access: Access, runtime: Runtime) -> None:
+    def __init__(self, access: AwsAccess, runtime: Runtime) -> None:
         self._access = access
         self._runtime = runtime
 

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from tailrace.clients.aws.policy import Statement
+from tailrace.clients.aws.policy import IamStatement
 from tailrace.decode.rows import Stamp
 from tailrace.destinations.staging import Stager, StagingPlan
 from tailrace.destinations.writes import Write
@@ -140,7 +140,7 @@ class Destination(ABC):
     def expect_database(self) -> None:  # noqa: B027
         """An earlier run has written it, so its absence is a fault, and no reason to make another."""
 
-    def iam_statements(self) -> list[Statement]:
+    def iam_statements(self) -> list[IamStatement]:
         return []
 
 

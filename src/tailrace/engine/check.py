@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tailrace.clients.aws.policy import Statement, export_statements_at, policy
+from tailrace.clients.aws.policy import IamStatement, export_statements_at, policy
 from tailrace.engine.preview import Peers, preview
 from tailrace.engine.sync import can_resume
 from tailrace.errors import TailraceError, UsageError
@@ -67,7 +67,7 @@ def check(
         probes.append(Probe("cluster", partial(_try_cluster, source)))
     for probe in (each for each in probes if not each.needs_checkpoint):
         attempt(probe.name, probe.run)
-    of_destination: list[Statement] = []
+    of_destination: list[IamStatement] = []
 
     def try_destination() -> str:
         replica = replica_for(source)
@@ -110,7 +110,7 @@ def _try_replica(replica: Replica, source: Source | None, peers: Peers | None, r
     return f"writable; table {stored.table} is on generation {stored.checkpoint.generation}"
 
 
-def _statements(location: str, options: Options, source: Source | None) -> list[Statement]:
+def _statements(location: str, options: Options, source: Source | None) -> list[IamStatement]:
     statements = source.iam_statements() if source else statements_for_unreached(location, options)
     if (export := options.from_export or location).startswith("s3://"):
         with suppress(UsageError):  # a finding says what is wrong with the URL

@@ -12,10 +12,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tailrace.clients.aws.access import partition_of
 from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError, ignoring
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.policy import (
-    Statement,
+    IamStatement,
     allow,
     bucket_arn,
     bucket_key_statement,
@@ -25,7 +26,6 @@ from tailrace.clients.aws.policy import (
     table_statements,
 )
 from tailrace.clients.aws.s3 import S3_SCHEME
-from tailrace.clients.aws.session import partition_of
 from tailrace.engine.check import Finding
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.lease import Lease
@@ -306,7 +306,7 @@ class _DryRun:
         _probe_writes(self._migration.tables[side], definition, self._runtime)
         return "are allowed" if side is Side.TARGET else "are allowed, which the way back needs"
 
-    def _statements(self) -> dict[str, list[Statement]]:
+    def _statements(self) -> dict[str, list[IamStatement]]:
         statements = {str(side): self._table_statements(side) for side in Side}
         if isinstance(place := self._migration.journal.place, S3Place):
             statements["journal"] = _journal_statements(place)
@@ -314,7 +314,7 @@ class _DryRun:
             statements["export"] = export_statements_at(export)
         return statements
 
-    def _table_statements(self, side: Side) -> list[Statement]:
+    def _table_statements(self, side: Side) -> list[IamStatement]:
         info = self._infos.get(side)
         arn = info.arn if info else self._migration.tables[side].address.arn_pattern
         turns_on_stream = side is Side.TARGET or self._settings.enable_stream
@@ -327,7 +327,7 @@ class _DryRun:
         ]
 
 
-def _journal_statements(place: S3Place) -> list[Statement]:
+def _journal_statements(place: S3Place) -> list[IamStatement]:
     partition = partition_of(place.client.region)
     bucket = bucket_arn(partition, place.bucket)
     return [

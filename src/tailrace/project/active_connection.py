@@ -12,7 +12,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.destinations.protocol import Target
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.health import FAILING_SECONDS
@@ -142,7 +142,7 @@ class ActiveConnection:
             self._schema.close()
 
     @cached_property
-    def _access(self) -> Access:
+    def _access(self) -> AwsAccess:
         """One for all tables, so that they share credentials and clients."""
         return access_of(self.connection.source)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from tailrace.clients.aws.client import AwsError, Client
+from tailrace.clients.aws.client import AwsClient, AwsError
 from tailrace.errors import TailraceError, UsageError
 from tailrace.project.config import VERSION, check_destination, located
 from tailrace.project.section import dotted, quoted
@@ -127,7 +127,7 @@ def _section(table: _Surveyed | _Refused) -> Iterator[str]:
         yield "# keep_expired = true"
 
 
-def _survey(client: Client, names: Sequence[str], runtime: Runtime) -> list[_Surveyed | _Refused]:
+def _survey(client: AwsClient, names: Sequence[str], runtime: Runtime) -> list[_Surveyed | _Refused]:
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
         try:
             return list(pool.map(partial(_describe, client), names))
@@ -136,7 +136,7 @@ def _survey(client: Client, names: Sequence[str], runtime: Runtime) -> list[_Sur
             raise
 
 
-def _describe(client: Client, name: str) -> _Surveyed | _Refused:
+def _describe(client: AwsClient, name: str) -> _Surveyed | _Refused:
     try:
         table = client.call("describe_table", TableName=name)["Table"]
     except AwsError as error:

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.errors import UsageError
 from tailrace.settings import SETTINGS, InFile, Setting
 
@@ -185,7 +185,7 @@ class Section:
     def _advice_on_key(self, key: str, level: Level) -> str:
         if home := next((other for other in LEVELS if key in other.forms), None):
             return f"It belongs {home.place.format(connection=dotted(*self.path[1:2]) or 'NAME')}."
-        if key in (setting.name for setting in fields(Access)):
+        if key in (setting.name for setting in fields(AwsAccess)):
             return f'It belongs in the source\'s URL, as in source = "dynamodb://?{key}=…".'
         if key in SETTINGS:
             return f"It is a flag, not a key: run `tailrace sync -c FILE {SETTINGS[key].flag}`."

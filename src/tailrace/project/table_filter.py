@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError
-from tailrace.clients.aws.session import Access
 from tailrace.model.state import KnownTables
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.settings import AllowNew, Connection
@@ -19,8 +19,8 @@ def is_account(source: str) -> bool:
     return bool(_ACCOUNT.fullmatch(source))
 
 
-def access_of(source: str) -> Access:
-    return Access.from_query(source.partition("?")[2])
+def access_of(source: str) -> AwsAccess:
+    return AwsAccess.from_query(source.partition("?")[2])
 
 
 def address_of(source: str, table: str) -> str:
@@ -32,7 +32,7 @@ def address_of(source: str, table: str) -> str:
 
 
 def list_tables(
-    source: str, runtime: Runtime, access: Access | None = None, patience: float = FIRST_CONTACT_SECONDS
+    source: str, runtime: Runtime, access: AwsAccess | None = None, patience: float = FIRST_CONTACT_SECONDS
 ) -> list[str]:
     client = (access or access_of(source)).client("dynamodb", "the account's tables", runtime).within(patience)
     try:

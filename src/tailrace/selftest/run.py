@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError
-from tailrace.clients.aws.session import Access
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import TailraceError, UsageError
@@ -160,7 +160,7 @@ class Selftest:
         self._probes = RedshiftProbes(schema, self._folder, self._timeout)
         return schema
 
-    def _hidden(self, access: Access) -> Access:
+    def _hidden(self, access: AwsAccess) -> AwsAccess:
         role, host = (access.role_arn or "").rpartition("/")[2], urlsplit(access.endpoint or "").hostname
         self.redact.hide("setting", access.profile, access.external_id, role, host)
         return access

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import psycopg
 import pyarrow as pa
 
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.s3 import Bucket
-from tailrace.clients.aws.session import Access
 from tailrace.clients.sql.connection import ReplyWatch, SqlConnection, StopRequest
 from tailrace.clients.sql.login import LoginLimits
 from tailrace.clients.sql.postgres import PostgresAddress, PostgresServer
@@ -157,7 +157,7 @@ class RedshiftSchema(ServerSchema):
 class ScratchFolder:
     """The test's own folder in the staging bucket."""
 
-    def __init__(self, name: str, staging: str, access: Access, redactor: ReportRedactor, runtime: Runtime) -> None:
+    def __init__(self, name: str, staging: str, access: AwsAccess, redactor: ReportRedactor, runtime: Runtime) -> None:
         root = staging_at(staging)
         redactor.hide("bucket", root.bucket)
         redactor.hide("prefix", root.key)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from tailrace.clients.aws.client import AwsError, Client, Reply, ignoring
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.access import AwsAccess
+from tailrace.clients.aws.client import AwsClient, AwsError, Reply, ignoring
 from tailrace.errors import TailraceError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.selftest.checklist import MismatchError
@@ -41,11 +41,11 @@ class _StreamRecord(NamedTuple):
     time: float
 
 
-def is_aws(client: Client) -> bool:
+def is_aws(client: AwsClient) -> bool:
     return (urlsplit(client.endpoint).hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws"))
 
 
-def aws_command(words: str, client: Client, access: Access, *, public: bool) -> str:
+def aws_command(words: str, client: AwsClient, access: AwsAccess, *, public: bool) -> str:
     """A command of the AWS CLI that reaches what `client` does."""
     words = f"aws {words} --region {client.region}"
     if access.profile:
@@ -56,7 +56,7 @@ def aws_command(words: str, client: Client, access: Access, *, public: bool) -> 
 
 
 class ScratchTable:
-    def __init__(self, name: str, access: Access, runtime: Runtime) -> None:
+    def __init__(self, name: str, access: AwsAccess, runtime: Runtime) -> None:
         self.what = f"DynamoDB table {name}"
         self.client = access.client("dynamodb", f"table {name}", runtime)
         self.written: dict[int, _WrittenItem] = {}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from os.path import realpath
 
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.errors import TailraceError
 from tailrace.model.names import snake_case
 from tailrace.model.paths import named_by_any, within_any
@@ -125,7 +125,7 @@ def _matched_by(other: Connection, connection: Connection, table: str) -> set[st
     return {table} if is_near and TableFilter(other).matches(table) else set()
 
 
-def _access_of(source: str) -> Access | None:
+def _access_of(source: str) -> AwsAccess | None:
     if not TableAddress.matches(source):
         return None
     access = access_of(source) if is_account(source) else TableAddress.parse(source).access

@@ -8,15 +8,15 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from tailrace.clients.aws.export_target import ExportTarget
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.policy import (
-    Statement,
+    IamStatement,
     destinations_statement,
     key_statement,
     ordering_statements,
     table_statements,
 )
+from tailrace.clients.aws.s3 import ExportTarget
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import (
     Baseline,
@@ -190,7 +190,7 @@ class TableSource(Source):
             probes += [Probe("export", self._try_export), Probe("export tracking", self._try_export_tracking)]
         return [*probes, Probe("stream", self._try_stream), Probe("item reads", self._try_item_read)]
 
-    def iam_statements(self) -> list[Statement]:
+    def iam_statements(self) -> list[IamStatement]:
         has_stream = bool(self.info.stream_arn) or self.options.enable_stream
         return statements_for_table(self.info.arn, self.options, has_stream, self.info.kms_key_arn)
 
@@ -348,7 +348,7 @@ class TableSource(Source):
 
 def statements_for_table(
     arn: str, options: Options, reads_stream: bool, kms_key_arn: str | None = None, feeds_kinesis: bool = False
-) -> list[Statement]:
+) -> list[IamStatement]:
     """The least that a sync of the table needs."""
     scans = not (options.from_export or options.export_to) or bool(options.rules.block + options.rules.hash)
     statements = table_statements(arn, scan=scans, stream=reads_stream, enable_stream=options.enable_stream)

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tailrace.clients.aws.policy import Statement
+from tailrace.clients.aws.policy import IamStatement
 from tailrace.errors import UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.settings import Options
@@ -62,7 +62,7 @@ def may_name(location: str, stored: str) -> bool:
     return address is None or fnmatchcase(stored, f"arn:*:{address.arn_pattern.split(':', 2)[2]}")
 
 
-def statements_for_unreached(location: str, options: Options) -> list[Statement]:
+def statements_for_unreached(location: str, options: Options) -> list[IamStatement]:
     """What a sync needs of IAM, as far as the location of a source that could not be opened tells."""
     kinesis, table = _addresses(location)
     statements = statements_for_stream(kinesis) if kinesis else []

@@ -16,7 +16,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from msgspec.structs import replace
 
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.clients.aws.policy import Statement
+from tailrace.clients.aws.policy import IamStatement
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, ExportOrder, Mode, SnapshotState, StreamPosition
 from tailrace.model.consequences import Consequence
@@ -188,7 +188,7 @@ class Source(ABC):
         """Each tries something that a sync needs, and changes nothing."""
         return [Probe("snapshot", self._try_first_page)]
 
-    def iam_statements(self) -> list[Statement]:
+    def iam_statements(self) -> list[IamStatement]:
         return []
 
     def _try_first_page(self) -> str:

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tailrace.clients.aws.access import AwsAccess, require_same_account
 from tailrace.clients.aws.client import AwsError, ignoring
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.clients.aws.session import Access, require_same_account
 from tailrace.errors import TailraceError, ThrottledError, TransientError, UsageError
 from tailrace.model.changes import Change, RawChanges, version
 from tailrace.model.keys import Key, key_digest
@@ -50,7 +50,7 @@ class TableAddress:
     name: str
     reference: str
     """What to send as TableName. Another account's table is reached only by its full ARN."""
-    access: Access
+    access: AwsAccess
 
     @property
     def arn_pattern(self) -> str:
@@ -66,7 +66,7 @@ class TableAddress:
     @classmethod
     def parse(cls, source: str) -> "TableAddress":
         address, _, query = source.partition("?")
-        access = Access.from_query(query)
+        access = AwsAccess.from_query(query)
         if url := _URL.fullmatch(address):
             return cls(url["name"], url["name"], access)
         if arn := _ARN.fullmatch(address):

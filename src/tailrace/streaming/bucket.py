@@ -7,9 +7,9 @@ Policy statements and lifecycle rules that others have added stay.
 import json
 from collections.abc import Iterable
 
-from tailrace.clients.aws.client import Client, ignoring
+from tailrace.clients.aws.client import AwsClient, ignoring
 from tailrace.clients.aws.functions import Json
-from tailrace.clients.aws.policy import Statement, allow, policy
+from tailrace.clients.aws.policy import IamStatement, allow, policy
 from tailrace.clients.aws.s3 import Bucket, StoredFile
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED_PREFIX, UNSENT_PREFIX
 from tailrace.streaming.forwarder.records import OVERFLOW_PREFIX
@@ -36,7 +36,7 @@ _EXPIRY = f"{_OURS}ExpireUnmaskedFailures"
 class PipelineBucket(Bucket):
     """One that does not exist is read as empty."""
 
-    def __init__(self, s3: Client, names: ResourceNames, name: str | None = None) -> None:
+    def __init__(self, s3: AwsClient, names: ResourceNames, name: str | None = None) -> None:
         """Without a `name` it is the pipeline's."""
         # Anyone can work out the name, and could make the bucket first.
         super().__init__(s3, name or names.bucket, owner=names.account)
@@ -101,7 +101,7 @@ def is_protected(bucket: Bucket) -> bool:
     return is_restricted and any((rule.get("ID"), rule["Status"]) == (_EXPIRY, "Enabled") for rule in _rules(bucket))
 
 
-def _deny(name: str, actions: list[str], resources: list[str], condition: Json) -> Statement:
+def _deny(name: str, actions: list[str], resources: list[str], condition: Json) -> IamStatement:
     return allow(name, "s3", actions, resources) | {"Effect": "Deny", "Principal": "*", "Condition": condition}
 
 
@@ -109,7 +109,7 @@ def _rule(name: str, prefix: str, **actions: Json) -> Json:
     return {"ID": name, "Status": "Enabled", "Filter": {"Prefix": prefix}, **actions}
 
 
-def _statements(bucket: Bucket) -> list[Statement]:
+def _statements(bucket: Bucket) -> list[IamStatement]:
     with ignoring("NoSuchBucketPolicy", "NoSuchBucket"):
         statements = json.loads(bucket.call("get_bucket_policy")["Policy"])["Statement"]
         return statements if isinstance(statements, list) else [statements]

@@ -6,7 +6,7 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from tailrace.clients.aws.client import AwsError, Client, Reply, ignoring
+from tailrace.clients.aws.client import AwsClient, AwsError, Reply, ignoring
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.table import LiveTable, TableAddress
@@ -49,7 +49,7 @@ class Pipeline:
         reference = self._address.reference
         return reference if reference.startswith("arn:") else self.names.arn("dynamodb", f"table/{reference}")
 
-    def service(self, service: str) -> Client:
+    def service(self, service: str) -> AwsClient:
         client = self._address.access.client(service, f"pipeline {self.names.name}", self.runtime)
         # The usual advice is the policy of `tailrace check`, which covers only a sync.
         return replace(client, denial_advice="docs/streaming.md lists the permissions that are needed.")

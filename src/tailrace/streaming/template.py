@@ -15,7 +15,7 @@ from tailrace.clients.aws.functions import (
     schedule_permission,
     zipped,
 )
-from tailrace.clients.aws.policy import Statement, allow, bucket_arn, key_statement
+from tailrace.clients.aws.policy import IamStatement, allow, bucket_arn, key_statement
 from tailrace.destinations.redshift.bucket import staging_at
 from tailrace.sources.table import TableInfo
 from tailrace.streaming.bucket import DEPLOYMENT_KEY, MASKING_MINUTES, SCRUB_KEY
@@ -225,7 +225,7 @@ def _stream_arn(names: ResourceNames) -> str:
     return names.arn("kinesis", f"stream/{names.name}")
 
 
-def _through_kinesis(name: str, action: str, names: ResourceNames) -> Statement:
+def _through_kinesis(name: str, action: str, names: ResourceNames) -> IamStatement:
     """The id of AWS's key for Kinesis is not known, so the grant is narrowed to this stream's data instead."""
     condition = {"StringEquals": {"kms:EncryptionContext:aws:kinesis:arn": _stream_arn(names)}}
     return allow(name, "kms", [action], names.arn("kms", "key/*")) | {"Condition": condition}

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tailrace.clients.aws.client import AwsError, CredentialsError, QuotaError
 from tailrace.clients.aws.limiter import Limiter
-from tailrace.clients.aws.policy import Statement, allow
+from tailrace.clients.aws.policy import IamStatement, allow
 from tailrace.errors import StoppedError, TailraceError, TransientError
 from tailrace.model.keys import Key
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -213,7 +213,7 @@ def count_items(scan: Scan, enough: int, runtime: Runtime, limiter: Limiter) -> 
     return count
 
 
-def reading_statements(table_arn: str) -> list[Statement]:
+def reading_statements(table_arn: str) -> list[IamStatement]:
     """The IAM statements that `read_definition` needs."""
     actions = ["DescribeTable", "DescribeTimeToLive", "DescribeContinuousBackups", "ListTagsOfResource"]
     actions += ["DescribeKinesisStreamingDestination", "GetResourcePolicy"]
@@ -225,7 +225,7 @@ def reading_statements(table_arn: str) -> list[Statement]:
     ]
 
 
-def writing_statements(table_arn: str, kms_key: str | None = None) -> list[Statement]:
+def writing_statements(table_arn: str, kms_key: str | None = None) -> list[IamStatement]:
     """The IAM statements that `create_like`, `is_empty`, `enable_ttl` and a `Writer` need."""
     actions = ["DescribeTable", "CreateTable", "TagResource", "DescribeContinuousBackups", "UpdateContinuousBackups"]
     actions += ["DescribeTimeToLive", "UpdateTimeToLive", "Scan", "BatchWriteItem"]

@@ -18,6 +18,7 @@ from typing import Any
 from tailrace.backfill.database import IdentifierRules
 from tailrace.backfill.function.handler import PASSWORD, variables_of
 from tailrace.backfill.settings import BackfillFlags, BackfillSettings, describe_stream
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.functions import (
     LOG_DAYS,
     PYTHON,
@@ -31,8 +32,7 @@ from tailrace.clients.aws.functions import (
     schedule_permission,
     zipped,
 )
-from tailrace.clients.aws.policy import Statement, allow, bucket_key_statement
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.policy import IamStatement, allow, bucket_key_statement
 from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
@@ -98,7 +98,12 @@ class Hosting:
 
 
 def write_plan(
-    folder: Path, source: str | None, address: RedshiftAddress, access: Access, flags: BackfillFlags, hosting: Hosting
+    folder: Path,
+    source: str | None,
+    address: RedshiftAddress,
+    access: AwsAccess,
+    flags: BackfillFlags,
+    hosting: Hosting,
 ) -> FunctionPlan:
     _require_login(address, hosting)
     if folder.exists() and not folder.is_dir():
@@ -151,7 +156,7 @@ def _routes(address: RedshiftAddress, hosting: Hosting, settings: BackfillSettin
 
 
 def _template(
-    name: str, hosting: Hosting, variables: Mapping[str, str], access: list[Statement], code_key: str
+    name: str, hosting: Hosting, variables: Mapping[str, str], access: list[IamStatement], code_key: str
 ) -> Json:
     parameters: Json = {_BUCKET_PARAMETER: {"Type": "String", "Description": f"The bucket that holds {code_key}"}}
     environment: Json = dict(variables)
@@ -209,7 +214,7 @@ def _alarm(hosting: Hosting) -> Json:
 
 def _statements(
     settings: BackfillSettings, address: RedshiftAddress, kms_key: str | None, *, in_vpc: bool
-) -> list[Statement]:
+) -> list[IamStatement]:
     """The least that the function's role needs."""
     source, staging = settings.source, settings.staging
     readable = [_objects(source.bucket, settings.root)]

@@ -166,7 +166,7 @@ class _ServiceClock:
 
 
 @dataclass(frozen=True, eq=False)
-class Client:
+class AwsClient:
     """Calls to one service about one subject.
 
     `call` tries again as the job's runtime says. `attempt` tries once: it is for the scheduler's reads, which the
@@ -175,7 +175,7 @@ class Client:
 
     boto: Any
     subject: str
-    remake: Callable[[], "Client"]
+    remake: Callable[[], "AwsClient"]
     """Makes its like in a worker, where there is no runtime."""
     runtime: Runtime | None = None
     """Without one, nothing is tried again."""
@@ -197,7 +197,7 @@ class Client:
     def endpoint(self) -> str:
         return str(self.boto.meta.endpoint_url)
 
-    def within(self, patience: float | None) -> "Client":
+    def within(self, patience: float | None) -> "AwsClient":
         """The same client, but it gives up on an outage after these seconds. None is the runtime's patience."""
         return replace(self, patience=patience)
 
@@ -240,7 +240,7 @@ class Client:
 
 
 def with_hooks(boto_client: Any) -> Any:
-    """Make a new boto3 client fit for `Client`."""
+    """Make a new boto3 client fit for `AwsClient`."""
     events = boto_client.meta.events
     service = boto_client.meta.service_model.service_id.hyphenize()
     # There is only one attempt, and botocore would still count it, and write and sign two headers about it.

@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from tailrace.clients.aws.policy import Statement, policy
+from tailrace.clients.aws.policy import IamStatement, policy
 
 Json = dict[str, Any]
 
@@ -70,7 +70,7 @@ def schedule_permission() -> Json:
     return resource("Lambda::Permission", call | {"Principal": "events.amazonaws.com", "SourceArn": arn_of("Schedule")})
 
 
-def role(services: list[str], statements: list[Statement]) -> Json:
+def role(services: list[str], statements: list[IamStatement]) -> Json:
     principal = {"Service": [f"{service}.amazonaws.com" for service in services]}
     return {
         "AssumeRolePolicyDocument": policy([{"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}]),

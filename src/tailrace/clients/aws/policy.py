@@ -2,17 +2,17 @@
 
 from typing import Any
 
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.s3 import S3Location
-from tailrace.clients.aws.session import Access
 
-Statement = dict[str, Any]
+IamStatement = dict[str, Any]
 
 
-def policy(statements: list[Statement]) -> dict[str, Any]:
+def policy(statements: list[IamStatement]) -> dict[str, Any]:
     return {"Version": "2012-10-17", "Statement": statements}
 
 
-def table_statements(table_arn: str, *, scan: bool, stream: bool, enable_stream: bool) -> list[Statement]:
+def table_statements(table_arn: str, *, scan: bool, stream: bool, enable_stream: bool) -> list[IamStatement]:
     # BatchGetItem serves the rechecks of verify, and streams without new images.
     actions = ["DescribeTable", "BatchGetItem"] + ["Scan"] * scan + ["UpdateTable"] * enable_stream
     statements = [allow("ReadTable", "dynamodb", actions, table_arn)]
@@ -22,22 +22,22 @@ def table_statements(table_arn: str, *, scan: bool, stream: bool, enable_stream:
     return statements
 
 
-def kinesis_statement(stream_arn: str) -> Statement:
+def kinesis_statement(stream_arn: str) -> IamStatement:
     actions = ["DescribeStreamSummary", "ListShards", "GetShardIterator", "GetRecords"]
     return allow("ReadKinesis", "kinesis", actions, stream_arn)
 
 
-def forwarder_statement(stream_arn: str) -> Statement:
+def forwarder_statement(stream_arn: str) -> IamStatement:
     """A forwarder's stack has its stream's name, and says what it masks."""
     stack_arn = stream_arn.replace(":kinesis:", ":cloudformation:").replace(":stream/", ":stack/")
     return allow("ReadForwarder", "cloudformation", ["GetTemplate"], f"{stack_arn}/*")
 
 
-def destinations_statement(table_arn: str) -> Statement:
+def destinations_statement(table_arn: str) -> IamStatement:
     return allow("FindKinesisDestination", "dynamodb", ["DescribeKinesisStreamingDestination"], table_arn)
 
 
-def listing_statement() -> Statement:
+def listing_statement() -> IamStatement:
     return allow("ListTables", "dynamodb", ["ListTables"], "*")  # it cannot be narrowed to some tables
 
 
@@ -45,11 +45,11 @@ def bucket_arn(partition: str, bucket: str) -> str:
     return f"arn:{partition}:s3:::{bucket}"
 
 
-def prefix_listing_statement(name: str, arn: str, prefix: str) -> Statement:
+def prefix_listing_statement(name: str, arn: str, prefix: str) -> IamStatement:
     return allow(name, "s3", ["ListBucket"], arn) | {"Condition": {"StringLike": {"s3:prefix": f"{prefix}*"}}}
 
 
-def bucket_key_statement(name: str, partition: str, buckets: list[str], *, writes: bool) -> Statement:
+def bucket_key_statement(name: str, partition: str, buckets: list[str], *, writes: bool) -> IamStatement:
     """Any key that the buckets are or will be encrypted with, but only when S3 uses it for them."""
     # With an S3 Bucket Key the context is the bucket, and otherwise the object.
     contexts = [f"{bucket_arn(partition, bucket)}{objects}" for bucket in buckets for objects in ("", "/*")]
@@ -58,7 +58,7 @@ def bucket_key_statement(name: str, partition: str, buckets: list[str], *, write
     return statement
 
 
-def export_statements(partition: str, bucket: str, prefix: str, *, own: bool = False) -> list[Statement]:
+def export_statements(partition: str, bucket: str, prefix: str, *, own: bool = False) -> list[IamStatement]:
     # Incremental exports keep their data beside the export's own folder, not in it.
     root, arn = prefix.partition("AWSDynamoDB/")[0], bucket_arn(partition, bucket)
     name = "OwnExports" if own else "Exports"
@@ -69,13 +69,13 @@ def export_statements(partition: str, bucket: str, prefix: str, *, own: bool = F
     ]
 
 
-def export_statements_at(url: str) -> list[Statement]:
+def export_statements_at(url: str) -> list[IamStatement]:
     if not (location := S3Location.with_query(url)):
         return []
-    return export_statements(Access.from_query(location.query).partition, location.bucket, location.key)
+    return export_statements(AwsAccess.from_query(location.query).partition, location.bucket, location.key)
 
 
-def ordering_statements(table_arn: str, bucket: str, prefix: str) -> list[Statement]:
+def ordering_statements(table_arn: str, bucket: str, prefix: str) -> list[IamStatement]:
     """DynamoDB writes an export with the permissions of whoever requests it."""
     root, partition = f"{prefix}/" if prefix else "", table_arn.split(":")[1]
     writing = ["PutObject", "PutObjectAcl", "AbortMultipartUpload"]
@@ -88,11 +88,11 @@ def ordering_statements(table_arn: str, bucket: str, prefix: str) -> list[Statem
     ]
 
 
-def key_statement(key_arn: str, name: str = "DecryptTable") -> Statement:
+def key_statement(key_arn: str, name: str = "DecryptTable") -> IamStatement:
     return allow(name, "kms", ["Decrypt"], key_arn)
 
 
-def allow(name: str, service: str, actions: list[str], resource: str | list[str]) -> Statement:
+def allow(name: str, service: str, actions: list[str], resource: str | list[str]) -> IamStatement:
     return {
         "Sid": name,
         "Effect": "Allow",

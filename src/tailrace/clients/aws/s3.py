@@ -1,4 +1,4 @@
-"""S3: where an object or a prefix is, and the calls to one bucket."""
+"""S3: where an object or a prefix is, the calls to one bucket, and where DynamoDB is asked to export to."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,9 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from tailrace.clients.aws.client import Client, Reply, aws_errors, ignoring
+from tailrace.clients.aws.access import query_settings
+from tailrace.clients.aws.client import AwsClient, Reply, aws_errors, ignoring
+from tailrace.errors import UsageError
 from tailrace.model.sequences import batches
 
 S3_SCHEME = "s3://"
@@ -15,6 +17,8 @@ KEYS_PER_DELETE = 1000
 _URL = re.compile(r"s3://([\w.-]{3,255})(?:/(.*))?", re.ASCII | re.DOTALL | re.IGNORECASE)
 _MODERN_BUCKET = re.compile("[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 _KEY_BYTES = 1024
+_OWNER = "bucket_owner"
+_PREFIX_BYTES = 900  # a key holds 1,024, and DynamoDB adds its own folders and names
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class StoredFile(NamedTuple):
 class Bucket:
     """The calls to one bucket, which are tried again if the client's are."""
 
-    def __init__(self, client: Client, name: str, owner: str | None = None) -> None:
+    def __init__(self, client: AwsClient, name: str, owner: str | None = None) -> None:
         """With an `owner`, S3 refuses every call if the bucket belongs to another account."""
         self.client = client
         self.name = name
@@ -148,3 +152,31 @@ class Bucket:
             errors = self.call("delete_objects", Delete=request).get("Errors", ())
             refused |= {each["Key"]: each["Code"] for each in errors}
         return refused
+
+
+@dataclass(frozen=True)
+class ExportTarget:
+    """Where exports go. Two are equal if they make the same request."""
+
+    bucket: str
+    prefix: str
+    owner: str | None
+    settings: dict[str, str] = field(compare=False)
+    """How to reach the bucket to read it."""
+
+    @classmethod
+    def parse(cls, url: str) -> "ExportTarget":
+        location = S3Location.with_query(url.strip())
+        if not (location and location.has_modern_bucket):
+            raise UsageError("--export-to must be s3://BUCKET/PREFIX, with the bucket's name in lower case.")
+        prefix = location.tidied().key
+        if not prefix.isprintable() or len(prefix.encode()) > _PREFIX_BYTES:
+            raise UsageError(f"The prefix of --export-to must be printable, and at most {_PREFIX_BYTES} bytes long.")
+        settings = query_settings(location.query, also=[_OWNER])
+        owner = settings.pop(_OWNER, None)
+        if owner and not re.fullmatch("[0-9]{12}", owner):
+            raise UsageError(f"{_OWNER} is {owner!r}, but must be the 12 digits of the bucket's account.")
+        return cls(location.bucket, prefix, owner, settings)
+
+    def __str__(self) -> str:
+        return S3Location(self.bucket, self.prefix).url

@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from botocore.httpsession import get_cert_path
 
-from tailrace.clients.aws.policy import Statement, allow
-from tailrace.clients.aws.session import Access, query_settings
+from tailrace.clients.aws.access import AwsAccess, query_settings
+from tailrace.clients.aws.policy import IamStatement, allow
 from tailrace.clients.sql.connection import SqlConnection
 from tailrace.clients.sql.login import LoginLimits
 from tailrace.clients.sql.server import Backend, Holder, SqlServer, connect, held_by
@@ -41,7 +41,7 @@ class RedshiftAddress:
     port: int
     database: str
     user: str | None
-    access: Access
+    access: AwsAccess
     cluster: str | None = None
     workgroup: str | None = None
     secret: str | None = None
@@ -72,7 +72,7 @@ class RedshiftAddress:
             settings.setdefault("region", known[2])
             own.setdefault("workgroup" if known[3] else "cluster", known[1])
         user = url.username and unquote(url.username)
-        address = cls(url.hostname, port, unquote(database), user, Access(**settings), **own)
+        address = cls(url.hostname, port, unquote(database), user, AwsAccess(**settings), **own)
         return address._validated()
 
     def __str__(self) -> str:
@@ -87,7 +87,7 @@ class RedshiftAddress:
             settings["sslrootcert"] = self.sslrootcert or get_cert_path(True)
         return connect(str(self), settings, limits)
 
-    def iam_statements(self) -> list[Statement]:
+    def iam_statements(self) -> list[IamStatement]:
         partition, region = self.access.partition, self.access.region or "*"
         if self.secret:
             named = f"arn:{partition}:secretsmanager:{region}:*:secret:{self.secret}-??????"

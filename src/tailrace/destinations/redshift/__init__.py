@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
 
-from tailrace.clients.aws.client import Client
-from tailrace.clients.aws.policy import Statement
+from tailrace.clients.aws.client import AwsClient
+from tailrace.clients.aws.policy import IamStatement
 from tailrace.clients.aws.s3 import Bucket, S3Location
 from tailrace.clients.sql.connection import SqlConnection
 from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
@@ -140,12 +140,12 @@ class Redshift(Destination):
     def pulse(self, owner: int) -> float | None:
         return self.inspect(partial(last_pulse, owner=owner))
 
-    def iam_statements(self) -> list[Statement]:
+    def iam_statements(self) -> list[IamStatement]:
         staging = staging_statements(self._staging, self._address.access.partition) if self._staging else []
         return self._address.iam_statements() + staging
 
     @cached_property
-    def _s3(self) -> Client:
+    def _s3(self) -> AwsClient:
         return staging_client(self._address.access, self._runtime)
 
     def _required_staging(self) -> S3Location:

@@ -10,10 +10,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.clients.aws.client import AwsError, Client, ignoring
-from tailrace.clients.aws.policy import Statement, allow, bucket_arn, bucket_key_statement, prefix_listing_statement
+from tailrace.clients.aws.access import AwsAccess
+from tailrace.clients.aws.client import AwsClient, AwsError, ignoring
+from tailrace.clients.aws.policy import IamStatement, allow, bucket_arn, bucket_key_statement, prefix_listing_statement
 from tailrace.clients.aws.s3 import S3_SCHEME, Bucket, S3Location
-from tailrace.clients.aws.session import Access
 from tailrace.destinations.sql.server import warn_once
 from tailrace.errors import End, TailraceError, UsageError
 from tailrace.runtime import Runtime
@@ -38,11 +38,11 @@ def table_location(staging: S3Location, host: str, database: str, schema: str, t
     return staging / f"{re.sub('[^a-z0-9_]', '', table)}-{digest[:12]}"
 
 
-def staging_client(access: Access, runtime: Runtime | None = None) -> Client:
+def staging_client(access: AwsAccess, runtime: Runtime | None = None) -> AwsClient:
     return access.client("s3", "the staging bucket", runtime, End.DESTINATION)
 
 
-def staging_statements(staging: S3Location, partition: str) -> list[Statement]:
+def staging_statements(staging: S3Location, partition: str) -> list[IamStatement]:
     arn = bucket_arn(partition, staging.bucket)
     return [
         prefix_listing_statement("ListStaging", arn, staging.prefix),
@@ -52,7 +52,7 @@ def staging_statements(staging: S3Location, partition: str) -> list[Statement]:
 
 
 class StagingFolder:
-    def __init__(self, client: Client, location: S3Location) -> None:
+    def __init__(self, client: AwsClient, location: S3Location) -> None:
         self._bucket = Bucket(client, location.bucket)
         self._root = location.prefix
         self._own_files: list[str] = []
@@ -134,7 +134,7 @@ class StagingFolder:
             raise TailraceError(f"Cannot remove {self._bucket.url(key)}: {reason}. Allow s3:DeleteObject.")
 
 
-def read_kept(client: Client, url: str) -> bytes | None:
+def read_kept(client: AwsClient, url: str) -> bytes | None:
     """None if the object is gone."""
     if not (location := S3Location.parse(url)):
         return None

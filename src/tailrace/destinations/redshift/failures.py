@@ -4,7 +4,6 @@ from typing import Any
 
 import psycopg
 
-from tailrace.clients.sql.server import held_by
 from tailrace.destinations.sql.server import ServerTransaction
 from tailrace.errors import TailraceError
 

@@ -4,8 +4,7 @@ from datetime import UTC
 
 import psycopg
 
-from tailrace.clients.sql.backends import held_by
-from tailrace.clients.sql.server import may_pass
+from tailrace.clients.sql.server import held_by, may_pass
 from tailrace.destinations.sql.server import ServerTransaction
 from tailrace.errors import HeldError
 

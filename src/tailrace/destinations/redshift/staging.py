@@ -7,9 +7,9 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.clients.aws.client import Client
+from tailrace.clients.aws.access import AwsAccess
+from tailrace.clients.aws.client import AwsClient
 from tailrace.clients.aws.s3 import S3Location
-from tailrace.clients.aws.session import Access
 from tailrace.decode.batch import DIGEST_TYPE, arrow_type
 from tailrace.decode.rows import with_columns
 from tailrace.destinations.redshift import oversize
@@ -32,7 +32,7 @@ class RedshiftFile(StagedFile):
 
 @dataclass(frozen=True)
 class RedshiftStager(Stager):
-    access: Access
+    access: AwsAccess
     location: S3Location
 
     def _store(self, rows: pa.Table, file: StagedFile) -> StagedFile:
@@ -48,7 +48,7 @@ class RedshiftStager(Stager):
 
 
 @cache
-def _s3(access: Access) -> Client:
+def _s3(access: AwsAccess) -> AwsClient:
     return staging_client(replace(access))  # a copy, since one that has clients cannot be pickled
 
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError, ignoring
-from tailrace.clients.aws.export_target import ExportTarget
-from tailrace.clients.aws.s3 import Bucket
-from tailrace.clients.aws.session import Access
+from tailrace.clients.aws.s3 import Bucket, ExportTarget
 from tailrace.errors import InputError, ResyncNeededError, TailraceError
 from tailrace.model.checkpoint import Checkpoint, ExportOrder, iso_time
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -88,7 +87,7 @@ class Exporter:
         """Those who may write the export can usually read it, so the table's credentials are the default."""
         settings, access = self.target.settings, self._table.address.access
         if settings.keys() & {"profile", "role_arn"}:
-            access = Access(region=access.region)
+            access = AwsAccess(region=access.region)
         if settings or access.endpoint:
             access = copy_with(access, **{"endpoint": None, **settings})
         return S3Place(self.target.bucket, self.target.prefix, client=access.client("s3", str(self.target)))

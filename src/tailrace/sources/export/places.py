@@ -11,9 +11,9 @@ from io import BufferedRandom, BufferedReader
 from pathlib import Path
 from typing import Self
 
-from tailrace.clients.aws.client import AwsError, Client, aws_errors
+from tailrace.clients.aws.access import AwsAccess
+from tailrace.clients.aws.client import AwsClient, AwsError, aws_errors
 from tailrace.clients.aws.s3 import S3_SCHEME, Bucket, S3Location, StoredFile
-from tailrace.clients.aws.session import Access
 from tailrace.errors import TailraceError, TransientError, UsageError
 from tailrace.runtime import Runtime
 from tailrace.sources.input_checks import file_errors
@@ -101,7 +101,7 @@ class LocalPlace:
 
 @dataclass(frozen=True)
 class S3Place(S3Location):
-    client: Client = field(kw_only=True)
+    client: AwsClient = field(kw_only=True)
 
     @property
     def name(self) -> str:
@@ -186,7 +186,7 @@ def place_at(location: str) -> Place:
         return LocalPlace(Path(os.path.realpath(location)))
     if not (found := S3Location.with_query(location)):
         raise UsageError("The S3 URL names no bucket. Write s3://BUCKET/PREFIX.")
-    client = Access.from_query(found.query).client("s3", location.partition("?")[0])
+    client = AwsAccess.from_query(found.query).client("s3", location.partition("?")[0])
     return S3Place(found.bucket, found.key.rstrip("/"), client=client)
 
 

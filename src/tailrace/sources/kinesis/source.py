@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TypeVar
 
 from tailrace.clients.aws.client import AwsError
-from tailrace.clients.aws.policy import Statement, forwarder_statement, key_statement, kinesis_statement
+from tailrace.clients.aws.policy import IamStatement, forwarder_statement, key_statement, kinesis_statement
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, ExportOrder, KinesisState, SnapshotState, StreamPosition
 from tailrace.model.consequences import Consequence, Effect
@@ -52,7 +52,7 @@ class KinesisTableSource(TableSource):
     def probes(self) -> list[Probe]:
         return [*super().probes(), Probe("sender", self._try_delivery, needs_checkpoint=True)]
 
-    def iam_statements(self) -> list[Statement]:
+    def iam_statements(self) -> list[IamStatement]:
         info, reads_stream = self.info, self._delivery.has_sought_changes
         return [
             *statements_for_stream(self._address, self._subscription.info),
@@ -193,7 +193,7 @@ class KinesisSource(Source):
     def probes(self) -> list[Probe]:
         return [Probe("stream", self._subscription.try_reading)]
 
-    def iam_statements(self) -> list[Statement]:
+    def iam_statements(self) -> list[IamStatement]:
         return statements_for_stream(self._address, self._subscription.info)
 
     def reader(self, checkpoint: Checkpoint, state: SnapshotState) -> SnapshotReader:
@@ -213,7 +213,7 @@ def _label_in(checkpoint: Checkpoint | None) -> str | None:
     return checkpoint.stream.feed.stream_label if checkpoint and checkpoint.stream and checkpoint.stream.feed else None
 
 
-def statements_for_stream(address: KinesisAddress, info: StreamInfo | None = None) -> list[Statement]:
+def statements_for_stream(address: KinesisAddress, info: StreamInfo | None = None) -> list[IamStatement]:
     """The least that reading the stream needs. Without `info`, as far as the address tells."""
     arn = info.arn if info else address.arn_pattern
     statements = [kinesis_statement(arn)]

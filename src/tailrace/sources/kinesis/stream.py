@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from tailrace.clients.aws.client import AwsError, Client, ignoring
+from tailrace.clients.aws.access import AwsAccess, query_settings, require_same_account
+from tailrace.clients.aws.client import AwsClient, AwsError, ignoring
 from tailrace.clients.aws.s3 import Bucket, S3Location
-from tailrace.clients.aws.session import Access, query_settings, require_same_account
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, KinesisState, Shard, ShardState, StreamPosition
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -38,7 +38,7 @@ class KinesisAddress:
 
     stream: str
     table: TableAddress | None
-    access: Access
+    access: AwsAccess
 
     @property
     def name(self) -> str:
@@ -59,7 +59,7 @@ class KinesisAddress:
             raise UsageError(f"{address!r} does not name a stream. Write kinesis://STREAM?table=TABLE.")
         settings = query_settings(query, also=["table"])
         name = settings.pop("table", None)
-        access = Access(**settings)
+        access = AwsAccess(**settings)
         if name is None:
             return cls(url["name"], None, access)
         table = TableAddress.parse(f"dynamodb://{name}")
@@ -183,7 +183,7 @@ class KinesisStream:
         raise InputError(f"its overflow, {url}, is gone")
 
     @cached_property
-    def _s3(self) -> Client:
+    def _s3(self) -> AwsClient:
         return self._access.client("s3", f"the overflow of stream {self.name}")
 
 

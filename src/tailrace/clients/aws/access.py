@@ -14,7 +14,7 @@ from botocore.config import Config
 from botocore.credentials import AssumeRoleCredentialFetcher, CredentialProvider, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, NoCredentialsError
 
-from tailrace.clients.aws.client import Client, aws_errors, with_hooks
+from tailrace.clients.aws.client import AwsClient, aws_errors, with_hooks
 from tailrace.clients.aws.transport import CONNECT_SECONDS
 from tailrace.deadline import SILENCE_SECONDS
 from tailrace.errors import End, TailraceError, UsageError
@@ -31,7 +31,7 @@ _making_clients = threading.Lock()  # a boto3 client may be shared by threads, b
 
 
 @dataclass(frozen=True)
-class Access:
+class AwsAccess:
     """How to reach AWS. Whatever is not set comes from the standard AWS settings."""
 
     region: str | None = None
@@ -41,11 +41,11 @@ class Access:
     endpoint: str | None = None
 
     @classmethod
-    def from_query(cls, query: str) -> "Access":
+    def from_query(cls, query: str) -> "AwsAccess":
         """Read the `region=…&profile=…` part of a URL."""
         return cls(**query_settings(query))
 
-    def client(self, service: str, subject: str, runtime: Runtime | None = None, end: End = End.SOURCE) -> Client:
+    def client(self, service: str, subject: str, runtime: Runtime | None = None, end: End = End.SOURCE) -> AwsClient:
         """`subject` is what errors name, such as "table orders". Without a `runtime` the client never tries again."""
         with _making_clients, aws_errors(subject):
             if service not in self._boto_clients:
@@ -57,7 +57,7 @@ class Access:
             made = self._boto_clients[service]
             # Another machine may have another default Region.
             remake = partial(replace(self, region=made.meta.region_name).client, service, subject)
-            return Client(made, subject, remake, runtime, end)
+            return AwsClient(made, subject, remake, runtime, end)
 
     @property
     def partition(self) -> str:
@@ -101,8 +101,8 @@ def partition_of(region: str | None) -> str:
 
 
 @cache
-def _shared_access(*settings: str | None) -> Access:
-    return Access(*settings)
+def _shared_access(*settings: str | None) -> AwsAccess:
+    return AwsAccess(*settings)
 
 
 class _AssumedRole(CredentialProvider):
@@ -110,7 +110,7 @@ class _AssumedRole(CredentialProvider):
 
     METHOD = "assume-role"
 
-    def __init__(self, caller: Any, access: Access) -> None:
+    def __init__(self, caller: Any, access: AwsAccess) -> None:
         self._caller = caller
         self._access = access
 
@@ -137,8 +137,8 @@ def require_same_account(subject: str, wanted_arn: str | None, found_arn: str) -
 
 
 def query_settings(query: str, also: Sequence[str] = ()) -> dict[str, str]:
-    """The settings of `Access` in a URL's query, and those named in `also`."""
-    known = [*also, *(field.name for field in fields(Access))]
+    """The settings of `AwsAccess` in a URL's query, and those named in `also`."""
+    known = [*also, *(field.name for field in fields(AwsAccess))]
     settings = {}
     # Not parse_qsl, which turns the plus sign of an external id into a space.
     for setting in filter(None, query.split("&")):
