@@ -14,7 +14,7 @@ import pytest
 import tailrace
 from tailrace import TailraceError, UsageError
 from tailrace.demo.postgres import running_postgres
-from tailrace.destinations.postgres.statements import Statements
+from tailrace.destinations.postgres.statements import PostgresTransaction
 from tailrace.errors import OvertakenError, RewoundError, TransientError
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.model.fingerprints import fingerprint
@@ -236,7 +236,7 @@ def test_a_worker_keeps_one_connection_and_none_on_a_crowded_server(warehouse, m
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(stager.stage, [batch] * 4))
     assert len(sessions()) == 1
-    monkeypatch.setattr(Statements, "is_crowded", lambda _: True)
+    monkeypatch.setattr(PostgresTransaction, "is_crowded", lambda _: True)
     stager.stage(batch)
     assert any(not sessions() for _ in range(100))  # the session takes a moment to end
 
