@@ -1,1 +1,1 @@
-"""The jobs themselves: read, shape, commit; and compare."""
+"""The jobs on one table: sync, and those that look at it or mend it."""

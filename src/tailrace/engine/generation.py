@@ -19,7 +19,7 @@ from tailrace.engine.progress import Observer, Phase, Progress, phase_of
 from tailrace.health import Health, Outages
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, Doubts, ExportOrder
-from tailrace.model.consequences import Voice
+from tailrace.model.consequences import Voice, listed
 from tailrace.model.secret import hash_secret
 from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import Item
@@ -338,4 +338,4 @@ class _RuleWarnings:
     def warn_of_unseen(self) -> None:
         """Once every item has been read."""
         if self._unseen:
-            log.warning("The rules name what no item has: %s. Check the spelling.", ", ".join(sorted(self._unseen)))
+            log.warning("No item has %s, which the settings name. Check the spelling.", listed(sorted(self._unseen)))

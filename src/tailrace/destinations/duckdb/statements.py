@@ -12,6 +12,7 @@ from tailrace.clients.sql import quoted
 from tailrace.decode.rows import key_array
 from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import Capabilities
+from tailrace.destinations.sql.metadata import StateTables
 from tailrace.destinations.sql.transaction import SqlTransaction, keeping_user_values
 from tailrace.model.layout import Column, Limits, Table
 from tailrace.model.types import ColumnType, Kind
@@ -55,7 +56,7 @@ class DuckDBTransaction(SqlTransaction):
         self._schema = schema
         # Spelled out, since a file and a schema of the same name would otherwise be ambiguous.
         self._database = self.query("SELECT current_database()")[0][0]
-        super().__init__()
+        self.metadata = StateTables(self)
 
     def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, parameters).fetchall()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -19,14 +19,12 @@ from tailrace.destinations.protocol import (
     UNKEYED_ERASURES,
     Metadata,
 )
+from tailrace.destinations.sql.transaction import SqlTransaction, placeholders
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Checkpoint, Gap, timestamp
 from tailrace.model.keys import in_chunks
 from tailrace.model.layout import Table
 from tailrace.model.state import Catalog, KnownTables, MaskRecord, State
-
-if TYPE_CHECKING:
-    from tailrace.destinations.sql.transaction import SqlTransaction
 
 FORMAT = 2
 """Covers these tables, the JSON in them, and the system columns of a replicated table."""
@@ -39,7 +37,7 @@ _CHECK_AT = f"POSITION('{_CHECK}' IN checkpoint)"
 
 
 class StateTables(Metadata):
-    def __init__(self, sql: "SqlTransaction") -> None:
+    def __init__(self, sql: SqlTransaction) -> None:
         self._sql = sql
         self._checkpoints = sql.qualified(CHECKPOINTS)
         self._gaps = sql.qualified(GAPS)
@@ -248,10 +246,6 @@ class StateTables(Metadata):
             condition += f" AND table_name NOT IN (SELECT table_name FROM {self._masks})"
         select = f"SELECT {columns} FROM {self._checkpoints} WHERE part = 0 AND checkpoint IS NOT NULL"
         return self._sql.query(f"{select} AND {condition}", *parameters)
-
-
-def placeholders(values: Sequence[object]) -> str:
-    return ", ".join(f"${number}" for number in range(1, len(values) + 1))
 
 
 def _seconds(stored: datetime) -> float:

@@ -17,6 +17,7 @@ from tailrace.clients.sql import quoted
 from tailrace.clients.sql.connection import SqlConnection
 from tailrace.decode.batch import DIGEST_TYPE, arrow_type
 from tailrace.destinations.sql.escapes import unescape
+from tailrace.destinations.sql.metadata import StateTables
 from tailrace.destinations.sql.transaction import SqlTransaction, digest_from
 from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.types import JSON, ColumnType, Kind, spelled
@@ -37,7 +38,7 @@ class ServerTransaction(SqlTransaction):
     def __init__(self, connection: SqlConnection, schema: str) -> None:
         self._connection = connection
         self._schema = schema
-        super().__init__()
+        self.metadata = StateTables(self)
 
     @abstractmethod
     def _selected(self, column: str, kind: Kind) -> str:

@@ -13,7 +13,6 @@ from tailrace.clients.sql import quoted
 from tailrace.decode.rows import Stamp, key_array
 from tailrace.destinations import writes
 from tailrace.destinations.protocol import Location, Selection, StoredSpan, Totals, Transaction
-from tailrace.destinations.sql.metadata import StateTables, placeholders
 from tailrace.destinations.staging import StagedFile, StagingLostError
 from tailrace.model.checkpoint import timestamp
 from tailrace.model.keys import in_chunks
@@ -28,9 +27,6 @@ class SqlTransaction(Transaction):
     text_type = "TEXT"
     text_length: int | None = None
     """The most characters that a value of that type is sure to hold."""
-
-    def __init__(self) -> None:
-        self.metadata = StateTables(self)
 
     # The dialect
 
@@ -279,6 +275,10 @@ class SqlTransaction(Transaction):
 
     def _of_keys(self, table: Table, keys: Collection[bytes], below: str | None) -> str:
         return f"{self.among(table, keys)} AND {self._condition(table, Selection(below=below))}"
+
+
+def placeholders(values: Sequence[object]) -> str:
+    return ", ".join(f"${number}" for number in range(1, len(values) + 1))
 
 
 def digest_from(stored: object) -> bytes:
