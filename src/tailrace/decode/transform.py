@@ -22,7 +22,7 @@ class Transform:
     def __init__(
         self, checkpoint: Checkpoint, secret: bytes, voice: Voice = Voice.FLAGS, familiar: frozenset[str] | None = None
     ) -> None:
-        """With `familiar` attributes, any other is searched for copies of masked values."""
+        """`familiar` names the attributes that were checked for copies of masked values. Any other is checked here."""
         self.new_attributes: set[str] = set()
         self._familiar = familiar if checkpoint.rules.masked else None
         self.withheld: set[str] = set()

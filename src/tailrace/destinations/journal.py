@@ -148,8 +148,6 @@ class _Document(_Versioned):
 
 
 class _JournalTransaction(Transaction):
-    """It takes no lock. If another commits first, the swap fails and the work is run again."""
-
     def __init__(self, store: TableStore, document: _Document) -> None:
         self.metadata = _DocumentMetadata(document)
         self.capabilities = store.capabilities
@@ -157,6 +155,9 @@ class _JournalTransaction(Transaction):
         self._journal = document.journal
         self._columns = store.describe()
         self._stored = set(self._columns)
+
+    def lock(self, table: str) -> None:
+        """If another writer commits first, the swap fails and the work is run again."""
 
     def write(self, write: writes.Write) -> None:
         self._journal.append((self.synced, _encode(write)))

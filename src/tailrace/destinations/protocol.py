@@ -194,7 +194,8 @@ class Transaction(ABC):
         """The time that its rows are stamped with. It is taken at the first write, and so after any wait for a lock."""
         return timestamp(time.time())
 
-    def lock(self, table: str) -> None:  # noqa: B027
+    @abstractmethod
+    def lock(self, table: str) -> None:
         """Keep other writers of the table out until the end, before anything is read. CHECKPOINTS is the schema."""
 
     def keep_alive(self) -> None:  # noqa: B027

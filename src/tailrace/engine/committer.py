@@ -97,7 +97,7 @@ class Committer:
         position: Callable[[], Checkpoint],
         complete: Callable[[list[Batch]], list[Batch]] = list,
     ) -> None:
-        """`position` gives the checkpoint that goes with all batches so far. `complete` may add to a commit's."""
+        """`position` gives the checkpoint for all batches so far. `complete` may add batches to each commit."""
         self._complete = complete
         self._replica = replica
         self._runtime = runtime
@@ -243,17 +243,15 @@ class Committer:
 class Ties:
     """DynamoDB's Kinesis destination orders changes by time alone. Where two of a key share one, the item decides."""
 
-    def __init__(
-        self, replica: Replica, key: Key, fetcher: Fetcher | None, prepare: Callable[[Changes], Batch]
-    ) -> None:
+    def __init__(self, replica: Replica, key: Key, fetcher: Fetcher | None, decode: Callable[[Changes], Batch]) -> None:
         self.unsettled = 0
         self._replica = replica
         self._key = key
         self._fetcher = fetcher
-        self._prepare = prepare
+        self._decode = decode
 
     def settled(self, batches: list[Batch]) -> list[Batch]:
-        """With what must be committed too. It runs between commits, so each earlier change is here or stored."""
+        """Adds a batch that settles their ties. It runs between commits, so each earlier change is here or stored."""
         tied = self._tied(batches)
         if not tied:
             return batches
@@ -267,7 +265,7 @@ class Ties:
             # The item may be newer than the tie. Then a later record follows.
             item = items.get(key_digest(key, self._key))
             changes.append(Change(item, version, time=time) if item else deletion(key, None, version, time))
-        return [*batches, self._prepare(changes)]
+        return [*batches, self._decode(changes)]
 
     def _tied(self, batches: Sequence[Batch]) -> list[tuple[Item, str, float]]:
         """Each key, with the version that outranks its tie, and the time."""

@@ -61,7 +61,7 @@ class DecodedPage:
     unseen: set[str]
     """What the rules other than masks name and none of these items has."""
     doubts: Doubts
-    """What these items have left of the checkpoint's."""
+    """The rules that are still unproven after this page."""
     new_attributes: set[str]
 
     def __len__(self) -> int:

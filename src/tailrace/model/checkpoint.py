@@ -188,6 +188,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     """The attributes that are synced, once no new ones are."""
     baseline: Baseline | None = None
     loads: tuple[SnapshotState, ...] = ()
+    """The snapshots that are still to be read, in order."""
     stream: StreamPosition | None = None
     export_location: str | None = None
     exported_until: float | None = None

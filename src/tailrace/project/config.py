@@ -23,7 +23,7 @@ from tailrace.project.section import CONNECTION, SPLIT, TABLE, TEXT, Section, do
 from tailrace.project.table_filter import access_of, is_account
 from tailrace.runtime import Runtime
 from tailrace.settings import SETTINGS, AllowNew, Connection, InFile, Options, Setting, TablePlan
-from tailrace.sources.kinesis.stream import KinesisAddress
+from tailrace.sources.registry import is_source
 from tailrace.sources.table import TableAddress
 
 VERSION = 1
@@ -265,14 +265,10 @@ def _expanded(text: str) -> str:
 
 
 def _check_source(source: str) -> str:
-    scheme, is_url, _ = source.partition("://")
     if is_account(source):
         access_of(source)
-    elif TableAddress.matches(source):
-        TableAddress.parse(source)
-    elif KinesisAddress.matches(source):
-        KinesisAddress.parse(source)
-    elif is_url and scheme != "s3":
+    elif not is_source(source):
+        scheme = source.partition("://")[0]
         raise UsageError(f"{scheme}:// is not a source. Write dynamodb://?region=REGION for an account's tables.")
     return source
 

@@ -161,7 +161,7 @@ class Replica(ReplicaView):
         scrubs = False
 
         def tell_source(tx: Transaction) -> bool:
-            """Apart from a scrub, which would hold the lock of the source's other tables for long."""
+            """It has its own transaction, or a long scrub would keep the source's other tables locked."""
             tx.lock(CHECKPOINTS)  # an erasure either finds the record, or is found by the first commit
             state = self._owned(tx, checkpoint)
             if needs_purge := share_masks(tx, self.table, state, checkpoint):

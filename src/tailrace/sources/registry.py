@@ -40,6 +40,12 @@ def source_at(location: str, dest_table: str | None, options: Options, runtime: 
     )
 
 
+def is_source(location: str) -> bool:
+    """By its spelling alone. A malformed URL of a known kind raises."""
+    scheme, is_url, _ = location.partition("://")
+    return any(_addresses(location)) or not is_url or scheme == "s3"
+
+
 def has_stream(location: str) -> bool:
     return TableAddress.matches(location) or KinesisAddress.matches(location)
 
@@ -78,9 +84,8 @@ def _addresses(location: str) -> tuple[KinesisAddress | None, TableAddress | Non
 
 
 def _is_export(location: str) -> bool:
-    scheme, is_url, _ = location.partition("://")
-    if is_url and scheme != "s3":
-        # Only the scheme is named: this may be a destination's URL, password and all.
+    if not is_source(location):
+        scheme = location.partition("://")[0]  # only that is named: this may be a destination's URL, password and all
         raise UsageError(
             f"{scheme}:// is not a source. SOURCE comes first, and is dynamodb://TABLE, kinesis://STREAM, "
             "s3://BUCKET/PREFIX, a folder or a file."

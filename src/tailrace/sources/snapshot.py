@@ -106,7 +106,7 @@ class Cursors:
 
 
 class SnapshotRun(Cursors, Generic[T]):
-    """Reads every part. Each page goes through `prepare` in its worker, then to `deliver` as its cursor moves on."""
+    """Reads every part. Each page goes through `decode` in its worker, then to `deliver` as its cursor moves on."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class SnapshotRun(Cursors, Generic[T]):
         generation: int,
         queue: Queue,
         executor: Executor,
-        prepare: Callable[[Changes], T],
+        decode: Callable[[Changes], T],
         deliver: Callable[[T], None],
     ) -> None:
         super().__init__(state, reader, queue.runtime)
@@ -123,7 +123,7 @@ class SnapshotRun(Cursors, Generic[T]):
         self._queue = queue
         self._executor = executor
         self._task = Task(partial(_read_page, reader, generation))
-        self._prepare = prepare
+        self._decode = decode
         self._deliver = deliver
         if not (queue.limiter and 0 < queue.limiter.rate < _BUSY_UNITS):
             executor.expect((self.expected_items or 0) - self.items)
@@ -137,15 +137,15 @@ class SnapshotRun(Cursors, Generic[T]):
         cursor, limiter, estimate = self[part], self._queue.limiter, self._reader.page_capacity
 
         def run() -> tuple[T | None, int, str | None]:
-            prepared, count, page = self._executor.call(self._task, part, cursor, self._prepare, affinity=affinity)
+            decoded, count, page = self._executor.call(self._task, part, cursor, self._decode, affinity=affinity)
             if limiter:
                 limiter.charge(page.capacity - estimate)
-            return prepared, count, page.cursor
+            return decoded, count, page.cursor
 
         def then(result: tuple[T | None, int, str | None]) -> None:
-            prepared, count, next_cursor = result
-            if prepared is not None:
-                self._deliver(prepared)
+            decoded, count, next_cursor = result
+            if decoded is not None:
+                self._deliver(decoded)
             for next_part in self.move(part, next_cursor, count):
                 self._read(next_part, affinity)
 
@@ -153,11 +153,11 @@ class SnapshotRun(Cursors, Generic[T]):
 
 
 def _read_page(
-    reader: SnapshotReader, generation: int, part: str, cursor: str, prepare: Callable[[Changes], T]
+    reader: SnapshotReader, generation: int, part: str, cursor: str, decode: Callable[[Changes], T]
 ) -> tuple[T | None, int, SnapshotPage]:
     page = reader.read(part, cursor, generation)
     return (
-        prepare(page.changes) if page.changes else None,
+        decode(page.changes) if page.changes else None,
         len(page.changes),
         SnapshotPage([], page.cursor, page.capacity),
     )

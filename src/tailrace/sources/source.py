@@ -44,7 +44,7 @@ class Sink(Generic[T]):
 
     scheduler: Scheduler
     executor: Executor
-    prepare: Callable[[Changes], T]
+    decode: Callable[[Changes], T]
     """Runs in the worker that read the page, so it must be picklable."""
     deliver: Callable[[T], None]
     with_timed_keys: Callable[[T, dict[str, Item]], T] = lambda page, _: page

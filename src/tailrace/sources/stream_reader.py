@@ -82,7 +82,7 @@ class TableStreamReader(Generic[T]):
         self._executor = Executor() if stream.fetches_items else sink.executor
         self._task = Task(partial(_read_page, stream, position, generation))
         self._list_shards = list_shards
-        self._prepare = sink.prepare
+        self._decode = sink.decode
         self._deliver = sink.deliver
         self._scheduler = scheduler = sink.scheduler
         self._runtime = runtime
@@ -191,7 +191,7 @@ class TableStreamReader(Generic[T]):
             was_closed = self._lineage.is_closed(shard_id)
             with gate:
                 page, batch = self._executor.call(
-                    self._task, shard_id, shard, iterator, self._prepare, is_light=is_light
+                    self._task, shard_id, shard, iterator, self._decode, is_light=is_light
                 )
             is_bare_end = isinstance(page, ShardPage) and not (page.iterator or page.last_record or was_closed)
             if is_bare_end and doubted_since is not None and self._runtime.now() - doubted_since > _DOUBT_SECONDS:
@@ -302,12 +302,12 @@ def _read_page(
     shard_id: str,
     shard: Shard,
     iterator: str | None,
-    prepare: Callable[[Changes], T],
+    decode: Callable[[Changes], T],
 ) -> tuple[ShardPage | ShardRefusal, T | None]:
     page = stream.read(start, shard_id, shard, iterator, generation)
     if isinstance(page, ShardRefusal):
         return page, None
-    return copy_with(page, changes=[]), prepare(page.changes) if page.changes else None
+    return copy_with(page, changes=[]), decode(page.changes) if page.changes else None
 
 
 class Activity:

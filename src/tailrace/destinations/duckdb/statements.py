@@ -37,10 +37,7 @@ def _type_name(column_type: ColumnType) -> str:
 
 
 class DuckDBTransaction(SqlTransaction):
-    """No table has a primary key: its index would have to fit in memory, and would halve the speed of a load.
-
-    It takes no lock, since the file's own keeps every other writer out.
-    """
+    """No table has a primary key: its index would have to fit in memory, and would halve the speed of a load."""
 
     # DuckDB sets no limit on names. This one is DynamoDB's, for tables and key attributes.
     capabilities = Capabilities(
@@ -88,6 +85,9 @@ class DuckDBTransaction(SqlTransaction):
         # Far quicker than `columns`, which lists every table first.
         described = self._connection.execute(f"SELECT * FROM {self.qualified(table.name)} LIMIT 0").description
         return table.layout.others_among(column[0] for column in described)
+
+    def lock(self, table: str) -> None:
+        """The file's own lock keeps every other writer out."""
 
     def create_schema(self) -> None:
         self.query(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._database)}.{quoted(self._schema)}")

@@ -1,4 +1,7 @@
-"""Writes and reads in the SQL that all databases share. A subclass gives what its own dialect spells otherwise."""
+"""Writes and reads in the SQL that DuckDB, PostgreSQL and Redshift share.
+
+A subclass gives its dialect, sets `capabilities`, and makes `metadata` a `StateTables`.
+"""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

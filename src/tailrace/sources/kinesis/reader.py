@@ -71,7 +71,7 @@ class _Reading(Generic[T]):
     """Of its records only the last, without its data."""
     sifted: _Sifted
     """Without its changes."""
-    prepared: T
+    decoded: T
 
 
 class KinesisReader(Generic[T]):
@@ -190,7 +190,7 @@ class KinesisReader(Generic[T]):
 
         def run() -> Callable[[], None]:
             asked_at = self._stream.client.now()
-            reading = sink.executor.call(self._task, shard_id, shard, iterator, feed, sink.prepare, is_light=is_light)
+            reading = sink.executor.call(self._task, shard_id, shard, iterator, feed, sink.decode, is_light=is_light)
             # Kinesis does not say that records were trimmed: it just goes on with the oldest that it has.
             if self._stream.client.now() - shard.since > self._retention - _RETENTION_MARGIN:
                 raise self._gap("the stream no longer keeps its records from that time", shard_id)
@@ -201,7 +201,7 @@ class KinesisReader(Generic[T]):
         self._reads.add(Read(run, lambda take: take()), delay)
 
     def _take(self, shard_id: str, reading: _Reading[T], asked_at: float, aim: int) -> None:
-        page, sifted, batch = reading.page, reading.sifted, reading.prepared
+        page, sifted, batch = reading.page, reading.sifted, reading.decoded
         for sender in sorted(sifted.senders - self._senders, key=lambda sender: sender.stream_label or ""):
             self._admit(sender, shard_id)
         if sifted.other_tables and self._feed.is_forwarded is None and not self._has_met_other_tables:
@@ -280,7 +280,7 @@ def _read_page(
     shard: Shard,
     iterator: str | None,
     feed: KinesisState,
-    prepare: Callable[[Changes], T],
+    decode_page: Callable[[Changes], T],
 ) -> _Reading[T] | ShardRefusal:
     page = stream.read(shard_id, shard, iterator, floor)
     if isinstance(page, ShardRefusal):
@@ -289,7 +289,7 @@ def _read_page(
     return _Reading(
         replace(page, records=[replace(last, data=b"") for last in page.records[-1:]]),
         copy_with(sifted, changes=[]),
-        prepare(sifted.changes),
+        decode_page(sifted.changes),
     )
 
 
