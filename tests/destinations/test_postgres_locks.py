@@ -23,7 +23,7 @@ def warehouse(postgres_warehouse):
 
 @pytest.fixture
 def short_waits(monkeypatch):
-    monkeypatch.setattr(postgres, "_BEGIN_WRITE", postgres._BEGIN_WRITE.replace("'5s'", "'700ms'"))
+    monkeypatch.setattr(postgres, "BEGIN_WRITE", postgres.BEGIN_WRITE.replace("'5s'", "'700ms'"))
     monkeypatch.setattr("tailrace.clients.sql.connection._BLOCKED_SECONDS", 0)
     monkeypatch.setattr(locks, "WAIT_SECONDS", 0.7)
     monkeypatch.setattr(locks, "_FROZEN_SECONDS", 0.5)
