@@ -224,7 +224,7 @@ class StoreWarehouse(Warehouse):
 
     def destination(self, name="orders", *, runtime=None, lock_timeout=None, **target):
         store, rival = (MemoryStore(self.schemas, Target(name, **target), runtime or EagerRuntime()) for _ in range(2))
-        store.before_write = lambda _: next(self._writes) % 3 or rival.inspect(lambda tx: None)
+        store.before_write = lambda _: next(self._writes) % 3 or rival.inspect(lambda tx: tx.metadata.load(store.table))
         return Replica(store)
 
     def types(self, table, schema=None):
@@ -238,7 +238,12 @@ class StoreWarehouse(Warehouse):
 
     def everything(self):
         memory = self.schemas[self.default_schema]
-        return repr([[table.rows for table in memory.tables.values()], memory.document])
+        return repr(
+            [
+                [table.rows for table in memory.tables.values()],
+                {name: content for name, (content, _) in memory.documents.items()},
+            ]
+        )
 
     def files(self):
         return self.everything().encode()
@@ -258,7 +263,7 @@ class StoreWarehouse(Warehouse):
         for statement in sql.replace('"main".', "").split("; "):
             match shlex.split(statement):
                 case ["DROP", "TABLE", *_, "_tailrace_checkpoints"]:
-                    self.schemas[self.default_schema].document = None
+                    self.schemas[self.default_schema].documents.clear()
                 case ["DROP", "TABLE", *_, name]:
                     self.tables.pop(name, None)
                 case ["TRUNCATE", name]:
@@ -269,9 +274,9 @@ class StoreWarehouse(Warehouse):
                     self.tables[name].columns[column] = kind.lower()
                     self.tables[name].defaults |= {column: default[-1]} if default else {}
                 case ["UPDATE", "_tailrace_checkpoints", "SET", "commits", "=", "commits", "-", "1"]:
-                    document = msgpack.decode((memory := self.schemas[self.default_schema]).document)
-                    document["states"]["orders"]["commits"] -= 1
-                    memory.document = msgpack.encode(document)
+                    document = msgpack.decode((documents := self.schemas[self.default_schema].documents)["orders"][0])
+                    document["proposals"][-1]["document"]["state"]["commits"] -= 1
+                    documents["orders"] = msgpack.encode(document), object()
                 case ["UPDATE", name, "SET", column, "=", other]:
                     for row in self.tables[name].rows:
                         row[column] = row[other]

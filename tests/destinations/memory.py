@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tailrace.decode.batch import DIGEST_TYPE
 from tailrace.destinations import writes
-from tailrace.destinations.journal import TableStore
 from tailrace.destinations.protocol import Capabilities
+from tailrace.destinations.store.journal import TableStore
 from tailrace.model.layout import Limits
 from tailrace.model.types import Kind, spelled
 from tailrace.model.values import encode_json
@@ -29,12 +29,20 @@ def _type_name(column_type):
 
 @dataclass
 class MemoryTable:
+    """A write makes a new one, so each is a snapshot."""
+
     columns: dict
     rows: list = field(default_factory=list)
     """Dicts, in which a missing column is NULL."""
-    step: int = 0
+    mark: str = ""
     defaults: dict = field(default_factory=dict)
     """Of the columns that users have added."""
+
+    def read(self, keys=None):
+        key = next(name for name, kind in self.columns.items() if kind == "digest")
+        wanted = None if keys is None else set(keys)
+        schema = pa.schema({name: _ARROW_TYPES.get(kind, pa.string()) for name, kind in self.columns.items()})
+        yield pa.Table.from_pylist([row for row in self.rows if wanted is None or row[key] in wanted], schema)
 
 
 @dataclass
@@ -42,7 +50,7 @@ class Memory:
     """What lasts of one schema."""
 
     tables: dict = field(default_factory=dict)
-    document: bytes | None = None
+    documents: dict = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 
@@ -53,45 +61,42 @@ class MemoryStore(TableStore):
         super().__init__(target, runtime)
         self.memory = schemas[self.schema]
         self.before_write = lambda write: None
+        self.before_swap = lambda name: None
 
-    def load(self):
-        document = self.memory.document
-        return document, document
+    def load(self, name):
+        return self.memory.documents.get(name, (None, None))
 
-    def swap(self, document, token):
+    def swap(self, name, content, token):
+        self.before_swap(name)
         with self.memory.lock:
-            if is_unchanged := self.memory.document is token:
-                self.memory.document = document
-            return is_unchanged
+            if self.load(name)[1] is not token:
+                return False
+            self.memory.documents[name] = content, object()
+            if content is None:
+                del self.memory.documents[name]
+            return True
 
-    def describe(self):
-        with self.memory.lock:
-            return {name: dict(table.columns) for name, table in self.memory.tables.items()}
+    def documents(self, prefix):
+        return [name for name in list(self.memory.documents) if name.startswith(prefix)]
 
-    def read(self, table, keys=None):
-        with self.memory.lock:
-            table = self.memory.tables[table]
-            key = next(name for name, kind in table.columns.items() if kind == "digest")
-            wanted = None if keys is None else set(keys)
-            schema = pa.schema({name: _ARROW_TYPES.get(kind, pa.string()) for name, kind in table.columns.items()})
-            rows = pa.Table.from_pylist([row for row in table.rows if wanted is None or row[key] in wanted], schema)
-        return iter([rows])
+    def tables(self):
+        return list(self.memory.tables)
 
-    def write(self, write, synced, step):
+    def snapshot(self, table):
+        return self.memory.tables.get(table)
+
+    def write(self, write, synced, after, mark):
         self.before_write(write)
         with self.memory.lock:
-            if isinstance(write, writes.Create):
-                self.memory.tables.setdefault(write.table.name, MemoryTable({}))
-            table = self.memory.tables[write.table.name]
-            if step > table.step:
-                table.step = step
-                _Change(self.memory, table, write.table.layout, synced).make(write)
+            old = self.snapshot(write.table.name)
+            if (old and old.mark) == after:
+                old = old or MemoryTable({})
+                new = MemoryTable(dict(old.columns), list(map(dict, old.rows)), mark, old.defaults)
+                _Change(self.memory, new, write.table.layout, synced).make(write)
+                self.memory.tables[write.table.name] = new
 
-    def purge(self, find_tables):
-        """A value is gone with its row."""
-
-    def close(self):
-        pass
+    def vacuum(self, tables):
+        """It keeps no earlier versions."""
 
 
 class _Change:

@@ -1,5 +1,6 @@
 """In a store without transactions, a crash after any write leaves what an undisturbed run would have."""
 
+from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 
@@ -7,8 +8,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tailrace.errors import OvertakenError, TailraceError
+from tailrace.errors import OvertakenError, RewoundError, TailraceError
+from tailrace.model.checkpoint import Baseline
 from tailrace.model.rules import Rules, Split
+from tests.destinations.memory import MemoryTable
 from tests.destinations.replica import Replica, put
 from tests.engine.chaos import Killed
 from tests.warehouses import StoreWarehouse
@@ -24,8 +27,12 @@ def hash_and_rename(users):
     users.revise(rules=replace(RULES, hash=("id", "email"), system_prefix="_fivetran"))
 
 
-def end_snapshot(users):
-    users.advance(generation=2)
+def end_history_of_the_missing(users):
+    store = users.destination.destination
+    crash, store.before_write = store.before_write, lambda _: None
+    users.advance(generation=2, baseline=Baseline(2, 0, None))
+    users.commit()
+    store.before_write = crash
     users.destination.sweep(users.checkpoint, {})
 
 
@@ -57,7 +64,7 @@ def crash_before(number):
     return crash
 
 
-@pytest.mark.parametrize("change", [move_and_widen, hash_and_rename, end_snapshot, erase])
+@pytest.mark.parametrize("change", [move_and_widen, hash_and_rename, end_history_of_the_missing, erase])
 def test_the_next_process_finishes_a_commit_that_was_cut_short(change):
     calm = filled(undisturbed := StoreWarehouse())
     change(calm)
@@ -93,32 +100,125 @@ def test_a_writer_that_is_overtaken_in_mid_commit_changes_nothing_more(store_war
         users.write({"id": "d"})
 
 
-def test_a_commit_that_loses_the_swap_is_made_again_on_what_the_winner_left(store_warehouse, monkeypatch):
-    users = filled(store_warehouse)
-    store, late = users.destination.destination, users.batch(put({"id": "b", "kind": "member", "age": 7}, 9))
+def once(store, hook, action):
+    """Does `action` before the store's next write or swap."""
 
-    def erase_first(document, token):
-        monkeypatch.undo()
-        users.erase({"id": "b"}, time=1)
-        return store.swap(document, token)
+    def act(_):
+        setattr(store, hook, lambda _: None)
+        action()
 
-    monkeypatch.setattr(store, "swap", erase_first)
-    users.deliver(late)
-    assert store_warehouse.rows("users_member") == store_warehouse.rows("users_member_history") == []
+    setattr(store, hook, act)
 
 
-def test_a_table_that_is_dropped_after_a_crash_does_not_hold_up_the_rest(store_warehouse):
-    users = filled(store_warehouse)
-    users.destination.destination.before_write = crash_before(0)
+def crashed(warehouse, change, before_write=0):
+    users = filled(warehouse)
+    users.destination.destination.before_write = crash_before(before_write)
     with pytest.raises(Killed):
-        move_and_widen(users)
-    store_warehouse.execute("DROP TABLE users_guest")
+        change(users)
+    return users
+
+
+def ids(warehouse, table):
+    return sorted(row["id"] for row in warehouse.rows(table))
+
+
+def test_a_commit_that_loses_the_swap_is_made_again_on_what_the_winner_left(store_warehouse):
+    users = filled(store_warehouse)
+    late = users.batch(put({"id": "b", "kind": "member", "age": 7}, 9))
+    once(users.destination.destination, "before_swap", lambda: users.erase({"id": "b"}, time=1))
+    users.deliver(late)
+    assert ids(store_warehouse, "users_member") == ids(store_warehouse, "users_member_history") == []
+
+
+def test_an_erasure_that_is_cut_short_has_reached_every_table_of_the_source_or_none():
+    outcomes = set()
+    for number in count():
+        warehouse = StoreWarehouse()
+        tables = [Replica(warehouse, name, chosen_by_user=True) for name in ("one", "two")]
+        for table in tables:
+            table.advance(source="users")
+            table.write({"id": "other"})
+        guest = warehouse.destination("one", chosen_by_user=True)
+        guest.destination.before_swap = crash_before(number)
+        with suppress(Killed):
+            guest.remember_erasures([tables[0].digest({"id": "a"})], 1)
+        for table in tables:
+            table.write({"id": "a"})
+        is_erased = bool(tables[0].destination.erasures().times)
+        assert [ids(warehouse, name) for name in ("one", "two")] == [["other"] if is_erased else ["a", "other"]] * 2
+        outcomes.add(is_erased)
+        if is_erased:
+            break
+    assert (outcomes, number > 2) == ({False, True}, True)
+
+
+def test_a_scrub_is_not_held_up_by_the_commits_of_another_table(store_warehouse):
+    users, neighbour = filled(store_warehouse), Replica(store_warehouse, "orders")
+    neighbour.write({"id": 1})
+    users.destination.destination.before_swap = lambda _: neighbour.write({"id": 1})
+    users.revise(rules=replace(RULES, block=("email",)))
+    assert "example.com" not in store_warehouse.everything()
+
+
+def test_a_scrub_removes_the_rows_of_a_commit_that_was_never_made(store_warehouse):
+    users = filled(store_warehouse)
+    users.destination.destination.before_swap = crash_before(2)
+    with pytest.raises(Killed):
+        users.write({"id": "c", "kind": "guest", "email": "c@example.com"})
+    assert "c@example.com" in store_warehouse.everything()
+    users.restart()
+    users.revise(rules=replace(RULES, block=("email",)))
+    assert "example.com" not in store_warehouse.everything()
+
+
+def test_a_read_sees_an_item_that_moves_meanwhile(store_warehouse, monkeypatch):
+    users, read = filled(store_warehouse), MemoryTable.read
+    moves = [{"id": "b", "kind": "guest"}]
+
+    def read_and_move(table, keys=None):
+        yield from read(table, keys)
+        if moves and table is store_warehouse.tables["users_guest"]:
+            users.write(moves.pop())
+
+    monkeypatch.setattr(MemoryTable, "read", read_and_move)
+    assert sorted(row.attributes["id"] for row in store_warehouse.destination("users").read()) == ["a", "b"]
+    assert moves == []
+
+
+def test_rows_arrive_after_the_documents_were_restored_from_a_backup(store_warehouse):
+    orders, documents = Replica(store_warehouse), store_warehouse.schemas["main"].documents
+    orders.write({"id": "a"})
+    backup = dict(documents)
+    orders.write({"id": "b"})
+    documents |= backup
+    with pytest.raises(RewoundError):
+        orders.write({"id": "c"})
+    orders.restart()
+    orders.write({"id": "c"})
+    assert ids(store_warehouse, "orders") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("harm", ["DROP TABLE users_guest", "TRUNCATE users_member"])
+@pytest.mark.parametrize("change", [move_and_widen, end_history_of_the_missing])
+def test_a_table_that_is_dropped_or_emptied_after_a_crash_is_filled_anew(store_warehouse, change, harm):
+    users = crashed(store_warehouse, change)
+    store_warehouse.execute(harm)
     assert users.restart().checkpoint.needs_resync
-    assert sorted(row["id"] for row in store_warehouse.rows("users_member")) == ["a", "b"]
+
+
+def test_a_late_writer_does_not_bring_the_rows_of_a_dropped_table_back(store_warehouse):
+    def finish_and_drop():
+        store_warehouse.destination().peek()
+        store_warehouse.execute("DROP TABLE orders")
+
+    orders = Replica(store_warehouse)
+    once(orders.destination.destination, "before_write", finish_and_drop)
+    orders.write({"id": "PLAIN"})
+    assert "PLAIN" not in store_warehouse.everything()
 
 
 def test_a_document_of_a_newer_release_is_refused(store_warehouse):
-    users, memory = filled(store_warehouse), store_warehouse.schemas["main"]
-    memory.document = msgspec.msgpack.encode(msgspec.msgpack.decode(memory.document) | {"format": 2, "states": 0})
+    users = filled(store_warehouse)
+    store_warehouse.schemas["main"].documents["users"] = msgspec.msgpack.encode({"format": 2, "proposals": 0}), 1
     with pytest.raises(TailraceError, match="newer Tailrace"):
         users.restart()

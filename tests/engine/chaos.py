@@ -33,6 +33,7 @@ class Troubled:
         self._dead = False
         if isinstance(store := destination.destination, MemoryStore):
             rival_finishes = store.before_write
+            store.before_swap = lambda _: self._may_crash("crash between two documents", 0.003)
             store.before_write = lambda write: (
                 self._may_crash("crash between two tables", 0.04) or rival_finishes(write)
             )

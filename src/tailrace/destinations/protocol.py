@@ -1,7 +1,7 @@
 """What a replica asks of a destination. The replica decides what a change means, and the destination carries that out.
 
 A new destination does not implement `Transaction` or `Metadata` from nothing. A SQL database gives its dialect to
-`sql.transaction.SqlTransaction`. Any other store subclasses `journal.TableStore`, which takes seven methods.
+`sql.transaction.SqlTransaction`. Any other store subclasses `store.journal.TableStore`, which takes seven methods.
 """
 
 import time

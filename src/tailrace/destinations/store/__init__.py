@@ -1,0 +1,1 @@
+"""What makes a destination of a store without transactions. Subclass `journal.TableStore`."""
