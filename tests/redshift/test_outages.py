@@ -4,12 +4,13 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 
 from tailrace.destinations.protocol import Target
 from tailrace.destinations.redshift import failures as locks
+from tailrace.destinations.redshift.bucket import StagingFolder
 from tailrace.engine.status import status
 from tailrace.errors import HeldError, OvertakenError, TailraceError
 from tailrace.replica.replica import replica_at
@@ -94,12 +95,14 @@ def test_a_reply_that_is_lost_ends_the_session_that_holds_the_lock(warehouse, cl
 
 
 @pytest.mark.usefixtures("short_database_deadlines")
-@pytest.mark.parametrize("begins_with", ["check", "open"])
+@pytest.mark.parametrize("begins_with", ["a look", "open"])
 def test_a_successor_ends_the_session_of_a_frozen_owner(warehouse, monkeypatch, caplog, begins_with):
     orders = Replica(warehouse)
     orders.write({"id": 1})
     with frozen_in(monkeypatch, lambda: orders.write({"id": 2})) as writing:
-        getattr(warehouse.destination(), begins_with)()
+        successor = warehouse.destination()
+        with successor.destination.ending_frozen_owner() if begins_with == "a look" else nullcontext():
+            (successor.check if begins_with == "a look" else successor.open)()
         Replica(warehouse).write({"id": 3})
     assert isinstance(writing.exception(), OvertakenError)
     assert orders.values() == [(1, False), (3, False)]
@@ -107,13 +110,16 @@ def test_a_successor_ends_the_session_of_a_frozen_owner(warehouse, monkeypatch, 
 
 
 @pytest.mark.usefixtures("short_database_deadlines")
-@pytest.mark.parametrize("holder", ["a reader", "a writer at work", "a frozen writer, for status"])
+@pytest.mark.parametrize(
+    "holder", ["a reader", "a writer at work", "a frozen writer, for status", "the same, for check"]
+)
 def test_no_other_session_is_ended(warehouse, cluster, holder):
     Replica(warehouse).write({"id": 1})
     warehouse.execute(f"BEGIN; {'SELECT * FROM' if holder == 'a reader' else 'LOCK'} _tailrace_checkpoints")
     destination = warehouse.destination()
     with ThreadPoolExecutor(1) as thread:
-        waiting = thread.submit(destination.peek if "status" in holder else destination.open)
+        job = {"status": destination.peek, "check": lambda: destination.check() is None}.get(holder.split()[-1])
+        waiting = thread.submit(job or destination.open)
         for _ in range(25):
             time.sleep(0.1)
             if holder == "a writer at work":
@@ -181,3 +187,14 @@ def test_status_misses_a_pulse_within_a_minute_and_one_write_serves_all_tables(w
     assert [
         table.destination.destination.pulse(table.destination.destination.owner) == int(clock[0]) for table in tables
     ] == [False, True]
+
+
+@pytest.mark.usefixtures("short_database_deadlines")
+def test_a_commit_with_a_slow_upload_is_not_taken_for_frozen(warehouse, cluster, monkeypatch):
+    orders, stage, uploading = Replica(warehouse), StagingFolder.stage, threading.Event()
+    monkeypatch.setattr(StagingFolder, "stage", lambda *given: (uploading.set(), time.sleep(3), stage(*given))[-1])
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(orders.write, {"id": 1})
+        assert uploading.wait(30)
+        warehouse.destination("customers").open()
+    assert (writing.exception(), cluster.count("SELECT pg_terminate_backend")) == (None, 0)

@@ -121,6 +121,10 @@ class Destination(ABC):
         """Surrounds a change of owner, to clear away what the last one left."""
         return nullcontext()
 
+    def ending_frozen_owner(self) -> AbstractContextManager[None]:
+        """Surrounds a new sync's first look, for a store in which a frozen commit would keep out even that."""
+        return nullcontext()
+
     def stager(self, plan: StagingPlan) -> Stager | None:
         """None where workers cannot stage rows themselves. It is cheap, and safe in any thread."""
         return None

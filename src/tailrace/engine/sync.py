@@ -110,7 +110,8 @@ class Sync:
     def _replicate(self) -> bool:
         """Returns whether all was read."""
         # Judged before taking over too, so that a mistaken command does not stop the sync that is running.
-        self._replica.check()
+        with self._replica.destination.ending_frozen_owner():
+            self._replica.check()
         found = self._preview(None)
         begins_anew = not can_resume(found, self._source)
         self._source.execution.executor(self._source.runtime)  # joins the cluster, if there is one

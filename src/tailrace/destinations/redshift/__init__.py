@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -65,8 +65,7 @@ class Redshift(Destination):
 
     def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         self._required_staging()
-        with self._server.succeeding(CHECKPOINTS):  # a frozen commit keeps out even this
-            find_tables()
+        find_tables()
         if not self.inspect(RedshiftTransaction.may_create):
             raise TailraceError(
                 f"Tailrace's user may not create tables in schema {self.schema} of {self._address}. "
@@ -103,8 +102,8 @@ class Redshift(Destination):
     def purge(self, find_tables: Callable[[Transaction], Sequence[Table]]) -> None:
         def remove(sql: RedshiftTransaction) -> None:
             in_use = {url for table in find_tables(sql) for url in sql.kept_urls(table)}
-            self._folder().remove_kept_files(but=in_use)
-            self._folder().remove_all_staged_files()
+            sql.meanwhile(partial(self._folder().remove_kept_files, but=in_use))
+            sql.meanwhile(self._folder().remove_all_staged_files)
 
         self.transact(remove)
 
@@ -118,14 +117,17 @@ class Redshift(Destination):
     def taking_over(self, settle_name: Callable[[], object]) -> Iterator[None]:
         def remove_leftovers(sql: RedshiftTransaction) -> None:
             sql.lock(self.table)  # so that no commit is loading them
-            self._folder().remove_all_staged_files()
+            sql.meanwhile(self._folder().remove_all_staged_files)
 
         # Before a running sync is overtaken.
         staging = self._required_staging()
         Bucket(self._s3, staging.bucket).within(FIRST_CONTACT_SECONDS).first_key(staging.prefix)
-        with self._server.succeeding(CHECKPOINTS):
+        with self.ending_frozen_owner():
             yield
         self.transact(remove_leftovers)
+
+    def ending_frozen_owner(self) -> AbstractContextManager[None]:
+        return self._server.succeeding(CHECKPOINTS)
 
     def stager(self, plan: StagingPlan) -> Stager:
         self._staged_prefixes.add(plan.preconditions.prefix)
@@ -211,6 +213,10 @@ class Pulse:
         table, now = sql.qualified(PULSES), int(self._runtime.wall_time())
         if not sql.columns(PULSES):
             sql.query(f"CREATE TABLE {table} (owner BIGINT NOT NULL, pulsed_at BIGINT NOT NULL)")
+        elif not sql.query("SELECT has_table_privilege($1, 'insert') AND has_table_privilege($1, 'delete')", table)[0][
+            0
+        ]:
+            return  # it is another user's, so `status` goes by this one's commits
         ours = ", ".join(map(str, owners.values()))
         sql.query(f"DELETE FROM {table} WHERE owner IN ({ours}) OR pulsed_at < {now - 24 * 3600}")
         sql.query(f"INSERT INTO {table} VALUES {', '.join(f'({owner}, {now})' for owner in owners.values())}")

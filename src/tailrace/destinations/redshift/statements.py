@@ -3,16 +3,20 @@
 import base64
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
 import msgspec
 import psycopg
 import pyarrow as pa
 
+from tailrace import deadline
 from tailrace.clients.sql import quoted
 from tailrace.clients.sql.connection import SqlConnection
 from tailrace.clients.sql.server import lost_race_to_create, may_pass
@@ -37,6 +41,8 @@ from tailrace.destinations.staging import StagedFile, StagingLostError
 from tailrace.errors import TailraceError, TransientError
 from tailrace.model.layout import Column, Layout, Limits, Table
 from tailrace.model.types import TIME_KINDS, ColumnType, Kind
+
+T = TypeVar("T")
 
 _TEXT = f"VARCHAR({oversize.TEXT_BYTES})"
 _DIGEST = "VARCHAR(32)"
@@ -103,6 +109,14 @@ class RedshiftTransaction(ServerTransaction):
         if not self.is_locked:
             self.query(f"LOCK {self.qualified(CHECKPOINTS)}")
             self.is_locked = True
+
+    def meanwhile(self, work: Callable[[], T]) -> T:
+        """Do work in S3, with signs of life. A session that idles with the lock is taken for frozen, and ended."""
+        with ThreadPoolExecutor(1) as thread:
+            future = thread.submit(copy_context().run, work)
+            while not wait([future], deadline.SILENCE_SECONDS / 3).done:
+                self.keep_alive()
+        return future.result()
 
     def columns(self, table: str) -> dict[str, str]:
         return {name: _as_declared(kind) for name, kind in super().columns(table).items()}
@@ -323,7 +337,7 @@ class RedshiftTransaction(ServerTransaction):
 
     def _load(self, rows: pa.Table) -> None:
         rows, key = spelled_out(rows)
-        self._copy(self._folder().stage(rows), columns_of(rows), key)
+        self._copy(self.meanwhile(partial(self._folder().stage, rows)), columns_of(rows), key)
 
     def _load_files(self, table: Table, files: Sequence[RedshiftFile]) -> None:
         """They have one layout."""
