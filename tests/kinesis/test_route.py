@@ -236,3 +236,16 @@ def test_what_is_kept_of_the_table_holds_nothing_masked_and_outlives_a_new_mask(
     pipe.put("a", 1, secret={"S": "two"})
     pipe.sync(deliver=False)
     assert plain != masked == digest()
+
+
+@pytest.mark.usefixtures("old_role")
+def test_an_erasure_removes_the_digest_that_covers_its_item_and_no_sync_writes_that_back(pipe):
+    pipe.put("a", 1)
+    pipe.sync(deliver=False)
+    owner = pipe.warehouse.destination()
+    checkpoint = owner.open().checkpoint
+    assert checkpoint.stream.feed.glimpse.digest
+    pipe.warehouse.destination().remember_erasures([bytes(16)], pipe.sim.now + 1)
+    assert owner.peek().checkpoint.stream.feed.glimpse.digest is None
+    owner.commit([], checkpoint)
+    assert owner.peek().checkpoint.stream.feed.glimpse.digest is None

@@ -3,6 +3,7 @@
 Times are epoch seconds, on AWS's clock where there is one.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -57,6 +58,7 @@ class Glimpse(Struct, frozen=True):
     count: int | None = None
     changed_by: float | None = None
     """When it was found to look otherwise, so that a record is due."""
+    digested_at: float = 0
 
 
 class KinesisState(Struct, frozen=True):
@@ -265,8 +267,9 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     def without_hashed_keys(self) -> "Checkpoint":
         return self.without_cursors(bool) if self.rules.hashed_part(self.key) else self
 
-    def without_glimpsed_values(self) -> "Checkpoint":
-        if not (self.stream and (feed := self.stream.feed) and feed.glimpse):
+    def without_glimpsed_values(self, until: float = math.inf) -> "Checkpoint":
+        """A digest of items would confirm a guess at a value that has been masked or erased since."""
+        if not (self.stream and (feed := self.stream.feed) and feed.glimpse and feed.glimpse.digested_at <= until):
             return self
         feed = replace(feed, glimpse=replace(feed.glimpse, digest=None))
         return replace(self, stream=replace(self.stream, feed=feed))

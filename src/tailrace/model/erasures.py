@@ -39,12 +39,12 @@ class Erasures:
         return max((time for time in found if time is not None), default=-math.inf)
 
     def cleared(self, checkpoint: Checkpoint) -> Checkpoint:
-        """A Scan may have paused at an erased item."""
+        """A Scan may have paused at an erased item, and a glimpse may cover one."""
 
         def is_erased(cursor: str) -> bool:
             return self.covers(0, identities(msgspec.json.decode(cursor, type=Item), checkpoint.key))
 
-        return checkpoint.without_cursors(is_erased) if self.times else checkpoint
+        return checkpoint.without_cursors(is_erased).without_glimpsed_values(self.latest) if self.times else checkpoint
 
 
 def keyed(digest: bytes, key: bytes) -> bytes:

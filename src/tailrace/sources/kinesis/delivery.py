@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.decode.masks import Mask
@@ -42,7 +43,7 @@ _MOST_ITEMS = 1000
 _UNIT_BYTES = 4096
 _BUDGET_SECONDS = 5  # of the read capacity, for a look once a minute
 _COUNT_LAG_SECONDS = 12 * 3600  # DynamoDB counts about every six hours
-_DIGEST_BYTES = 2  # it is stored, and must not confirm a guess at an erased item
+_DIGEST_BYTES = 2  # enough to notice a change, and it is stored
 
 
 class Proof(Enum):
@@ -230,12 +231,13 @@ def _first_glimpse(source: TableSource) -> Glimpse:
 def _renewed(earlier: Glimpse, source: TableSource, digest_of: Callable[[int], str | None]) -> Glimpse:
     if earlier.changed_by is not None:
         return earlier
-    digest, now = digest_of(earlier.items), source.now()
+    began, digest, now = source.now(), digest_of(earlier.items), source.now()
     # An earlier count may yet move for changes that the snapshot holds.
     count = source.info.item_count if now - earlier.since > _COUNT_LAG_SECONDS else None
     pairs = (earlier.digest, digest), (earlier.count, count)
     has_changed = any(None not in pair and pair[0] != pair[1] for pair in pairs)
-    return Glimpse(earlier.since, earlier.items, digest or earlier.digest, count, now if has_changed else None)
+    renewed = replace(earlier, count=count, changed_by=now if has_changed else None)
+    return replace(renewed, digest=digest, digested_at=began) if digest else renewed
 
 
 def _digest_of_first(source: TableSource, rules: Rules, items: int) -> str:
