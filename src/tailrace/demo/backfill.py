@@ -3,7 +3,6 @@
 import gzip
 import json
 import random
-import time
 import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -22,7 +21,6 @@ _DELIVERIES = 24
 _ORDERS_IN_A_FILE = 50
 _SALES = "SELECT count(*), count(DISTINCT order_id), coalesce(sum(total), 0) FROM orders"
 _WAITING = "SELECT count(*) FROM pg_locks WHERE relation = 'orders'::regclass AND NOT granted"
-_PATIENCE_SECONDS = 60
 _LEFT_SOMETHING = 3
 
 
@@ -112,12 +110,7 @@ class _Tour:
         with self._database.transaction():
             self._database.execute("LOCK orders IN SHARE MODE")  # holds it at its first COPY
             with self._screen.tailrace("backfill", *self._run) as command:
-                deadline = time.monotonic() + _PATIENCE_SECONDS
-                while self._database.execute(_WAITING).fetchone() == (0,):
-                    command.require_running()
-                    if time.monotonic() > deadline:
-                        raise command.failure(f"did not begin to load within {_PATIENCE_SECONDS} seconds")
-                    time.sleep(0.03)
+                command.await_delivery(lambda: self._database.execute(_WAITING).fetchone() != (0,), "begin to load")
                 self._screen.command("kill", "-9", str(command.process.pid))
 
     def _show_sales(self) -> tuple[Any, ...]:

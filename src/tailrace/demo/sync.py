@@ -17,7 +17,7 @@ import duckdb
 from tailrace.clients.aws.client import aws_errors
 from tailrace.demo.emulator import loopback_only, running_ministack
 from tailrace.demo.shop import TABLE, Shop
-from tailrace.demo.terminal import Command, Screen
+from tailrace.demo.terminal import Command, Screen, polls
 from tailrace.destinations.protocol import STATE_TABLES
 from tailrace.errors import BusyError, TailraceError, UsageError
 
@@ -115,7 +115,7 @@ class _Tour:
             self._screen.step("Replicate it, and query the copy meanwhile")
             with self._tailrace("sync", "--follow") as sync:
                 self._watch_sales(sync)
-                self._show_status()
+                self._screen.run("status", _SOURCE, str(self._file.path))
                 self._add_an_attribute(sync)
                 self._crash(sync)
             self._screen.step("Run the same command again. It goes on from its last commit")
@@ -135,10 +135,6 @@ class _Tour:
         self._show_sales_heading()
         lags = [self._show_sales_and_lag(sync) for _ in range(6)]
         self._screen.say(f"From placing an order to reading it in DuckDB: {statistics.median(lags):.2f} s (median).")
-
-    def _show_status(self) -> None:
-        with self._tailrace("status") as status:
-            self._screen.say(status.finish())
 
     def _add_an_attribute(self, sync: Command) -> None:
         self._screen.step("Start offering gift notes. The new attribute gets a column")
@@ -220,8 +216,7 @@ def query_file(
     path: Path, sql: str, parameters: Sequence[object], if_held: str, *, read_only: bool = True
 ) -> list[dict[str, Any]]:
     """The sync holds the file during each commit, so others connect briefly and try again when refused."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
+    for _ in polls(_PATIENCE_SECONDS, _RETRY_SECONDS):
         try:
             with _connect(path, read_only) as connection:
                 result = connection.execute(sql, parameters)
@@ -230,9 +225,7 @@ def query_file(
         except duckdb.Error as error:
             if "Could not set lock" not in str(error):
                 raise TailraceError(f"Cannot {'read' if read_only else 'write'} {path}: {error}") from None
-        if time.monotonic() > deadline:
-            raise BusyError(f"Another program holds {path}. {if_held}")
-        time.sleep(_RETRY_SECONDS)
+    raise BusyError(f"Another program holds {path}. {if_held}")
 
 
 def _connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:

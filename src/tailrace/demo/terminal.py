@@ -26,6 +26,15 @@ _BEAT_SECONDS = 0.8
 _UNWATCHED_BEAT_SECONDS = 0.2
 
 
+def polls(seconds: float, pause: float = _POLL_SECONDS) -> Iterator[None]:
+    """The turns of a loop that waits for something: one at once, and one after each pause until the time is up."""
+    end = time.monotonic() + seconds
+    yield
+    while time.monotonic() <= end:
+        time.sleep(pause)
+        yield
+
+
 class CommandError(TailraceError):
     def __init__(self, finding: str, log: str) -> None:
         super().__init__(f"{finding} Its log:\n{log[-2000:]}")
@@ -56,14 +65,12 @@ class Command:
             raise self.failure(f"ended with status {status}")
         return self._stdout.read_text(errors="replace")
 
-    def await_delivery(self, look: Callable[[], T | None]) -> T:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not (found := look()):
+    def await_delivery(self, look: Callable[[], T | None], awaited: str = "deliver an order") -> T:
+        for _ in polls(_PATIENCE_SECONDS):
+            if found := look():
+                return found
             self.require_running()
-            if time.monotonic() > deadline:
-                raise self.failure(f"did not deliver an order within {_PATIENCE_SECONDS} seconds")
-            time.sleep(_POLL_SECONDS)
-        return found
+        raise self.failure(f"did not {awaited} within {_PATIENCE_SECONDS} seconds")
 
     def require_running(self) -> None:
         if (status := self.process.poll()) is not None:

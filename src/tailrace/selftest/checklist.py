@@ -2,6 +2,7 @@
 
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -94,6 +95,23 @@ class Assumption:
     assumption: str
     outcome: CheckOutcome
     why: str | None
+
+
+class Scratch(ABC):
+    """Something that the test makes, and must remove however it ends."""
+
+    what: str
+    may_exist = False
+
+    @abstractmethod
+    def create(self) -> None: ...
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+    @abstractmethod
+    def removal_command(self, *, public: bool) -> str:
+        """If `public`, with placeholders for the user's own names."""
 
 
 @dataclass(frozen=True)

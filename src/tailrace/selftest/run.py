@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from tailrace.clients.aws.access import AwsAccess
@@ -27,6 +27,7 @@ from tailrace.selftest.checklist import (
     CheckOutcome,
     Leftover,
     ReportRedactor,
+    Scratch,
     SelftestResult,
 )
 from tailrace.selftest.items import COLUMN_TYPES
@@ -40,18 +41,6 @@ if TYPE_CHECKING:
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RANDOM_LETTERS = 14
 _LEAST_REMOVAL_SECONDS = 60
-
-
-class _Scratch(Protocol):
-    """Something that the test makes, and must remove however it ends."""
-
-    what: str
-    may_exist: bool
-
-    def remove(self) -> None: ...
-
-    def removal_command(self, *, public: bool) -> str:
-        """If `public`, with placeholders for the user's own names."""
 
 
 class Selftest:
@@ -127,7 +116,7 @@ class Selftest:
         return result, [each for each in commands if each not in {left.command for left in result.left_behind}]
 
     @property
-    def _things(self) -> list[_Scratch]:
+    def _things(self) -> list[Scratch]:
         return [self._table, *([self._folder] if self._folder else []), self._schema]
 
     def _check(self, checklist: Checklist) -> None:
@@ -216,15 +205,15 @@ class _Interruption:
             raise KeyboardInterrupt
 
 
-def _remove_all(things: Sequence[_Scratch], interruption: _Interruption, patience: float) -> dict[_Scratch, Exception]:
+def _remove_all(things: Sequence[Scratch], interruption: _Interruption, patience: float) -> dict[Scratch, Exception]:
     """Removes them side by side, so that a warehouse which hangs cannot keep a billed table alive.
 
     Returns what stays, and why.
     """
     made = [thing for thing in things if thing.may_exist]
-    staying: dict[_Scratch, Exception] = dict.fromkeys(made, TailraceError("There was no answer in time."))
+    staying: dict[Scratch, Exception] = dict.fromkeys(made, TailraceError("There was no answer in time."))
 
-    def remove(thing: _Scratch) -> None:
+    def remove(thing: Scratch) -> None:
         try:
             thing.remove()
         except Exception as error:

@@ -3,21 +3,21 @@
 import os
 import shlex
 import shutil
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
 from tailrace.demo.sync import query_file
 from tailrace.errors import TailraceError, UsageError
-from tailrace.selftest.checklist import ReportRedactor
+from tailrace.selftest.checklist import ReportRedactor, Scratch
 from tailrace.selftest.items import Item, parsed
 
 TABLE = "items"
 RESCUED = "_tailrace_rescued"
 
 
-class ScratchSchema(ABC):
+class ScratchSchema(Scratch):
     product: ClassVar[str]
     _kinds: ClassVar[dict[str, str]]
     """By the catalog's name of a type, in lower case and without its size."""
@@ -25,18 +25,8 @@ class ScratchSchema(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.what = f"schema {name} in the {self.product} destination"
-        self.may_exist = False
         self.version: str | None = None
         """Of a server, once it has answered."""
-
-    @abstractmethod
-    def create(self) -> None: ...
-
-    @abstractmethod
-    def remove(self) -> None: ...
-
-    @abstractmethod
-    def removal_command(self, *, public: bool) -> str: ...
 
     @abstractmethod
     def query(self, sql: str) -> list[tuple[Any, ...]]: ...

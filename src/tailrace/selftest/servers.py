@@ -2,7 +2,6 @@
 
 import base64
 import re
-import time
 from contextlib import closing
 from functools import partial
 from typing import Any, ClassVar
@@ -18,11 +17,12 @@ from tailrace.clients.sql.login import LoginLimits
 from tailrace.clients.sql.postgres import PostgresAddress, PostgresServer
 from tailrace.clients.sql.redshift import RedshiftAddress, RedshiftServer
 from tailrace.clients.sql.server import SqlServer, may_pass
+from tailrace.demo.terminal import polls
 from tailrace.destinations.redshift.bucket import StagingFolder, read_kept, staging_at, staging_client
 from tailrace.destinations.redshift.failures import has_dependents
 from tailrace.errors import End, SilenceError, TailraceError, TransientError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.selftest.checklist import Checklist, MismatchError, ReportRedactor, UndecidedError
+from tailrace.selftest.checklist import Checklist, MismatchError, ReportRedactor, Scratch, UndecidedError
 from tailrace.selftest.items import Item, parsed
 from tailrace.selftest.schema import TABLE, ScratchSchema
 from tailrace.selftest.table import aws_command
@@ -154,7 +154,7 @@ class RedshiftSchema(ServerSchema):
         return base64.b64decode(cell) if kind == "binary" else super()._value(cell, kind)
 
 
-class ScratchFolder:
+class ScratchFolder(Scratch):
     """The test's own folder in the staging bucket."""
 
     def __init__(self, name: str, staging: str, access: AwsAccess, redactor: ReportRedactor, runtime: Runtime) -> None:
@@ -165,7 +165,6 @@ class ScratchFolder:
         self.url = f"{self.place}/"
         self._bucket = Bucket(staging_client(access, runtime), root.bucket)
         self.what = f"the S3 folder {name}/ under --staging"
-        self.may_exist = False
         self._name = name
         self._access = access
         self._has_versions = False
@@ -315,8 +314,5 @@ class RedshiftProbes:
             "SELECT column_name, line_number, error_code, error_message FROM sys_load_error_detail "
             f"WHERE POSITION('{manifest.split('/')[-2]}' IN file_name) > 0"
         )
-        end = time.monotonic() + min(_LOG_SECONDS, self._patience)
-        while not connection.execute(logged).fetchall():
-            if time.monotonic() > end:
-                raise MismatchError("COPY failed, and nothing was logged. Such errors will come with less detail.")
-            time.sleep(1)
+        if not any(connection.execute(logged).fetchall() for _ in polls(min(_LOG_SECONDS, self._patience), 1)):
+            raise MismatchError("COPY failed, and nothing was logged. Such errors will come with less detail.")

@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsClient, AwsError, Reply, ignoring
+from tailrace.demo.terminal import polls
 from tailrace.errors import TailraceError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.selftest.checklist import MismatchError
+from tailrace.selftest.checklist import MismatchError, Scratch
 from tailrace.selftest.items import Item, exact, typed, untyped
 
 _POLL_SECONDS = 0.5
@@ -55,13 +56,12 @@ def aws_command(words: str, client: AwsClient, access: AwsAccess, *, public: boo
     return f"{words}  # as the role of role_arn" if access.role_arn else words
 
 
-class ScratchTable:
+class ScratchTable(Scratch):
     def __init__(self, name: str, access: AwsAccess, runtime: Runtime) -> None:
         self.what = f"DynamoDB table {name}"
         self.client = access.client("dynamodb", f"table {name}", runtime)
         self.written: dict[int, _WrittenItem] = {}
         """By serial number."""
-        self.may_exist = False
         self._name = name
         self._access = access
         self._runtime = runtime
@@ -123,8 +123,7 @@ class ScratchTable:
         arn = self._description()["LatestStreamArn"]
         iterators: dict[str, str | None] = {}
         records: list[_StreamRecord] = []
-        end = time.monotonic() + self._runtime.patience
-        while True:
+        for _ in polls(self._runtime.patience, _POLL_SECONDS):
             # A table this young and small has fewer shards than a listing's page.
             for shard in call("describe_stream", StreamArn=arn)["StreamDescription"]["Shards"]:
                 if (name := shard["ShardId"]) not in iterators:
@@ -134,9 +133,9 @@ class ScratchTable:
                     page = json.loads(call("get_records", ShardIterator=iterators[name])["Raw"])
                     records += map(_record, page["Records"])
                     iterators[name] = page.get("NextShardIterator")
-            if set(events) <= {record.event for record in records} or time.monotonic() > end:
-                return records
-            time.sleep(_POLL_SECONDS)
+            if set(events) <= {record.event for record in records}:
+                break
+        return records
 
     def require_timely(self, records: list[_StreamRecord]) -> None:
         if (off := max(abs(record.time - self._written_at[record.event]) for record in records)) > _CLOCK_SECONDS:
@@ -187,11 +186,8 @@ class ScratchTable:
         return self.client.call(operation, TableName=self._name, **request)
 
     def _await(self, is_so: Callable[[], bool], failure: str) -> None:
-        end = time.monotonic() + self._runtime.patience
-        while not is_so():
-            if time.monotonic() > end:
-                raise TailraceError(f"{failure} in {self._runtime.patience:g} seconds.")
-            time.sleep(_POLL_SECONDS)
+        if not any(is_so() for _ in polls(self._runtime.patience, _POLL_SECONDS)):
+            raise TailraceError(f"{failure} in {self._runtime.patience:g} seconds.")
 
 
 def require_in_order(records: list[_StreamRecord], events: list[WriteEvent]) -> None:

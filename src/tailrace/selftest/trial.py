@@ -2,12 +2,11 @@
 
 import json
 import signal
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 
-from tailrace.demo.terminal import Command, running_tailrace
+from tailrace.demo.terminal import Command, polls, running_tailrace
 from tailrace.model.consequences import listed
 from tailrace.selftest import items
 from tailrace.selftest.checklist import AbandonedError, Checklist, MismatchError, UndecidedError
@@ -161,9 +160,8 @@ class SyncTrial:
     def _await_rows(self) -> None:
         written = self._table.written
         wanted = Counter(WriteEvent(serial, each.item["revision"], each.deleted) for serial, each in written.items())
-        end = time.monotonic() + self._patience
         has_table = False
-        while True:
+        for _ in polls(self._patience, _POLL_SECONDS):
             has_table = has_table or bool(self._schema.types())
             found = Counter(WriteEvent(*state) for state in self._schema.states()) if has_table else Counter()
             if not (missing := wanted - found):
@@ -171,11 +169,10 @@ class SyncTrial:
             self._sync.require_running()
             if " Trying again in " in self._sync.log:  # a follower would do so for ever
                 raise self._sync.failure("failed")
-            if time.monotonic() > end:
-                raise self._sync.failure(
-                    f"left {len(missing)} of {len(wanted)} row(s) missing or stale for {self._patience:g} seconds"
-                )
-            time.sleep(_POLL_SECONDS)
+        else:
+            raise self._sync.failure(
+                f"left {len(missing)} of {len(wanted)} row(s) missing or stale for {self._patience:g} seconds"
+            )
         if extra := (found - wanted).total():
             raise MismatchError(f"The table has {extra} row(s) too many.")
 
