@@ -3,6 +3,7 @@
 Each is a finite set of parts, which are read page by page. The cursors of all parts are saved in the checkpoint.
 """
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -116,7 +117,7 @@ class SnapshotRun(Cursors, Generic[T]):
         queue: Queue,
         executor: Executor,
         decode: Callable[[Changes], T],
-        deliver: Callable[[T], None],
+        deliver: Callable[[T], object],
     ) -> None:
         super().__init__(state, reader, queue.runtime)
         self._reader = reader
@@ -163,19 +164,20 @@ def _read_page(
     )
 
 
-class Pager:
-    """Cuts pages from files, which can only be read from front to back.
+class FileReader(ABC):
+    """A `SnapshotReader` that cuts its pages from files, which can only be read from front to back.
 
     Any page can be asked for at any time. A part stays open between pages, so reading them in order is linear.
     """
 
-    def __init__(self, open_part: Callable[[str, int, int], SizedChanges]) -> None:
-        """`open_part` takes a part, how many of its changes to skip, and the generation."""
-        self._open_part = open_part
+    page_capacity: float = 0
+    keeps_files_open = True
+
+    def __init__(self) -> None:
         self._paused: dict[str, tuple[int, int, SizedChanges]] = {}
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Pager, (self._open_part,)  # open files stay here
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_paused": {}}  # open files stay here
 
     def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
         position = 0 if cursor == START else int(cursor)
@@ -201,4 +203,8 @@ class Pager:
             if paused[:2] == (position, generation):
                 return paused[2]
             paused[2].close()
-        return self._open_part(part, position, generation)
+        return self._changes(part, position, generation)
+
+    @abstractmethod
+    def _changes(self, part: str, skip: int, generation: int) -> SizedChanges:
+        """Those of a part, without the first `skip`."""

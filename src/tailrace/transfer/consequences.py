@@ -3,22 +3,23 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.engine.progress import Observer, Phase, Progress
-from tailrace.errors import InputError, TailraceError
+from tailrace.errors import InputError
+from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import SnapshotState, iso_time
 from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.model.keys import Key, key_digest
 from tailrace.runtime import Runtime
 from tailrace.sources.export.manifests import Export
-from tailrace.sources.scheduler import Read, Scheduler
-from tailrace.sources.snapshot import Cursors, SnapshotReader
+from tailrace.sources.scheduler import Scheduler
+from tailrace.sources.snapshot import SnapshotReader, SnapshotRun
 from tailrace.sources.table import Scan
 from tailrace.transfer.items import fingerprint
+from tailrace.workers import Executor
 
 _Fingerprints = list[tuple[bytes, bytes | None]]
 """A key's digest, and its item's fingerprint or None for a delete."""
@@ -135,7 +136,6 @@ class KeyInventory:
         self._runtime = runtime
         self._observe = observe
         self._exports = 0
-        database.execute("PRAGMA journal_mode = OFF")
         database.execute("CREATE TABLE items (digest, export, fingerprint, PRIMARY KEY (digest, export)) WITHOUT ROWID")
 
     def add(self, export: Export, reader: SnapshotReader) -> None:
@@ -170,50 +170,22 @@ class KeyInventory:
         self, bulk: SnapshotReader, take: Callable[[_Fingerprints], object], limiter: Limiter | None = None
     ) -> None:
         """Workers read and hash. `take` is called on this thread, which owns the database."""
-        scheduler, estimate = Scheduler(self._runtime), bulk.page_capacity
-        queue, cursors = (
-            scheduler.queue(self._workers, limiter),
-            Cursors(SnapshotState("inventory"), bulk, self._runtime),
-        )
-
-        def read(part: str, cursor: str) -> tuple[str, str | None, _Fingerprints]:
-            page = bulk.read(part, cursor, 0)
-            if limiter:
-                limiter.charge(page.capacity - estimate)
-            entries = [
-                (key_digest(change.item, self._key), None if change.deleted else fingerprint(change.item))
-                for change in page.changes
-            ]
-            return part, page.cursor, entries
-
-        def take_in(page: tuple[str, str | None, _Fingerprints]) -> None:
-            part, cursor, entries = page
-            take(entries)
-            start(cursors.move(part, cursor, len(entries)))
-
-        def start(parts: list[str]) -> None:
-            for part in parts:
-                queue.add(Read(partial(read, part, cursors[part]), take_in, estimate))
-
-        start(cursors.open(self._workers))
+        scheduler = Scheduler(self._runtime)
+        queue, hashed = scheduler.queue(self._workers, limiter), partial(_fingerprints, self._key)
+        run = SnapshotRun(SnapshotState("inventory"), bulk, 0, queue, Executor(), hashed, take)
         try:
-            while not cursors.done:
+            while not run.done:
                 self._runtime.raise_if_stopped()
                 scheduler.step()
                 if self._observe:
-                    self._observe(Progress(Phase.VERIFYING, cursors.items, cursors.expected_items))
+                    self._observe(Progress(Phase.VERIFYING, run.items, run.expected_items))
         finally:
             self._runtime.wait_for_all(scheduler.running)
-            bulk.close()
+            run.close()
 
 
-@contextmanager
-def empty_inventory(key: Key, workers: int, runtime: Runtime, observe: Observer | None) -> Iterator[KeyInventory]:
-    try:
-        with closing(sqlite3.connect("")) as database:  # a temporary file, which goes with the process
-            yield KeyInventory(database, key, workers, runtime, observe)
-    except sqlite3.OperationalError as error:
-        raise TailraceError(f"Cannot keep a temporary list of keys: {error}. Free some space, or set TMPDIR.") from None
+def _fingerprints(key: Key, changes: Changes) -> _Fingerprints:
+    return [(key_digest(change.item, key), None if change.deleted else fingerprint(change.item)) for change in changes]
 
 
 def _noun(export: Export) -> str:

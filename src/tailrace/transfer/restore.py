@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.clients.aws.limiter import Limiter
+from tailrace.engine.fingerprints import temporary_database
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import SnapshotState, iso_time
@@ -27,8 +28,8 @@ from tailrace.sources.export.reader import ExportReader, VerbatimReader, key_fro
 from tailrace.sources.snapshot import START, SnapshotPage, SnapshotReader
 from tailrace.sources.table import LiveTable, Scan, TableAddress, estimate, segment_count
 from tailrace.transfer.consequences import (
+    KeyInventory,
     Overlap,
-    empty_inventory,
     of_choice,
     of_expiry,
     of_filled_table,
@@ -192,7 +193,8 @@ class _Restore:
             return []
         first, runtime = self._exports[0], self._runtime
         log.info("Checking the items of %s before any is written.", first.table_arn)
-        with empty_inventory(self._own.key, self._workers, runtime, self._observe) as inventory:
+        with temporary_database() as database:
+            inventory = KeyInventory(database, self._own.key, self._workers, runtime, self._observe)
             for export in self._exports:
                 inventory.add(export, self._counted(ExportReader(export, self._own.key)))
             if not self.is_filled:

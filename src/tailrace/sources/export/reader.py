@@ -35,7 +35,7 @@ from tailrace.sources.input_checks import (
     file_errors,
     has_lone_surrogate,
 )
-from tailrace.sources.snapshot import Pager, SizedChanges, SnapshotPage
+from tailrace.sources.snapshot import FileReader, SizedChanges
 
 T = TypeVar("T")
 
@@ -43,16 +43,13 @@ _NULL = Raw(b"null")
 _decode_value = msgspec.json.Decoder(Value).decode
 
 
-class ExportReader:
+class ExportReader(FileReader):
     """A `SnapshotReader` with a part for each data file."""
 
-    page_capacity: float = 0
-    keeps_files_open = True
-
     def __init__(self, export: Export, key: tuple[str, ...]) -> None:
+        super().__init__()
         self._export = export
         self._key = key
-        self._pager = Pager(self._changes)
 
     @property
     def expected_items(self) -> int:
@@ -61,12 +58,6 @@ class ExportReader:
     def parts(self) -> list[str]:
         """The first call reads the manifests, so it can fail as a read can."""
         return list(self._files)
-
-    def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
-        return self._pager.read(part, cursor, generation)
-
-    def close(self) -> None:
-        self._pager.close()
 
     @cached_property
     def _files(self) -> dict[str, DataFile]:

@@ -21,7 +21,7 @@ from tailrace.runtime import Runtime
 from tailrace.settings import Options
 from tailrace.sources.files.layouts import SCHEMA_FILE, FileEntry, ItemFile, StatedTable, read_schema
 from tailrace.sources.input_checks import attribute_names, check_item, check_key_types, check_stated_key, file_errors
-from tailrace.sources.snapshot import Pager, SizedChanges, SnapshotPage, SnapshotReader
+from tailrace.sources.snapshot import FileReader, SizedChanges, SnapshotReader
 from tailrace.sources.source import Source, key_objection
 from tailrace.workers import Execution, ExecutorKind
 
@@ -83,17 +83,16 @@ class FileSource(Source):
         return None
 
 
-class ItemFiles:
+class ItemFiles(FileReader):
     """A `SnapshotReader` of a single part, since an entry's version is its position in the whole input."""
 
     expected_items: int | None = None
-    page_capacity: float = 0
-    keeps_files_open = True
     is_partial = False
     """Known once the last item has been read."""
 
     def __init__(self, path: Path, key: tuple[str, ...] | None, table: str | None) -> None:
         """`table` chooses among the tables of an input that has several."""
+        super().__init__()
         self._path = path
         files = _input_files(path)
         self.fingerprint = _fingerprint(path, files)
@@ -102,16 +101,9 @@ class ItemFiles:
         self._report_empty_files()
         self.table_name = self._choose_table(table)
         self.key = self._choose_key(key)
-        self._pager = Pager(self._changes)
 
     def parts(self) -> list[str]:
         return ["items"]
-
-    def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
-        return self._pager.read(part, cursor, generation)
-
-    def close(self) -> None:
-        self._pager.close()
 
     def _changes(self, _part: str, skip: int, generation: int) -> SizedChanges:
         with closing(self._entries()) as entries:
