@@ -78,9 +78,7 @@ class RedshiftLoader:
         try:
             load = self._run(sql, manifest)
         except psycopg.Error as error:
-            if _is_interruption(sql, error):
-                raise
-            sql.restart()
+            _restart_after(sql, error)
             return LoadResult(rejected=_culprits(sql, error, urls, self._settings.table))
         finally:
             self._remove([manifest])
@@ -204,9 +202,7 @@ class _LoadLogs:
             try:
                 return question(sql)
             except psycopg.Error as error:
-                if _is_interruption(sql, error):
-                    raise
-                sql.restart()
+                _restart_after(sql, error)
                 return False
 
         return self._database.transact(ask)
@@ -217,9 +213,11 @@ def _rows_by_file(sql: Sql, manifest: str) -> dict[str, int]:
     return {url: int(lines or 0) for url, lines in sql.query(select, manifest)}
 
 
-def _is_interruption(sql: Sql, error: psycopg.Error) -> bool:
-    """It says nothing of the statement."""
-    return sql.connection.broken or may_pass(error) or isinstance(error, psycopg.errors.QueryCanceled)
+def _restart_after(sql: Sql, error: psycopg.Error) -> None:
+    """Gives up the failed transaction. An interruption is raised instead, since it says nothing of the statement."""
+    if sql.connection.broken or may_pass(error) or isinstance(error, psycopg.errors.QueryCanceled):
+        raise error
+    sql.restart()
 
 
 def _culprits(sql: Sql, error: psycopg.Error, urls: Sequence[str], table: TableName) -> dict[str, str]:
@@ -254,9 +252,7 @@ def _logged(sql: Sql, urls: Sequence[str]) -> dict[str, str]:
             session,
         )
     except psycopg.Error as error:
-        if _is_interruption(sql, error):
-            raise
-        sql.restart()
+        _restart_after(sql, error)
         return {}
     return {
         url: f"Line {line}{f', column {column}' if column else ''}: {_QUOTED.sub('…', text)} (code {code}). "

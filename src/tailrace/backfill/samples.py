@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
@@ -131,26 +132,18 @@ def _names_in(text: str) -> Iterator[tuple[str, ...]]:
                 yield tuple(record)
 
 
+@dataclass
 class OptionsProbe:
     """Tells wrong COPY options from bad files, by samples of the backlog. Options that have loaded rows are trusted."""
 
-    def __init__(
-        self,
-        settings: BackfillSettings,
-        database: Database,
-        ledger: LoadLedger,
-        loader: Loader,
-        storage: Storage,
-        runtime: Runtime,
-    ) -> None:
-        self._settings = settings
-        self._database = database
-        self._ledger = ledger
-        self._loader = loader
-        self._storage = storage
-        self._runtime = runtime
-        self._refused: dict[str, str] = {}
-        self._has_tried = False
+    settings: BackfillSettings
+    database: Database
+    ledger: LoadLedger
+    loader: Loader
+    storage: Storage
+    runtime: Runtime
+    _refused: dict[str, str] = field(default_factory=dict)
+    _has_tried: bool = False
 
     def note_refusals(self, refused: Mapping[str, str], backlog: Sequence[ManifestObject]) -> None:
         """Each refusal costs a COPY, so this raises once the options seem to fit no file at all."""
@@ -161,43 +154,43 @@ class OptionsProbe:
         if not self._are_new():
             return
         samples = self._samples(backlog)
-        if samples and not any(self._database.transact(partial(self._fits, file)) for file in samples):
+        if samples and not any(self.database.transact(partial(self._fits, file)) for file in samples):
             url, reason = next(iter(self._refused.items()))
             raise TailraceError(
-                f"Stopped early, since the COPY options ({str(self._settings.options) or 'none'}) seem not to fit "
-                f"{self._settings.table}: Redshift refused {len(self._refused)} files, and then all {len(samples)} "
+                f"Stopped early, since the COPY options ({str(self.settings.options) or 'none'}) seem not to fit "
+                f"{self.settings.table}: Redshift refused {len(self._refused)} files, and then all {len(samples)} "
                 f"samples from across the backlog. The first was {legible(url)}. {reason} "
                 "To try every file all the same, run `tailrace backfill run` with --trust-options."
             )
 
     def _are_new(self) -> bool:
-        return not self._database.transact(lambda sql: self._ledger.has_rows_by(sql, self._loader.ending))
+        return not self.database.transact(lambda sql: self.ledger.has_rows_by(sql, self.loader.ending))
 
     def _samples(self, backlog: Sequence[ManifestObject]) -> list[FirehoseFile]:
         """None if so few files are left that they may as well be tried in earnest."""
 
         def files_of(found: ManifestObject) -> dict[S3Location, str]:
             with suppress(UnreadableError):
-                return dict.fromkeys(read_manifest(self._storage, found.place), found.url)
+                return dict.fromkeys(read_manifest(self.storage, found.place), found.url)
             return {}
 
         def measured(place: S3Location) -> FirehoseFile | None:
             with suppress(UnreadableError):
-                return FirehoseFile(place, self._storage.size(place), named[place])
+                return FirehoseFile(place, self.storage.size(place), named[place])
             return None
 
         named: dict[S3Location, str] = {}
-        for files in self._storage.each(files_of, spread(backlog, _MANIFESTS)):
+        for files in self.storage.each(files_of, spread(backlog, _MANIFESTS)):
             named |= files
         untried = [place for place in named if place.url not in self._refused]
         samples = spread(untried, _SAMPLES) if len(untried) > _SAMPLES else []
-        return list(filter(None, self._storage.each(measured, samples)))
+        return list(filter(None, self.storage.each(measured, samples)))
 
     def _fits(self, file: FirehoseFile, sql: Sql) -> bool:
         """The load is undone, so that files still load in their order."""
-        self._runtime.raise_if_stopped()
-        self._ledger.lock(sql)  # or another run might tidy the combined manifest away
-        load = self._loader.load(sql, [file])
+        self.runtime.raise_if_stopped()
+        self.ledger.lock(sql)  # or another run might tidy the combined manifest away
+        load = self.loader.load(sql, [file])
         sql.restart()
         return bool(load.rows or load.duplicate_rows)  # an empty file fits any options
 
