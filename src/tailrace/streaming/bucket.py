@@ -52,8 +52,8 @@ class PipelineBucket(Bucket):
     def delete(self) -> None:
         self.call("delete_bucket")
 
-    def write(self, key: str, content: bytes, **conditions: str) -> None:
-        self.put(key, content, ContentType="application/json", **conditions)
+    def write(self, key: str, content: bytes) -> None:
+        self.put(key, content, ContentType="application/json")
 
     def get(self, key: str) -> StoredFile | None:
         with ignoring("NoSuchBucket"):

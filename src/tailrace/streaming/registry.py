@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 
 _PIPELINES_BUCKET = re.compile(r"(.+)-[0-9a-f]{16}")
-_OTHER_WRITER = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 class TableMasks(Struct, frozen=True, kw_only=True):
@@ -108,16 +107,9 @@ class Registry:
     def save(self, masks: TableMasks) -> None:
         if masks == self._saved:
             return
-        content = msgspec.json.encode(masks)
-        condition = {"IfMatch": self._stored.tag} if self._stored else {"IfNoneMatch": "*"}
         self._bucket.create()
-        try:
-            self._bucket.write(self._key, content, **condition)
-        except AwsError as error:
-            if error.code not in _OTHER_WRITER:
-                raise
-            if self._bucket.read(self._key) != content:  # or else an earlier attempt worked, and its reply was lost
-                raise TailraceError("Another command has just changed the table's masks. Run this one again.") from None
+        if not self._bucket.swap(self._key, self._stored, msgspec.json.encode(masks), ContentType="application/json"):
+            raise TailraceError("Another command has just changed the table's masks. Run this one again.")
 
     def views(self) -> Iterator[tuple[str, KnownViews]]:
         """Each with the URL of its note."""

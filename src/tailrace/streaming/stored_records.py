@@ -5,24 +5,23 @@ What Kinesis holds cannot be changed, and only expires.
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from tailrace.clients.aws.client import AwsError
-from tailrace.decode.rows import members_of
+from tailrace.decode.rows import members_of, typed
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.secret import Secrets
 from tailrace.streaming.bucket import FAILURE_PREFIXES, MASKING_MINUTES, SCRUB_KEY, PipelineBucket
 from tailrace.streaming.forwarder.delivery import Forwarder
 from tailrace.streaming.forwarder.failures import LAMBDA_PREFIX, MALFORMED, FailedBatch, mask_failure
-from tailrace.streaming.forwarder.items import Item, Masker, Value, key_digest
+from tailrace.streaming.forwarder.items import Item, Masker, key_digest
 from tailrace.streaming.forwarder.records import IMAGES, OVERFLOW_PREFIX, ForwardedRecord, compact
 from tailrace.streaming.pipeline import WORKING, Pipeline, outputs_of
 from tailrace.streaming.settings import Deployment, PipelineSettings, decoded
@@ -170,7 +169,7 @@ def _expecting_a_record(bucket: PipelineBucket, key: str) -> Iterator[None]:
 
 def _masked_record(content: bytes, masks: Masker) -> bytes | None:
     """None if it holds nothing that is still to be masked."""
-    record, exact = json.loads(content), json.loads(content, parse_int=_Number, parse_float=_Number)
+    record, exact = json.loads(content), members_of(content)
     binary_names = record.pop("binary_names", {})
     masks = masks.after(record.get("masks", {}))
     before = {field: _item(exact[field], binary_names.get(field, ())) for field in IMAGES if field in exact}
@@ -184,25 +183,9 @@ def _masked_record(content: bytes, masks: Masker) -> bytes | None:
     ).encoded()
 
 
-class _Number(str):
-    __slots__ = ()
-
-
-def _item(members: dict[str, Any], binary_names: Any = ()) -> Item:
-    return {name: {"B": value} if name in binary_names else _value(value) for name, value in members.items()}
-
-
-def _value(plain: Any) -> Value:
+def _item(image: Raw, binary_names: Collection[str]) -> Item:
     """Sets become lists and inner binary values text, which are written and hashed alike."""
-    match plain:
-        case _Number():
-            return {"N": str(plain)}
-        case str():
-            return {"S": plain}
-        case bool():
-            return {"BOOL": plain}
-        case dict():
-            return {"M": _item(plain)}
-        case list():
-            return {"L": list(map(_value, plain))}
-    return {"NULL": True}
+    return {
+        name: {"B": json.loads(bytes(member))} if name in binary_names else msgspec.to_builtins(typed(member))
+        for name, member in members_of(bytes(image)).items()
+    }

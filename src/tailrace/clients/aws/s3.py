@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from tailrace.clients.aws.access import query_settings
-from tailrace.clients.aws.client import AwsClient, Reply, aws_errors, ignoring
-from tailrace.errors import UsageError
+from tailrace.clients.aws.client import AwsClient, AwsError, Reply, aws_errors, ignoring
+from tailrace.errors import TransientError, UsageError
 from tailrace.model.sequences import batches
 
 S3_SCHEME = "s3://"
@@ -123,8 +123,26 @@ class Bucket:
         return found.data if (found := self.get(key)) else None
 
     def put(self, key: str, content: bytes, **options: str) -> Reply:
-        """`options` are those of PutObject, such as the conditions IfMatch and IfNoneMatch."""
         return self.call("put_object", Key=key, Body=content, **options)
+
+    def swap(self, key: str, expected: StoredFile | None, data: bytes, **options: str) -> StoredFile | None:
+        """Put `data` if the object is still `expected`, where None is no object. Returns None if someone changed it."""
+        once = Bucket(replace(self.client, runtime=None), self.name, self._owner)
+        options |= {"IfMatch": expected.tag} if expected else {"IfNoneMatch": "*"}
+
+        def attempt() -> StoredFile | None:
+            try:
+                return StoredFile(data, once.put(key, data, **options)["ETag"])
+            except AwsError as error:
+                if error.code == "ConditionalRequestConflict":  # neither of two writes need have won
+                    raise TransientError(str(error)) from None
+                if error.code not in ("PreconditionFailed", "NoSuchKey"):
+                    raise
+            # The one who changed it may be an earlier attempt of ours, whose reply was lost.
+            found = once.get(key)
+            return found if found and found.data == data else None
+
+        return self.client.retry(attempt)
 
     def pages(self, **request: Any) -> Iterator[Reply]:
         request |= self._named

@@ -14,7 +14,7 @@ from typing import Self
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsClient, AwsError, aws_errors
 from tailrace.clients.aws.s3 import S3_SCHEME, Bucket, S3Location, StoredFile
-from tailrace.errors import TailraceError, TransientError, UsageError
+from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
 from tailrace.sources.input_checks import file_errors
 
@@ -157,22 +157,7 @@ class S3Place(S3Location):
         self._bucket.put(self.key, data)
 
     def swap(self, expected: StoredFile | None, data: bytes) -> StoredFile | None:
-        bucket = self.with_retries(None)._bucket
-        condition = {"IfMatch": expected.tag} if expected else {"IfNoneMatch": "*"}
-
-        def attempt() -> StoredFile | None:
-            try:
-                return StoredFile(data, bucket.put(self.key, data, **condition)["ETag"])
-            except AwsError as error:
-                if error.code == "ConditionalRequestConflict":  # neither of two writes need have won
-                    raise TransientError(str(error)) from None
-                if error.code not in ("PreconditionFailed", "NoSuchKey"):
-                    raise
-            # The one who changed it may be an earlier attempt of ours, whose reply was lost.
-            found = bucket.get(self.key)
-            return found if found and found.data == data else None
-
-        return self.client.retry(attempt)
+        return self._bucket.swap(self.key, expected, data)
 
     def remove(self) -> None:
         self._bucket.remove(self.key)

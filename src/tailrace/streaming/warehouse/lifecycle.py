@@ -38,7 +38,7 @@ from tailrace.streaming.warehouse.purge import (
     unmasked_records,
     unreadable_records,
 )
-from tailrace.streaming.warehouse.session import Session, StatementError, connected
+from tailrace.streaming.warehouse.session import DependentsError, Session, StatementError, connected
 from tailrace.streaming.warehouse.snapshot import SnapshotTable, require_staging, resync_command, start_of
 from tailrace.streaming.warehouse.views import (
     SESSION_SETTINGS,
@@ -182,9 +182,7 @@ def _create_typed_views(session: Session, key: Mapping[str, ColumnType]) -> list
             for statement in (*drops, *typed.values(), *grants):
                 session.query(statement)
             save_columns(session, new)
-    except StatementError as error:
-        if not error.has_dependents:
-            raise
+    except DependentsError:
         raise TailraceError(
             f"The typed views need other columns ({changes}), but {dependents(session, outdated)} is built on "
             "them. Drop that, deploy again, and then create it anew. A view WITH NO SCHEMA BINDING never blocks. "
@@ -232,9 +230,7 @@ def _drop_relations(session: Session) -> list[str]:
                 session.query(f"DELETE FROM {views.qualified(CHECKPOINTS)} WHERE table_name = $1", views.names.snapshot)
             for name in ours:
                 session.query(f"DROP {kinds.get(name, 'VIEW')} {views.qualified(name)}")
-    except StatementError as error:
-        if not error.has_dependents:
-            raise
+    except DependentsError:
         raise TailraceError(
             f"Nothing was dropped in Redshift, since {dependents(session, ours)} is built on the views of "
             f"table {views.table}. Drop that, and run again."
@@ -256,9 +252,7 @@ def _drop_external_schema(session: Session) -> None:
     name = session.views.external_schema
     try:
         session.query(f"DROP SCHEMA {quoted(name)}")
-    except StatementError as error:
-        if not error.has_dependents:
-            raise
+    except DependentsError:
         raise TailraceError(
             f"The views are dropped, but schema {name} stays, since a materialized view of yours reads the stream "
             "through it. Drop that, and run again."

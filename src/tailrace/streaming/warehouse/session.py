@@ -22,9 +22,9 @@ class StatementError(TailraceError):
         super().__init__(f"{address} refused: {finding}.")
         self.finding = finding
 
-    @property
-    def has_dependents(self) -> bool:
-        return "depend" in self.finding
+
+class DependentsError(StatementError):
+    """Something is built on what the statement would drop."""
 
 
 class Session:
@@ -42,7 +42,8 @@ class Session:
             if self._connection.broken:
                 raise TailraceError(f"The connection to {self.address} was cut. Run the command again.") from None
             finding = f"{error.diag.message_primary or error} {error.diag.message_detail or ''}"
-            raise StatementError(self.address, " ".join(finding.split()).rstrip(".")) from None
+            kind = DependentsError if "depend" in finding else StatementError
+            raise kind(self.address, " ".join(finding.split()).rstrip(".")) from None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
