@@ -40,7 +40,7 @@ from tailrace.sources.export.places import S3Place
 from tailrace.sources.export.source import seed_exports
 from tailrace.sources.snapshot import START
 from tailrace.sources.stream import Stream
-from tailrace.sources.table import LiveTable, Scan, TableInfo, for_request
+from tailrace.sources.table import DOLLARS_PER_MILLION_READS, READ_UNIT_BYTES, LiveTable, Scan, TableInfo, for_request
 from tailrace.transfer.definition import (
     IN_USE_TAG,
     PROTECTION,
@@ -60,10 +60,8 @@ from tailrace.transfer.writer import Writer
 log = logging.getLogger(__name__)
 
 _DENIAL_ADVICE = "The IAM policies of this dry run allow that."
-_READ_UNIT_BYTES = 4096
 _NEW_ON_DEMAND_WRITE_UNITS = 4000  # what an on-demand table can take from the start
-_DOLLARS_PER_MILLION_READS = 0.125  # on demand, in us-east-1
-_DOLLARS_PER_MILLION_WRITES = 0.625
+_DOLLARS_PER_MILLION_WRITES = 0.625  # on demand, in us-east-1
 _DIGITS = 38  # as many as a number may have
 
 
@@ -339,7 +337,7 @@ def _journal_statements(place: S3Place) -> list[IamStatement]:
 
 
 def _estimate(source: TableInfo, definition: Definition, settings: MigrationSettings) -> CopyEstimate:
-    scan_units = math.ceil(source.size_bytes / _READ_UNIT_BYTES)
+    scan_units = math.ceil(source.size_bytes / READ_UNIT_BYTES)
     copy_reads = 0 if settings.from_export else scan_units
     table_writes = source.item_count * math.ceil(source.size_bytes / max(source.item_count, 1) / UNIT_BYTES)
     reads, writes = copy_reads + 2 * scan_units, table_writes * (1 + len(definition.indexes))
@@ -348,7 +346,7 @@ def _estimate(source: TableInfo, definition: Definition, settings: MigrationSett
         writes / (settings.max_wcu or math.inf),
         table_writes / (definition.throughput.write or _NEW_ON_DEMAND_WRITE_UNITS),
     )
-    dollars = (reads * _DOLLARS_PER_MILLION_READS + writes * _DOLLARS_PER_MILLION_WRITES) / 1e6
+    dollars = (reads * DOLLARS_PER_MILLION_READS + writes * _DOLLARS_PER_MILLION_WRITES) / 1e6
     return CopyEstimate(source.item_count, source.size_bytes, reads, writes, math.ceil(seconds), round(dollars, 2))
 
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -36,11 +35,11 @@ _KEY_KINDS = {"S": Kind.TEXT, "N": Kind.NUMBER, "B": Kind.BINARY}
 _NEW_ON_DEMAND_READ_UNITS = 12_000  # what an on-demand table can serve from the start
 _DESCRIPTION_LAG_SECONDS = 2
 
-_UNIT_BYTES = 4096  # of a consistent read
+READ_UNIT_BYTES = 4096  # of a consistent read
 _FULL_PAGE_UNITS = 256  # a page ends at 1 MB
 _SEGMENT_BYTES = 2 * 10**9  # AWS's advice
 _MAX_SEGMENTS = 10_000
-_DOLLARS_PER_MILLION_UNITS = 0.125  # on demand, in us-east-1
+DOLLARS_PER_MILLION_READS = 0.125  # on demand, in us-east-1
 
 MAX_KEYS = 100  # of one BatchGetItem
 
@@ -136,6 +135,18 @@ class LiveTable:
         with ignoring("ResourceNotFoundException"):
             return dict(self.client.within(patience).call("describe_table", TableName=self.address.reference)["Table"])
         raise NoSuchTableError(self.address.name, self.client.region)
+
+    def scan_page(self, expected_units: float, **request: Any) -> "RawPage":
+        """One attempt at a page of a consistent Scan. `expected_units` count if the reply does not state its cost."""
+        request |= {"TableName": self.address.reference, "ConsistentRead": True, "ReturnConsumedCapacity": "TOTAL"}
+        response = self.client.attempt("scan", **request)
+        reply = self.client.decoded(response, _ScanReply)
+        if reply.Count != len(reply.Items):
+            raise self.client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
+        units = reply.ConsumedCapacity.CapacityUnits if reply.ConsumedCapacity else expected_units
+        # A page with no items is not the end. Only a missing LastEvaluatedKey is.
+        cursor = msgspec.json.encode(reply.LastEvaluatedKey).decode() if reply.LastEvaluatedKey else None
+        return RawPage(reply.Items, cursor, units, response.get("AnsweredAt") or self.client.now())
 
     def kinesis_destinations(self) -> list[str]:
         """The streams to which DynamoDB itself sends its changes."""
@@ -248,13 +259,13 @@ def segment_count(info: TableInfo, workers: int) -> int:
 
 
 def estimate(info: TableInfo, rate: float) -> str:
-    units = math.ceil(info.size_bytes / _UNIT_BYTES)
+    units = math.ceil(info.size_bytes / READ_UNIT_BYTES)
     pace = "with no capacity limit"
     if rate:
         pace = f"at least {timedelta(seconds=round(units / rate))} at {rate:,g} a second"
     cost = "paid for by the provisioned capacity"
     if info.on_demand:
-        cost = f"about ${units / 1e6 * _DOLLARS_PER_MILLION_UNITS:,.2f} at the us-east-1 price"
+        cost = f"about ${units / 1e6 * DOLLARS_PER_MILLION_READS:,.2f} at the us-east-1 price"
     return f"about {info.item_count:,} items, {info.size_bytes / 1e6:,.1f} MB and {units:,} read units; {pace}; {cost}"
 
 
@@ -280,27 +291,15 @@ class Scan:
         return SnapshotPage(RawChanges(page.items, blanks, decode_item), page.cursor, page.capacity)
 
     def read_raw(self, part: str, cursor: str) -> RawPage:
-        request: dict[str, Any] = {
-            "TableName": self._table.address.reference,
-            "Segment": int(part),
-            "TotalSegments": self._segments,
-            "ConsistentRead": True,
-            "ReturnConsumedCapacity": "TOTAL",
-        }
+        request: dict[str, Any] = {"Segment": int(part), "TotalSegments": self._segments}
         if cursor:
             request["ExclusiveStartKey"] = as_spelled(msgspec.json.decode(cursor, type=Item))
         if self._limit:
             request["Limit"] = self._limit
-        response = self._table.client.attempt("scan", **request)
-        reply = self._table.client.decoded(response, _ScanReply)
-        if reply.Count != len(reply.Items):
-            raise self._table.client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
-        units = reply.ConsumedCapacity.CapacityUnits if reply.ConsumedCapacity else self.page_capacity
-        if self._limit and reply.Items and units:
-            self._limit = max(1, int(len(reply.Items) * self.page_capacity / units))
-        # A page with no items is not the end. Only a missing LastEvaluatedKey is.
-        next_cursor = msgspec.json.encode(reply.LastEvaluatedKey).decode() if reply.LastEvaluatedKey else None
-        return RawPage(reply.Items, next_cursor, units, time_of(response) or self._table.client.now())
+        page = self._table.scan_page(self.page_capacity, **request)
+        if self._limit and page.items and page.capacity:
+            self._limit = max(1, int(len(page.items) * self.page_capacity / page.capacity))
+        return page
 
     def close(self) -> None:
         """A Scan holds nothing open."""
@@ -382,12 +381,6 @@ class Fetcher:
         self._limiter.charge(units - estimate)
         self._units_per_key = max(1, units / len(keys))
         return reply
-
-
-def time_of(response: dict[str, Any]) -> float | None:
-    """When the service answered, in whole seconds of its own clock."""
-    date = response["ResponseMetadata"]["HTTPHeaders"].get("date")
-    return parsedate_to_datetime(date).timestamp() if date else None
 
 
 def for_request(item: Item) -> Any:

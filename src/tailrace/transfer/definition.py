@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tailrace.clients.aws.client import AwsError, CredentialsError, QuotaError
+from tailrace.clients.aws.client import AwsError, CredentialsError, QuotaError, ignoring
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.policy import IamStatement, allow
 from tailrace.errors import StoppedError, TailraceError, TransientError
@@ -158,15 +158,13 @@ def create_like(
         _require_own_account(target)
         was_asked_for = True
         try:
-            target.client.attempt("create_table", **request)
+            with ignoring("ResourceInUseException"):  # as after a lost reply, since DescribeTable lags
+                target.client.attempt("create_table", **request)
         except QuotaError as error:
             refused_at = min(refused_at, runtime.now())
             if runtime.now() - refused_at > _QUOTA_SECONDS:
                 raise AwsError(str(error), "LimitExceededException") from None
             raise
-        except AwsError as error:
-            if error.code != "ResourceInUseException":  # as after a lost reply, since DescribeTable lags
-                raise
 
     runtime.persist(create)
     if was_asked_for:

@@ -53,7 +53,7 @@ _PASSING = {
 }
 _PASSING_STATUSES = (408, 429)
 _UNDER_QUOTAS = ("CreateStack", "CreateTable", "UpdateStack", "UpdateTable")
-_DENIED = {"AccessDenied", "AccessDeniedException", "403"}
+DENIED = {"AccessDenied", "AccessDeniedException", "403"}
 _BAD_CREDENTIALS = {
     "ExpiredToken",
     "ExpiredTokenException",
@@ -83,7 +83,7 @@ class AwsError(TailraceError):
 
     @property
     def is_denial(self) -> bool:
-        return self.code in _DENIED
+        return self.code in DENIED
 
 
 class CredentialsError(AwsError):
@@ -153,7 +153,7 @@ def _explain(error: exceptions.ClientError, subject: str, denial_advice: str) ->
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if code in _PASSING or status >= 500 or status in _PASSING_STATUSES:
         return TransientError(finding)
-    if code in _DENIED:
+    if code in DENIED:
         return AwsError(f"{finding} {denial_advice}", code)
     if code in _BAD_CREDENTIALS:
         return CredentialsError(f"{finding} The AWS credentials are wrong or have expired: renew them.", code)
@@ -212,7 +212,8 @@ class AwsClient:
         with aws_errors(self.subject, self.denial_advice):
             response: Reply = getattr(self.boto, operation)(**arguments)
         if date := response["ResponseMetadata"]["HTTPHeaders"].get("date"):
-            self._clock.last_date = (parsedate_to_datetime(date).timestamp(), time.monotonic())
+            response["AnsweredAt"] = parsedate_to_datetime(date).timestamp()  # in whole seconds of its own clock
+            self._clock.last_date = (response["AnsweredAt"], time.monotonic())
         return response
 
     def retry(self, attempts: Callable[[], R]) -> R:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.client import ignoring
 from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.errors import InputError
 from tailrace.sources.export.manifests import (
@@ -79,12 +79,10 @@ def exports_in(root: Place) -> list[Export]:
 
     def read(name: str) -> Export | None:
         try:
-            return read_summary(folder / name)
+            with ignoring("InvalidObjectState"):  # a lifecycle rule has archived it
+                return read_summary(folder / name)
         except InputError as error:
             log.warning("%s", error)
-        except AwsError as error:
-            if error.code != "InvalidObjectState":  # a lifecycle rule has archived it
-                raise
         return None
 
     with ThreadPoolExecutor(_SUMMARIES_AT_ONCE) as pool:

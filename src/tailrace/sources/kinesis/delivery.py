@@ -12,23 +12,22 @@ from hashlib import blake2b
 from itertools import islice
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.client import DENIED, ignoring
 from tailrace.decode.masks import Mask
 from tailrace.errors import End, InputError, TailraceError
 from tailrace.model.checkpoint import Glimpse, KinesisState, iso_time
 from tailrace.model.consequences import listed
 from tailrace.model.rules import Rules
-from tailrace.model.values import Item, encode_json, plain
+from tailrace.model.values import encode_json, plain
 from tailrace.runtime import Runtime
 from tailrace.sources.kinesis.forwarder import forwarded_table
 from tailrace.sources.kinesis.records import decode
 from tailrace.sources.kinesis.stream import KinesisAddress, KinesisPage, Subscription
 from tailrace.sources.live import TableSource
 from tailrace.sources.stream import Stream
-from tailrace.sources.table import Capacity
+from tailrace.sources.table import READ_UNIT_BYTES, decode_item
 
 T = TypeVar("T")
 
@@ -40,7 +39,6 @@ _MOST_PAGES = 50
 _REMEDY = "Check the stream's name. If a forwarder of yours does fill it, run again once that has sent a change."
 
 _MOST_ITEMS = 1000
-_UNIT_BYTES = 4096
 _BUDGET_SECONDS = 5  # of the read capacity, for a look once a minute
 _COUNT_LAG_SECONDS = 12 * 3600  # DynamoDB counts about every six hours
 _DIGEST_BYTES = 2  # enough to notice a change, and it is stored
@@ -195,13 +193,10 @@ class DeliveryCheck:
 
     def _ask(self, permission: str, call: Callable[[], T]) -> T | None:
         """None if it is denied, since a sync itself needs none of these calls."""
-        try:
+        with ignoring(*DENIED):
             return self._runtime.persist(call)
-        except AwsError as error:
-            if not error.is_denial:
-                raise
-            self._denied.add(permission)
-            return None
+        self._denied.add(permission)
+        return None
 
     def _wrong(self, reason: str) -> DeliveryVerdict:
         finding = f"Stream {self._address.stream} does not carry table {self._address.name}: {reason}."
@@ -214,17 +209,11 @@ def _failure(verdict: DeliveryVerdict) -> TailraceError:
     return error
 
 
-class _ScanReply(msgspec.Struct):
-    Items: list[Item]
-    Count: int
-    ConsumedCapacity: Capacity | None = None
-
-
 def _first_glimpse(source: TableSource) -> Glimpse:
     """Glimpses tell that a table has changed, with no permission but those of a snapshot."""
     info, rate = source.info, source.limiter.rate
-    item_bytes = info.size_bytes / info.item_count if info.item_count and info.size_bytes else _UNIT_BYTES
-    affordable = int(rate * _BUDGET_SECONDS * _UNIT_BYTES / item_bytes) if rate else _MOST_ITEMS
+    item_bytes = info.size_bytes / info.item_count if info.item_count and info.size_bytes else READ_UNIT_BYTES
+    affordable = int(rate * _BUDGET_SECONDS * READ_UNIT_BYTES / item_bytes) if rate else _MOST_ITEMS
     return Glimpse(source.now(), max(1, min(affordable, _MOST_ITEMS)))
 
 
@@ -242,11 +231,7 @@ def _renewed(earlier: Glimpse, source: TableSource, digest_of: Callable[[int], s
 
 def _digest_of_first(source: TableSource, rules: Rules, items: int) -> str:
     """Without what is masked."""
-    client, mask = source.table.client, Mask((*rules.block, *rules.hash), (), b"")
-    request = {"Limit": items, "ConsistentRead": True, "ReturnConsumedCapacity": "TOTAL"}
-    reply = client.decoded(client.attempt("scan", TableName=source.table.address.reference, **request), _ScanReply)
-    if reply.Count != len(reply.Items):
-        raise client.flawed("Scan", f"counts {reply.Count:,} items and holds {len(reply.Items):,}")
-    source.limiter.charge(reply.ConsumedCapacity.CapacityUnits if reply.ConsumedCapacity else 0)
-    shown = [{name: plain(value) for name, value in mask.apply(item).items()} for item in reply.Items]
+    page, mask = source.table.scan_page(0, Limit=items), Mask((*rules.block, *rules.hash), (), b"")
+    source.limiter.charge(page.capacity)
+    shown = [{name: plain(value) for name, value in mask.apply(decode_item(item)).items()} for item in page.items]
     return blake2b(encode_json(shown), digest_size=_DIGEST_BYTES).hexdigest()

@@ -5,7 +5,7 @@ import json
 import msgspec
 from msgspec import Struct
 
-from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.client import ignoring
 from tailrace.errors import TailraceError
 from tailrace.sources.kinesis.records import Masks
 from tailrace.sources.kinesis.stream import KinesisAddress
@@ -41,12 +41,9 @@ def forwarded_table(address: KinesisAddress) -> str | None:
 
 def _deployment(address: KinesisAddress) -> _Deployment | None:
     client = address.access.client("cloudformation", f"stack {address.stream}")
-    try:
+    template = {}
+    with ignoring("ValidationError"):  # which is how CloudFormation says that there is no such stack
         template = client.attempt("get_template", StackName=address.stream)["TemplateBody"]
-    except AwsError as error:
-        if error.code != "ValidationError":  # which is how CloudFormation says that there is no such stack
-            raise
-        return None
     # boto3 parses a template in JSON, as Tailrace's is, and leaves one in YAML as text.
     function = {} if isinstance(template, str) else template.get("Resources", {}).get("Function", {})
     if not (text := function.get("Metadata", {}).get("Tailrace")):

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import TypeVar
 
-from tailrace.clients.aws.client import AwsError
+from tailrace.clients.aws.client import DENIED, ignoring
 from tailrace.clients.aws.policy import IamStatement, forwarder_statement, key_statement, kinesis_statement
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, ExportOrder, KinesisState, SnapshotState, StreamPosition
@@ -94,11 +94,8 @@ class KinesisTableSource(TableSource):
         return is_new
 
     def _deployed_masks(self, previous: Checkpoint | None) -> Masks | None:
-        try:
+        with ignoring(*DENIED):
             return self.runtime.persist(partial(deployed_masks, self._address))
-        except AwsError as error:
-            if not error.is_denial:
-                raise
         feed = previous.stream.feed if previous and previous.stream else None
         if feed and feed.is_forwarded is not None:  # its records have shown the masks, and will show a change
             return None
