@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import tailrace
+from tailrace import backfill, migrate, streaming
 from tailrace.errors import UsageError
 from tailrace.settings import SETTINGS, Front
 from tools.reference import ROOT, generated
@@ -112,3 +113,21 @@ def test_a_bad_keyword_is_refused(sim, tmp_path, keywords, message):
     with pytest.raises(UsageError) as caught:
         tailrace.sync("dynamodb://orders", tmp_path / "shop.duckdb", **keywords)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("job", "required"),
+    [
+        (tailrace.backup, {"url": "backups"}),
+        (tailrace.restore, {"target": "dynamodb://orders"}),
+        (migrate.start, {"target": "dynamodb://copy", "journal": "journal"}),
+        (streaming.deploy, {}),
+        (backfill.run, {"dest": "postgresql://127.0.0.1:1/shop"}),
+        (backfill.plan, {"dest": "redshift://127.0.0.1:1/shop", "out": "function"}),
+        (backfill.log, {}),
+    ],
+)
+def test_every_job_refuses_a_mistyped_keyword(sim, tmp_path, monkeypatch, job, required):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'dryrun'"):
+        job("dynamodb://orders" if job is not tailrace.restore else "backups", **required, dryrun=True)

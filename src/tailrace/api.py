@@ -34,7 +34,7 @@ from tailrace.project.active_connection import Outcome
 from tailrace.project.config import read_config
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
-from tailrace.settings import SETTINGS, Group, Options, names_of, settings_of
+from tailrace.settings import SETTINGS, Group, Options, names_of, refuse_unknown, settings_of
 from tailrace.sources.registry import has_stream, may_name, name_of, source_at
 from tailrace.sources.source import Source
 from tailrace.transfer.backup import backup as backup
@@ -239,8 +239,7 @@ def _refuse_unknown(settings: TableSettings, *groups: Group) -> None:
     known = {setting.name for setting in settings_of(Group.DESTINATION, *groups)}
     if Group.READS in groups:  # a job that reads the source may take long
         known |= {"stop", "on_progress"}
-    if unknown := settings.keys() - known:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    refuse_unknown(settings, known)
 
 
 def _ignore(*_: object) -> None:

@@ -1,22 +1,23 @@
-"""Every setting of a sync, declared once.
+"""How a setting is declared, and every setting of a sync.
 
 The flags, the Python keywords, the keys of the configuration file, the API's fields and docs/settings.md all come from
 `SETTINGS`. To add one, give `Options` or `Connection` a field that is annotated with a `Setting`, use the field, and
-run `make docs`. `tailrace --help` imports this module, so it must import nothing slow.
+run `make docs`. The other jobs declare theirs in their own packages, as the keys of a TypedDict that `declared` reads.
+`tailrace --help` imports all these modules, so they must import nothing slow.
 """
 
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, StrEnum, auto
 from functools import partial
 from os import fspath
 from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from msgspec import NODEFAULT, structs
+from msgspec import NODEFAULT, Struct, structs
 
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
@@ -26,6 +27,10 @@ from tailrace.runtime import MAX_WORKERS, ExecutorKind
 
 if TYPE_CHECKING:
     from tailrace.workers import Execution
+
+K = TypeVar("K", bound=Mapping[str, Any])
+
+ABOVE_ZERO = math.ulp(0)
 
 _TABLE_PATTERN = re.compile(r"[A-Za-z0-9_.*?!\[\]-]+")
 _ATTRIBUTES = '["email", "address.street"]'
@@ -75,13 +80,15 @@ class InApi(Enum):
 class Setting:
     help: str
     group: Group | None = None
-    """With one, the setting is also a flag and a Python keyword."""
+    """With one, a sync's setting is also a flag and a Python keyword. Those of other jobs always are."""
     file: InFile | None = InFile.TABLE
     api: InApi | None = None
     """The API takes only what any holder of its token may safely set."""
     if_unset: str | None = None
     """The default in words, where its value does not tell."""
     metavar: str | None = None
+    singular: str | None = None
+    """Names the flag of a list whose own name is a plural."""
     example: str | None = None
     """Of a list or a table, in TOML."""
     unit: str | None = None
@@ -96,7 +103,7 @@ class Setting:
     """Reads a value that may also be written as one text."""
     validate: Callable[[Any], None] | None = None
 
-    # These come from the field that the setting annotates.
+    # These come from the field that the setting annotates. A TypedDict has no defaults, so there `default` is given.
     owner: type = object
     name: str = ""
     kind: Any = None
@@ -113,7 +120,7 @@ class Setting:
 
     @property
     def flag(self) -> str:
-        return f"--{self.name.replace('_', '-')}"
+        return f"--{(self.singular or self.name).replace('_', '-')}"
 
     def spelling(self, front: Front) -> str | None:
         """What a user of that front calls the setting, or None if it cannot be given there."""
@@ -142,11 +149,16 @@ class Setting:
 
     def check(self, value: Any, subject: str | None = None) -> None:
         if self.bounds and not self.bounds[0] <= value <= self.bounds[1]:
-            subject = subject or self.spelling(Front.FLAG) or self.name
+            subject = subject or (self.name if self.file and not self.group else self.flag)
             shown = f"{value:g}" if isinstance(value, float) else value
             raise UsageError(f"{subject} is {shown}, but must be {self.must_be or self.bounds_text}.")
         if self.validate:
             self.validate(value)
+
+
+rate_setting = partial(Setting, bounds=(0, sys.float_info.max), must_be="a positive number, or 0 for no limit")
+percent_setting = partial(Setting, bounds=(ABOVE_ZERO, 100), must_be="above 0 and at most 100")
+workers_setting = partial(Setting, bounds=(1, MAX_WORKERS))
 
 
 def key_of(names: str | Sequence[str]) -> Key:
@@ -246,21 +258,16 @@ class Options:
     ] = None
     max_rcu: Annotated[
         float | None,
-        Setting(
+        rate_setting(
             "Read units to use each second; 0 for no limit.",
             Group.READS,
             api=InApi.TABLE,
             if_unset="half the table's capacity",
-            bounds=(0, sys.float_info.max),
             api_limit=1e9,
-            must_be="a positive number, or 0 for no limit",
         ),
     ] = None
     workers: Annotated[
-        int | None,
-        Setting(
-            "Reads under way at once.", Group.READS, if_unset="2 a core, at least 8; Ray 64", bounds=(1, MAX_WORKERS)
-        ),
+        int | None, workers_setting("Reads under way at once.", Group.READS, if_unset="2 a core, at least 8; Ray 64")
     ] = None
     executor: Annotated[
         ExecutorKind, Setting("Where reads run: on every core, on one, or on a Ray cluster.", Group.READS)
@@ -458,16 +465,38 @@ def names_of(given: str | Sequence[str] | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ()))
 
 
-def check_workers(workers: int) -> None:
-    """For the jobs besides a sync that have this setting."""
-    SETTINGS["workers"].check(workers)
-
-
 def settings_of(*groups: Group) -> list[Setting]:
     return [setting for group in groups for setting in SETTINGS.values() if setting.group is group]
 
 
-def _declared() -> Iterator[Setting]:
+def declared(keywords: type, stored: Struct | None = None) -> list[Setting]:
+    """The settings of a TypedDict. If the job stores them, `stored` is a new record, which has the defaults."""
+    found = []
+    for name, annotation in get_type_hints(keywords, include_extras=True).items():
+        kind, setting = get_args(annotation)
+        if {Sequence, Mapping} & set(map(get_origin, (kind, *get_args(kind)))):
+            kind = tuple[str, ...]
+        default = False if kind is bool else getattr(stored, name, setting.default)
+        found.append(replace(setting, file=None, owner=keywords, name=name, kind=_without_none(kind), default=default))
+    return found
+
+
+def checked(keywords: type[K], given: K) -> K:
+    """Refuse what the TypedDict does not declare or allow, and fill in its defaults. None means not given."""
+    settings = {setting.name: setting for setting in declared(keywords)}
+    refuse_unknown(given, settings)
+    values = {name: value for name, value in given.items() if value is not None}
+    for name, value in values.items():
+        settings[name].check(value)
+    return cast(K, {name: setting.default for name, setting in settings.items()} | values)
+
+
+def refuse_unknown(given: Mapping[str, Any], known: Collection[str]) -> None:
+    if unknown := given.keys() - known:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def _of_sync() -> Iterator[Setting]:
     for owner in (Connection, TablePlan, Options):
         for each in fields(owner):
             if get_origin(each.type) is Annotated:
@@ -483,4 +512,4 @@ def _without_none(kind: Any) -> Any:
     return get_args(kind)[0] if NoneType in get_args(kind) else kind
 
 
-SETTINGS = {setting.name: setting for setting in _declared()}
+SETTINGS = {setting.name: setting for setting in _of_sync()}

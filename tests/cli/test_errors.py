@@ -134,5 +134,6 @@ def test_the_public_surface_is_small():
 
 
 def test_help_imports_nothing_heavy():
-    probe = "import sys, tailrace.cli.commands; print(sorted({'boto3', 'duckdb', 'pyarrow'} & set(sys.modules)))"
+    heavy = {"boto3", "duckdb", "psycopg", "pyarrow"}
+    probe = f"import sys, tailrace.cli.commands; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "[]\n"

@@ -10,6 +10,7 @@ from functools import partial
 from tailrace.backfill import consequences
 from tailrace.backfill.database import Database, Sql, TimedRuntime
 from tailrace.backfill.duplicates import DuplicateCheck
+from tailrace.backfill.flags import RunFlags
 from tailrace.backfill.history import Adoption, History, HistoryWriter
 from tailrace.backfill.ledger import (
     EARLIER,
@@ -39,7 +40,7 @@ from tailrace.backfill.manifests import (
 from tailrace.backfill.redshift_loader import RedshiftLoader
 from tailrace.backfill.results import PlannedFile, Problem, RunResult, legible
 from tailrace.backfill.samples import OptionsProbe, first_names, misfits, spread, unmatched
-from tailrace.backfill.settings import BackfillFlags, BackfillSettings, describe_stream
+from tailrace.backfill.settings import BackfillSettings, describe_stream
 from tailrace.backfill.storage import MissingError, Storage, UnreadableError
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.s3 import S3Location
@@ -62,13 +63,13 @@ _SAMPLES = 15
 def backfill(
     source: str | None,
     dest: RedshiftAddress | PostgresAddress,
-    flags: BackfillFlags,
+    flags: RunFlags,
     access: AwsAccess,
     runtime: TimedRuntime,
     observe: Observer | None = None,
 ) -> RunResult:
     with closing(runtime), closing(Database(dest, runtime)) as database:
-        stream = describe_stream(flags.delivery_stream, access, runtime) if flags.delivery_stream else None
+        stream = describe_stream(flags["delivery_stream"], access, runtime) if flags["delivery_stream"] else None
         settings = BackfillSettings.of(source, flags, database.identifiers, stream)
         result = RunResult(str(settings.table), settings.dry_run)
         try:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
 from tailrace.backfill.database import IdentifierRules, TableName
+from tailrace.backfill.flags import DEFAULT_OPTIONS, RunFlags
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.s3 import S3Location
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-
-_DEFAULT_OPTIONS = "JSON 'auto' GZIP"
 
 # A quote after a backslash is left out, since databases disagree on whether it ends the string.
 _TOKEN = re.compile(r"'(?:[^'\\\0]|''|\\[^'\0])*'|\w+", re.ASCII)
@@ -96,7 +95,7 @@ class CopyOptions:
             # Not quoted, since it may hold a secret.
             raise UsageError(
                 "The COPY options may hold only words, numbers and 'strings'. "
-                f'Correct them with --copy-options, as in "{_DEFAULT_OPTIONS}".'
+                f'Correct them with --copy-options, as in "{DEFAULT_OPTIONS}".'
             )
         tokens = [token if token.startswith("'") else token.upper() for token in _TOKEN.findall(text)]
         for token in tokens:
@@ -115,29 +114,6 @@ class CopyOptions:
 
     def __str__(self) -> str:
         return " ".join(self.tokens)
-
-
-@dataclass(frozen=True)
-class BackfillFlags:
-    """As they were given. They are described in docs/backfill.md."""
-
-    dest_table: str | None = None
-    schema: str | None = None
-    delivery_stream: str | None = None
-    streams: str | None = None
-    columns: str | None = None
-    copy_options: str | None = None
-    dedupe_key: str | None = None
-    done_prefix: str | None = None
-    history_table: str | None = None
-    staging: str | None = None
-    since: str | date | None = None
-    until: str | date | None = None
-    all_manifests: bool = False
-    trust_options: bool = False
-    reload: bool = False
-    assume_loaded: bool = False
-    dry_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,7 +140,7 @@ class BackfillSettings:
 
     @classmethod
     def of(
-        cls, source: str | None, flags: BackfillFlags, identifiers: IdentifierRules, stream: DeliveryStream | None
+        cls, source: str | None, flags: RunFlags, identifiers: IdentifierRules, stream: DeliveryStream | None
     ) -> "BackfillSettings":
         """Where both say something, a flag goes before the stream."""
         if source:
@@ -173,33 +149,33 @@ class BackfillSettings:
             place = stream.errors
         else:
             raise UsageError("Name SOURCE, as in s3://BUCKET/PREFIX/errors/, or --delivery-stream NAME.")
-        if not (table := flags.dest_table or (stream and stream.table)):
+        if not (table := flags["dest_table"] or (stream and stream.table)):
             raise UsageError("Name the table to load with --dest-table NAME, or add --delivery-stream NAME.")
-        since, until = _moment(flags.since, "--since"), _moment(flags.until, "--until")
+        since, until = _moment(flags["since"], "--since"), _moment(flags["until"], "--until")
         if since and until and since >= until:
             raise UsageError("--since is not before --until, so no manifest could match. Swap them.")
-        if flags.reload and flags.assume_loaded:
+        if flags["reload"] and flags["assume_loaded"]:
             raise UsageError("--reload and --assume-loaded contradict each other. Give one of them.")
-        streams = tuple(filter(None, map(str.strip, (flags.streams or "").split(","))))
+        streams = tuple(filter(None, map(str.strip, (flags["streams"] or "").split(","))))
         return cls(
             source=place,
-            table=identifiers.table(table, flags.schema),
-            columns=identifiers.columns(stream.columns if stream and flags.columns is None else flags.columns),
-            options=_options(flags.copy_options, stream),
-            dedupe_key=identifiers.columns(flags.dedupe_key),
-            done_prefix=_done_prefix(flags.done_prefix, place),
-            history_table=flags.history_table,
-            staging=_staging(flags.staging, place),
+            table=identifiers.table(table, flags["schema"]),
+            columns=identifiers.columns(stream.columns if stream and flags["columns"] is None else flags["columns"]),
+            options=_options(flags["copy_options"], stream),
+            dedupe_key=identifiers.columns(flags["dedupe_key"]),
+            done_prefix=_done_prefix(flags["done_prefix"], place),
+            history_table=flags["history_table"],
+            staging=_staging(flags["staging"], place),
             since=since,
             until=until,
-            all_manifests=flags.all_manifests,
-            trust_options=flags.trust_options,
-            reload=flags.reload,
-            assume_loaded=flags.assume_loaded,
-            dry_run=flags.dry_run,
+            all_manifests=flags["all_manifests"],
+            trust_options=flags["trust_options"],
+            reload=flags["reload"],
+            assume_loaded=flags["assume_loaded"],
+            dry_run=flags["dry_run"],
             stream=stream,
             streams=streams or ((stream.name,) if stream else ()),
-            has_streams_options=bool(stream) and flags.copy_options is None,
+            has_streams_options=bool(stream) and flags["copy_options"] is None,
         )
 
     @property
@@ -216,7 +192,7 @@ def _place(url: str, role: str) -> S3Location:
 
 def _options(text: str | None, stream: DeliveryStream | None) -> CopyOptions:
     if text is not None or stream is None:
-        return CopyOptions.parse(_DEFAULT_OPTIONS if text is None else text)
+        return CopyOptions.parse(DEFAULT_OPTIONS if text is None else text)
     options = CopyOptions.parse(stream.options)
     return options.including("GZIP") if stream.is_gzipped else options  # leaving it out is one way to fail
 

@@ -1,16 +1,16 @@
 """The commands `backup` and `restore`. Each imports its job only when it runs, so that `--help` is quick."""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument
 
-from tailrace.cli.flags import Json
+from tailrace.cli.flags import Json, with_flags
 from tailrace.cli.reports import EXIT_INCOMPLETE, EXIT_USAGE, Report
-from tailrace.cli.session import session
+from tailrace.cli.session import run_job
 from tailrace.model.checkpoint import iso_time
+from tailrace.settings import declared
+from tailrace.transfer.flags import BackupFlags, RestoreFlags
 
 if TYPE_CHECKING:
     from tailrace.transfer.backup import BackupResult
@@ -18,80 +18,25 @@ if TYPE_CHECKING:
 
 _TABLE_HELP = "dynamodb://TABLE or a table ARN."
 
+Source = Annotated[str, Argument(metavar="SOURCE", help=_TABLE_HELP)]
+Target = Annotated[str, Argument(metavar="TARGET", help=_TABLE_HELP)]
 Url = Annotated[str, Argument(metavar="URL", help="s3://BUCKET/PREFIX or a folder.")]
-Workers = Annotated[int, Option(metavar="N", help="Requests under way at once.")]
 
 
-def backup(
-    source: Annotated[str, Argument(metavar="SOURCE", help=_TABLE_HELP)],
-    url: Url,
-    max_rcu: Annotated[float | None, Option(metavar="N", help="Read units to use each second; 0 for no limit.")] = None,
-    read_percent: Annotated[
-        float | None, Option(metavar="N", help="The same, as a share of the table's capacity. [default: 50]")
-    ] = None,
-    workers: Workers = 8,
-    json: Json = False,
-) -> None:
+@with_flags(declared(BackupFlags))
+def backup(source: Source, url: Url, json: Json = False, **flags: Any) -> None:
     """Write a table and its definition to files. It is read by a Scan, which is not a point in time."""
     from tailrace.transfer.backup import backup
 
-    with session() as (stop, display):
-        show = partial(display.show, "")
-        result = backup(
-            source, url, max_rcu=max_rcu, read_percent=read_percent, workers=workers, stop=stop, on_progress=show
-        )
-    raise typer.Exit(Report(_describe_backup).show(result, json))
+    run_job(backup, Report(_describe_backup), json, source, url, **flags)
 
 
-def restore(
-    url: Url,
-    target: Annotated[str, Argument(metavar="TARGET", help=_TABLE_HELP)],
-    key: Annotated[str | None, Option(metavar="PK[,SK]", help="The key attributes, for an export by AWS.")] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Allow a table with items, and replace those with the same keys.")
-    ] = False,
-    from_table: Annotated[
-        str | None, Option(metavar="NAME", help="Whose backup is meant. Needed to overwrite an unrelated table.")
-    ] = None,
-    newest: Annotated[
-        bool, Option("--newest", help="Take the newest backup, even if it seems to be of a lost table.")
-    ] = False,
-    ttl: Annotated[
-        bool | None,
-        Option("--ttl/--no-ttl", help="Turn on the backup's TTL. [default: in a new table, if no item has expired]"),
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Count what would be written, replaced and deleted. Change nothing.")
-    ] = False,
-    kms_key: Annotated[str | None, Option(metavar="ARN", help="Encrypt the new table under this KMS key.")] = None,
-    max_wcu: Annotated[float, Option(metavar="N", help="Write units to use each second; 0 for no limit.")] = 0,
-    max_rcu: Annotated[
-        float | None, Option(metavar="N", help="Read units each second, to count what a table would lose.")
-    ] = None,
-    workers: Workers = 8,
-    json: Json = False,
-) -> None:
+@with_flags(declared(RestoreFlags))
+def restore(url: Url, target: Target, json: Json = False, **flags: Any) -> None:
     """Load a backup or AWS's exports into a new or empty table. Exports may be full or incremental."""
     from tailrace.transfer.restore import restore
 
-    with session() as (stop, display):
-        result = restore(
-            url,
-            target,
-            key=key,
-            overwrite=overwrite,
-            from_table=from_table,
-            newest=newest,
-            ttl=ttl,
-            dry_run=dry_run,
-            kms_key=kms_key,
-            max_rcu=max_rcu,
-            max_wcu=max_wcu,
-            workers=workers,
-            stop=stop,
-            on_progress=partial(display.show, ""),
-        )
-    raise typer.Exit(Report(_describe_restore, _status_of_restore).show(result, json))
+    run_job(restore, Report(_describe_restore, _status_of_restore), json, url, target, **flags)
 
 
 def _describe_backup(result: "BackupResult") -> Iterator[str]:

@@ -4,7 +4,7 @@ import inspect
 import logging
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial, update_wrapper
@@ -42,12 +42,16 @@ Repair = Annotated[bool, Option("--repair", help="Mend the rows that differ.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
-def _option_of(setting: Setting) -> Any:
+def _is_plain_switch(setting: Setting) -> bool:
     # A rule is stored, so leaving its flag out keeps it, and turning it off needs a word of its own.
-    negation = f"/--no-{setting.flag[2:]}" if setting.kind is bool and setting.owner is Rules else ""
-    default = setting.if_unset or (setting.default is not False and setting.default)
+    return setting.default is False and setting.owner is not Rules
+
+
+def _option_of(setting: Setting) -> Any:
+    negation = f"/--no-{setting.flag[2:]}" if setting.kind is bool and not _is_plain_switch(setting) else ""
+    default = setting.if_unset or (None if setting.kind is bool or setting.is_list else setting.default)
     notes = ["Repeatable."] if setting.is_list and not setting.parse else []
-    notes += [f"[default: {default}]"] if default else []
+    notes += [f"[default: {default}]"] if default is not None else []
     metavar = setting.metavar or ((setting.unit or "n").upper() if setting.kind in (int, float) else None)
     return Option(setting.flag + negation, metavar=metavar, case_sensitive=False, help=" ".join([setting.help, *notes]))
 
@@ -55,11 +59,10 @@ def _option_of(setting: Setting) -> Any:
 def _parameter_of(setting: Setting) -> inspect.Parameter:
     """Its default only shows that the flag was not given. The setting's own applies later."""
     kind = str if setting.parse else list[str] if setting.is_list else setting.kind
-    is_plain_switch = setting.default is False and setting.owner is not Rules
     return inspect.Parameter(
         setting.name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=False if is_plain_switch else None,
+        default=False if _is_plain_switch(setting) else None,
         annotation=Annotated[kind | None, _option_of(setting)],
     )
 
@@ -175,19 +178,36 @@ class Invocation:
 
 def for_tables(*groups: Group) -> Callable[[Command], Command]:
     """Give a command SOURCE, DEST, -c, --json and the flags of `groups`, which reach it as its first argument."""
-    naming = _parameters_of(Naming)
-    flags = list(map(_parameter_of, settings_of(*groups)))
+    naming, settings = _parameters_of(Naming), settings_of(*groups)
 
     def decorate(command: Command) -> Command:
-        def entry(*, json: Json = False, **given: Any) -> None:
+        def entry(json: Json = False, **given: Any) -> None:
             names = Naming(**{name.name: given.pop(name.name) for name in naming})
-            settings = {flag.name: value for flag in flags if (value := given.pop(flag.name)) is not flag.default}
-            command(Invocation(names, settings, json), **given)
+            flags = {each.name: given.pop(each.name) for each in settings if each.name in given}
+            command(Invocation(names, flags, json), **given)
+
+        own = [*naming, *_parameters_of(command)[1:], *_parameters_of(entry)]
+        return with_flags(settings, own)(update_wrapper(entry, command))
+
+    return decorate
+
+
+def with_flags(settings: Iterable[Setting], own: Sequence[inspect.Parameter] = ()) -> Callable[[Command], Command]:
+    """Give a command that ends in `json, **flags` a flag for each setting. It gets only those that were given.
+
+    `own` stands in for the command's signature.
+    """
+    flags = {setting.name: _parameter_of(setting) for setting in settings}
+
+    def decorate(command: Command) -> Command:
+        def entry(**values: Any) -> None:
+            left_out = {name for name, flag in flags.items() if values[name] is flag.default}
+            command(**{name: value for name, value in values.items() if name not in left_out})
 
         # Typer reads a command's parameters from its signature.
-        parameters = [*naming, *_parameters_of(command)[1:], *flags, _parameters_of(entry)[0]]
+        *first, json, _ = own or _parameters_of(command)
         update_wrapper(entry, command)
-        entry.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        entry.__signature__ = inspect.Signature([*first, *flags.values(), json])  # type: ignore[attr-defined]
         return entry
 
     return decorate

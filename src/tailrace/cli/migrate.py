@@ -1,20 +1,21 @@
 """The commands of `tailrace migrate`. Each imports its job only when it runs, so that `--help` is quick."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from tailrace import migrate
-from tailrace.cli.flags import ExecutorFlag, Json, RayAddress, Yes
+from tailrace.cli.flags import ExecutorFlag, Json, RayAddress, Yes, with_flags
 from tailrace.cli.reports import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE, Report, lag_text
-from tailrace.cli.session import confirm, job_session, session
+from tailrace.cli.session import confirm, run_job, session
+from tailrace.migrate.settings import MigrationSettings, StartFlags
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.consequences import Consequence, require_allowed
+from tailrace.settings import declared
 
 if TYPE_CHECKING:
     from tailrace.engine.verify import Difference
@@ -25,9 +26,6 @@ if TYPE_CHECKING:
     from tailrace.migrate.status_report import MigrationStatus
     from tailrace.migrate.switchover import SwitchResult
     from tailrace.migrate.teardown import CleanupResult
-
-
-T = TypeVar("T")
 
 Source = Annotated[str, Argument(metavar="SOURCE", help="The table to move: dynamodb://TABLE[?profile=…] or its ARN.")]
 Target = Annotated[str, Argument(metavar="TARGET", help="Where it goes, as in 'dynamodb://TABLE?role_arn=…'.")]
@@ -44,54 +42,29 @@ app = typer.Typer(
 
 
 @app.command()
+@with_flags(declared(StartFlags, MigrationSettings()))
 def start(
     source: Source,
     target: Target,
     journal: Journal,
     follow: Annotated[bool, Option("--follow", help="Keep carrying changes until stopped.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only check, estimate and print the IAM policies.")] = False,
-    max_rcu: Annotated[float | None, Option(metavar="N", help="Read units each second; 0 for no limit.")] = None,
-    read_percent: Annotated[
-        float | None, Option(metavar="N", help="Instead, a share of each table's read capacity. [default: 50]")
-    ] = None,
-    max_wcu: Annotated[
-        float | None, Option(metavar="N", help="Write units each second. [default: 0, no limit]")
-    ] = None,
-    workers: Annotated[int | None, Option(metavar="N", help="Requests of a kind at once. [default: 16]")] = None,
-    from_export: Annotated[str | None, Option(metavar="URL", help="Copy from this export instead of a Scan.")] = None,
-    kms_key: Annotated[str | None, Option(metavar="ARN", help="The key that encrypts a new target.")] = None,
-    enable_stream: Annotated[bool, Option("--enable-stream", help="Turn the source's stream on if need be.")] = False,
-    allow_items: Annotated[bool, Option("--allow-items", help="Accept a target that is not empty.")] = False,
     executor: ExecutorFlag = None,
     ray_address: RayAddress = None,
     json: Json = False,
+    **flags: Any,
 ) -> None:
     """Create the target, copy the items and carry the changes. Run it again to go on; the journal keeps the options."""
-    flags: dict[str, Any] = {
-        "journal": journal,
-        "max_rcu": max_rcu,
-        "read_percent": read_percent,
-        "max_wcu": max_wcu,
-        "workers": workers,
-        "from_export": from_export,
-        "kms_key": kms_key,
-        "enable_stream": enable_stream or None,
-        "allow_items": allow_items or None,
-    }
     if dry_run:
-        with session(stoppable=False):
-            plan = migrate.plan(source, target, **flags)
-        raise typer.Exit(_PLAN.show(plan, json))
+        run_job(migrate.plan, _PLAN, json, source, target, journal=journal, **flags)
     flags |= {"follow": follow, "executor": executor, "ray_address": ray_address}
-    _run(migrate.start, _START, json, source, target, **flags)
+    run_job(migrate.start, _START, json, source, target, journal=journal, **flags)
 
 
 @app.command()
 def status(source: Source, target: Target, journal: Journal, json: Json = False) -> None:
     """Show phase, lag and the next step. Exits with 3 if no changes are being carried, or items are set aside."""
-    with session(stoppable=False):
-        result = migrate.status(source, target, journal=journal)
-    raise typer.Exit(_STATUS.show(result, json))
+    run_job(migrate.status, _STATUS, json, source, target, journal=journal)
 
 
 @app.command()
@@ -115,7 +88,7 @@ def verify(
 ) -> None:
     """Compare every item while writes go on. A cutover needs this first."""
     flags = {"journal": journal, "repair": repair, "executor": executor, "ray_address": ray_address}
-    _run(migrate.verify, _VERIFY, json, source, target, allow_deletes=allow_deletes, **flags)
+    run_job(migrate.verify, _VERIFY, json, source, target, allow_deletes=allow_deletes, **flags)
 
 
 @app.command()
@@ -129,7 +102,7 @@ def cutover(
     json: Json = False,
 ) -> None:
     """Switch to the target, if it is ready. Pause the source's writes first: it drains the stream and compares."""
-    _run(migrate.cutover, _SWITCH, json, source, target, journal=journal, version_attribute=version_attribute)
+    run_job(migrate.cutover, _SWITCH, json, source, target, journal=journal, version_attribute=version_attribute)
 
 
 @app.command()
@@ -142,11 +115,10 @@ def rollback(
     json: Json = False,
 ) -> None:
     """Switch back to the source, if it is ready. Pause writes first. It is no undo: the source takes every change."""
+    flags = {"journal": journal, "allow_deletes": allow_deletes}
     if dry_run:
-        with session() as (stop, _):
-            plan = migrate.plan_rollback(source, target, journal=journal, allow_deletes=allow_deletes, stop=stop)
-        raise typer.Exit(_ROLLBACK_PLAN.show(plan, json))
-    _run(migrate.rollback, _SWITCH, json, source, target, journal=journal, allow_deletes=allow_deletes)
+        run_job(migrate.plan_rollback, _ROLLBACK_PLAN, json, source, target, **flags)
+    run_job(migrate.rollback, _SWITCH, json, source, target, **flags)
 
 
 @app.command()
@@ -172,17 +144,8 @@ def cleanup(
             raise typer.Exit(_CLEANUP_PLAN.show({"consequences": consequences}, json))
         if consequences:
             confirm(" ".join([*map(str, consequences), "Finish the move?"]))
-    with session() as (stop, _):
-        result = migrate.cleanup(
-            source, target, journal=journal, keep_streams=keep_streams, allow_stragglers=allow_stragglers, stop=stop
-        )
-    raise typer.Exit(_CLEANUP.show(result, json))
-
-
-def _run(job: Callable[..., T], report: Report[T], as_json: bool, *tables: str, **flags: Any) -> NoReturn:
-    with job_session() as (stop, display):
-        result = job(*tables, stop=stop, on_progress=partial(display.show, ""), **flags)
-    raise typer.Exit(report.show(result, as_json))
+    flags = {"journal": journal, "keep_streams": keep_streams, "allow_stragglers": allow_stragglers}
+    run_job(migrate.cleanup, _CLEANUP, json, source, target, **flags)
 
 
 _READY = {

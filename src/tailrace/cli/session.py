@@ -1,5 +1,6 @@
 """What surrounds every command: logs, progress, signals, and errors without a traceback."""
 
+import inspect
 import logging
 import os
 import signal
@@ -9,16 +10,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import typer
 
-from tailrace.cli.reports import EXIT_FAILED, EXIT_USAGE
+from tailrace.cli.reports import EXIT_FAILED, EXIT_USAGE, Report
 from tailrace.errors import TailraceError, UsageError
 
 if TYPE_CHECKING:
     from tailrace.cli.display import Display
 
+
+T = TypeVar("T")
 
 GRACE_SECONDS = 25
 """From a signal to the exit. A service gives its workers less, and supervisors usually allow 30."""
@@ -51,6 +55,15 @@ def job_session(stoppable: bool = True) -> Iterator[tuple[threading.Event, "Disp
     """For a job that may use Ray, which prints its news to stdout. That is for the result alone."""
     with session(stoppable) as controls, redirect_stdout(sys.stderr):
         yield controls
+
+
+def run_job(job: Callable[..., T], report: Report[T], as_json: bool, *places: str | None, **keywords: Any) -> NoReturn:
+    """Run a job, show its result and exit. The job gets `stop` and `on_progress` if it takes them."""
+    takes = inspect.signature(job).parameters
+    with job_session(stoppable="stop" in takes) as (stop, display):
+        controls = {"stop": stop, "on_progress": partial(display.show, "")}
+        result = job(*places, **keywords, **{name: each for name, each in controls.items() if name in takes})
+    raise typer.Exit(report.show(result, as_json))
 
 
 def bound_stopping() -> None:

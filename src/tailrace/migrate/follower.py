@@ -15,7 +15,8 @@ from tailrace.migrate.lease import LEASE_SECONDS, START, Lease
 from tailrace.migrate.migration import Migration, require_no_gap, require_not_cleaning
 from tailrace.migrate.preparation import begin, make_target, require_encryption, unrecoverable
 from tailrace.migrate.replicator import LeaseAskedForError, Replicator, holding_lease, replicating
-from tailrace.migrate.state import MigrationPhase, MigrationSettings, Side, StartFlags
+from tailrace.migrate.settings import MigrationSettings, StartFlags
+from tailrace.migrate.state import MigrationPhase, Side
 from tailrace.migrate.status_report import MigrationStatus, status_of
 from tailrace.model.checkpoint import GapError, SnapshotState
 from tailrace.runtime import FIRST_CONTACT_SECONDS

@@ -18,7 +18,8 @@ from tailrace.migrate.follower import StartResult
 from tailrace.migrate.journal import MigrationJournal
 from tailrace.migrate.migration import Migration, SideTable
 from tailrace.migrate.preparation import MigrationPlan
-from tailrace.migrate.state import MigrationSettings, Side, StartFlags
+from tailrace.migrate.settings import MigrationSettings, StartFlags
+from tailrace.migrate.state import Side
 from tailrace.migrate.status_report import MigrationStatus
 from tailrace.migrate.switchover import SwitchResult
 from tailrace.migrate.teardown import CleanupResult
@@ -35,7 +36,7 @@ _DENIAL_ADVICE = "`tailrace migrate start --dry-run` prints the IAM policies tha
 
 def plan(source: str, target: str, *, journal: Location, **flags: Unpack[StartFlags]) -> MigrationPlan:
     """What `start --dry-run` prints: checks of both sides, an estimate and the IAM policies. It changes nothing."""
-    _check(flags)
+    MigrationSettings().amended(flags)  # refuses what it can before AWS is asked
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
         return preparation.plan(migration, flags)
 
@@ -53,7 +54,7 @@ def start(
     **flags: Unpack[StartFlags],
 ) -> StartResult:
     """Begin or resume the copy, and carry changes in whichever direction the phase calls for."""
-    _check(flags)
+    MigrationSettings().amended(flags)  # refuses what it can before AWS is asked
     with _migration(source, target, journal, stop, on_progress, Execution.of(executor, ray_address)) as migration:
         return follower.start(migration, flags, follow)
 
@@ -166,10 +167,3 @@ def _migration(
         except AwsError as error:
             error.args = (str(error).replace(DENIAL_ADVICE, _DENIAL_ADVICE),)
             raise
-
-
-def _check(flags: StartFlags) -> None:
-    """What can be refused before AWS is asked."""
-    if unknown := flags.keys() - StartFlags.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    MigrationSettings().amended(flags)

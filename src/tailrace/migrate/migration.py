@@ -10,7 +10,8 @@ from tailrace.engine.progress import Observer
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.journal import MigrationJournal
 from tailrace.migrate.lease import Lease
-from tailrace.migrate.state import MigrationPhase, MigrationSettings, MigrationState, Side, TableIdentity
+from tailrace.migrate.settings import MigrationSettings
+from tailrace.migrate.state import MigrationPhase, MigrationState, Side, TableIdentity
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.sources.scheduler import Queue, Read, Scheduler

@@ -30,7 +30,8 @@ from tailrace.engine.check import Finding
 from tailrace.errors import TailraceError, UsageError
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import Migration
-from tailrace.migrate.state import MigrationPhase, MigrationSettings, MigrationState, Side, StartFlags, TableIdentity
+from tailrace.migrate.settings import MigrationSettings, StartFlags
+from tailrace.migrate.state import MigrationPhase, MigrationState, Side, TableIdentity
 from tailrace.migrate.streams import require_stream
 from tailrace.model.changes import Change
 from tailrace.model.consequences import Consequence, Effect, RefusedError, listed

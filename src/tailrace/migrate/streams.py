@@ -12,7 +12,8 @@ from tailrace.errors import UsageError
 from tailrace.migrate.journal import ChangeLine
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import Endpoint, Migration, require_both_images
-from tailrace.migrate.state import CapturePosition, MigrationPhase, MigrationSettings, MigrationState, Side
+from tailrace.migrate.settings import MigrationSettings
+from tailrace.migrate.state import CapturePosition, MigrationPhase, MigrationState, Side
 from tailrace.model.changes import Change, Changes
 from tailrace.model.checkpoint import Gap, GapError
 from tailrace.model.keys import Key, key_digest, key_of

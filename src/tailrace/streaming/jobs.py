@@ -32,7 +32,7 @@ def plan(
     **flags: Unpack[PipelineFlags],
 ) -> PipelinePlan:
     """Write the template, the zip and the SQL that `deploy` would apply, and estimate the cost. AWS is only read."""
-    _check(flags)
+    PipelineSettings().amended(flags)  # refuses what it can before AWS is asked
     with _pipeline(source, None, name, stop) as pipeline:
         return write_plan(pipeline, desired_state(pipeline, flags, enable_stream), Path(out).expanduser())
 
@@ -47,7 +47,7 @@ def deploy(
     **flags: Unpack[PipelineFlags],
 ) -> DeployResult:
     """Create or update the stack, and with `dest` the views. What is left out stays as it is deployed."""
-    _check(flags)
+    PipelineSettings().amended(flags)  # refuses what it can before AWS is asked
     with _pipeline(source, dest, name, stop) as pipeline:
         before = pipeline.stack.settled()  # a deploy that is under way may be adding masks
         return lifecycle.deploy_pipeline(pipeline, desired_state(pipeline, flags, enable_stream), dest, before)
@@ -90,10 +90,3 @@ def _check_spelling(dest: str, runtime: Runtime) -> None:
             "DEST must be redshift://…. For DuckDB or PostgreSQL, leave it out and run `tailrace sync kinesis://…`."
         )
     destination_at(dest, Target("unnamed"), runtime, lock_timeout=0).close()
-
-
-def _check(flags: PipelineFlags) -> None:
-    """What can be refused before AWS is asked."""
-    if unknown := flags.keys() - PipelineFlags.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    PipelineSettings().amended(flags)

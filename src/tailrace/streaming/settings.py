@@ -4,17 +4,18 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
-from typing import Any, TypedDict, TypeVar
+from typing import Annotated, Any, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.destinations.redshift.bucket import staging_at
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.types import pin
+from tailrace.settings import Setting, declared, refuse_unknown
 
 T = TypeVar("T")
 
@@ -22,14 +23,6 @@ FORMAT = 2
 NO_TOPIC = "none"
 _INFERRED = "auto"
 
-_RANGES = {
-    "timeout": (10, 900),
-    "memory": (128, 10_240),
-    "batch_size": (1, 10_000),
-    "parallelization": (1, 10),
-    "shards": (0, 10_000),
-    "retention_days": (1, 365),
-}
 _TOPIC = re.compile(r"arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256}", re.ASCII)
 _MASK_FLAGS = ("block", "hash", "reveal", "optional")
 _MASKS_BYTES = 3_500  # all of a function's variables share 4 KB
@@ -38,21 +31,29 @@ _LONGEST_NAME = 44  # a role's name has room for 64 characters, and a bucket's f
 _NAME = re.compile(rf"[a-z][a-z0-9-]{{0,{_LONGEST_NAME - 2}}}[a-z0-9]")
 
 
+_Names = str | Sequence[str] | None
+_mask = partial(Setting, metavar="ATTR")
+
+
 class PipelineFlags(TypedDict, total=False):
-    timeout: int | None
-    memory: int | None
-    batch_size: int | None
-    parallelization: int | None
-    shards: int | None
-    retention_days: int | None
-    alarm_topic: str | None
-    block: str | Sequence[str] | None
-    hash: str | Sequence[str] | None
-    reveal: str | Sequence[str] | None
-    optional: str | Sequence[str] | None
-    types: Mapping[str, str] | None
-    schema: str | None
-    staging: str | None
+    """The settings that one `plan` or `deploy` gives. None leaves a setting as it is."""
+
+    timeout: Annotated[int | None, Setting("The function's timeout.", metavar="SECONDS", bounds=(10, 900))]
+    memory: Annotated[int | None, Setting("The function's memory.", metavar="MB", bounds=(128, 10_240))]
+    batch_size: Annotated[int | None, Setting("Most records in one call.", bounds=(1, 10_000))]
+    parallelization: Annotated[int | None, Setting("Calls at once for a shard.", bounds=(1, 10))]
+    shards: Annotated[int | None, Setting("Of Kinesis; 0 for on-demand.", bounds=(0, 10_000))]
+    retention_days: Annotated[int | None, Setting("Of Kinesis.", bounds=(1, 365))]
+    alarm_topic: Annotated[str | None, Setting("The SNS topic that alarms notify, or none.", metavar="ARN")]
+    block: Annotated[_Names, _mask("Never send this attribute or path.")]
+    hash: Annotated[_Names, _mask("Send only its hash, keyed by TAILRACE_HASH_SECRET.")]
+    reveal: Annotated[_Names, _mask("Send it plain: lift its mask, or keep a copy.")]
+    optional: Annotated[_Names, _mask("This mask is for a rare attribute.")]
+    types: Annotated[
+        Mapping[str, str] | None, Setting("Pin a column's type, or auto.", metavar="ATTR=TYPE", singular="type")
+    ]
+    schema: Annotated[str | None, Setting("The views' schema.", metavar="NAME", if_unset="public")]
+    staging: Annotated[str | None, Setting("Where the snapshot is staged for Redshift.", metavar="S3_URL")]
 
 
 class PipelineSettings(Struct, frozen=True, kw_only=True):
@@ -69,7 +70,7 @@ class PipelineSettings(Struct, frozen=True, kw_only=True):
     staging: str | None = None
 
     def __post_init__(self) -> None:
-        for field, (least, most) in _RANGES.items():
+        for field, (least, most) in {each.name: each.bounds for each in declared(PipelineFlags) if each.bounds}.items():
             if not (isinstance(value := getattr(self, field), int) and least <= value <= most):
                 raise UsageError(f"--{field.replace('_', '-')} is {value}, but must be {least} to {most:,}.")
         if self.alarm_topic != NO_TOPIC and not _TOPIC.fullmatch(self.alarm_topic):
@@ -77,6 +78,8 @@ class PipelineSettings(Struct, frozen=True, kw_only=True):
         if self.schema == "":
             raise UsageError("--schema cannot be empty.")
         if self.staging is not None:
+            from tailrace.destinations.redshift.bucket import staging_at  # it brings boto3
+
             staging_at(self.staging)
         if len(self.masks_json) > _MASKS_BYTES:
             raise UsageError(
@@ -89,6 +92,7 @@ class PipelineSettings(Struct, frozen=True, kw_only=True):
         return json.dumps({"block": self.rules.block, "hash": self.rules.hash})
 
     def amended(self, flags: PipelineFlags) -> "PipelineSettings":
+        refuse_unknown(flags, PipelineFlags.__annotations__)
         given: dict[str, Any] = {
             name: value for name, value in flags.items() if value is not None and name not in _MASK_FLAGS
         }

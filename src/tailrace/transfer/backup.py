@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
+from typing import Unpack
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.limiter import Limiter
@@ -12,7 +13,7 @@ from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import check_workers
+from tailrace.settings import checked
 from tailrace.sources.export.discovery import exports_in
 from tailrace.sources.export.manifests import ROOT_FOLDER
 from tailrace.sources.export.places import Place, place_at
@@ -23,7 +24,8 @@ from tailrace.sources.table import LiveTable, RawPage, Scan, TableAddress, Table
 from tailrace.transfer.consequences import of_sharing
 from tailrace.transfer.copy import OPEN_PARTS, spread
 from tailrace.transfer.definition import read_definition
-from tailrace.transfer.settings import DEFAULT_WORKERS, checked_location, read_rate, running
+from tailrace.transfer.flags import BackupFlags
+from tailrace.transfer.settings import checked_location, read_rate, running
 
 log = logging.getLogger(__name__)
 
@@ -48,21 +50,20 @@ def backup(
     source: str,
     url: str | PathLike[str],
     *,
-    max_rcu: float | None = None,
-    read_percent: float | None = None,
-    workers: int = DEFAULT_WORKERS,
     stop: threading.Event | None = None,
     on_progress: Observer | None = None,
+    **flags: Unpack[BackupFlags],
 ) -> BackupResult:
     """Write a table and its definition to S3 or a folder. It is read by a Scan, which is not a point in time."""
     root = place_at(checked_location(url))
     if ROOT_FOLDER in (root.name, root.parent.name):
         raise UsageError(f"A restore would not find a backup inside {ROOT_FOLDER}/. Name the folder that holds that.")
-    check_workers(workers)
+    flags = checked(BackupFlags, flags)
+    workers = flags["workers"]
     with running(stop) as runtime:
         table = LiveTable(TableAddress.parse(source), runtime)
         info = table.describe(FIRST_CONTACT_SECONDS)
-        rate = read_rate(info, max_rcu, read_percent)
+        rate = read_rate(info, flags["max_rcu"], flags["read_percent"])
         is_first = _claim(root, info, runtime, FIRST_CONTACT_SECONDS)
         definition = read_definition(table, runtime)
         writer = ExportWriter(root, runtime)

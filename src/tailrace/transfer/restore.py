@@ -3,11 +3,12 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
+from typing import Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from tailrace.model.consequences import Consequence, require_allowed
 from tailrace.model.keys import Key
 from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import Options, check_workers, key_of
+from tailrace.settings import Options, checked, key_of
 from tailrace.sources.export.discovery import ExportPlan, SeveralTablesError, find_exports, plan_exports
 from tailrace.sources.export.manifests import Export, exact_time
 from tailrace.sources.export.reader import ExportReader, VerbatimReader, key_from_incrementals, stated_key
@@ -46,8 +47,9 @@ from tailrace.transfer.definition import (
     mismatches,
     read_definition,
 )
+from tailrace.transfer.flags import RestoreFlags
 from tailrace.transfer.items import is_expired
-from tailrace.transfer.settings import DEFAULT_WORKERS, check_rate, checked_location, read_rate, running
+from tailrace.transfer.settings import checked_location, read_rate, running
 from tailrace.transfer.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -88,50 +90,40 @@ def restore(
     url: str | PathLike[str],
     target: str,
     *,
-    key: str | Sequence[str] | None = None,
-    overwrite: bool = False,
-    from_table: str | None = None,
-    newest: bool = False,
-    ttl: bool | None = None,
-    dry_run: bool = False,
-    kms_key: str | None = None,
-    max_wcu: float = 0,
-    max_rcu: float | None = None,
-    workers: int = DEFAULT_WORKERS,
     stop: threading.Event | None = None,
     on_progress: Observer | None = None,
+    **flags: Unpack[RestoreFlags],
 ) -> RestoreResult:
     """Load the newest backup or full export at `url`, and the incremental exports that join it, into a table."""
     location = checked_location(url)
-    check_workers(workers)
-    check_rate("--max-wcu", max_wcu)
-    check_rate("--max-rcu", max_rcu)
+    flags = checked(RestoreFlags, flags)
+    key, from_table, kms_key, dry_run = flags["key"], flags["from_table"], flags["kms_key"], flags["dry_run"]
     given_key = Options(key=None if key is None else key_of(key)).key
     with running(stop) as runtime:
         table = LiveTable(TableAddress.parse(target), runtime)
         found = _find(location, from_table, runtime)
         plan = plan_exports(found, None)
         exports, first = plan.exports, plan.exports[0]
-        job = _Restore(exports, table, given_key, workers, runtime, on_progress)
+        job = _Restore(exports, table, given_key, flags["workers"], runtime, on_progress)
         if kms_key and not job.creates:
             raise UsageError(f"Table {table.address.name} exists, and keeps its encryption. Leave out --kms-key.")
-        consequences = [*of_naming(first, from_table), *of_choice(exports, found, newest)]
-        if job.is_filled and not overwrite:
+        consequences = [*of_naming(first, from_table), *of_choice(exports, found, flags["newest"])]
+        if job.is_filled and not flags["overwrite"]:
             consequences.append(of_filled_table(table.address.name, first))
         if not dry_run:  # before the reading, which may take hours
             require_allowed(consequences)
-        consequences += job.preview(max_rcu, is_named=from_table is not None, dry_run=dry_run)
+        consequences += job.preview(flags["max_rcu"], is_named=from_table is not None, dry_run=dry_run)
         if not dry_run:
             require_allowed(consequences)
             for consequence in consequences:
                 log.info("%s", consequence)
             job.prepare(kms_key)
             try:
-                job.load(Limiter(max_wcu, runtime.now))
+                job.load(Limiter(flags["max_wcu"], runtime.now))
             except TailraceError:
                 log.warning("Table %s may be partly filled. To start over in it, add --overwrite.", table.address.name)
                 raise
-        consequences += job.settle_ttl(ttl, dry_run)
+        consequences += job.settle_ttl(flags["ttl"], dry_run)
     return RestoreResult(
         table=table.address.name,
         created=job.creates,

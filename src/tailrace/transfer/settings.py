@@ -1,6 +1,5 @@
-"""What a user can set for a backup or a restore, checked before anything is touched."""
+"""What a backup and a restore make of their settings: the location, the rate of reads and the runtime."""
 
-import math
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,9 +10,7 @@ from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
 from tailrace.sources.table import TableInfo
-
-DEFAULT_READ_PERCENT = 50
-DEFAULT_WORKERS = 8
+from tailrace.transfer.flags import DEFAULT_READ_PERCENT
 
 
 def checked_location(url: str | PathLike[str]) -> str:
@@ -26,20 +23,12 @@ def checked_location(url: str | PathLike[str]) -> str:
     return location
 
 
-def check_rate(flag: str, units: float | None) -> None:
-    if units is not None and not 0 <= units < math.inf:
-        raise UsageError(f"{flag} is {units:g}, but must be a positive number, or 0 for no limit.")
-
-
 def read_rate(table: TableInfo, max_rcu: float | None, read_percent: float | None) -> float:
     """Units a second, where 0 is no limit."""
-    check_rate("--max-rcu", max_rcu)
     if read_percent is None:
         return table.read_capacity * DEFAULT_READ_PERCENT / 100 if max_rcu is None else max_rcu
     if max_rcu is not None:
         raise UsageError("--max-rcu and --read-percent set the same limit. Give one of them.")
-    if not 0 < read_percent <= 100:
-        raise UsageError(f"--read-percent is {read_percent:g}, but must be above 0 and at most 100.")
     return table.read_capacity * read_percent / 100
 
 

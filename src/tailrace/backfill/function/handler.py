@@ -9,14 +9,15 @@ from typing import Any, Protocol
 from urllib.parse import quote, urlencode
 
 from tailrace.backfill.database import TimedRuntime
+from tailrace.backfill.flags import LoadFlags, RunFlags
 from tailrace.backfill.results import legible
 from tailrace.backfill.runner import backfill
-from tailrace.backfill.settings import BackfillFlags
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.settings import checked
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ def handler(_event: object, context: Context) -> dict[str, Any]:
     return asdict(result)
 
 
-def variables_of(source: str | None, address: RedshiftAddress, flags: BackfillFlags) -> dict[str, str]:
+def variables_of(source: str | None, address: RedshiftAddress, flags: LoadFlags) -> dict[str, str]:
     location = S3Location.parse(source or "") or S3Location("")
     variables = {
         "SOURCE_BUCKET": location.bucket,
@@ -86,7 +87,7 @@ def variables_of(source: str | None, address: RedshiftAddress, flags: BackfillFl
         "REDSHIFT_USER": address.user,
         **{name: getattr(address, field) for name, field in _OF_ADDRESS.items()},
         # An empty variable counts as unset, so a blank says "no options" or "no list of columns".
-        **{name: " " if (value := getattr(flags, field)) == "" else value for name, field in _OF_FLAGS.items()},
+        **{name: " " if (value := flags.get(field)) == "" else value for name, field in _OF_FLAGS.items()},
     }
     return {name: value for name, value in variables.items() if value and (value.strip() or name in _MAY_BE_BLANK)}
 
@@ -97,11 +98,11 @@ def _source_in(variables: Mapping[str, str]) -> str | None:
     return f"s3://{_required(variables, 'SOURCE_BUCKET')}/{variables.get('SOURCE_PREFIX', '')}"
 
 
-def _flags_in(variables: Mapping[str, str]) -> BackfillFlags:
+def _flags_in(variables: Mapping[str, str]) -> RunFlags:
     if not variables.get("DELIVERY_STREAM"):
         _required(variables, "REDSHIFT_TABLE")
-    given: dict[str, Any] = {field: variables[name] for name, field in _OF_FLAGS.items() if variables.get(name)}
-    return BackfillFlags(**given)
+    given: Any = {field: variables[name] for name, field in _OF_FLAGS.items() if variables.get(name)}
+    return checked(RunFlags, given)
 
 
 def _address_in(variables: Mapping[str, str], runtime: Runtime) -> RedshiftAddress:

@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.backfill.database import IdentifierRules
+from tailrace.backfill.flags import DEFAULT_SCHEDULE, FunctionFlags, LoadFlags, RunFlags
 from tailrace.backfill.function.handler import PASSWORD, variables_of
-from tailrace.backfill.settings import BackfillFlags, BackfillSettings, describe_stream
+from tailrace.backfill.settings import BackfillSettings, describe_stream
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.functions import (
     LOG_DAYS,
@@ -36,10 +37,10 @@ from tailrace.clients.aws.policy import IamStatement, allow, bucket_key_statemen
 from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
+from tailrace.settings import checked
 
 _NAME_LENGTH = 64
 
-DEFAULT_SCHEDULE = "rate(1 hour)"
 _BUCKET_PARAMETER = "CodeBucket"
 _PASSWORD_PARAMETER = "EncryptedPassword"
 
@@ -72,50 +73,22 @@ class FunctionPlan:
     commands: list[str]
 
 
-@dataclass(frozen=True)
-class Hosting:
-    name: str | None
-    schedule: str
-    kms_key: str | None
-    subnets: tuple[str, ...]
-    security_groups: tuple[str, ...]
-    alarm_topic: str | None
-
-    def __post_init__(self) -> None:
-        for flag, values, pattern, example in (
-            ("--name", [self.name], r"[A-Za-z][A-Za-z0-9-]{0,63}", "up to 64 letters, digits and hyphens"),
-            ("--schedule", [self.schedule], r"rate\(\d+ (minute|hour|day)s?\)|cron\(.+\)", repr(DEFAULT_SCHEDULE)),
-            ("--kms-key", [self.kms_key], r"arn:[a-z-]+:kms:[^:]+:\d{12}:key/.+", "the ARN of a key, not an alias"),
-            ("--subnet", self.subnets, r"subnet-[0-9a-f]+", "subnet-0123abcd"),
-            ("--security-group", self.security_groups, r"sg-[0-9a-f]+", "sg-0123abcd"),
-            ("--alarm-topic", [self.alarm_topic], r"arn:[a-z-]+:sns:[^:]+:\d{12}:.+", "the ARN of an SNS topic"),
-        ):
-            for value in values:
-                if value is not None and not re.fullmatch(pattern, value):
-                    raise UsageError(f"{flag} is {value!r}. Write it as {example}.")
-        if bool(self.subnets) != bool(self.security_groups):
-            raise UsageError("A function in a VPC needs both --subnet and --security-group. Add the other.")
-
-
 def write_plan(
-    folder: Path,
-    source: str | None,
-    address: RedshiftAddress,
-    access: AwsAccess,
-    flags: BackfillFlags,
-    hosting: Hosting,
+    folder: Path, source: str | None, address: RedshiftAddress, access: AwsAccess, flags: FunctionFlags
 ) -> FunctionPlan:
-    _require_login(address, hosting)
+    _check_spelling(flags)
+    _require_login(address, flags)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give --out a folder.")
     with closing(Runtime()) as runtime:
-        stream = describe_stream(flags.delivery_stream, access, runtime) if flags.delivery_stream else None
-    settings = BackfillSettings.of(source, flags, IdentifierRules(is_redshift=True), stream)
-    name = hosting.name or re.sub(r"[^a-z0-9]+", "-", f"tailrace-backfill-{settings.table}")[:_NAME_LENGTH].rstrip("-")
+        stream = describe_stream(flags["delivery_stream"], access, runtime) if flags["delivery_stream"] else None
+    of_each_run: Any = {name: flags.get(name) for name in LoadFlags.__annotations__}
+    settings = BackfillSettings.of(source, checked(RunFlags, of_each_run), IdentifierRules(is_redshift=True), stream)
+    name = flags["name"] or re.sub(r"[^a-z0-9]+", "-", f"tailrace-backfill-{settings.table}")[:_NAME_LENGTH].rstrip("-")
     code = _function_zip()
     key = f"tailrace/{object_key(code)}"
-    statements = _statements(settings, address, hosting.kms_key, in_vpc=bool(hosting.subnets))
-    document = _template(name, hosting, variables_of(source, address, flags), statements, key)
+    statements = _statements(settings, address, flags["kms_key"], in_vpc=bool(flags["subnets"]))
+    document = _template(name, flags, variables_of(source, address, flags), statements, key)
     folder.mkdir(parents=True, exist_ok=True)
     (template_file := folder / "template.json").write_text(f"{json.dumps(document, indent=2)}\n")
     (code_file := folder / "backfill.zip").write_bytes(code)
@@ -123,19 +96,45 @@ def write_plan(
     deploy = ["aws", "cloudformation", "deploy", *region, "--stack-name", name, "--template-file", str(template_file)]
     deploy += ["--capabilities", "CAPABILITY_IAM", "--parameter-overrides", f"{_BUCKET_PARAMETER}={bucket}"]
     commands = [shlex.join(["aws", "s3", "cp", *region, str(code_file), f"s3://{bucket}/{key}"]), shlex.join(deploy)]
-    if hosting.kms_key:
-        encrypt = ["aws", "kms", "encrypt", *region, "--key-id", hosting.kms_key, "--plaintext", "fileb://password.txt"]
+    if flags["kms_key"]:
+        encrypt = [
+            "aws",
+            "kms",
+            "encrypt",
+            *region,
+            "--key-id",
+            flags["kms_key"],
+            "--plaintext",
+            "fileb://password.txt",
+        ]
         encrypt += ["--encryption-context", f"LambdaFunctionName={name}", "--query=CiphertextBlob", "--output=text"]
         commands.insert(0, f"# Save the password of {address.user} as password.txt, and delete that file afterwards.")
         commands[-1] += f' {_PASSWORD_PARAMETER}="$({shlex.join(encrypt)})"'
-    routes = _routes(address, hosting, settings) if hosting.subnets else []
+    routes = _routes(address, flags, settings) if flags["subnets"] else []
     return FunctionPlan(name, [str(template_file), str(code_file)], routes, commands)
 
 
-def _require_login(address: RedshiftAddress, hosting: Hosting) -> None:
+def _check_spelling(flags: FunctionFlags) -> None:
+    schedule = flags["schedule"] or DEFAULT_SCHEDULE
+    for flag, values, pattern, example in (
+        ("--name", [flags["name"]], r"[A-Za-z][A-Za-z0-9-]{0,63}", "up to 64 letters, digits and hyphens"),
+        ("--schedule", [schedule], r"rate\(\d+ (minute|hour|day)s?\)|cron\(.+\)", repr(DEFAULT_SCHEDULE)),
+        ("--kms-key", [flags["kms_key"]], r"arn:[a-z-]+:kms:[^:]+:\d{12}:key/.+", "the ARN of a key, not an alias"),
+        ("--subnet", flags["subnets"], r"subnet-[0-9a-f]+", "subnet-0123abcd"),
+        ("--security-group", flags["security_groups"], r"sg-[0-9a-f]+", "sg-0123abcd"),
+        ("--alarm-topic", [flags["alarm_topic"]], r"arn:[a-z-]+:sns:[^:]+:\d{12}:.+", "the ARN of an SNS topic"),
+    ):
+        for value in values:
+            if value is not None and not re.fullmatch(pattern, value):
+                raise UsageError(f"{flag} is {value!r}. Write it as {example}.")
+    if bool(flags["subnets"]) != bool(flags["security_groups"]):
+        raise UsageError("A function in a VPC needs both --subnet and --security-group. Add the other.")
+
+
+def _require_login(address: RedshiftAddress, flags: FunctionFlags) -> None:
     if address.sslrootcert or address.access.role_arn:
         raise UsageError("The function has its own role and certificates. Take sslrootcert and role_arn out of DEST.")
-    if hosting.kms_key:
+    if flags["kms_key"]:
         if address.secret or not address.user:
             raise UsageError("--kms-key is for a password. Write redshift://USER@HOST/DATABASE, with no secret.")
     elif not address.secret and (os.environ.get(PASSWORD_VARIABLE) or not (address.cluster or address.workgroup)):
@@ -145,27 +144,28 @@ def _require_login(address: RedshiftAddress, hosting: Hosting) -> None:
         )
 
 
-def _routes(address: RedshiftAddress, hosting: Hosting, settings: BackfillSettings) -> list[str]:
+def _routes(address: RedshiftAddress, flags: FunctionFlags, settings: BackfillSettings) -> list[str]:
     login = "secretsmanager" if address.secret else "redshift-serverless" if address.workgroup else "redshift"
-    services = ["kms" if hosting.kms_key else login] + ["kinesis-firehose"] * bool(settings.stream)
+    services = ["kms" if flags["kms_key"] else login] + ["kinesis-firehose"] * bool(settings.stream)
     return [
-        f"Redshift: its security group must admit port {address.port} from {', '.join(hosting.security_groups)}",
+        f"Redshift: its security group must admit port {address.port} from {', '.join(flags['security_groups'])}",
         "s3: a gateway endpoint, or a NAT gateway",
         *(f"{service}: an interface endpoint with private DNS, or a NAT gateway" for service in services),
     ]
 
 
 def _template(
-    name: str, hosting: Hosting, variables: Mapping[str, str], access: list[IamStatement], code_key: str
+    name: str, flags: FunctionFlags, variables: Mapping[str, str], access: list[IamStatement], code_key: str
 ) -> Json:
     parameters: Json = {_BUCKET_PARAMETER: {"Type": "String", "Description": f"The bucket that holds {code_key}"}}
     environment: Json = dict(variables)
-    if hosting.kms_key:
+    if flags["kms_key"]:
         parameters[_PASSWORD_PARAMETER] = {"Type": "String", "NoEcho": True, "Description": "From KMS, in base64"}
         environment[PASSWORD] = {"Ref": _PASSWORD_PARAMETER}
     # Lambda would repeat a failed call twice, and five refused logins lock a Redshift user.
     no_retries = {"FunctionName": {"Ref": "Function"}, "Qualifier": "$LATEST", "MaximumRetryAttempts": 0}
-    schedule = {"ScheduleExpression": hosting.schedule, "Targets": [{"Id": "Backfill", "Arn": arn_of("Function")}]}
+    expression = flags["schedule"] or DEFAULT_SCHEDULE
+    schedule = {"ScheduleExpression": expression, "Targets": [{"Id": "Backfill", "Arn": arn_of("Function")}]}
     return {
         "AWSTemplateFormatVersion": "2010-09-09",
         "Description": "Tailrace: loads what Firehose failed to deliver to Redshift",
@@ -173,17 +173,17 @@ def _template(
         "Resources": {
             "Logs": resource("Logs::LogGroup", {"LogGroupName": f"/aws/lambda/{name}", "RetentionInDays": LOG_DAYS}),
             "Role": resource("IAM::Role", role(["lambda"], access)),
-            "Function": resource("Lambda::Function", _function(name, hosting, environment, code_key)),
+            "Function": resource("Lambda::Function", _function(name, flags, environment, code_key)),
             "NoRetries": resource("Lambda::EventInvokeConfig", no_retries),
             "Schedule": resource("Events::Rule", schedule),
             "Permission": schedule_permission(),
-            "Alarm": resource("CloudWatch::Alarm", _alarm(hosting)),
+            "Alarm": resource("CloudWatch::Alarm", _alarm(flags)),
         },
     }
 
 
-def _function(name: str, hosting: Hosting, environment: Json, code_key: str) -> Json:
-    network = {"SubnetIds": list(hosting.subnets), "SecurityGroupIds": list(hosting.security_groups)}
+def _function(name: str, flags: FunctionFlags, environment: Json, code_key: str) -> Json:
+    network = {"SubnetIds": list(flags["subnets"]), "SecurityGroupIds": list(flags["security_groups"])}
     return {
         "FunctionName": name,
         "Runtime": RUNTIME,
@@ -194,10 +194,10 @@ def _function(name: str, hosting: Hosting, environment: Json, code_key: str) -> 
         "Timeout": _TIMEOUT_SECONDS,
         "MemorySize": _MEMORY_MB,
         "Environment": {"Variables": environment},
-    } | ({"VpcConfig": network} if hosting.subnets else {})
+    } | ({"VpcConfig": network} if flags["subnets"] else {})
 
 
-def _alarm(hosting: Hosting) -> Json:
+def _alarm(flags: FunctionFlags) -> Json:
     return {
         "AlarmDescription": "The backfill failed, or set a file aside. See its log, and `tailrace backfill log`.",
         "Namespace": "AWS/Lambda",
@@ -209,7 +209,7 @@ def _alarm(hosting: Hosting) -> Json:
         "Threshold": 0,
         "ComparisonOperator": "GreaterThanThreshold",
         "TreatMissingData": "ignore",  # between two runs it stays as it is
-    } | ({"AlarmActions": [hosting.alarm_topic]} if hosting.alarm_topic else {})
+    } | ({"AlarmActions": [flags["alarm_topic"]]} if flags["alarm_topic"] else {})
 
 
 def _statements(

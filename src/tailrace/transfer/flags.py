@@ -1,0 +1,37 @@
+"""The settings of a backup and of a restore. Each is a flag and a Python keyword."""
+
+from collections.abc import Sequence
+from typing import Annotated, TypedDict
+
+from tailrace.settings import Setting, key_of, percent_setting, rate_setting, workers_setting
+
+DEFAULT_READ_PERCENT = 50
+
+_Workers = Annotated[int, workers_setting("Requests under way at once.", default=8)]
+
+
+class BackupFlags(TypedDict, total=False):
+    max_rcu: Annotated[float | None, rate_setting("Read units to use each second; 0 for no limit.")]
+    read_percent: Annotated[
+        float | None,
+        percent_setting("The same, as a share of the table's capacity.", if_unset=str(DEFAULT_READ_PERCENT)),
+    ]
+    workers: _Workers
+
+
+class RestoreFlags(TypedDict, total=False):
+    key: Annotated[
+        str | Sequence[str] | None,
+        Setting("The key attributes, for an export by AWS.", metavar="PK[,SK]", parse=key_of),
+    ]
+    overwrite: Annotated[bool, Setting("Allow a table with items, and replace those with the same keys.")]
+    from_table: Annotated[
+        str | None, Setting("Whose backup is meant. Needed to overwrite an unrelated table.", metavar="NAME")
+    ]
+    newest: Annotated[bool, Setting("Take the newest backup, even if it seems to be of a lost table.")]
+    ttl: Annotated[bool | None, Setting("Turn on the backup's TTL.", if_unset="in a new table, if no item has expired")]
+    dry_run: Annotated[bool, Setting("Count what would be written, replaced and deleted. Change nothing.")]
+    kms_key: Annotated[str | None, Setting("Encrypt the new table under this KMS key.", metavar="ARN")]
+    max_wcu: Annotated[float, rate_setting("Write units to use each second; 0 for no limit.", default=0)]
+    max_rcu: Annotated[float | None, rate_setting("Read units each second, to count what a table would lose.")]
+    workers: _Workers
