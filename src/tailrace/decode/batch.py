@@ -72,7 +72,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Group:
+class ChangeGroup:
     """The changes of one entity."""
 
     headers: pa.Table
@@ -109,7 +109,7 @@ class Group:
 class Batch:
     generation: int
     rules: Rules
-    groups: dict[str, Group]
+    groups: dict[str, ChangeGroup]
     """By entity."""
     timed_keys: dict[str, Item] = field(default_factory=dict)
     """By version, the plain keys of changes that may be tied. They are never stored."""
@@ -139,7 +139,7 @@ def to_batch(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[by
     return Batch(checkpoint.generation, checkpoint.rules, _by_item(changes, checkpoint, digests))
 
 
-def _by_column(changes: RawChanges, checkpoint: Checkpoint) -> Group | None:
+def _by_column(changes: RawChanges, checkpoint: Checkpoint) -> ChangeGroup | None:
     """At half the cost, where the items are many and alike. Whatever is amiss is left for `_by_item` to explain."""
     table = _transposer(checkpoint.source).transposed(changes.items)
     if table is None or len(table) != len(changes):
@@ -159,7 +159,7 @@ def _by_column(changes: RawChanges, checkpoint: Checkpoint) -> Group | None:
     }
     if len(keys) < len(checkpoint.key):
         return None
-    return Group(header_table(list(map(_header, changes.blanks, key_digests(keys)))), attributes, None)
+    return ChangeGroup(header_table(list(map(_header, changes.blanks, key_digests(keys)))), attributes, None)
 
 
 @lru_cache(maxsize=1024)
@@ -175,7 +175,7 @@ def _compacted(kinds: dict[Kind, pa.Array]) -> list[Cells]:
     return _most_frequent_first(found)
 
 
-def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None) -> dict[str, Group]:
+def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None) -> dict[str, ChangeGroup]:
     """Each item is used up before the next is asked for.
 
     So a page that is decoded lazily is never in memory as a whole, and its items are still in the processor's cache.
@@ -194,7 +194,7 @@ def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[by
         digest = digests[place] if digests else key_digest(item, key)
         headers.append(_header(change, digest, content_of(item, rules.types) if rules.history else None))
     return {
-        entity: Group(
+        entity: ChangeGroup(
             header_table(headers), attributes.cells(len(headers)), pa.array(wholes, pa.string()) if packed else None
         )
         for entity, (headers, attributes, wholes) in gathered.items()

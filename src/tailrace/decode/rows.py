@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw, json
 
-from tailrace.decode.batch import DIGEST_TYPE, Cells, Group, arrow_type
+from tailrace.decode.batch import DIGEST_TYPE, Cells, ChangeGroup, arrow_type
 from tailrace.model.fingerprints import of_row
 from tailrace.model.layout import Layout, Table
 from tailrace.model.types import TIME_KINDS, ColumnType, Kind, as_time, holds_number
@@ -26,7 +26,7 @@ _LITERAL_KINDS = (Kind.NUMBER, Kind.JSON)
 _decode_members = json.Decoder(dict[str, Raw]).decode
 
 
-def to_rows(groups: Sequence[Group], layout: Layout) -> pa.Table:
+def to_rows(groups: Sequence[ChangeGroup], layout: Layout) -> pa.Table:
     """A row for each change, in order. Columns in which no row has a value are left out."""
     return pa.concat_tables([_rows(group, layout) for group in groups], promote_options="default")
 
@@ -76,7 +76,7 @@ def _system_columns(headers: pa.Table, layout: Layout) -> dict[str, pa.Array]:
     }
 
 
-def _rows(group: Group, layout: Layout) -> pa.Table:
+def _rows(group: ChangeGroup, layout: Layout) -> pa.Table:
     columns, row_count = _system_columns(group.headers, layout), len(group.headers)
     rescued: dict[int, dict[str, Any]] = defaultdict(dict)
     for attribute, kinds in group.attributes.items():

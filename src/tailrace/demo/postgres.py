@@ -25,7 +25,7 @@ def find_binaries() -> Path | None:
     return Path(found).resolve().parent if found else None
 
 
-class PostgresServer:
+class LocalPostgres:
     """The user `postgres` needs no password, and every other user does."""
 
     def __init__(self, binaries: Path, folder: Path, durable: bool) -> None:
@@ -72,13 +72,13 @@ class PostgresServer:
 
 
 @contextmanager
-def running_postgres(durable: bool = False) -> Iterator[PostgresServer]:
+def running_postgres(durable: bool = False) -> Iterator[LocalPostgres]:
     if not (binaries := find_binaries()):
         raise TailraceError("PostgreSQL is not installed. Install its server, as with `apt install postgresql`.")
     with tempfile.TemporaryDirectory(prefix="tailrace-postgres-") as folder:
         if _ACCOUNT:
             shutil.chown(folder, _ACCOUNT)
-        server = PostgresServer(binaries, Path(folder), durable)
+        server = LocalPostgres(binaries, Path(folder), durable)
         server.start()
         try:
             yield server

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.decode.batch import Batch, Group
+from tailrace.decode.batch import Batch, ChangeGroup
 from tailrace.decode.rows import to_rows
 from tailrace.errors import RewoundError
 from tailrace.model.layout import Layout, Table
@@ -59,7 +59,7 @@ class StagingPlan:
     """A change up to this time may be of an erased item."""
     smallest_bytes: int
 
-    def group_to_stage(self, batch: Batch) -> Group | None:
+    def group_to_stage(self, batch: Batch) -> ChangeGroup | None:
         group = batch.groups.get(REST)
         if group is None or batch.timed_keys or batch.bytes < self.smallest_bytes:
             return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tailrace.decode.batch import Group, Header, each_header
+from tailrace.decode.batch import ChangeGroup, Header, each_header
 from tailrace.decode.rows import key_array, only, to_rows, with_columns
 from tailrace.destinations import writes
 from tailrace.destinations.protocol import StoredSpan
@@ -111,7 +111,7 @@ _Spans = list[tuple[bytes, Span]]
 def record(
     tables: Tables,
     changes: pa.Table,
-    groups: Mapping[str, Sequence[Group]],
+    groups: Mapping[str, Sequence[ChangeGroup]],
     stored: Iterable[StoredSpan],
     versions: Mapping[bytes, str],
     baseline: Baseline | None,
@@ -130,7 +130,7 @@ def record(
     _write(tables, timelines, groups)
 
 
-def _write(tables: Tables, timelines: Mapping[bytes, Timeline], groups: Mapping[str, Sequence[Group]]) -> None:
+def _write(tables: Tables, timelines: Mapping[bytes, Timeline], groups: Mapping[str, Sequence[ChangeGroup]]) -> None:
     removed: dict[str, _Spans] = defaultdict(list)
     kept: dict[str, _Spans] = defaultdict(list)
     for key, timeline in timelines.items():
@@ -168,7 +168,7 @@ def _endings(spans: _Spans) -> pa.Table:
     return with_columns(_addresses(spans), endings)
 
 
-def _rows(table: Table, spans: Mapping[int, Span], groups: Sequence[Group]) -> pa.Table:
+def _rows(table: Table, spans: Mapping[int, Span], groups: Sequence[ChangeGroup]) -> pa.Table:
     system, in_order = table.layout.system, [spans[position] for position in sorted(spans)]
     columns = {
         system.start: pa.array([spelled(span.start) for span in in_order]),

@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec import Raw, json
 from msgspec.structs import replace
 
-from tailrace.decode.batch import Group, to_batch
+from tailrace.decode.batch import ChangeGroup, to_batch
 from tailrace.decode.masks import Mask, looks_hashed
 from tailrace.decode.rows import StoredRow, only, pieces_of, scratch_folder, stored_rows, to_rows, with_columns
 from tailrace.decode.sample import texts_under
@@ -148,7 +148,7 @@ def revise(tables: Tables, revision: Revision) -> None:
 class _Piece(NamedTuple):
     """Rows as they are to be."""
 
-    group: Group
+    group: ChangeGroup
     spans: pa.Table
     """Their start, end and active columns, if they have those."""
     old_keys: list[bytes]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.decode.batch import DIGEST_TYPE, Batch, Group
+from tailrace.decode.batch import DIGEST_TYPE, Batch, ChangeGroup
 from tailrace.decode.rows import bare_rows, key_array, only, to_rows, with_columns
 from tailrace.destinations import writes
 from tailrace.destinations.protocol import Location
@@ -52,7 +52,7 @@ def apply(
     repairing: Collection[bytes] | None = None,
 ) -> Applied:
     """A repair writes only the keys that it is `repairing`, even over the same version, and adds nothing to history."""
-    groups: dict[str, list[Group]] = defaultdict(list)
+    groups: dict[str, list[ChangeGroup]] = defaultdict(list)
     for batch in batches:
         for entity, group in batch.groups.items():
             groups[entity].append(group)
@@ -94,7 +94,7 @@ def highest(rows: pa.Table) -> pa.Table:
     return rows.take(pc.index_in(keys, rows["key"]))
 
 
-def _not_erased(groups: Mapping[str, Sequence[Group]], key: Key, erasures: Erasures) -> pa.Table:
+def _not_erased(groups: Mapping[str, Sequence[ChangeGroup]], key: Key, erasures: Erasures) -> pa.Table:
     """Headers, each with its `entity` and its `index` there, but none from before an erasure of its item."""
     changes = pa.concat_tables([_numbered(entity, parts) for entity, parts in groups.items()]).combine_chunks()
     if not (erasures.times and changes) or pc.min(changes["time"]).as_py() > erasures.latest:
@@ -134,7 +134,7 @@ def _routes(changes: pa.Table, locations: list[Location], on_tie: bool) -> dict[
     }
 
 
-def _write(tables: Tables, table: Table, route: _Route, groups: Sequence[Group], on_tie: bool) -> int:
+def _write(tables: Tables, table: Table, route: _Route, groups: Sequence[ChangeGroup], on_tie: bool) -> int:
     """Returns the number of rows with rescued values."""
     write, layout = tables.tx.write, table.layout
     if route.moves:
@@ -151,7 +151,7 @@ def _write(tables: Tables, table: Table, route: _Route, groups: Sequence[Group],
     return len(rows) - rows[rescued].null_count if rescued in rows.column_names else 0
 
 
-def _numbered(entity: str, groups: Sequence[Group]) -> pa.Table:
+def _numbered(entity: str, groups: Sequence[ChangeGroup]) -> pa.Table:
     headers = pa.concat_tables([group.headers for group in groups])
     return with_columns(headers, {"entity": pa.repeat(entity, len(headers)), "index": pa.arange(0, len(headers))})
 

@@ -1,9 +1,9 @@
 """What the API answers."""
 
-from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from datetime import UTC, datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PlainSerializer
 
 from tailrace.engine.progress import Phase
 from tailrace.errors import End
@@ -17,8 +17,20 @@ from tailrace.server.table_state import HealthStatus
 T = TypeVar("T")
 
 
+def _as_datetime(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+Moment = Annotated[float, PlainSerializer(_as_datetime)]
+
+
 class Model(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=True, from_attributes=True, defer_build=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        """The suffix `View` tells a reply from the class that it shows. OpenAPI's names do without it."""
+        cls.__name__ = cls.__qualname__ = cls.__name__.removesuffix("View")
 
 
 class Done(Model):
@@ -37,7 +49,7 @@ class Page(BaseModel, Generic[T]):
     next_cursor: str | None = None
 
 
-class Consequence(Model):
+class ConsequenceView(Model):
     table: str
     kind: Effect
     subject: str
@@ -56,7 +68,7 @@ class Unchecked(Model):
 class DryRun(Model):
     accepted: bool
     """False if the request would be refused, because it brings about a consequence that stops."""
-    consequences: list[Consequence]
+    consequences: list[ConsequenceView]
     unchecked: list[Unchecked]
     """What could not be looked at, so that the list may be short. The run itself still looks first."""
 
@@ -64,11 +76,11 @@ class DryRun(Model):
 class Refusal(Model):
     code: str
     message: str
-    consequences: list[Consequence] | None = None
+    consequences: list[ConsequenceView] | None = None
     """With the code `Refused`."""
 
 
-class Task(Model):
+class TaskView(Model):
     """A failure that stands."""
 
     code: Cause | Literal["scrub_failed"]
@@ -77,7 +89,7 @@ class Task(Model):
     """None if neither is to blame."""
     message: str
     remedy: str
-    since: datetime
+    since: Moment
 
 
 class Snapshot(Model):
@@ -86,10 +98,10 @@ class Snapshot(Model):
     """The source's estimate, which DynamoDB refreshes about every six hours."""
 
 
-class Gap(Model):
+class GapView(Model):
     cause: str
-    since: datetime
-    until: datetime
+    since: Moment
+    until: Moment
 
 
 class TableStatus(Model):
@@ -109,8 +121,8 @@ class TableStatus(Model):
     rescued_rows: int
     schema_changes: int
     gaps: int
-    last_gap: Gap | None
-    committed_at: datetime | None
+    last_gap: GapView | None
+    committed_at: Moment | None
     unmet_rules: list[str]
     """The masks that have met no value yet."""
     plain_copies: list[str]
@@ -123,15 +135,15 @@ class PendingScrub(Model):
     """The masks that its stored rows do not follow yet."""
 
 
-class Status(Model):
+class StatusView(Model):
     setup_state: Literal["incomplete", "connected", "broken"]
     sync_state: Literal["syncing", "scheduled", "rescheduled", "paused", "idle"]
     """`rescheduled` waits to try again after a failure. `idle` waits for a person."""
     update_state: Literal["on_schedule", "delayed"]
     health: HealthStatus
     is_historical_sync: bool
-    next_run_at: datetime | None
-    tasks: list[Task]
+    next_run_at: Moment | None
+    tasks: list[TaskView]
     pending_scrubs: list[PendingScrub]
     """Of disabled tables too."""
     idle_patterns: list[str]
@@ -139,21 +151,21 @@ class Status(Model):
     tables: list[TableStatus]
 
 
-class Connection(Model):
+class ConnectionView(Model):
     id: str
     service: Literal["dynamodb"] = "dynamodb"
     paused: bool
     sync_frequency: int | None
-    succeeded_at: datetime | None
+    succeeded_at: Moment | None
     """When every table was last up to date."""
-    failed_at: datetime | None
+    failed_at: Moment | None
     """When the oldest failure that stands began."""
     config: dict[str, Any]
     """Its keys as the file has them. Variables are not filled in."""
-    status: Status
+    status: StatusView
 
 
-class Table(Model):
+class TableView(Model):
     name: str
     name_in_destination: str | None
     enabled: bool
@@ -161,7 +173,7 @@ class Table(Model):
     mode: Mode
 
 
-class Column(Model):
+class ColumnView(Model):
     name: str
     """The attribute, or the path of a member."""
     path: str
@@ -181,15 +193,15 @@ class Column(Model):
 
 
 class Columns(Model):
-    items: list[Column]
+    items: list[ColumnView]
     next_cursor: None = None
     sample_error: str | None
     """Why no sample could be read, so that attributes may be missing."""
 
 
-class Event(Model):
+class EventView(Model):
     id: int
-    time: datetime
+    time: Moment
     type: Topic
     table: str | None
     message: str
@@ -228,11 +240,11 @@ class About(Model):
     can_hash: bool
 
 
-class Outage(Model):
+class OutageView(Model):
     end: End | None
     code: str
     """As of a connection's task, which also has the message."""
-    since: datetime
+    since: Moment
 
 
 class Wellbeing(Model):
@@ -240,4 +252,4 @@ class Wellbeing(Model):
     stalled: int
     """Tables, and connections that have failed as a whole."""
     stale: int
-    outages: list[Outage]
+    outages: list[OutageView]

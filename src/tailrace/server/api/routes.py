@@ -31,7 +31,7 @@ Name = Annotated[str, AfterValidator(unquote), Path()]
 IsDryRun = Annotated[bool, Query(description="Change nothing, and answer with the consequences.")]
 connection_routes = APIRouter(prefix="/connections", tags=["Connections"])
 Limit = Annotated[int, Query(ge=1, le=1000)]
-Changed = Reply[replies.Connection] | Reply[DryRun]
+Changed = Reply[replies.ConnectionView] | Reply[DryRun]
 table_routes = APIRouter(prefix="/connections/{connection}", tags=["Tables and columns"])
 
 
@@ -75,7 +75,7 @@ KnownTable = Annotated[str, Depends(_table)]
 @connection_routes.get("")
 async def list_connections(
     service: TheService, cursor: str = "", limit: Limit = 100
-) -> Reply[Page[replies.Connection]]:
+) -> Reply[Page[replies.ConnectionView]]:
     names = sorted(name for name in service.runners if name >= cursor)
     items = [_shown(service, name).data for name in names[:limit]]
     return Reply(data=Page(items=items, next_cursor=names[limit] if len(names) > limit else None))
@@ -101,7 +101,7 @@ async def create_connection(
 
 
 @connection_routes.get("/{connection}")
-async def read_connection(service: TheService, connection: Name) -> Reply[replies.Connection]:
+async def read_connection(service: TheService, connection: Name) -> Reply[replies.ConnectionView]:
     return _shown(service, connection)
 
 
@@ -161,7 +161,7 @@ async def test_connection(runner: TheRunner) -> Reply[replies.Tested]:
 
 
 @connection_routes.get("/{connection}/status")
-async def read_status(runner: TheRunner) -> Reply[replies.Status]:
+async def read_status(runner: TheRunner) -> Reply[replies.StatusView]:
     return Reply(data=views.status(runner))
 
 
@@ -172,7 +172,7 @@ async def list_events(
     topics: Annotated[list[Topic] | None, Query(alias="type")] = None,
     cursor: Annotated[int | None, Query(ge=0)] = None,
     limit: Limit = 100,
-) -> Reply[Page[replies.Event]]:
+) -> Reply[Page[replies.EventView]]:
     """Newest first, since the service started."""
     events = [
         event
@@ -180,7 +180,7 @@ async def list_events(
         if table in (None, event.table) and event.type in (topics or Topic) and (cursor is None or event.id <= cursor)
     ]
     next_cursor = str(events[limit].id) if len(events) > limit else None
-    return Reply(data=Page(items=list(map(views.event, events[:limit])), next_cursor=next_cursor))
+    return Reply(data=Page(items=list(map(replies.EventView.model_validate, events[:limit])), next_cursor=next_cursor))
 
 
 @connection_routes.get("/{connection}/series")
@@ -202,12 +202,12 @@ async def _change(service: Service, name: str, edits: Edits, dry_run: bool) -> C
     return _shown(service, name)
 
 
-def _shown(service: Service, name: str) -> Reply[replies.Connection]:
+def _shown(service: Service, name: str) -> Reply[replies.ConnectionView]:
     return Reply(data=views.connection(service.runner(name), service.version.written[name]))
 
 
 @table_routes.get("/tables")
-async def list_tables(runner: TheRunner) -> Reply[Page[replies.Table]]:
+async def list_tables(runner: TheRunner) -> Reply[Page[replies.TableView]]:
     """Those that are selected or named, and after a reload the account's others."""
     return Reply(data=Page(items=[views.table(runner, name) for name in runner.known_tables()]))
 
@@ -215,27 +215,27 @@ async def list_tables(runner: TheRunner) -> Reply[Page[replies.Table]]:
 @table_routes.patch("/tables")
 async def change_tables(
     service: TheService, runner: TheRunner, body: TablesUpdate, dry_run: IsDryRun = False
-) -> Reply[Page[replies.Table]] | Reply[DryRun]:
+) -> Reply[Page[replies.TableView]] | Reply[DryRun]:
     """Several at once, all or none."""
     return await _change_tables(service, runner, body.tables, dry_run) or await list_tables(runner)
 
 
 @table_routes.post("/reload")
-async def reload_tables(runner: TheRunner) -> Reply[Page[replies.Table]]:
+async def reload_tables(runner: TheRunner) -> Reply[Page[replies.TableView]]:
     """List the account's tables, which needs `dynamodb:ListTables`."""
     runner.listing = await probes.account_tables(runner.connection)
     return await list_tables(runner)
 
 
 @table_routes.get("/tables/{table}")
-async def read_table(runner: TheRunner, table: KnownTable) -> Reply[replies.Table]:
+async def read_table(runner: TheRunner, table: KnownTable) -> Reply[replies.TableView]:
     return Reply(data=views.table(runner, table))
 
 
 @table_routes.patch("/tables/{table}")
 async def change_table(
     service: TheService, runner: TheRunner, table: Name, body: TableUpdate, dry_run: IsDryRun = False
-) -> Reply[replies.Table] | Reply[DryRun]:
+) -> Reply[replies.TableView] | Reply[DryRun]:
     """It is re-synced if it needs to be: for another mode, to begin history, or to reveal a column."""
     return await _change_tables(service, runner, {table: body}, dry_run) or Reply(data=views.table(runner, table))
 
@@ -262,7 +262,7 @@ async def change_column(
     column: Name,
     body: ColumnChange,
     dry_run: IsDryRun = False,
-) -> Reply[replies.Column] | Reply[DryRun]:
+) -> Reply[replies.ColumnView] | Reply[DryRun]:
     if len(column) > 255 or any(sign < " " or sign == "\x7f" for sign in column):
         raise UsageError("An attribute's name has at most 255 characters here, and no control character.")
     if found := await _change_tables(service, runner, {table: TableUpdate(columns={column: body})}, dry_run):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 from tailrace.engine.check import CheckResult, Finding
@@ -13,7 +12,6 @@ from tailrace.model.paths import named_by_any
 from tailrace.project.active_connection import Outcome
 from tailrace.server.api import replies
 from tailrace.server.changes import Attribute, Attributes, Treatment
-from tailrace.server.events import Event
 from tailrace.server.messages import MAY_PASS, OUTAGES
 from tailrace.server.probes import DryRunResult, TableConsequence
 from tailrace.server.runner import Runner, attributes_of
@@ -23,33 +21,33 @@ from tailrace.server.tables import rules_of
 _SHOWN_ELSEWHERE = ("paused", "sync_frequency", "tables")
 
 
-def connection(runner: Runner, written: dict[str, Any]) -> replies.Connection:
+def connection(runner: Runner, written: dict[str, Any]) -> replies.ConnectionView:
     successes = [table.succeeded_at or 0 for table in runner.tables]
     state = status(runner)
-    return replies.Connection(
+    return replies.ConnectionView(
         id=runner.connection.name,
         paused=runner.connection.paused,
         sync_frequency=runner.connection.sync_frequency,
-        succeeded_at=_maybe_moment(min(successes, default=None)),
+        succeeded_at=min(successes, default=None) or None,
         failed_at=min((task.since for task in state.tasks), default=None),
         config={key: value for key, value in written.items() if key not in _SHOWN_ELSEWHERE},
         status=state,
     )
 
 
-def status(runner: Runner) -> replies.Status:
+def status(runner: Runner) -> replies.StatusView:
     now, tables, pending = time.time(), runner.tables, runner.awaiting_resync()
     tasks, health = list(_tasks(runner, tables)), runner.health(now)
     statuses = [_table_status(runner, table, table.name in pending, now) for table in tables]
     has_worked = any(table.summary for table in tables)
     is_broken = any(task.code not in OUTAGES or not has_worked for task in tasks)
-    return replies.Status(
+    return replies.StatusView(
         setup_state="broken" if is_broken else "connected" if has_worked else "incomplete",
         sync_state=_sync_state(runner, tasks),
         update_state="delayed" if health in (HealthStatus.STALE, HealthStatus.STALLED) else "on_schedule",
         health=health,
         is_historical_sync=any(table.snapshot for table in statuses),
-        next_run_at=_maybe_moment(runner.next_run_at),
+        next_run_at=runner.next_run_at,
         tasks=tasks,
         pending_scrubs=[replies.PendingScrub(table=name, rules=due) for name, due in runner.scrubs.by_table().items()],
         idle_patterns=runner.idle_patterns,
@@ -58,7 +56,7 @@ def status(runner: Runner) -> replies.Status:
 
 
 def _sync_state(
-    runner: Runner, tasks: list[replies.Task]
+    runner: Runner, tasks: list[replies.TaskView]
 ) -> Literal["syncing", "scheduled", "rescheduled", "paused", "idle"]:
     if runner.is_running or runner.is_due:  # also one that has been paused, until its last commit is done
         return "syncing"
@@ -69,34 +67,33 @@ def _sync_state(
     return "rescheduled" if any(task.code in MAY_PASS for task in tasks) else "scheduled"
 
 
-def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.Task]:
+def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.TaskView]:
     groups = [(None, runner.failures, False), *((table.name, table.failures, False) for table in tables)]
     groups += [(table.name, table.scrub_failures, True) for table in runner.scrubs.failed()]
     for name, failures, is_scrub in groups:
         for each in failures.standing.values():
-            yield replies.Task(
+            yield replies.TaskView(
                 code="scrub_failed" if is_scrub else each.failure.cause,
                 table=name,
                 end=each.failure.end,
                 message=each.failure.message,
                 remedy=each.remedy,
-                since=_moment(each.since),
+                since=each.since,
             )
 
 
-def outages(runners: Iterable[Runner]) -> list[replies.Outage]:
+def outages(runners: Iterable[Runner]) -> list[replies.OutageView]:
     """Of all tables together, with no name."""
-    since: dict[tuple[End | None, str], datetime] = {}
+    since: dict[tuple[End | None, str], float] = {}
     for runner in runners:
         for task in _tasks(runner, runner.tables):
             if task.code == "scrub_failed" or not runner.connection.paused:
                 since[task.end, task.code] = min(task.since, since.get((task.end, task.code), task.since))
-    return [replies.Outage(end=end, code=code, since=moment) for (end, code), moment in since.items()]
+    return [replies.OutageView(end=end, code=code, since=moment) for (end, code), moment in since.items()]
 
 
 def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, now: float) -> replies.TableStatus:
     summary = table.summary
-    gap = summary.gap if summary else None
     return replies.TableStatus(
         name=table.name,
         name_in_destination=summary.name if summary else None,
@@ -112,8 +109,8 @@ def _table_status(runner: Runner, table: TableState, is_resync_pending: bool, no
         rescued_rows=table.rescued_rows,
         schema_changes=table.schema_changes,
         gaps=table.gaps,
-        last_gap=replies.Gap(cause=gap.cause, since=_moment(gap.since), until=_moment(gap.until)) if gap else None,
-        committed_at=_maybe_moment(summary.saved_at if summary else None),
+        last_gap=replies.GapView.model_validate(summary.gap) if summary and summary.gap else None,
+        committed_at=(summary.saved_at or None) if summary else None,
         unmet_rules=_unmet_rules(runner, table),
         plain_copies=table.plain_copies,
     )
@@ -150,9 +147,9 @@ def _snapshot(table: TableState) -> replies.Snapshot | None:
     return None
 
 
-def table(runner: Runner, name: str) -> replies.Table:
+def table(runner: Runner, name: str) -> replies.TableView:
     summary = runner.state(name).summary
-    return replies.Table(
+    return replies.TableView(
         name=name,
         name_in_destination=summary.name if summary else None,
         enabled=runner.is_enabled(name),
@@ -161,23 +158,23 @@ def table(runner: Runner, name: str) -> replies.Table:
     )
 
 
-def columns(runner: Runner, table: str) -> list[replies.Column]:
+def columns(runner: Runner, table: str) -> list[replies.ColumnView]:
     """The key first, and each map before its members."""
     attributes = attributes_of(runner, table)
     found = {each.name: column(runner, table, each, attributes) for each in attributes}
 
-    def place(each: replies.Column) -> list[tuple[bool, str, str]]:
+    def place(each: replies.ColumnView) -> list[tuple[bool, str, str]]:
         above = [] if each.parent is None else place(found[each.parent])
         return [*above, (not each.is_primary_key, each.name.casefold(), each.name)]
 
     return sorted(found.values(), key=place)
 
 
-def column(runner: Runner, table: str, attribute: Attribute, attributes: Attributes) -> replies.Column:
+def column(runner: Runner, table: str, attribute: Attribute, attributes: Attributes) -> replies.ColumnView:
     state, rules = runner.state(table), rules_of(runner.connection, table)
     stored = next((each for each in state.columns if each.attribute == attribute.name), None)
     treatment, mask, parent = attribute.treatment(rules), attribute.mask(rules), attributes.parent_of(attribute)
-    return replies.Column(
+    return replies.ColumnView(
         name=attribute.name,
         path=attribute.loose,
         parent=parent.name if parent else None,
@@ -201,9 +198,9 @@ def dry_run(found: DryRunResult, redact: Callable[[str], str]) -> replies.DryRun
     return replies.DryRun(accepted=found.is_accepted, consequences=listed, unchecked=unchecked)
 
 
-def consequences(found: list[TableConsequence], redact: Callable[[str], str]) -> list[replies.Consequence]:
+def consequences(found: list[TableConsequence], redact: Callable[[str], str]) -> list[replies.ConsequenceView]:
     return [
-        replies.Consequence(
+        replies.ConsequenceView(
             table=table,
             kind=each.kind,
             subject=each.subject,
@@ -213,11 +210,6 @@ def consequences(found: list[TableConsequence], redact: Callable[[str], str]) ->
         )
         for table, each in found
     ]
-
-
-def event(it: Event) -> replies.Event:
-    moment = _moment(it.time)
-    return replies.Event(id=it.id, time=moment, type=it.type, table=it.table, message=it.message, remedy=it.remedy)
 
 
 def tested(runner: Runner, outcomes: list[Outcome[CheckResult]]) -> replies.Tested:
@@ -234,14 +226,6 @@ def tested(runner: Runner, outcomes: list[Outcome[CheckResult]]) -> replies.Test
     policies = {str(each.table): each.result.iam_policy for each in outcomes if each.result and each.result.iam_policy}
     passed = all(test.status == "PASSED" for test in tests)
     return replies.Tested(passed=passed, setup_tests=tests, iam_policies=policies)
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(round(seconds, 3), UTC)
-
-
-def _maybe_moment(seconds: float | None) -> datetime | None:
-    return _moment(seconds) if seconds else None
 
 
 def _rounded(seconds: float | None) -> float | None:
