@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from os import fspath
@@ -21,7 +21,6 @@ from tailrace.engine import verify as verifying
 from tailrace.engine.check import CheckResult
 from tailrace.engine.erase import EraseResult
 from tailrace.engine.preview import PlanResult
-from tailrace.engine.progress import Progress
 from tailrace.engine.scrub import ScrubResult
 from tailrace.engine.status import Status
 from tailrace.engine.sync import Sync, SyncResult, note_failure
@@ -32,6 +31,7 @@ from tailrace.keywords import Location, MaskSettings, Names, ReadSettings, SyncS
 from tailrace.project import jobs
 from tailrace.project.active_connection import Outcome
 from tailrace.project.config import read_config
+from tailrace.project.supervisor import TableObserver
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.settings import SETTINGS, Group, Options, names_of, refuse_unknown, settings_of
@@ -39,8 +39,6 @@ from tailrace.sources.registry import has_stream, may_name, name_of, source_at
 from tailrace.sources.source import Source
 from tailrace.transfer.backup import backup as backup
 from tailrace.transfer.restore import restore as restore
-
-TableObserver = Callable[[str, Progress], None]
 
 
 def sync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> SyncResult:

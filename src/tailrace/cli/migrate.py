@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from tailrace import migrate
 from tailrace.cli.flags import ExecutorFlag, Json, RayAddress, Yes, with_flags
-from tailrace.cli.reports import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE, Report, lag_text
+from tailrace.cli.reports import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE, Report, finding_lines, lag_text
 from tailrace.cli.session import confirm, run_job, session
 from tailrace.migrate.settings import MigrationSettings, StartFlags
 from tailrace.model.checkpoint import iso_time
@@ -156,7 +156,7 @@ _READY = {
 
 
 def _of_plan(result: "MigrationPlan") -> Iterator[str]:
-    yield from (f"{'ok' if each.ok else 'FAILED':<8}{each.name}: {each.detail}" for each in result.findings)
+    yield from finding_lines(result)
     if estimate := result.estimate:
         yield (
             f"\nAbout {estimate.items:,} items and {estimate.bytes / 1e6:,.1f} MB. "

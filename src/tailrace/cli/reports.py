@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from tailrace.engine.status import Status
     from tailrace.engine.sync import SyncResult
     from tailrace.engine.verify import VerifyResult
+    from tailrace.migrate.preparation import MigrationPlan
     from tailrace.project.active_connection import Outcome
+    from tailrace.streaming.health import PipelineHealth
 
 T = TypeVar("T")
 
@@ -182,18 +184,18 @@ def _phase_text(status: "Status") -> str:
 
 
 def _of_check(result: "CheckResult") -> Iterator[str]:
-    yield from _findings(result)
+    yield from finding_lines(result)
     yield from _of_policy(result.iam_policy)
 
 
 def _of_checks(results: Mapping[str, "CheckResult"]) -> Iterator[str]:
     for label, result in results.items():
         yield label
-        yield from (f"  {line}" for line in _findings(result))
+        yield from (f"  {line}" for line in finding_lines(result))
     yield from _of_policy(_joint_policy(list(results.values())))
 
 
-def _findings(result: "CheckResult") -> Iterator[str]:
+def finding_lines(result: "CheckResult | MigrationPlan | PipelineHealth") -> Iterator[str]:
     for finding in result.findings:
         yield f"{'ok' if finding.ok else 'FAILED':<8}{finding.name}: {finding.detail}"
 

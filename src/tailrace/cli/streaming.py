@@ -8,14 +8,13 @@ from typer import Argument, Option
 
 from tailrace import streaming
 from tailrace.cli.flags import Json, Out, Yes, with_flags
-from tailrace.cli.reports import EXIT_INCOMPLETE, EXIT_USAGE, Report
+from tailrace.cli.reports import EXIT_INCOMPLETE, EXIT_USAGE, Report, finding_lines
 from tailrace.cli.session import confirm, fail, run_job
 from tailrace.settings import declared
 from tailrace.streaming.settings import PipelineFlags, PipelineSettings
 
 if TYPE_CHECKING:
     from tailrace.streaming.desired_state import PipelinePlan
-    from tailrace.streaming.health import PipelineHealth
     from tailrace.streaming.lifecycle import DeployResult, DestroyResult
     from tailrace.streaming.stored_records import RedriveResult
 
@@ -132,11 +131,6 @@ def _resources(result: "PipelinePlan | DeployResult") -> Iterator[str]:
     yield from (f"{name:<15}{value}" for name, value in fields.items() if value)
 
 
-def _of_health(health: "PipelineHealth") -> Iterator[str]:
-    for finding in health.findings:
-        yield f"{'ok' if finding.ok else 'FAILED':<8}{finding.name}: {finding.detail}"
-
-
 def _of_redrive(result: "RedriveResult") -> Iterator[str]:
     yield f"Sent {result.records:,} record(s) of {result.batches:,} batch(es) to {result.name}."
     yield from (f"Kept {url}, since {reason}." for url, reason in result.left.items())
@@ -151,6 +145,6 @@ def _of_destroy(result: "DestroyResult") -> Iterator[str]:
 
 _PLAN = Report(_of_plan, lambda result: 0 if result.ok else EXIT_USAGE)
 _DEPLOY = Report(_of_deploy, lambda result: EXIT_INCOMPLETE if result.plain_copies else 0)
-_STATUS = Report(_of_health, lambda health: 0 if health.ok else EXIT_INCOMPLETE)
+_STATUS = Report(finding_lines, lambda health: 0 if health.ok else EXIT_INCOMPLETE)
 _REDRIVE = Report(_of_redrive, lambda result: EXIT_INCOMPLETE if result.left else 0)
 _DESTROY = Report(_of_destroy)

@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -39,7 +39,7 @@ from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.settings import Connection
-from tailrace.sources.source import Source, wanted_rules
+from tailrace.sources.source import wanted_rules
 
 __all__ = ["Outcome", "check", "erase", "plan", "replicas", "sample", "scrub", "status", "sync", "verify"]
 
@@ -124,7 +124,8 @@ def verify(
     observe: TableObserver,
 ) -> list[Outcome[VerifyResult]]:
     def verify_table(active: ActiveConnection, table: str) -> VerifyResult:
-        with _ends(active, table) as (source, replica):
+        source = active.source(table, active.options(table))
+        with closing(active.replica(table)) as replica:
             result = verifying.verify(source, replica, partial(observe, active.label(table)), repair)
         observe(active.label(table), Progress(Phase.IDLE, result.items))
         return result
@@ -215,13 +216,6 @@ def _one_by_one(
                 outcomes.append(Outcome(active.connection.name, None, error=error))
             outcomes += [attempt(active, table, partial(unless_stopped, active, table)) for table in table_list.tables]
     return outcomes
-
-
-@contextmanager
-def _ends(active: ActiveConnection, table: str) -> Iterator[tuple[Source, Replica]]:
-    source = active.source(table, active.options(table))
-    with closing(active.replica(table)) as replica:
-        yield source, replica
 
 
 def _find(active: ActiveConnection) -> set[str]:
