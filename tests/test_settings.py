@@ -9,7 +9,8 @@ import pytest
 import tailrace
 from tailrace import backfill, migrate, streaming
 from tailrace.errors import UsageError
-from tailrace.settings import SETTINGS, Front
+from tailrace.settings import SETTINGS
+from tailrace.wording import Front
 from tools.reference import ROOT, generated
 
 DECLARATION = """
@@ -64,7 +65,7 @@ def test_one_declaration_reaches_every_front():
     found = json.loads(subprocess.check_output([sys.executable, "-c", WITH_NEW_SETTING, DECLARATION], cwd=ROOT))
     too_large = "is 501, but must be 1 to 500."
     assert found["flag"] == ["Error: The engine got 7.", f"Error: --page-size {too_large}"]
-    assert found["keyword"] == ["The engine got 7.", f"--page-size {too_large}"]
+    assert found["keyword"] == ["The engine got 7.", f"page_size {too_large}"]
     assert found["key"] == [7, f"shop.toml: connections.shop.page_size: page_size {too_large}"]
     assert found["text"].endswith("page_size: It must be a whole number, without quotes.")
     assert found["field"][0] == {"page_size": 7}
@@ -102,10 +103,10 @@ def test_a_setting_tells_its_spelling_in_each_front(name, spellings):
         ({"mode": "flat"}, "The mode is 'flat', but must be unpacked or packed."),
         ({"on_gap": "skip"}, "on_gap is 'skip', but must be resync or fail."),
         ({"executor": "gpu"}, "The executor is 'gpu', but must be processes, threads or ray."),
-        ({"interval": 3601}, "--interval is 3601, but must be 0 to 3600 seconds."),
-        ({"max_rcu": float("inf")}, "--max-rcu is inf, but must be a positive number, or 0 for no limit."),
-        ({"lock_timeout": -1}, "--lock-timeout is -1, but must be 0 or more seconds."),
-        ({"ray_address": "127.0.0.1:1"}, "--ray-address has no effect without --executor ray"),
+        ({"interval": 3601}, "interval is 3601, but must be 0 to 3600 seconds."),
+        ({"max_rcu": float("inf")}, "max_rcu is inf, but must be a positive number, or 0 for no limit."),
+        ({"lock_timeout": -1}, "lock_timeout is -1, but must be 0 or more seconds."),
+        ({"ray_address": "127.0.0.1:1"}, 'ray_address has no effect without executor="ray"'),
     ],
 )
 def test_a_bad_keyword_is_refused(sim, tmp_path, keywords, message):

@@ -11,7 +11,8 @@ import typer
 
 from tailrace.cli.commands import app
 from tailrace.model.rules import Rules
-from tailrace.settings import SETTINGS, Front, Group, InApi, InFile, Setting, settings_of
+from tailrace.settings import SETTINGS, Group, InApi, InFile, Setting, settings_of
+from tailrace.wording import Front
 
 ROOT = Path(__file__).parent.parent
 

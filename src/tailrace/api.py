@@ -39,18 +39,22 @@ from tailrace.sources.registry import has_stream, may_name, name_of, source_at
 from tailrace.sources.source import Source
 from tailrace.transfer.backup import backup as backup
 from tailrace.transfer.restore import restore as restore
+from tailrace.wording import Front, say, speaking
 
 
+@speaking(Front.PYTHON)
 def sync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> SyncResult:
     """Bring the table in `dest` up to date with `source`, and with `follow` keep it so until `stop` is set."""
     return _sync(source, dest, settings, resync=False)
 
 
+@speaking(Front.PYTHON)
 def resync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> SyncResult:
     """Like `sync`, but take a new snapshot first. The table stays readable."""
     return _sync(source, dest, settings, resync=True)
 
 
+@speaking(Front.PYTHON)
 def plan(source: Location, dest: Location, *, resync: bool = False, **settings: Unpack[SyncSettings]) -> PlanResult:
     """What `sync` or `resync` would reveal, scrub, drop, leave behind or read with these settings. Changes nothing."""
     _refuse_unknown(settings, *Group)
@@ -58,6 +62,7 @@ def plan(source: Location, dest: Location, *, resync: bool = False, **settings: 
         return planning.plan(*ends)
 
 
+@speaking(Front.PYTHON)
 def scrub(source: Location, dest: Location, **settings: Unpack[MaskSettings]) -> ScrubResult:
     """Apply new masks to the stored rows. It asks nothing of DynamoDB."""
     _refuse_unknown(settings, Group.MASKS)
@@ -68,6 +73,7 @@ def scrub(source: Location, dest: Location, **settings: Unpack[MaskSettings]) ->
     raise TailraceError("The destination holds no table from this source, so there is nothing to scrub.")
 
 
+@speaking(Front.PYTHON)
 def verify(source: Location, dest: Location, *, repair: bool = False, **settings: Unpack[ReadSettings]) -> VerifyResult:
     """Compare every key and value, and with `repair` mend the rows that differ."""
     _refuse_unknown(settings, Group.READS)
@@ -75,6 +81,7 @@ def verify(source: Location, dest: Location, *, repair: bool = False, **settings
         return verifying.verify(opened, replica, settings.get("on_progress") or _ignore, repair)
 
 
+@speaking(Front.PYTHON)
 def status(source: Location, dest: Location, **settings: Unpack[TableSettings]) -> Status:
     """Where the table stands. It asks nothing of DynamoDB."""
     _refuse_unknown(settings)
@@ -82,6 +89,7 @@ def status(source: Location, dest: Location, **settings: Unpack[TableSettings]) 
         return statuses.status(replica, time.time())
 
 
+@speaking(Front.PYTHON)
 def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> CheckResult:
     """Try what `sync` would need with these settings, changing nothing."""
     _refuse_unknown(settings, *Group)
@@ -95,6 +103,7 @@ def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) ->
         )
 
 
+@speaking(Front.PYTHON)
 def erase(
     source: Location,
     dest: Location,
@@ -117,6 +126,7 @@ def erase(
             return erasing.erase(open_source, replica, beside, names_of(item), names_of(partition), dry_run)
 
 
+@speaking(Front.PYTHON)
 def write_dbt(source: Location, dest: Location, *, out: Location, **settings: Unpack[TableSettings]) -> DbtResult:
     """Write a dbt package for the synced table into the folder `out`. It asks nothing of DynamoDB."""
     _refuse_unknown(settings)
@@ -138,42 +148,53 @@ class Config:
         self._connections = [known[name] for name in names_of(connections) or known]
         self._tables = names_of(tables)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def sync(
         self, *, follow: bool = False, stop: threading.Event | None = None, on_progress: TableObserver | None = None
     ) -> list[Outcome[SyncResult]]:
         observe = on_progress or _ignore
         return jobs.sync(self._connections, self._tables, follow=follow, resync=False, stop=stop, observe=observe)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def resync(
         self, *, follow: bool = False, stop: threading.Event | None = None, on_progress: TableObserver | None = None
     ) -> list[Outcome[SyncResult]]:
         observe = on_progress or _ignore
         return jobs.sync(self._connections, self._tables, follow=follow, resync=True, stop=stop, observe=observe)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def plan(self, *, resync: bool = False, follow: bool = False) -> list[Outcome[PlanResult]]:
         return jobs.plan(self._connections, self._tables, resync=resync, follow=follow)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def scrub(self) -> list[Outcome[ScrubResult]]:
         return jobs.scrub(self._connections, self._tables)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def verify(
         self, *, repair: bool = False, stop: threading.Event | None = None, on_progress: TableObserver | None = None
     ) -> list[Outcome[VerifyResult]]:
         return jobs.verify(self._connections, self._tables, repair=repair, stop=stop, observe=on_progress or _ignore)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def status(self) -> list[Outcome[Status]]:
         return jobs.status(self._connections, self._tables)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def check(self, *, follow: bool = False) -> list[Outcome[CheckResult]]:
         return jobs.check(self._connections, self._tables, follow=follow)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def erase(self, *, item: Names = (), partition: Names = (), dry_run: bool = False) -> list[Outcome[EraseResult]]:
         return jobs.erase(self._connections, self._tables, names_of(item), names_of(partition), dry_run)
 
+    @speaking(Front.PYTHON, Front.FILE)
     def write_dbt(self, *, out: Location) -> DbtResult:
         """One package for all tables, so an error of any is raised."""
         if len({connection.destination for connection in self._connections}) > 1:
-            raise UsageError("A dbt package is for one destination. Choose its connections with --connection NAME.")
+            raise UsageError(
+                "A dbt package is for one destination.", f"Choose its connections with {say('connection', 'NAME')}."
+            )
         return write_package(jobs.replicas(self._connections, self._tables), Path(out).expanduser())
 
 
@@ -222,12 +243,16 @@ def _far_end(
 def _replica(dest: Location, source_name: str | None, settings: TableSettings, runtime: Runtime) -> Replica:
     chosen, lock_timeout = settings.get("dest_table"), settings.get("lock_timeout")
     if chosen == "" or settings.get("schema") == "":
-        raise UsageError("--dest-table and --schema cannot be empty.")
+        raise UsageError(f"{say('dest_table')} and {say('schema')} cannot be empty.", setting="dest_table")
     if lock_timeout is not None:
         SETTINGS["lock_timeout"].check(lock_timeout)
     name = chosen or source_name
     if name is None:
-        raise UsageError("The source does not say what its table is called. Add --dest-table NAME.")
+        raise UsageError(
+            "The source does not say what its table is called.",
+            f"Add {say('dest_table', 'NAME')}.",
+            setting="dest_table",
+        )
     staging = settings.get("staging")
     target = Target(name, bool(chosen), settings.get("schema"), None if staging is None else fspath(staging))
     return replica_at(fspath(dest), target, runtime, lock_timeout)

@@ -1,4 +1,4 @@
-"""Every failure that Tailrace reports. A message names the thing, what was found and what to do."""
+"""Every failure that Tailrace reports. It has a finding, which names the thing, and if possible a remedy."""
 
 from enum import StrEnum
 
@@ -16,6 +16,17 @@ class TailraceError(Exception):
     is_lasting = False
     """Trying again is useless or does harm. Any other fault can be mended while a follower waits, as by a grant."""
 
+    def __init__(self, finding: str = "", remedy: str | None = None, *, setting: str | None = None) -> None:
+        """`setting` is the one to change, by its Python name. The texts name it with `wording.say`."""
+        self.finding, self.remedy, self.setting = finding, remedy, setting
+        super().__init__(str(self))
+
+    def __str__(self) -> str:
+        if not self.remedy:
+            return self.finding
+        is_one_sentence = self.remedy[0].islower() and not self.finding.endswith(".")
+        return f"{self.finding}{':' if is_one_sentence else ''} {self.remedy}"
+
     def __reduce__(self) -> tuple[object, ...]:
         # Errors come back from workers. Pickle would call a subclass's constructor with the finished message.
         return _rebuilt, (type(self), self.args), self.__dict__
@@ -23,6 +34,16 @@ class TailraceError(Exception):
 
 def _rebuilt(kind: type[TailraceError], args: tuple[object, ...]) -> TailraceError:
     return kind.__new__(kind, *args)
+
+
+def explained(raised: Exception) -> TailraceError:
+    if isinstance(raised, TailraceError):
+        return raised
+    if isinstance(raised, OSError):
+        return TailraceError(str(raised))
+    error = TailraceError(f"Tailrace failed with an unexpected {type(raised).__name__}. This is a bug.")
+    error.__cause__ = raised  # its text is left out, since it may quote an item
+    return error
 
 
 def sentence(error: Exception) -> str:
@@ -40,6 +61,11 @@ class InputError(TailraceError):
     """A file, export or item is not what it should be."""
 
     is_lasting = True
+
+    def at(self, place: str) -> "InputError":
+        """Make a whole sentence of a fragment, which was raised where the place is not known."""
+        finding = f"{place}: {self.finding}{'' if self.remedy else '.'}"
+        return InputError(finding, self.remedy and f"{self.remedy}.", setting=self.setting)
 
 
 class TypeChangeError(TailraceError):
@@ -100,7 +126,7 @@ class OutageError(TailraceError):
     """A failure that may pass has lasted for longer than the job waits."""
 
     def __init__(self, last: TransientError, seconds: float) -> None:
-        super().__init__(f"{sentence(last)} Gave up after {seconds:.0f} seconds. Run again once it answers.")
+        super().__init__(f"{sentence(last)} Gave up after {seconds:.0f} seconds.", "Run again once it answers.")
         self.last, self.end = last, last.end
 
 

@@ -45,7 +45,7 @@ class ExecutorKind(StrEnum):
 def require_supported_system() -> None:
     """Files are locked, linked and replaced as only these do it."""
     if sys.platform not in ("linux", "darwin"):
-        raise UsageError(f"Tailrace runs on Linux, macOS and WSL, and this is {sys.platform}. On Windows, use WSL.")
+        raise UsageError(f"Tailrace runs on Linux, macOS and WSL, and this is {sys.platform}.", "On Windows, use WSL.")
 
 
 class Runtime:

@@ -24,6 +24,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key
 from tailrace.model.rules import Amendments, Rules
 from tailrace.runtime import MAX_WORKERS, ExecutorKind
+from tailrace.wording import Front, say
 
 if TYPE_CHECKING:
     from tailrace.workers import Execution
@@ -35,15 +36,6 @@ ABOVE_ZERO = math.ulp(0)
 _TABLE_PATTERN = re.compile(r"[A-Za-z0-9_.*?!\[\]-]+")
 _ATTRIBUTES = '["email", "address.street"]'
 _TABLES = '["orders", "prod-*"]'
-
-
-class Front(Enum):
-    """A way of giving Tailrace a setting."""
-
-    FLAG = auto()
-    PYTHON = auto()
-    FILE = auto()
-    API = auto()
 
 
 class Group(Enum):
@@ -120,7 +112,7 @@ class Setting:
 
     @property
     def flag(self) -> str:
-        return f"--{(self.singular or self.name).replace('_', '-')}"
+        return say(self.singular or self.name, front=Front.FLAG)
 
     def spelling(self, front: Front) -> str | None:
         """What a user of that front calls the setting, or None if it cannot be given there."""
@@ -144,14 +136,16 @@ class Setting:
         if given not in self.choices:
             *others, last = self.choices
             subject = self.name if "_" in self.name else f"The {self.name}"
-            raise UsageError(f"{subject} is {given!r}, but must be {', '.join(others)} or {last}.")
+            raise UsageError(f"{subject} is {given!r}, but must be {', '.join(others)} or {last}.", setting=self.name)
         return self.kind(given)
 
     def check(self, value: Any, subject: str | None = None) -> None:
         if self.bounds and not self.bounds[0] <= value <= self.bounds[1]:
-            subject = subject or (self.name if self.file and not self.group else self.flag)
+            subject = subject or (say(self.name) if self.group else self.name if self.file else self.flag)
             shown = f"{value:g}" if isinstance(value, float) else value
-            raise UsageError(f"{subject} is {shown}, but must be {self.must_be or self.bounds_text}.")
+            raise UsageError(
+                f"{subject} is {shown}, but must be {self.must_be or self.bounds_text}.", setting=self.name
+            )
         if self.validate:
             self.validate(value)
 
@@ -168,7 +162,10 @@ def key_of(names: str | Sequence[str]) -> Key:
 
 def _check_key(key: Key) -> None:
     if not (1 <= len(set(key)) == len(key) <= 2 and all(key)):
-        raise UsageError("--key names the partition key and, if there is one, the sort key: --key PK[,SK].")
+        raise UsageError(
+            f"{say('key')} names the partition key and, if there is one, the sort key: {say('key', 'PK[,SK]')}.",
+            setting="key",
+        )
 
 
 def _check_export_url(url: str) -> None:
@@ -181,8 +178,8 @@ def _check_patterns(patterns: tuple[str, ...]) -> None:
     for pattern in patterns:
         if not _TABLE_PATTERN.fullmatch(pattern):
             raise UsageError(
-                f"{pattern!r} can match no table. Quote each name by itself; a pattern has *, ? and […], "
-                "and is no regular expression."
+                f"{pattern!r} can match no table.",
+                "Quote each name by itself; a pattern has *, ? and […], and is no regular expression.",
             )
 
 

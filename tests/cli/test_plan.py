@@ -38,8 +38,10 @@ def test_plan_sync_and_check_judge_a_mistyped_rule_alike(run, tmp_path):
     planned, synced, checked = (run(command, *USERS, "--block", "sssn") for command in ("plan", "sync", "check"))
     assert (planned.exit_code, synced.exit_code, checked.exit_code) == (2, 2, 1)
     (stop, *_) = tailrace.plan(*USERS, block="sssn").consequences
-    assert "--block ssn" in str(stop)
-    assert all(str(stop) in output for output in (planned.stdout, synced.stderr, checked.stdout))
+    advice = "If that is meant, write {} instead. If not, keep it with {}."
+    assert stop.remedy == advice.format('block=["ssn"]', 'reveal=["ssn"]')
+    in_flags = f"{stop.text} {advice.format('--block ssn', '--reveal ssn')}"
+    assert all(in_flags in output for output in (planned.stdout, synced.stderr, checked.stdout))
     assert list(tmp_path.iterdir()) == []
 
 

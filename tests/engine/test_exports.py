@@ -23,7 +23,7 @@ def tree(tmp_path):
 def test_later_runs_pick_up_incrementals(replica, tree, ion):
     tree.ion = ion
     tree.full([item("a"), item("b", 5)], files=3)
-    with pytest.raises(UsageError, match="Add --key"):
+    with pytest.raises(UsageError, match=r'Add key=\["PK"\]'):
         tailrace.sync(tree.root, replica.path)
     assert tailrace.sync(tree.root, replica.path, key="pk").items == 2
 

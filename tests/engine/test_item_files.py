@@ -18,7 +18,7 @@ def write(path, *items):
 
 def test_a_file_loads_once_and_again_when_it_changes(replica, tmp_path):
     path = write(tmp_path / "items.jsonl", item("a"), item("b"))
-    with pytest.raises(UsageError, match="Add --dest-table"):
+    with pytest.raises(UsageError, match='Add dest_table="NAME"'):
         tailrace.sync(path, replica.path, key="pk")
     assert [tailrace.sync(path, replica.path, **NAMED).items for _ in range(2)] == [2, 0]
     write(path, item("a", 2))
@@ -71,5 +71,5 @@ def test_a_file_that_names_its_table_needs_no_name(replica, tmp_path):
 
 
 def test_a_file_cannot_be_followed(replica, tmp_path):
-    with pytest.raises(UsageError, match="--follow needs a live table"):
+    with pytest.raises(UsageError, match=r"^follow needs a live table"):
         tailrace.sync(write(tmp_path / "items.jsonl", item("a")), replica.path, follow=True, **NAMED)

@@ -1,9 +1,6 @@
-import pytest
-
 from tailrace.engine.progress import Phase, Progress
 from tailrace.errors import UsageError
 from tailrace.project import jobs
-from tailrace.project.wording import with_keys
 from tests.project.conftest import failures
 
 
@@ -27,19 +24,3 @@ def test_errors_logs_and_findings_name_keys_of_the_file(sim, shop, caplog):
     assert str(error).endswith(f"which --follow needs. {advice}")
     findings = jobs.check([connection], (), follow=True)[0].result.findings
     assert any(advice in finding.detail for finding in findings)
-
-
-@pytest.mark.parametrize(
-    ("message", "reworded"),
-    [
-        ("Choose another --dest-table or --schema.", "Choose another dest_table or schema."),
-        ("Add --key PK or --key PK,SK.", 'Add key = ["PK"] or key = ["PK", "SK"].'),
-        ("Run `tailrace resync --mode packed`.", 'Run `tailrace resync` with mode = "packed".'),
-        (
-            "Table my--key, or --keys: `tailrace verify --repair`",
-            "Table my--key, or --keys: `tailrace verify --repair`",
-        ),
-    ],
-)
-def test_flags_become_keys(message, reworded):
-    assert with_keys(message) == reworded

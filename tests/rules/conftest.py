@@ -12,6 +12,7 @@ from tailrace.engine.scrub import scrub
 from tailrace.model.rules import SWITCHES, Amendments, Rules
 from tailrace.settings import Options
 from tailrace.sources import stream_reader
+from tailrace.wording import Front, speaking
 from tests.engine.virtual import VirtualRuntime, run_sync, run_verify, source_of
 from tests.model.oracle import item_of
 from tests.rules.masks import SECRET
@@ -40,6 +41,7 @@ class Shop:
     def delete(self, pk, **options):
         self.table.delete({"pk": {"S": pk}}, **options)
 
+    @speaking(Front.FILE)
     def sync(self, *, resync=False, mode=None, **rules):
         """Under the rules so far, and these."""
         self.rules |= rules
@@ -58,6 +60,7 @@ class Shop:
         """As a command with these flags and no file."""
         return run_sync(*self.ends(), rules=amendments(**flags), resync=resync)
 
+    @speaking(Front.FILE)
     def plan(self, resync=False, mode=None, **rules):
         runtime, destination = self.ends()
         with closing(destination):

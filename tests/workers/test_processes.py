@@ -121,7 +121,7 @@ executor.call(Task(time.sleep), 600)
     ("settings", "message"),
     [
         ({"executor": "spark"}, "must be processes, threads or ray"),
-        ({"ray_address": "127.0.0.1:6379"}, "no effect without --executor ray"),
+        ({"ray_address": "127.0.0.1:6379"}, 'no effect without executor="ray"'),
         ({"executor": "ray", "ray_address": "ray://127.0.0.1:10001"}, "must be the HOST:PORT"),
     ],
 )

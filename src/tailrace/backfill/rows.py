@@ -161,7 +161,7 @@ class RowReader:
         except RecursionError:
             raise InputError(f"{self._where}: values are nested too deeply") from None
         except (InputError, csv.Error, msgspec.DecodeError) as error:
-            raise InputError(f"{self._where}: {str(error).partition(': correct it')[0]}") from None
+            raise InputError(f"{self._where}: {error.finding if isinstance(error, InputError) else error}") from None
 
     def _of_json(self, file: TextIO) -> Iterator[FileRow]:
         text, number = JsonText(file), 1

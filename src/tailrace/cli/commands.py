@@ -35,6 +35,7 @@ from tailrace.runtime import require_supported_system
 from tailrace.server import require_extra
 from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE, ServiceSettings, variable
 from tailrace.settings import Group
+from tailrace.wording import Front, speaking
 
 if TYPE_CHECKING:
     from tailrace.selftest.checklist import SelftestResult
@@ -60,6 +61,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _main(
+    context: typer.Context,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Replicate Amazon DynamoDB into DuckDB, PostgreSQL or Redshift, exactly.
@@ -68,6 +70,7 @@ def _main(
 
     Exit status: 0 done, 1 failed, 2 wrong usage or refused, 3 done but something needs you.
     """
+    context.with_resource(speaking(Front.FLAG))
     try:
         require_supported_system()
     except UsageError as error:

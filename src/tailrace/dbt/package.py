@@ -16,6 +16,7 @@ from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.names import snake_case
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
+from tailrace.wording import job, say
 
 _NAME_BYTES = 51  # PostgreSQL allows 63, and dbt appends __dbt_backup
 _MACROS = ("macros/as_of.sql", "macros/current_to.sql", "macros/no_overlap.sql")
@@ -52,7 +53,7 @@ def write_package(replicas: Iterable[Replica], folder: Path) -> DbtResult:
         key=lambda relation: relation.model,
     )
     if not relations:
-        raise TailraceError("The destination holds no table from this source. Run `tailrace sync` first.")
+        raise TailraceError("The destination holds no table from this source.", f"Run {job('sync')} first.")
     return _write_folder(folder, _package_files(relations), [relation.model for relation in relations])
 
 
@@ -223,7 +224,9 @@ def _write_folder(folder: Path, texts: Mapping[str, str], models: list[str]) -> 
     A file's first line has a digest of its path and text. So one that was edited, copied or renamed is the user's.
     """
     if (folder / _PROJECT).exists() and _MARK not in _read(folder / _PROJECT):
-        raise UsageError(f"{folder} holds another dbt project. Give the package a folder of its own, with --out DIR.")
+        raise UsageError(
+            f"{folder} holds another dbt project.", f"Give the package a folder of its own, with {say('out', 'DIR')}."
+        )
     kept = [name for name in texts if (folder / name).exists() and not _is_ours(folder, name)]
     for name in texts:
         if name not in kept:

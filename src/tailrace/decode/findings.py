@@ -5,11 +5,12 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from tailrace.decode.sample import Sample, nameable
-from tailrace.model.consequences import Consequence, Effect, Voice, listed
+from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.model.keys import Key
 from tailrace.model.lookalikes import are_alike, folded, lookalikes
 from tailrace.model.paths import Names, covers, named_by_any, path_of, spelled
 from tailrace.model.rules import Rules
+from tailrace.wording import say
 
 _SHORTEST_SLIP = 3  # of two letters, every other name is one slip away
 _MOST_HINTS = 5
@@ -20,7 +21,6 @@ def judged(
     rules: Rules,
     key: Key,
     sample: Sample,
-    voice: Voice,
     accepted: Collection[str] = (),
     met_elsewhere: Collection[str] = (),
 ) -> list[Consequence]:
@@ -31,30 +31,28 @@ def judged(
     found: list[Consequence] = []
     for rule in watched:
         if rule in sample.met:
-            found += repeats(rule, rules, key, sample, voice)
+            found += repeats(rule, rules, key, sample)
         elif misses := _near_misses(rule, rules, sample, only_certain=rule in met_elsewhere):
-            found.append(_near_miss(rule, misses, rules, voice))
+            found.append(_near_miss(rule, misses, rules))
         elif rule in met_elsewhere:
-            found += repeats(rule, rules, key, sample, voice)
+            found += repeats(rule, rules, key, sample)
         elif sample.items and rule not in accepted and not named_by_any(rule, rules.optional):
-            found.append(_unmet(rule, rules, sample, voice))
+            found.append(_unmet(rule, rules, sample))
         else:
             text = f"The rule for {rule} has met no value yet. An attribute that resembles it will stop the sync."
             found.append(Consequence(Effect.UNMET_RULE, rule, text))
     return found
 
 
-def judged_late(new: Collection[str], rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
+def judged_late(new: Collection[str], rules: Rules, key: Key, sample: Sample) -> Iterator[Consequence]:
     """A `new` attribute, such as the key of an index that was added, may repeat what has long been masked."""
     copies, namesakes = (
         {rule: [path for path in paths if path[0] in new] for rule, paths in found.items()}
         for found in (sample.copies, sample.namesakes)
     )
     for rule in rules.masked:
-        for each in repeats(rule, rules, key, replace(sample, copies=copies, namesakes=namesakes), voice):
-            yield replace(
-                each, remedy=f"{each.remedy} While it is rare, add {voice.say('optional', each.subject)} too."
-            )
+        for each in repeats(rule, rules, key, replace(sample, copies=copies, namesakes=namesakes)):
+            yield replace(each, remedy=f"{each.remedy} While it is rare, add {say('optional', [each.subject])} too.")
 
 
 def wrong_split(attribute: str, sample: Sample) -> Iterator[Consequence]:
@@ -78,18 +76,18 @@ def wrong_units(pinned: Collection[str], rules: Rules, sample: Sample) -> list[C
     ]
 
 
-def _unmet(rule: str, rules: Rules, sample: Sample, voice: Voice) -> Consequence:
+def _unmet(rule: str, rules: Rules, sample: Sample) -> Consequence:
     hints = f" Did you mean {' or '.join(hinted)}?" if (hinted := _hints(rule, rules, sample)) else ""
     return Consequence(
         Effect.UNMET_RULE,
         rule,
         f"None of the {sample.items:,} item(s) sampled has {rule}, so that rule would mask nothing.{hints}",
-        f"Correct it, or for an attribute that is rare add {voice.say('optional', rule)}.",
+        f"Correct it, or for an attribute that is rare add {say('optional', [rule])}.",
         stops=True,
     )
 
 
-def repeats(rule: str, rules: Rules, key: Key, sample: Sample, voice: Voice) -> Iterator[Consequence]:
+def repeats(rule: str, rules: Rules, key: Key, sample: Sample) -> Iterator[Consequence]:
     findings = dict.fromkeys(sample.namesakes.get(rule, ()), f"is named like {rule}")
     for path, finding in (findings | dict.fromkeys(sample.copies.get(rule, ()), f"repeats values of {rule}")).items():
         copy = spelled(path)
@@ -98,20 +96,20 @@ def repeats(rule: str, rules: Rules, key: Key, sample: Sample, voice: Voice) -> 
             Effect.COPY,
             copy,
             f"{copy} {finding}, and would be stored plain.",
-            f"Mask it too with {voice.say(way, copy)}, or keep it with {voice.say('reveal', copy)}.",
+            f"Mask it too with {say(way, [copy])}, or keep it with {say('reveal', [copy])}.",
             stops=True,
         )
 
 
-def _near_miss(rule: str, misses: list[Names], rules: Rules, voice: Voice) -> Consequence:
+def _near_miss(rule: str, misses: list[Names], rules: Rules) -> Consequence:
     meant = list(map(spelled, misses))
     renamed = " A rule names the attribute, not its column." if _renamed(rule, rules) else ""
     return Consequence(
         Effect.UNMET_RULE,
         rule,
         f"The rule for {rule} has met no value, but {listed(meant)} resembles it and would be stored plain.{renamed}",
-        f"If that is meant, write {voice.say(rules.way_of(rule), *meant[:_MOST_HINTS])} "
-        f"instead. If not, keep it with {voice.say('reveal', *meant[:_MOST_HINTS])}.",
+        f"If that is meant, write {say(rules.way_of(rule), meant[:_MOST_HINTS])} "
+        f"instead. If not, keep it with {say('reveal', meant[:_MOST_HINTS])}.",
         stops=True,
     )
 

@@ -9,7 +9,7 @@ from tailrace.decode.masks import Mask
 from tailrace.decode.sample import met_by, numbers_in, sample_of
 from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint, Doubts
-from tailrace.model.consequences import Voice, require_allowed
+from tailrace.model.consequences import require_allowed
 from tailrace.model.keys import identities
 from tailrace.model.rules import REST, Rules
 from tailrace.model.types import rounded
@@ -19,9 +19,7 @@ MAX_WITHHELD = 100
 
 
 class Transform:
-    def __init__(
-        self, checkpoint: Checkpoint, secret: bytes, voice: Voice = Voice.FLAGS, familiar: frozenset[str] | None = None
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, secret: bytes, familiar: frozenset[str] | None = None) -> None:
         """`familiar` names the attributes that were checked for copies of masked values. Any other is checked here."""
         self.new_attributes: set[str] = set()
         self._familiar = familiar if checkpoint.rules.masked else None
@@ -31,7 +29,6 @@ class Transform:
         self._whole_entities = checkpoint.whole_entities
         self._rules = rules = checkpoint.rules
         self._key = checkpoint.key
-        self._voice = voice
         self._is_idle = replace(rules, reveal=(), optional=()) == Rules()
         self._admitted = checkpoint.admitted
         self._hashed_key = checkpoint.key if rules.hashed_part(checkpoint.key) else None
@@ -58,7 +55,7 @@ class Transform:
             return
         sample = sample_of(items, rules, self._key, doubts.unchecked)
         elsewhere = {*doubts.unchecked} - {*doubts.unmet}
-        require_allowed(judged(doubts.unchecked, rules, self._key, sample, self._voice, doubts.unmet, elsewhere))
+        require_allowed(judged(doubts.unchecked, rules, self._key, sample, doubts.unmet, elsewhere))
         require_allowed(wrong_units(doubts.units, rules, sample))
         unchecked = tuple(rule for rule in doubts.unchecked if rule not in sample.met)
         units = tuple(name for name in doubts.units if name not in sample.units)
@@ -70,7 +67,7 @@ class Transform:
         self.new_attributes = new = set().union(*items) - self._familiar
         if new := new if self._admitted is None else new & self._admitted:
             sample = sample_of(items, self._rules, self._key, self._rules.masked, is_fair=False)
-            require_allowed(judged_late(new, self._rules, self._key, sample, self._voice))
+            require_allowed(judged_late(new, self._rules, self._key, sample))
 
     def _one(self, change: Change) -> Change:
         item, rules = change.item, self._rules

@@ -36,9 +36,9 @@ def polls(seconds: float, pause: float = _POLL_SECONDS) -> Iterator[None]:
 
 
 class CommandError(TailraceError):
-    def __init__(self, finding: str, log: str) -> None:
-        super().__init__(f"{finding} Its log:\n{log[-2000:]}")
-        self.finding = finding
+    def __init__(self, summary: str, log: str) -> None:
+        super().__init__(f"{summary} Its log:\n{log[-2000:]}")
+        self.summary = summary
         self.log = log
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from tailrace.destinations.protocol import Destination, Target
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
+from tailrace.wording import say
 
 _DUCKDB_ENDINGS = (".duckdb", ".ddb", ".db")
 
@@ -15,7 +16,7 @@ def destination_at(location: str, target: Target, runtime: Runtime, lock_timeout
     scheme, is_url, rest = location.partition("://")
     scheme = scheme.lower() if is_url else ""
     if target.staging and scheme != "redshift":
-        raise UsageError("--staging is for Redshift only. Leave it out.")
+        raise UsageError(f"{say('staging')} is for Redshift only.", "Leave it out.", setting="staging")
     if scheme in ("postgresql", "postgres"):
         _require_extra("postgres")
         from tailrace.destinations.postgres import Postgres
@@ -28,7 +29,9 @@ def destination_at(location: str, target: Target, runtime: Runtime, lock_timeout
         return Redshift(location, target, runtime)
     if is_url or not location.lower().endswith(_DUCKDB_ENDINGS):
         # Not quoted, since it may hold a password.
-        raise UsageError("DEST is not a destination. Name FILE.duckdb, postgresql://… or redshift://….")
+        raise UsageError(
+            "DEST is not a destination.", "Name FILE.duckdb, postgresql://… or redshift://….", setting="destination"
+        )
     from tailrace.destinations.duckdb import DuckDB
 
     return DuckDB.at(Path(location).expanduser(), target, runtime, lock_timeout)
@@ -36,4 +39,4 @@ def destination_at(location: str, target: Target, runtime: Runtime, lock_timeout
 
 def _require_extra(extra: str) -> None:
     if find_spec("psycopg") is None:
-        raise TailraceError(f"This destination needs psycopg. Install Tailrace with its `{extra}` extra.")
+        raise TailraceError("This destination needs psycopg.", f"Install Tailrace with its `{extra}` extra.")

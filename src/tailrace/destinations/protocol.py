@@ -27,6 +27,7 @@ from tailrace.model.layout import Limits, Table
 from tailrace.model.state import KnownTables, MaskRecord, State
 from tailrace.model.types import ColumnType
 from tailrace.model.values import Value
+from tailrace.wording import say
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ class Destination(ABC):
         self.target = target
         self.schema = target.schema or self.capabilities.default_schema
         if len(self.schema.encode()) > (most := self.capabilities.limits.name_bytes) or "\0" in self.schema:
-            raise UsageError(f"--schema must be a name of at most {most} bytes.")
+            raise UsageError(f"{say('schema')} must be a name of at most {most} bytes.", setting="schema")
         self.table = ""
         """The replica sets it, once it has settled the name."""
         self.owner: int | None = None

@@ -16,6 +16,7 @@ from tailrace.settings import Options
 from tailrace.sources.export.exporter import require_no_failed_export
 from tailrace.sources.registry import statements_for_unreached
 from tailrace.sources.source import Probe, Source
+from tailrace.wording import job
 from tailrace.workers import ExecutorKind, Task
 
 _DOUBTS = (Effect.UNMET_RULE, Effect.PLAIN_COPY)
@@ -106,7 +107,7 @@ def _try_replica(replica: Replica, source: Source | None, peers: Peers | None, r
         return "writable"
     require_no_failed_export(stored.checkpoint)
     if stored.checkpoint.needs_resync:
-        raise TailraceError(f"{stored.checkpoint.gap} Run `tailrace resync`.")
+        raise TailraceError(str(stored.checkpoint.gap), f"Run {job('resync')}.")
     return f"writable; table {stored.table} is on generation {stored.checkpoint.generation}"
 
 

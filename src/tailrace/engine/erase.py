@@ -16,7 +16,7 @@ import msgspec
 from tailrace.decode.masks import hashed
 from tailrace.decode.rows import members_of
 from tailrace.engine.preview import require_same_source
-from tailrace.engine.sync import NOT_SYNCED, transform_for
+from tailrace.engine.sync import not_synced, transform_for
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint
 from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, part_digest
@@ -30,6 +30,7 @@ from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
 from tailrace.sources.source import Source
 from tailrace.sources.table import Fetcher, NoSuchTableError
+from tailrace.wording import job, say
 
 MAX_KEYS = 5000
 
@@ -92,13 +93,15 @@ def erase(
 ) -> EraseResult:
     """`beside` gives the destination of another table in the schema."""
     if not 1 <= len(items) + len(partitions) <= MAX_KEYS:
-        raise UsageError(f"Name 1 to {MAX_KEYS:,} keys to erase, each with --item KEY or --partition KEY.")
+        raise UsageError(
+            f"Name 1 to {MAX_KEYS:,} keys to erase, each with {say('item', 'KEY')} or {say('partition', 'KEY')}."
+        )
     source, uri = _open(open_source, replica)
     with ExitStack() as stack:
         others = (stack.enter_context(closing(beside(each.table))) for each in replica.inventory(uri).siblings)
         copies = [_Copy(each, stored, source) for each in (replica, *others) if (stored := each.peek())]
         if not copies:
-            raise TailraceError(NOT_SYNCED)
+            raise not_synced()
         first = copies[0]
         transform_for(first.stored)  # refuses another secret
         subjects = _subjects(items, partitions, first.stored.checkpoint.key, first.kinds)
@@ -127,7 +130,7 @@ def erase(
         fetcher = source.fetcher if source and not dry_run else None
         if fetcher and (back := next(_existing(subjects, fetcher), None)):
             unfinished.append(
-                f"{back.label} was written again meanwhile. `tailrace verify --repair` brings its new row."
+                f"{back.label} was written again meanwhile. {job('verify', repair=True)} brings its new row."
             )
         return EraseResult(
             first.stored.table,
@@ -280,16 +283,17 @@ def _existing(subjects: Sequence[_Subject], fetcher: Fetcher) -> Iterator[_Subje
 def _refuse(existing: Iterator[_Subject]) -> None:
     if subject := next(existing, None):
         raise TailraceError(
-            f"{subject.label} still {'has items' if subject.is_partition else 'exists'} at the source, so a sync would "
-            "bring it back. Delete it there first. Nothing was erased."
+            f"{subject.label} still {'has items' if subject.is_partition else 'exists'} at the source, so a sync "
+            "would bring it back.",
+            "Delete it there first. Nothing was erased.",
         )
 
 
 def _subjects(items: Iterable[str], partitions: Iterable[str], key: Key, kinds: Mapping[str, Kind]) -> list[_Subject]:
     subjects = []
-    for flag, texts, names in (("--item", items, key), ("--partition", partitions, key[:1])):
+    for setting, texts, names in (("item", items, key), ("partition", partitions, key[:1])):
         for number, text in enumerate(texts, start=1):
-            label = f"{flag} number {number}"
+            label = f"{say(setting)} number {number}"
             subjects.append(_Subject(label, _parse(text, names, kinds, label), is_partition=names != key))
     return subjects
 
@@ -305,8 +309,8 @@ def _parse(text: str, key: Key, kinds: Mapping[str, Kind], label: str) -> Item:
     except (ValueError, binascii.Error, InputError):
         pass
     form = ", ".join(f'"{name}": {kinds.get(name, Kind.TEXT).upper()}' for name in key)
-    whole = " To erase every item of a partition key, use --partition." if len(key) > 1 else ""
-    raise UsageError(f"{label} is not a key of this table. Write {','.join(key)} or JSON: {{{form}}}.{whole}")
+    whole = f" To erase every item of a partition key, use {say('partition')}." if len(key) > 1 else ""
+    raise UsageError(f"{label} is not a key of this table.", f"Write {','.join(key)} or JSON: {{{form}}}.{whole}")
 
 
 def _text_of(member: msgspec.Raw) -> str:

@@ -124,5 +124,5 @@ def temporary_database() -> Iterator[sqlite3.Connection]:
             yield database
     except sqlite3.OperationalError as error:
         raise TailraceError(
-            f"Cannot keep working files in {tempfile.gettempdir()}: {error}. Free some space, or set TMPDIR."
+            f"Cannot keep working files in {tempfile.gettempdir()}: {error}.", "Free some space, or set TMPDIR."
         ) from None

@@ -19,7 +19,7 @@ from tailrace.engine.progress import Observer, Phase, Progress, phase_of
 from tailrace.health import Health, Outages
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Checkpoint, Doubts, ExportOrder
-from tailrace.model.consequences import Voice, listed
+from tailrace.model.consequences import listed
 from tailrace.model.secret import hash_secret
 from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import Item
@@ -101,7 +101,7 @@ class Generation:
         self._scheduler = Scheduler(self._runtime)
         self._snapshot_reads = self._scheduler.queue(self._options.reads_at_once, source.limiter)
         self._secret = hash_secret(checkpoint.rules)
-        self._decoder = PageDecoder(checkpoint, self._secret, found.plan.voice, found.attributes)
+        self._decoder = PageDecoder(checkpoint, self._secret, found.attributes)
         self._warnings = _RuleWarnings()
         self._executor = source.execution.executor(source.runtime)
         # Ties in Kinesis are found among the rows that pass through here.
@@ -289,11 +289,10 @@ class Generation:
 class PageDecoder:
     """Applies the table's rules to a page and builds its columns. It travels with every read, so it holds little."""
 
-    def __init__(self, checkpoint: Checkpoint, secret: bytes, voice: Voice, familiar: frozenset[str]) -> None:
+    def __init__(self, checkpoint: Checkpoint, secret: bytes, familiar: frozenset[str]) -> None:
         self._familiar = familiar if checkpoint.rules.masked else frozenset()
         self._checkpoint = replace(checkpoint, loads=(), stream=None)
         self._secret = secret
-        self._voice = voice
         self.stager: Stager | None = None
 
     @property
@@ -308,13 +307,13 @@ class PageDecoder:
             self._checkpoint = replace(self._checkpoint, doubts=self.doubts.shared_with(decoded.doubts))
 
     def __call__(self, changes: Changes) -> DecodedPage:
-        transform = Transform(self._checkpoint, self._secret, self._voice, self._familiar)
+        transform = Transform(self._checkpoint, self._secret, self._familiar)
         batch = self._decode(changes, transform)
         rows = self.stager.stage(batch) if self.stager else batch
         return DecodedPage(rows, transform.withheld, transform.unseen, transform.doubts, transform.new_attributes)
 
     def batch(self, changes: Changes) -> Batch:
-        return self._decode(changes, Transform(self._checkpoint, self._secret, self._voice))
+        return self._decode(changes, Transform(self._checkpoint, self._secret))
 
     def _decode(self, changes: Changes, transform: Transform) -> Batch:
         with _decoding if len(changes) > FEW_CHANGES else nullcontext():

@@ -17,7 +17,7 @@ from tailrace.clients.aws.client import AwsError
 from tailrace.decode.sample import Sample, met_by, sample_of
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.checkpoint import Checkpoint, Doubts, GapError, Mode, is_same_source
-from tailrace.model.consequences import Consequence, Effect, Voice
+from tailrace.model.consequences import Consequence, Effect
 from tailrace.model.keys import Key
 from tailrace.model.paths import covers, within_any
 from tailrace.model.revision import former_hashes
@@ -31,6 +31,7 @@ from tailrace.replica.plan import Evidence, Plan, Request
 from tailrace.replica.replica import Replica
 from tailrace.settings import Options
 from tailrace.sources.source import Source
+from tailrace.wording import say, say_all
 
 log = logging.getLogger(__name__)
 
@@ -155,15 +156,14 @@ def require_same_source(table: str, checkpoint: Checkpoint, uri: str) -> None:
     stored = checkpoint.source
     if not is_same_source(stored, uri):
         raise TailraceError(
-            f"Table {table} was filled from {stored}, not from {uri}. Choose {another_table(checkpoint)}."
+            f"Table {table} was filled from {stored}, not from {uri}.", f"Choose {another_table(checkpoint)}."
         )
 
 
 def another_table(checkpoint: Checkpoint) -> str:
     """Masks belong to their source, so advice to go elsewhere must bring them along."""
-    rules, say = checkpoint.rules, Voice.FLAGS.say
-    masks = " ".join(say(rules.way_of(rule), rule) for rule in rules.masked)
-    return f"another --dest-table with the same masks, {masks}" if masks else "another --dest-table or --schema"
+    masks = say_all({"block": checkpoint.rules.block, "hash": checkpoint.rules.hash})
+    return f"another {say('dest_table')} " + (f"with the same masks, {masks}" if masks else f"or {say('schema')}")
 
 
 def _reason_to_read(source: Source, checkpoint: Checkpoint) -> str | None:

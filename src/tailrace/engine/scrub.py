@@ -14,6 +14,7 @@ from tailrace.model.rules import Amendments, Rules
 from tailrace.model.secret import hash_secret
 from tailrace.replica.replica import Replica
 from tailrace.settings import Options
+from tailrace.wording import job, say
 
 SourceCheck = Callable[[str], bool]
 """Whether a stored source is the one that the user has named."""
@@ -49,7 +50,7 @@ def scrub(replica: Replica, is_source: SourceCheck, options: Options, peers: Pee
         if found:
             require_allowed(found.consequences)
             if found.plan.objection:
-                raise UsageError(f"Table {replica.table} needs `tailrace resync` for that: {found.plan.objection}.")
+                raise UsageError(f"Table {replica.table} needs {job('resync')} for that: {found.plan.objection}.")
         return found
 
     # Judged before taking over too, so that a mistaken or needless command does not stop the sync that is running.
@@ -75,7 +76,9 @@ def _preview(replica: Replica, is_source: SourceCheck, options: Options, peers: 
         return None
     if not is_source(source := stored.checkpoint.source):
         raise TailraceError(
-            f"Table {stored.table} was filled from {source}. Name that source, or another --dest-table."
+            f"Table {stored.table} was filled from {source}.",
+            f"Name that source, or another {say('dest_table')}.",
+            setting="dest_table",
         )
     return preview_from_rows(replica.inventory(source), replica, options, peers)
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from tailrace.engine.progress import Phase, phase_of
-from tailrace.engine.sync import NOT_SYNCED
-from tailrace.errors import TailraceError
+from tailrace.engine.sync import not_synced
 from tailrace.health import Outage
 from tailrace.model.checkpoint import Gap, Mode
 from tailrace.replica.forecast import plain_copies
@@ -55,7 +54,7 @@ class Status:
 def status(replica: Replica, now: float) -> Status:
     stored = replica.peek()
     if stored is None:
-        raise TailraceError(NOT_SYNCED)
+        raise not_synced()
     checkpoint = stored.checkpoint
     summary = replica.summary()
     running, outages = checkpoint.is_running(now), checkpoint.outages_at(now, replica.destination.pulse(stored.owner))

@@ -21,6 +21,7 @@ from tailrace.errors import (
     StoppedError,
     TailraceError,
     UsageError,
+    explained,
 )
 from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
@@ -32,14 +33,11 @@ from tailrace.replica.view import Stored
 from tailrace.runtime import Restarts, Runtime
 from tailrace.sources.source import Source
 from tailrace.sources.table import NoSuchTableError
+from tailrace.wording import job, say
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-NOT_SYNCED = (
-    "The destination holds no table from this source. Run `tailrace sync` first, unless DEST is wrong or has moved."
-)
 
 _MAX_GAPS_IN_A_ROW = 5
 
@@ -203,14 +201,15 @@ class Sync:
         checkpoint = replace(checkpoint, gap=gap, needs_resync=True, commit_interval=None)
         self._replica.commit([], checkpoint)
         self._gaps_in_a_row += 1
-        reason = "--on-gap is fail" if self._options.fail_on_gap else self._source.reason_to_ask(checkpoint)
+        reason = f"{say('on_gap')} is fail" if self._options.fail_on_gap else self._source.reason_to_ask(checkpoint)
         is_behind = checkpoint.stream and not checkpoint.stream.caught_up
         if self._options.resync and checkpoint.rules.needs_every_record and is_behind and not self._gaps:
             reason = None  # the resync that was asked for went on from the old position, and found this gap there
         if not reason and self._gaps_in_a_row > _MAX_GAPS_IN_A_ROW:
             reason = f"That makes {self._gaps_in_a_row} gaps without catching up"
         if reason:
-            raise ResyncNeededError(f"{gap} {reason}. Run `tailrace resync` to take a new snapshot.")
+            setting = "on_gap" if self._options.fail_on_gap else None
+            raise ResyncNeededError(f"{gap} {reason}.", f"Run {job('resync')} to take a new snapshot.", setting=setting)
         log.warning("%s Taking a new snapshot; the table stays readable.", gap, extra={"topic": "gap"})
         self._gaps.append(gap)
         return self._source.begin(checkpoint)
@@ -227,12 +226,12 @@ class Sync:
         if saved and saved.shadowed_items:
             unloaded.append(
                 f"{saved.shadowed_items:,} item(s) share their key ({','.join(saved.key)}) with another, and only one "
-                "row is kept for each key. If the table has a sort key, run again with --key PK,SK."
+                f"row is kept for each key. If the table has a sort key, run again with {say('key', 'PK,SK')}."
             )
         if misfits := self._replica.misfits:
             unloaded.append(
                 f"Some values do not fit the pin of {listed(sorted(misfits))}, which is NULL in their rows. They are "
-                "rescued, and `tailrace status` counts them. Change the pin, or have it round, as in "
+                f"rescued, and {job('status')} counts them. Change the pin, or have it round, as in "
                 '"decimal(12,2) rounded".'
             )
         if saved and saved.is_partial:
@@ -242,10 +241,15 @@ class Sync:
         return SyncResult(self._replica.table, generation, self._items, self._changes, self._gaps, unloaded, plain)
 
 
+def not_synced() -> TailraceError:
+    remedy = f"Run {job('sync')} first, unless DEST is wrong or has moved."
+    return TailraceError("The destination holds no table from this source.", remedy)
+
+
 def require_synced(source: Source, replica: Replica) -> Stored:
     stored = replica.peek()
     if stored is None:
-        raise TailraceError(NOT_SYNCED)
+        raise not_synced()
     require_same_source(stored.table, stored.checkpoint, source.uri)
     return stored
 
@@ -266,8 +270,8 @@ def can_resume(found: Preview, source: Source) -> bool:
         return False
     if plan.needs_resync:
         raise UsageError(
-            f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}. "
-            f"Undo that, run `tailrace resync` with the same arguments, or choose {another_table(checkpoint)}."
+            f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}.",
+            f"Undo that, run {job('resync')} with the same arguments, or choose {another_table(checkpoint)}.",
         )
     starts_anew = plan.request.resync and not source.is_taking_snapshot(checkpoint)
     # A first attempt that stored no row binds the table to nothing.
@@ -294,6 +298,9 @@ def noting_failure(replica: Replica, health: Health, follows: bool) -> Iterator[
             yield
     except (TailraceError, OSError) as error:
         note_failure(error, replica, health, follows)
+        raise
+    except Exception as error:  # after a bug, nothing more is written
+        health.fail(explained(error))
         raise
 
 

@@ -32,6 +32,7 @@ from tailrace.sources.scheduler import Scheduler
 from tailrace.sources.snapshot import SnapshotRun
 from tailrace.sources.source import Source, wanted_rules
 from tailrace.sources.table import MAX_KEYS
+from tailrace.wording import job
 
 log = logging.getLogger(__name__)
 
@@ -90,12 +91,13 @@ def verify(source: Source, replica: Replica, observe: Observer, repair: bool) ->
     stored = require_synced(source, replica)
     _require_scrubbed(stored, source.options)
     if stored.checkpoint.loads or stored.checkpoint.next_mode:
-        raise TailraceError(f"Table {stored.table} is still being loaded. Let `tailrace sync` finish that first.")
+        raise TailraceError(f"Table {stored.table} is still being loaded.", f"Let {job('sync')} finish that first.")
     # Repairs from anything but the very source that filled the table would amount to a resync that nobody confirmed.
     if repair and not source.is_source_of(stored.checkpoint):
         raise TailraceError(
             f"Table {stored.table} was filled from an earlier or later state of this source, so it cannot be repaired "
-            "from it. Run `tailrace sync` first."
+            "from it.",
+            f"Run {job('sync')} first.",
         )
     with temporary_store() as store:
         return _Comparison(source, replica, stored, store, repair).run(observe)
@@ -318,5 +320,6 @@ def _require_scrubbed(stored: Stored, options: Options) -> None:
     """Jobs other than a sync follow the stored rules, and would show or write what the user has masked since."""
     if unscrubbed := added_masks(stored.checkpoint.rules, wanted_rules(options, stored.checkpoint)).masked:
         raise TailraceError(
-            f"Table {stored.table} still holds {min(unscrubbed)} in plain form. Run `tailrace sync` first, to scrub it."
+            f"Table {stored.table} still holds {min(unscrubbed)} in plain form.",
+            f"Run {job('sync')} first, to scrub it.",
         )

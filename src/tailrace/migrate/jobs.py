@@ -7,7 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Unpack
 
-from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
+from tailrace.clients.aws.client import AwsError, policy_advice
 from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.engine.progress import Observer
 from tailrace.errors import UsageError
@@ -165,5 +165,6 @@ def _migration(
             executor = (execution or Execution()).executor(runtime)
             yield Migration(tables, MigrationJournal(location, runtime), runtime, observe or (lambda _: None), executor)
         except AwsError as error:
-            error.args = (str(error).replace(DENIAL_ADVICE, _DENIAL_ADVICE),)
+            if error.remedy == policy_advice():
+                error.remedy = _DENIAL_ADVICE
             raise

@@ -36,14 +36,14 @@ class SideTable(LiveTable):
         try:
             return cls(TableAddress.parse(location), side, runtime)
         except TailraceError as error:
-            error.args = (f"The {side} cannot be used. {error}",)
+            error.finding = f"The {side} cannot be used. {error.finding}"
             raise
 
     def description(self, patience: float | None = None) -> dict[str, Any]:
         try:
             return super().description(patience)
         except NoSuchTableError as error:
-            error.args = (f"The {self._side} was not found. {error}",)
+            error.finding = f"The {self._side} was not found. {error.finding}"
             raise
 
 

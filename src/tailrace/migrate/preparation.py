@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tailrace.clients.aws.access import partition_of
-from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError, ignoring
+from tailrace.clients.aws.client import AwsError, ignoring, policy_advice
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.clients.aws.policy import (
     IamStatement,
@@ -260,7 +260,9 @@ class _DryRun:
         try:
             self._result.findings.append(Finding(name, True, test()))
         except TailraceError as error:
-            self._result.findings.append(Finding(name, False, str(error).replace(DENIAL_ADVICE, _DENIAL_ADVICE)))
+            if error.remedy == policy_advice():
+                error.remedy = _DENIAL_ADVICE
+            self._result.findings.append(Finding(name, False, str(error)))
 
     def _try_journal(self) -> str:
         journal = self._migration.journal

@@ -1,11 +1,8 @@
 """What a run would do besides bringing rows up to date. Every front shows the same list, and a run obeys it."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
-
-from msgspec import json
+from enum import StrEnum
 
 from tailrace.errors import UsageError
 
@@ -68,25 +65,16 @@ class RefusedError(UsageError):
     """A run would do harm that nobody has asked for."""
 
     def __init__(self, consequences: Sequence[Consequence]) -> None:
-        super().__init__("\n".join(map(str, consequences)))
+        if len(consequences) == 1:
+            super().__init__(consequences[0].text, consequences[0].remedy)
+        else:
+            super().__init__("\n".join(map(str, consequences)))
         self.consequences = list(consequences)
 
 
 def require_allowed(consequences: Iterable[Consequence]) -> None:
     if stopping := [each for each in consequences if each.stops]:
         raise RefusedError(stopping)
-
-
-class Voice(Enum):
-    """How the user states settings, and so how a remedy names them."""
-
-    FLAGS = auto()
-    FILE = auto()
-
-    def say(self, setting: str, *rules: str) -> str:
-        if self is Voice.FLAGS:
-            return shlex.join(word for rule in rules for word in (f"--{setting}", rule))
-        return f"{setting} = [{', '.join(json.encode(rule).decode() for rule in rules)}]"
 
 
 def listed(names: Iterable[str]) -> str:

@@ -58,7 +58,7 @@ class Split(Struct, frozen=True, omit_defaults=True):
         if self.whole and not self.separator:
             raise UsageError("A split's whole lists values that lack its separator, so it needs one.")
         if len(set(self.prefixes.values())) < len(self.prefixes):
-            raise UsageError("Two entities of a split have the same prefix. Give each its own.")
+            raise UsageError("Two entities of a split have the same prefix.", "Give each its own.")
 
     def entity_of(self, item: Item, known: Collection[str] = ()) -> str:
         value = item.get(self.by)
@@ -147,9 +147,11 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def check_key(self, key: Key) -> None:
         for name in key:
             if _covers(self.block, name):
-                raise UsageError(f"{name} is part of the key, which cannot be blocked. Hash it instead.")
+                raise UsageError(f"{name} is part of the key, which cannot be blocked.", "Hash it instead.")
             if name in self.types and self.types[name].rounds:
-                raise UsageError(f"{name} is part of the key, and rounding it could merge items. Leave out `rounded`.")
+                raise UsageError(
+                    f"{name} is part of the key, and rounding it could merge items.", "Leave out `rounded`."
+                )
 
     def _check_masks(self) -> None:
         if not all(map(str.strip, self.masked + self.reveal + self.optional)):
@@ -162,8 +164,8 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 )
         if self.split and not self.split.prefixes and self.masks(self.split.by):
             raise UsageError(
-                f"{self.split.by} is blocked or hashed, but the split would name tables after its values. "
-                "Name the entities yourself, with prefixes."
+                f"{self.split.by} is blocked or hashed, but the split would name tables after its values.",
+                "Name the entities yourself, with prefixes.",
             )
 
     def _check_names(self) -> None:
@@ -180,7 +182,7 @@ class Rules(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 )
         names = list(self.rename.values())
         if twice := [name for name in names if names.count(name) > 1]:
-            raise UsageError(f"Two attributes are renamed to {twice[0]}. Give each its own name.")
+            raise UsageError(f"Two attributes are renamed to {twice[0]}.", "Give each its own name.")
         if self.history_table is not None and not (self.history and self.history_table):
             raise UsageError("history_table needs a name, and history turned on.")
 
@@ -199,12 +201,12 @@ class Amendments:
         for path in self.block + self.hash + self.reveal + self.optional:
             if has_bare_comma(path):  # taken for one name, it would mask nothing
                 raise UsageError(
-                    f"{path!r} looks like several attributes. Give each by itself, or put a name with a comma in "
-                    "double quotes."
+                    f"{path!r} looks like several attributes.",
+                    "Give each by itself, or put a name with a comma in double quotes.",
                 )
         for path in self.reveal:
             if any(is_same(path, masked) for masked in self.block + self.hash):
-                raise UsageError(f"{path} is both revealed and blocked or hashed. Choose one.")
+                raise UsageError(f"{path} is both revealed and blocked or hashed.", "Choose one.")
         # Refuses a bad path before anything is touched.
         Rules(block=self.block, hash=self.hash, reveal=self.reveal, optional=self.optional)
 
@@ -231,10 +233,10 @@ class Amendments:
 def _require_apart(block: tuple[str, ...], hashes: tuple[str, ...]) -> None:
     for path in hashes:
         if any(is_same(path, blocked) for blocked in block):
-            raise UsageError(f"{path} is both blocked and hashed. Choose one.")
+            raise UsageError(f"{path} is both blocked and hashed.", "Choose one.")
         for inner in block + hashes:
             if _lies_inside(inner, path):
-                raise UsageError(f"{inner} lies inside {path}, which is hashed as a whole. Keep one of the two.")
+                raise UsageError(f"{inner} lies inside {path}, which is hashed as a whole.", "Keep one of the two.")
 
 
 def _covers(rules: tuple[str, ...], attribute: str) -> bool:

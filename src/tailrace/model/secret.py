@@ -68,8 +68,8 @@ def hash_secret(rules: Rules) -> bytes:
         return b""
     if not (secret := Secrets.of_environment().current):
         raise UsageError(
-            f"Hashing {rules.hash[0]} needs a secret, and {SECRET_VARIABLE} is not set. "
-            "Set it to a long random text, as from `openssl rand -hex 32`, and keep that."
+            f"Hashing {rules.hash[0]} needs a secret, and {SECRET_VARIABLE} is not set.",
+            "Set it to a long random text, as from `openssl rand -hex 32`, and keep that.",
         )
     return secret
 

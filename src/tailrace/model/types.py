@@ -116,7 +116,9 @@ def _exact_pin(text: str, name: str) -> ColumnType:
     if name in _INTEGER_BITS:
         return ColumnType(Kind.NUMBER, len(str(2 ** (_INTEGER_BITS[name] - 1))), pin=name)
     if not (match := _DECIMAL.fullmatch(name)):
-        raise UsageError(f"{text!r} is not a type. Use {TYPES}. A number or a timestamp may be followed by {_ROUNDED}.")
+        raise UsageError(
+            f"{text!r} is not a type.", f"Use {TYPES}. A number or a timestamp may be followed by {_ROUNDED}."
+        )
     precision, scale = int(match[1]), int(match[2] or 0)
     if not (1 <= precision <= _MAX_PRECISION and scale <= min(precision, _MAX_SCALE)):
         raise UsageError(

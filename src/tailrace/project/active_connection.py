@@ -14,13 +14,12 @@ from typing import Any, Generic, TypeVar
 
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.destinations.protocol import Target
-from tailrace.errors import StoppedError, TailraceError, UsageError
+from tailrace.errors import StoppedError, TailraceError, UsageError, explained
 from tailrace.health import FAILING_SECONDS
 from tailrace.model.consequences import Consequence, Effect, RefusedError
 from tailrace.model.lookalikes import lookalikes, nearly_matches, shares_name
 from tailrace.model.state import KnownTables
 from tailrace.project.table_filter import TableFilter, access_of, address_of, is_account, list_tables
-from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
 from tailrace.settings import Connection, Options, TablePlan
@@ -28,6 +27,7 @@ from tailrace.sources.live import TableSource
 from tailrace.sources.registry import has_stream, may_name, name_of, source_at
 from tailrace.sources.source import Source
 from tailrace.sources.table import LiveTable, TableAddress
+from tailrace.wording import Front, current_fronts, job, speaking
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -39,6 +39,7 @@ class ActiveConnection:
     def __init__(self, connection: Connection, runtime: Runtime, is_one_of_many: bool = False) -> None:
         self.connection = connection
         self.runtime = runtime
+        self.fronts = current_fronts() | {Front.FILE}
         self.table_filter = TableFilter(connection)
         self._is_many = is_account(connection.source)
         self.has_patterns = self._is_many and bool(self.table_filter.patterns)
@@ -58,7 +59,9 @@ class ActiveConnection:
         connection = self.connection
         if is_account(connection.source):
             if not (connection.include or connection.tables):
-                raise UsageError(f'Connection {connection.name} selects no table. Add include = ["*"], or name some.')
+                raise UsageError(
+                    f"Connection {connection.name} selects no table.", 'Add include = ["*"], or name some.'
+                )
             return set(self.table_filter.named)
         if name := name_of(connection.source, self.runtime):
             return {name}
@@ -66,7 +69,11 @@ class ActiveConnection:
             return set(self.table_filter.named)
         if name := connection.defaults.dest_table:
             return {name}
-        raise UsageError(f"The source of {connection.name} does not say what its table is called. Set dest_table.")
+        raise UsageError(
+            f"The source of {connection.name} does not say what its table is called.",
+            "Set dest_table.",
+            setting="dest_table",
+        )
 
     def found_tables(self, *, remember: bool) -> set[str]:
         """Those that the account holds now, that are selected, and that `allow_new` lets in."""
@@ -91,7 +98,7 @@ class ActiveConnection:
         if known is None:
             if if_it_never_ran is not None:
                 return if_it_never_ran
-            raise TailraceError(f"Connection {self.connection.name} has never run. Run `tailrace sync` first.")
+            raise TailraceError(f"Connection {self.connection.name} has never run.", f"Run {job('sync')} first.")
         self._note_idle(known, is_worth_a_warning=False)
         return set(filter(self.table_filter.matches, known.tables))
 
@@ -223,11 +230,11 @@ class Outcome(Generic[T]):
 def attempt(active: ActiveConnection, table: str | None, work: Callable[[], T]) -> Outcome[T]:
     """A failure is logged at once, since the other tables may go on for days."""
     name = active.connection.name
-    with about(None if table is None else active.label(table)):
+    with speaking(*active.fronts), about(None if table is None else active.label(table)):
         try:
             return Outcome(name, table, work(), idle_patterns=active.idle_patterns)
         except Exception as raised:
-            error = _explained(raised)
+            error = explained(raised)
             if not isinstance(error, StoppedError):
                 log.error("%s", f"{name}: {error}" if table is None else error, exc_info=error.__cause__)
             return Outcome(name, table, error=error, idle_patterns=active.idle_patterns)
@@ -276,25 +283,16 @@ def find_tables(active: ActiveConnection, only: Sequence[str], find: Finder) -> 
 def _not_selected(table: str, actives: list[ActiveConnection], find: Finder) -> UsageError:
     for active in actives:
         if active.withholds(table):
-            return UsageError(f"Table {table} is new, and allow_new keeps it out. Add its name to include.")
+            return UsageError(f"Table {table} is new, and allow_new keeps it out.", "Add its name to include.")
         if active.table_filter.excludes(table):
-            return UsageError(f"Table {table} is excluded in connection {active.connection.name}. Change its exclude.")
+            return UsageError(
+                f"Table {table} is excluded in connection {active.connection.name}.", "Change its exclude."
+            )
     known = {name.lower(): name for active in actives for name in find_tables(active, (), find).tables}
     if close := get_close_matches(table.lower(), known, n=1):
-        return UsageError(f"No connection has a table {table}. Did you mean {known[close[0]]}?")
+        return UsageError(f"No connection has a table {table}.", f"Did you mean {known[close[0]]}?")
     remedy = ", or add it to include" if any(is_account(active.connection.source) for active in actives) else ""
-    return UsageError(f"No connection has a table {table}. Check the name{remedy}.")
-
-
-def _explained(raised: Exception) -> TailraceError:
-    if isinstance(raised, TailraceError):
-        raised.args = (with_keys(str(raised)),)
-        return raised
-    if isinstance(raised, OSError):
-        return TailraceError(str(raised))
-    error = TailraceError(f"Tailrace failed with an unexpected {type(raised).__name__}. This is a bug.")
-    error.__cause__ = raised  # its text is left out, since it may quote an item
-    return error
+    return UsageError(f"No connection has a table {table}.", f"Check the name{remedy}.")
 
 
 @contextmanager
@@ -310,8 +308,8 @@ def about(label: str | None) -> Iterator[None]:
 def _labelled_record(name: str | None, *arguments: Any, **keywords: Any) -> logging.LogRecord:
     record = _make_record(name, *arguments, **keywords)
     if (label := _label.get()) and str(name).startswith("tailrace."):
-        record.msg, record.args = f"{label}: {with_keys(record.getMessage())}", ()
-        record.label = label
+        record.label, record.unlabelled = label, (text := record.getMessage())
+        record.msg, record.args = f"{label}: {text}", ()
     return record
 
 

@@ -25,6 +25,7 @@ from tailrace.runtime import Runtime
 from tailrace.settings import SETTINGS, AllowNew, Connection, InFile, Options, Setting, TablePlan
 from tailrace.sources.registry import is_source
 from tailrace.sources.table import TableAddress
+from tailrace.wording import Front, speaking
 
 VERSION = 1
 
@@ -49,19 +50,24 @@ _NOT_A_PATH = re.compile(r"\w+://|dynamodb:|arn:", re.IGNORECASE)
 def read_config(path: Path) -> list[Connection]:
     connections = connections_in(text_of(path), path)
     if not connections:
-        raise UsageError(f"{path} has no connection. Add a [connections.NAME] section, as `tailrace init` writes it.")
+        raise UsageError(
+            f"{path} has no connection.", "Add a [connections.NAME] section, as `tailrace init` writes it."
+        )
     return connections
 
 
-def connections_in(text: str, path: Path) -> list[Connection]:
+@speaking(Front.FILE)
+def connections_in(text: str, path: Path, *, names_file: bool = True) -> list[Connection]:
     """As if the file at `path` held this text."""
     file = Section.of_file(_document(text, path))
     sections = file.sections("connections", CONNECTION)
     connections = [_connection(name, section, path.parent) for name, section in sections.items()]
     if not file.mistakes:
         _report_clashes(connections, file)
+    for mistake in file.mistakes if names_file else ():
+        mistake.finding = f"{path}: {mistake.finding}"
     if file.mistakes:
-        raise UsageError("\n".join(f"{path}: {mistake}" for mistake in file.mistakes))
+        raise UsageError("\n".join(map(str, file.mistakes))) if file.mistakes[1:] else file.mistakes[0]
     return connections
 
 
@@ -69,11 +75,11 @@ def text_of(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except FileNotFoundError:
-        raise UsageError(f"There is no file {path}. `tailrace init` writes one.") from None
+        raise UsageError(f"There is no file {path}.", "`tailrace init` writes one.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not in UTF-8. Save it in that encoding.") from None
+        raise UsageError(f"{path} is not in UTF-8.", "Save it in that encoding.") from None
 
 
 def _document(text: str, path: Path) -> dict[str, Any]:
@@ -86,7 +92,7 @@ def _document(text: str, path: Path) -> dict[str, Any]:
     version = document.get("version")
     if isinstance(version, int) and version != VERSION:
         remedy = "Upgrade Tailrace." if version > VERSION else f"Write version = {VERSION}."
-        raise UsageError(f"{path}: version: It is {version}, but this release reads version {VERSION}. {remedy}")
+        raise UsageError(f"{path}: version: It is {version}, but this release reads version {VERSION}.", remedy)
     return document
 
 
@@ -213,15 +219,15 @@ def _check_reveals(section: Section, defaults: TablePlan) -> None:
         # Only this is no contradiction: a table hashes what its connection blocks.
         hashed = () if any(is_same(path, rule) for rule in inherited.block) else section.values.get("hash", ())
         if any(is_same(path, rule) for rule in (*section.values.get("block", ()), *hashed)):
-            raise UsageError(f"{path} is both revealed and blocked or hashed. Choose one.")
+            raise UsageError(f"{path} is both revealed and blocked or hashed.", "Choose one.")
 
 
 def _refuse_weakening(rules: Rules, hashed: tuple[str, ...]) -> None:
     for path in hashed:
         if any(is_same(path, blocked) for blocked in rules.block):
             raise UsageError(
-                f"{path} is both blocked and hashed. Choose one; "
-                "a table lifts its connection's block by listing it under reveal too."
+                f"{path} is both blocked and hashed.",
+                "Choose one; a table lifts its connection's block by listing it under reveal too.",
             )
 
 
@@ -249,7 +255,7 @@ def located(text: str, folder: Path) -> str:
     """`folder` is the file's, so that a relative path means the same wherever the command runs."""
     refuse_secret_in(text.strip())
     if not text.isprintable():
-        raise UsageError("It holds a control character. Put a path with backslashes in single quotes.")
+        raise UsageError("It holds a control character.", "Put a path with backslashes in single quotes.")
     location = _expanded(text).strip()
     return location if _NOT_A_PATH.match(location) else str(folder / Path(location).expanduser())
 
@@ -269,7 +275,7 @@ def _check_source(source: str) -> str:
         access_of(source)
     elif not is_source(source):
         scheme = source.partition("://")[0]
-        raise UsageError(f"{scheme}:// is not a source. Write dynamodb://?region=REGION for an account's tables.")
+        raise UsageError(f"{scheme}:// is not a source.", "Write dynamodb://?region=REGION for an account's tables.")
     return source
 
 
@@ -279,7 +285,9 @@ def check_destination(destination: str, staging: str | None = None) -> str:
         try:
             destination_at(destination, Target("unnamed", staging=staging), runtime, lock_timeout=0).close()
         except UsageError as error:
-            raise UsageError(str(error).replace("DEST", "It")) from None
+            if error.setting == "destination":  # the key is named before this
+                error.finding = "It is not a destination."
+            raise
     return destination
 
 

@@ -71,9 +71,9 @@ def write_draft(path: Path, source: str, destination: str, *, overwrite: bool) -
     if not is_account(account):
         raise UsageError("SOURCE is an account here, with no table: write 'dynamodb://?region=REGION'.")
     if path.exists() and not overwrite:
-        raise UsageError(f"{path} exists. Add --force to replace it, or name another file with -c.")
+        raise UsageError(f"{path} exists.", "Add --force to replace it, or name another file with -c.")
     if not path.parent.is_dir():
-        raise UsageError(f"The folder of {path} does not exist. Create it, or name another file with -c.")
+        raise UsageError(f"The folder of {path} does not exist.", "Create it, or name another file with -c.")
     destination = _as_seen_from(path.parent, destination)
     access = access_of(account)
     with closing(Runtime()) as runtime:
@@ -83,7 +83,7 @@ def write_draft(path: Path, source: str, destination: str, *, overwrite: bool) -
         tables = _survey(client, sorted(list_tables(account, runtime, access)), runtime)
     refused = [table for table in tables if isinstance(table, _Refused)]
     if refused and len(refused) == len(tables):
-        raise TailraceError(f"No table can be described ({refused[0].code}). Allow dynamodb:DescribeTable on some.")
+        raise TailraceError(f"No table can be described ({refused[0].code}).", "Allow dynamodb:DescribeTable on some.")
     for table in refused:
         log.warning("Table %s is left out, since describing it failed with %s.", table.name, table.code)
     opening = _OPENING.format(

@@ -35,11 +35,11 @@ from tailrace.project.active_connection import ActiveConnection, Finder, Outcome
 from tailrace.project.peers import ConnectionPeers
 from tailrace.project.supervisor import Hooks, Supervisor, TableObserver, find_and_remember
 from tailrace.project.table_filter import address_of
-from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
 from tailrace.settings import Connection
 from tailrace.sources.source import wanted_rules
+from tailrace.wording import say
 
 __all__ = ["Outcome", "check", "erase", "plan", "replicas", "sample", "scrub", "status", "sync", "verify"]
 
@@ -157,7 +157,6 @@ def check(connections: Sequence[Connection], only: Sequence[str], *, follow: boo
             lambda _: active.replica(table),
             ConnectionPeers(active, table),
         )
-        result.findings = [replace(finding, detail=with_keys(finding.detail)) for finding in result.findings]
         if result.iam_policy and active.has_patterns:
             result.iam_policy["Statement"].append(listing_statement())
         return result
@@ -178,7 +177,7 @@ def erase(
             return erasing.erase(open_source, replica, active.replica_named, items, partitions, dry_run)
 
     if not only:  # the same key may stand for something else in each table
-        raise UsageError("Name the table that the items were in, with --table NAME.")
+        raise UsageError(f"Name the table that the items were in, with {say('table', 'NAME')}.")
     return _one_by_one(connections, only, Runtime(), ActiveConnection.remembered_tables, erase_from_table)
 
 

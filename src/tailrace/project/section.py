@@ -111,7 +111,6 @@ OTHER_WORDS = {
 
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
-_FLAG_FIRST = re.compile(r"^--[a-z-]+")
 
 
 def quoted(text: str) -> str:
@@ -128,7 +127,7 @@ class Section:
     """Holds only values of the right form. Reading goes on after a mistake, so that one run reports them all."""
 
     path: tuple[str, ...]
-    mistakes: list[str]
+    mistakes: list[UsageError]
     """Of the whole file."""
     values: dict[str, Any] = field(default_factory=dict)
     written: tuple[str, ...] = ()
@@ -159,16 +158,16 @@ class Section:
         if key not in self.written:
             self.blame(f"It is missing. Add it, as in {key} = {example}.", key)
 
-    def blame(self, problem: str, *key: str) -> None:
-        self.mistakes.append(f"{dotted(*self.path, *key)}: {problem}")
+    def blame(self, problem: str, *key: str, remedy: str | None = None) -> None:
+        setting = key[-1] if key and key[-1] in SETTINGS else None
+        self.mistakes.append(UsageError(f"{dotted(*self.path, *key)}: {problem}", remedy, setting=setting))
 
     @contextmanager
     def blaming(self, key: str) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
-            # The command line shares these checks, and they speak of its flags.
-            self.blame(_FLAG_FIRST.sub(lambda _: key, str(error)), key)
+            self.blame(error.finding, key, remedy=error.remedy)
 
     def _filled(self, table: Mapping[str, Any], level: Level) -> "Section":
         self.written = tuple(table)
@@ -252,4 +251,4 @@ def refuse_secret_in(location: str) -> None:
 
 
 def _refusal(variables: str) -> UsageError:
-    return UsageError(f"A secret never goes in the file. Remove it, and set in the environment {variables}.")
+    return UsageError("A secret never goes in the file.", f"Remove it, and set in the environment {variables}.")

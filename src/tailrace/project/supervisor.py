@@ -9,7 +9,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
 
 from tailrace.engine.generation import Permit
@@ -20,7 +19,6 @@ from tailrace.health import Health, Outages
 from tailrace.model.names import snake_case
 from tailrace.project.active_connection import ActiveConnection, Outcome, TableList, about, attempt, find_tables
 from tailrace.project.peers import ConnectionPeers
-from tailrace.project.wording import with_keys
 from tailrace.replica.replica import Replica
 from tailrace.runtime import Restarts, Runtime
 from tailrace.settings import Options
@@ -94,10 +92,7 @@ class TableSync(threading.Thread):
             restarting(self.active.runtime, self._attempt, self._await_restart)
 
     def _attempt(self) -> None:
-        with self._health.watching():
-            self.outcome = attempt(self.active, self.table, self._sync)
-        if self.outcome.error:  # it is now in the file's words, and may be from before the sync began
-            self._health.fail(self.outcome.error)
+        self.outcome = attempt(self.active, self.table, self._sync)
         self._note_end()
         self._hooks.ended(self.outcome)
         if self.outcome.error:
@@ -106,17 +101,16 @@ class TableSync(threading.Thread):
     def _sync(self) -> SyncResult:
         try:
             with closing(self.active.replica(self.table)) as replica:
-                options = self.active.options(self.table, follow=self._follow, resync=self._owes_resync(replica))
-                options = self._hooks.prepare(self.table, replica, options)
-                # So that a retry takes the table from no process that came since.
-                replica.destination.owner = self._owner
                 with noting_failure(replica, self._health, self._follow):
+                    options = self.active.options(self.table, follow=self._follow, resync=self._owes_resync(replica))
+                    options = self._hooks.prepare(self.table, replica, options)
+                    # So that a retry takes the table from no process that came since.
+                    replica.destination.owner = self._owner
                     source, peers = self.active.source(self.table, options), ConnectionPeers(self.active, self.table)
                 try:
-                    result = Sync(source, replica, self._note, self._permit, peers, self._health).run()
+                    return Sync(source, replica, self._note, self._permit, peers, self._health).run()
                 finally:
                     self._owner = replica.destination.owner
-            return replace(result, unloaded=list(map(with_keys, result.unloaded)))
         finally:
             self._permit.leave()
             self._opened.set()
@@ -287,8 +281,8 @@ def _require_apart(active: ActiveConnection, table: str, namesakes: list[TableSy
         theirs = other.active.target(other.table)
         if ours.chosen_by_user or theirs.chosen_by_user or ours.name == theirs.name:
             raise UsageError(
-                f"It would be written to table {snake_case(ours.name)}, like {other.active.label(other.table)}. "
-                "Give one of them another dest_table or schema."
+                f"It would be written to table {snake_case(ours.name)}, like {other.active.label(other.table)}.",
+                "Give one of them another dest_table or schema.",
             )
 
 

@@ -42,9 +42,9 @@ def list_tables(
         if not error.is_denial:
             raise
         raise AwsError(
-            "Listing the account's tables was denied. Allow dynamodb:ListTables on the resource *, "
-            "or select tables by their exact names only.",
+            "Listing the account's tables was denied.",
             error.code,
+            remedy="Allow dynamodb:ListTables on the resource *, or select tables by their exact names only.",
         ) from None
 
 

@@ -11,6 +11,7 @@ from tailrace.model.keys import Key
 from tailrace.model.layout import Table
 from tailrace.model.names import candidates, snake_case
 from tailrace.model.state import State
+from tailrace.wording import job, say
 
 
 def settle_name(tx: Transaction, target: Target) -> str:
@@ -26,9 +27,15 @@ def settle_name(tx: Transaction, target: Target) -> str:
         )
     )
     if name in STATE_TABLES:
-        raise UsageError(f"Tailrace keeps its own state in {name}. Choose another --dest-table.")
+        raise UsageError(
+            f"Tailrace keeps its own state in {name}.", f"Choose another {say('dest_table')}.", setting="dest_table"
+        )
     if name in derived and tx.columns(name):
-        raise UsageError(f"Table {name} is filled together with table {derived[name]}. Choose another --dest-table.")
+        raise UsageError(
+            f"Table {name} is filled together with table {derived[name]}.",
+            f"Choose another {say('dest_table')}.",
+            setting="dest_table",
+        )
     return name
 
 
@@ -41,8 +48,9 @@ def find(tx: Transaction, base: str) -> State | None:
         columns, table = tx.columns(name), tables.get(name)
         if columns and not (table and columns.keys() >= set(table.layout.system_columns)):
             raise TailraceError(
-                f"Table {name} exists, but Tailrace did not create it and will not touch it. "
-                "Choose another --dest-table or --schema."
+                f"Table {name} exists, but Tailrace did not create it and will not touch it.",
+                f"Choose another {say('dest_table')} or {say('schema')}.",
+                setting="dest_table",
             )
         if table and columns:
             require_intact(tx, table, columns)
@@ -60,18 +68,18 @@ def surviving(tx: Transaction, state: State | None) -> State | None:
 def require_intact(tx: Transaction, table: Table, types: Mapping[str, str]) -> None:
     """A database would round a number to fit a column that was narrowed, and say nothing."""
     if not types:
-        raise TailraceError(f"Table {table.name} was dropped during the run. Run again to start afresh.")
+        raise TailraceError(f"Table {table.name} was dropped during the run.", "Run again to start afresh.")
     for column in table.layout.item_columns.values():
         found, expected = types.get(column.name), tx.capabilities.type_name(column.type)
         if found is None:
             raise TailraceError(
-                f"Table {table.name} has lost its column {column.name}. Add it back as {expected} and run "
-                "`tailrace verify --repair`, or drop the table to start afresh."
+                f"Table {table.name} has lost its column {column.name}.",
+                f"Add it back as {expected} and run {job('verify', repair=True)}, or drop the table to start afresh.",
             )
         if found != expected:
             raise TailraceError(
-                f"Column {column.name} of table {table.name} was changed by hand from {expected} to {found}. "
-                "Change it back and run `tailrace verify --repair`, or drop the table to start afresh."
+                f"Column {column.name} of table {table.name} was changed by hand from {expected} to {found}.",
+                f"Change it back and run {job('verify', repair=True)}, or drop the table to start afresh.",
             )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from tailrace.decode.findings import judged, wrong_split, wrong_units
 from tailrace.decode.sample import Sample
 from tailrace.model.checkpoint import Mode
-from tailrace.model.consequences import Consequence, Effect, Voice, listed
+from tailrace.model.consequences import Consequence, Effect, listed
 from tailrace.model.erasures import locked_out
 from tailrace.model.paths import covers, is_same, is_within, named_by_any, within_any
 from tailrace.model.revision import added_masks
@@ -13,6 +13,7 @@ from tailrace.model.rules import REST, Rules
 from tailrace.model.secret import SECRET_VARIABLE, STRAY_SPACE, how_to_replace
 from tailrace.replica.inventory import Inventory, may_hold
 from tailrace.replica.plan import Evidence, Plan, is_slip
+from tailrace.wording import Front, caller, job, say, say_all
 
 
 def forecast(plan: Plan, evidence: Evidence) -> list[Consequence]:
@@ -22,7 +23,7 @@ def forecast(plan: Plan, evidence: Evidence) -> list[Consequence]:
         *_lost_masks(plan),
         *_idle_reveals(plan, sample),
         *_idle_optionals(plan),
-        *judged(plan.watched, rules, plan.request.key, sample, plan.voice, plan.accepted, met_elsewhere),
+        *judged(plan.watched, rules, plan.request.key, sample, plan.accepted, met_elsewhere),
         *wrong_units(plan.new_timestamps, rules, sample),
         *(wrong_split(plan.new_split, sample) if plan.new_split else ()),
         *_secrets(plan),
@@ -42,7 +43,6 @@ def forecast(plan: Plan, evidence: Evidence) -> list[Consequence]:
 
 def plain_copies(inventory: Inventory, rules: Rules, new: Collection[str] = ()) -> Iterator[Consequence]:
     """A table in which the user has revealed a value is named only once, for a mask that is `new`."""
-    say = Voice.FLAGS.say
     for sibling in inventory.siblings:
         plain = [
             rule
@@ -53,14 +53,17 @@ def plain_copies(inventory: Inventory, rules: Rules, new: Collection[str] = ()) 
         ]
         if plain:
             names = [table.name for table in sibling.tables if any(may_hold(table, rule) for rule in plain)]
-            masks = " ".join(say(rules.way_of(rule), rule) for rule in plain)
-            yield Consequence(
-                Effect.PLAIN_COPY,
-                sibling.table,
-                f"{listed(plain)} is still plain in {listed(names)}, of the same source.",
-                f"Drop that, or run `tailrace scrub SOURCE DEST {say('dest-table', sibling.table)} {masks}`. "
-                f"To keep it plain, run that with {say('reveal', *plain)} instead.",
-            )
+            text = f"{listed(plain)} is still plain in {listed(names)}, of the same source."
+            yield Consequence(Effect.PLAIN_COPY, sibling.table, text, _scrub_advice(sibling.table, plain, rules))
+
+
+def _scrub_advice(table: str, plain: list[str], rules: Rules) -> str:
+    """The file may not have that table, so this is a command that does without it."""
+    if caller() is Front.API:
+        return f"Drop that, or ask the operator to scrub table {table}."
+    masks = {way: [rule for rule in plain if rules.way_of(rule) == way] for way in ("block", "hash")}
+    command = f"`tailrace scrub SOURCE DEST {say_all({'dest_table': [table], **masks}, Front.FLAG)}`"
+    return f"Drop that, or run {command}. To keep it plain, run that with {say('reveal', plain, Front.FLAG)} instead."
 
 
 def _strays(plan: Plan, evidence: Evidence) -> Iterator[Consequence]:
@@ -71,7 +74,7 @@ def _strays(plan: Plan, evidence: Evidence) -> Iterator[Consequence]:
 
 
 def _lost_masks(plan: Plan) -> Iterator[Consequence]:
-    rules, table, say, reported = plan.rules, plan.inventory.table, plan.voice.say, set()
+    rules, table, reported = plan.rules, plan.inventory.table, set()
     for record in plan.records:
         for rule in record.rules.masked:
             is_corrected = rule in (record.unmet or ()) and any(is_slip(new, rule) for new in rules.masked)
@@ -85,7 +88,7 @@ def _lost_masks(plan: Plan) -> Iterator[Consequence]:
                 Effect.REVEAL,
                 rule,
                 f"{rule} is {way}ed{place}, but table {table} {fate} it plain, and nothing asks for that.",
-                f"Mask it with {say(way, rule)}. To store it plain, say so with {say('reveal', rule)}.",
+                f"Mask it with {say(way, [rule])}. To store it plain, say so with {say('reveal', [rule])}.",
                 stops=True,
             )
 
@@ -115,18 +118,18 @@ def _may_exist(rule: str, rules: Rules, sample: Sample) -> bool:
 
 
 def _idle_optionals(plan: Plan) -> Iterator[Consequence]:
-    rules, say = plan.rules, plan.voice.say
+    rules = plan.rules
     for rule in rules.optional:
         is_of_a_mask = any(named_by_any(mask, [rule]) for mask in rules.masked) or within_any(rule, rules.masked)
         if not (is_of_a_mask or rule in plan.before.optional or named_by_any(rule, rules.reveal)):
             text = f"{rule} is marked optional, but is neither blocked nor hashed."
-            remedy = f"Add {say('block', rule)} or {say('hash', rule)} as well."
+            remedy = f"Add {say('block', [rule])} or {say('hash', [rule])} as well."
             yield Consequence(Effect.UNMET_RULE, rule, text, remedy, stops=True)
 
 
 def _switches(plan: Plan) -> Iterator[Consequence]:
     def turning_off(switch: str, kind: Effect, subject: str, text: str) -> Consequence:
-        if plan.voice is Voice.FLAGS or switch in plan.request.turned_off:
+        if not plan.is_from_file or switch in plan.request.turned_off:
             return Consequence(kind, subject, text)
         remedy = f"Put {switch} = true back, or if that is meant, write {switch} = false."
         return Consequence(kind, subject, f"{text} Nothing asks for that: {switch} is merely gone.", remedy, stops=True)
@@ -250,7 +253,7 @@ def _full_read(plan: Plan, evidence: Evidence) -> Iterator[Consequence]:
     asked = "a resync is asked for" if plan.request.resync else None
     if reason := (plan.objection or asked or evidence.full_read) if plan.stored else "it has not been synced yet":
         text = f"The source is read in full, since {reason}{f': {evidence.cost}' if evidence.cost else ''}."
-        remedy = "That takes `tailrace resync`." if plan.needs_resync else None
+        remedy = f"That takes {job('resync')}." if plan.needs_resync else None
         yield Consequence(Effect.FULL_READ, plan.inventory.table, text, remedy)
 
 

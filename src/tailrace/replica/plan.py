@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from tailrace.decode.sample import Sample
 from tailrace.model.checkpoint import Doubts, Mode
-from tailrace.model.consequences import Voice
 from tailrace.model.keys import Key
 from tailrace.model.lookalikes import are_alike, folded
 from tailrace.model.paths import is_same, named_by_any, within_any
@@ -58,7 +57,7 @@ class Plan:
     def __init__(self, inventory: Inventory, request: Request) -> None:
         self.inventory = inventory
         self.request = request
-        self.voice = Voice.FILE if isinstance(request.rules, Rules) else Voice.FLAGS
+        self.is_from_file = isinstance(request.rules, Rules)
         self.stored = inventory.checkpoint if inventory.tables else None
         self.records: list[MaskRecord] = [*inventory.own_records, *inventory.other_records]
         self.before = _remembered(inventory)
@@ -106,7 +105,7 @@ class Plan:
         if self._earlier_doubts.unchecked:  # a commit may have named what no sample shows
             return []
         idle = [word for word in self.new_reveals if not any(named_by_any(rule, [word]) for rule in self.recorded)]
-        if self.voice is Voice.FLAGS:
+        if not self.is_from_file:
             return idle
         # A file may also serve a destination that has never had the mask.
         return [word for word in idle if any(is_slip(word, mask) for mask in self.rules.masked)]

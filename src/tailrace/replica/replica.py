@@ -38,6 +38,7 @@ from tailrace.replica.staging import StagingPlanner, commit_token, require_valid
 from tailrace.replica.tables import Tables
 from tailrace.replica.view import ReplicaView, Stored
 from tailrace.runtime import Runtime
+from tailrace.wording import job
 
 log = logging.getLogger(__name__)
 
@@ -264,7 +265,7 @@ class Replica(ReplicaView):
         def work(tx: Transaction) -> int:
             state, checkpoint, tables = self._borrowed(tx)
             if batch.rules != checkpoint.rules:
-                raise TailraceError(f"The rules of table {self.table} changed during the repair. Run it again.")
+                raise TailraceError(f"The rules of table {self.table} changed during the repair.", "Run it again.")
             keys = batch.keys
             stamps = {key: stamp for table in tables.current.values() for key, stamp in tx.stamps(table, keys).items()}
             unchanged = {key for key in keys if stamps.get(key) == seen.get(key)}
@@ -356,7 +357,7 @@ class Replica(ReplicaView):
         tx.lock(self.table)
         state = find(tx, self.table)
         if state is None or state.checkpoint is None:
-            raise TailraceError(f"Table {self.table} was dropped meanwhile. Run `tailrace sync`.")
+            raise TailraceError(f"Table {self.table} was dropped meanwhile.", f"Run {job('sync')}.")
         return state, state.checkpoint, Tables(tx, self.table, state.catalog.tables)
 
     # Either way
@@ -430,7 +431,7 @@ class Replica(ReplicaView):
         message = "Some values do not fit the type of their column in table %s. They are in %s."
         if len(table.layout.columns) >= MAX_COLUMNS:
             message = (
-                f"Table %s has {MAX_COLUMNS:,} columns, so further attributes are kept as JSON in %s. "
-                "Packed mode suits such items better: `tailrace resync --mode packed`."
+                f"Table %s has {MAX_COLUMNS:,} columns, so further attributes are kept as JSON in %s. Packed mode "
+                f"suits such items better: {job('resync', mode='packed')}."
             )
         log.warning(message, table.name, table.layout.system.rescued, extra={"topic": "rescue"})

@@ -17,6 +17,7 @@ from tailrace.model.names import SystemNames, candidates, snake_case
 from tailrace.model.rules import MAX_ENTITIES, REST, TypeChange
 from tailrace.model.types import BIGINT_DIGITS, ColumnType, Kind
 from tailrace.replica.discovery import require_intact
+from tailrace.wording import job
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +49,8 @@ class Tables:
             split := checkpoint.rules.split
         ):
             raise TailraceError(
-                f"Splitting table {self._base} by {split.by} gives more than {MAX_ENTITIES} tables. Add a separator, "
-                "or name the entities with prefixes, and run `tailrace resync`."
+                f"Splitting table {self._base} by {split.by} gives more than {MAX_ENTITIES} tables.",
+                f"Add a separator, or name the entities with prefixes, and run {job('resync')}.",
             )
         for entity in entities:
             self._evolve_entity(entity, checkpoint, seen.get(entity, ()))
@@ -129,8 +130,9 @@ class Tables:
                 layout = evolved(start, checkpoint, seen, limits)
         except TypeChangeError as error:
             raise TypeChangeError(
-                f"In table {table.name}, {error}, and on_type_change is fail. Nothing is lost: pin the column's type, "
-                "or set on_type_change to widen or rescue, and run again."
+                f"In table {table.name}, {error}, and on_type_change is fail.",
+                "Nothing is lost: pin the column's type, or set on_type_change to widen or rescue, and run again.",
+                setting="on_type_change",
             ) from None
         return layout
 
@@ -142,7 +144,7 @@ class Tables:
         names = candidates(wanted, self._limits.name_bytes)
         while (name := next(names)) in taken or self.tx.columns(name):
             if exactly:
-                raise UsageError(f"The history table is to be {name}, but that name is taken. Choose another.")
+                raise UsageError(f"The history table is to be {name}, but that name is taken.", "Choose another.")
         metadata.add_derived_table(name, self._base)
         log.info("Creating table %s.", name)
         return name
@@ -247,7 +249,7 @@ class _Names:
         self._name_bytes = limits.name_bytes
         system = SystemNames.under(checkpoint.rules.system_prefix)
         if clashes := set(system).intersection(in_use):
-            raise UsageError(f"The system prefix would give a second column {min(clashes)}. Rename the first.")
+            raise UsageError(f"The system prefix would give a second column {min(clashes)}.", "Rename the first.")
         self._taken = {*system, *limits.reserved_columns, *in_use}
 
     def is_free(self, name: str) -> bool:
@@ -263,7 +265,7 @@ class _Names:
         if name is None:
             return self.claim(attribute)
         if name in self._taken:
-            raise UsageError(f"{attribute} cannot be renamed to {name}, which is taken. Rename that column first.")
+            raise UsageError(f"{attribute} cannot be renamed to {name}, which is taken.", "Rename that column first.")
         if len(name.encode()) > self._name_bytes:
             raise UsageError(f"{attribute} cannot be renamed to {name}: a name has at most {self._name_bytes} bytes.")
         self._taken.add(name)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
-from tailrace.clients.aws.client import DENIAL_ADVICE
+from tailrace.clients.aws.client import policy_advice
 from tailrace.demo.terminal import CommandError
 from tailrace.errors import LoginError, TailraceError
 
@@ -185,8 +185,8 @@ class Checklist:
         if isinstance(error, CommandError):
             complaints = _COMPLAINT.findall(error.log)
             is_crash = "Traceback (most recent call last)" in error.log
-            opening, text = error.finding, "".join((error.log.splitlines() if is_crash else complaints)[-1:])
-        text = _DENIAL_ADVICE.join(map(self._redact, text.split(DENIAL_ADVICE)))
+            opening, text = error.summary, "".join((error.log.splitlines() if is_crash else complaints)[-1:])
+        text = _DENIAL_ADVICE.join(map(self._redact, text.split(policy_advice())))
         return " ".join(f"{opening} {text}".split())[:_LONGEST_REASON]
 
     def all(self) -> list[Assumption]:

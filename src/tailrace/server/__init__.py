@@ -9,4 +9,4 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "tomlkit", "uvic
 
 def require_extra() -> None:
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
-        raise TailraceError(f"The service needs {missing[0]}. Install Tailrace with its `server` extra.")
+        raise TailraceError(f"The service needs {missing[0]}.", "Install Tailrace with its `server` extra.")

@@ -161,7 +161,7 @@ class SelectionChange:
         )
         selection = TableFilter(connection)
         if selection.excludes(table):
-            raise ConflictError(f"Table {table} matches a pattern in the connection's exclude. Change that instead.")
+            raise ConflictError(f"Table {table} matches a pattern in the connection's exclude.", "Change that instead.")
         if not (table in selection.named or (selection.matches(table) and connection.allow_new is AllowNew.ALL)):
             connection = replace(connection, include=(*connection.include, table))
         self._connection = connection
@@ -169,7 +169,7 @@ class SelectionChange:
     def disable(self, table: str) -> None:
         """By exclusion, so that its section stays, with the masks that it must have if it is enabled again."""
         if not is_account(self._connection.source):
-            raise ConflictError("It is the connection's only table. Pause the connection instead.")
+            raise ConflictError("It is the connection's only table.", "Pause the connection instead.")
         if not TableFilter(self._connection).excludes(table):
             self._connection = replace(self._connection, exclude=(*self._connection.exclude, table))
 
@@ -251,7 +251,7 @@ class MaskLists:
         for attribute, treatment in wanted.items():
             if attribute.treatment(self.rules) is not treatment:
                 rule = attribute.mask(self.rules)
-                raise ConflictError(f"{attribute.name} follows the rule for {rule}. Change that rule instead.")
+                raise ConflictError(f"{attribute.name} follows the rule for {rule}.", "Change that rule instead.")
         for name, request in requests.items():
             if request.optional is not None:
                 self._set_optional(name, request.optional)
@@ -264,7 +264,7 @@ class MaskLists:
         elif not is_optional:
             self._drop("optional", lambda rule: is_named_by(mask, rule))
             if named_by_any(mask, self._inherited.optional):
-                raise ConflictError(f"The connection marks {mask} optional. Change that there.")
+                raise ConflictError(f"The connection marks {mask} optional.", "Change that there.")
         elif not named_by_any(mask, self.rules.optional):
             self._add("optional", mask)
 
@@ -329,8 +329,8 @@ def _require_outside_masks(attribute: Attribute, rules: Rules, wanted: Treatment
         done = "blocked" if outer in rules.block else "hashed"
         raise ConflictError(
             f"{attribute.name} lies inside {outer}, which is {done} as a whole, so it cannot be "
-            f"{'revealed' if wanted is Treatment.PLAIN else 'treated'} by itself. "
-            f"Reveal {outer}, and in the same change mask those of its members that are to stay hidden."
+            f"{'revealed' if wanted is Treatment.PLAIN else 'treated'} by itself.",
+            f"Reveal {outer}, and in the same change mask those of its members that are to stay hidden.",
         )
 
 
@@ -341,10 +341,10 @@ def _masks_of(rules: Rules) -> list[tuple[Treatment, str]]:
 def _wanted(attribute: Attribute, before: Treatment, enabled: bool | None, hashed: bool | None) -> Treatment:
     if enabled is False:
         if hashed:
-            raise UsageError(f"{attribute.name} cannot be both blocked and hashed. Choose one.")
+            raise UsageError(f"{attribute.name} cannot be both blocked and hashed.", "Choose one.")
         return Treatment.BLOCK
     if before is Treatment.BLOCK and not enabled:
         if hashed:
-            raise ConflictError(f"{attribute.name} is blocked. To store its hash, set enabled as well.")
+            raise ConflictError(f"{attribute.name} is blocked.", "To store its hash, set enabled as well.")
         return before
     return Treatment.HASH if hashed or (hashed is None and before is Treatment.HASH) else Treatment.PLAIN

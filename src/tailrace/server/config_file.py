@@ -21,7 +21,6 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array
 
-from tailrace.errors import UsageError
 from tailrace.project.config import connections_in, text_of
 from tailrace.project.section import dotted
 from tailrace.server.errors import ConflictError, ForbiddenError, ReadOnlyError
@@ -37,7 +36,7 @@ _IN_AWS = re.compile(
 _HARMLESS = re.compile(rf"region={_REGION}|table={_TABLE}|(role_arn|external_id)=[\w+=,.@:/-]+", re.ASCII)
 _URL = re.compile(r"\s*(\w+://|dynamodb:|kinesis:|arn:)", re.IGNORECASE)
 _PLAIN_PATH = re.compile(r"[\w./ -]*[\w/]")
-_OPERATORS_REMEDY = "The operator can write it in the file, or start the service with --allow and this exact value."
+_OPERATORS_REMEDY = "The operator can write it in the file, or allow this exact value when starting the service."
 _Key = tuple[str, ...]
 _LINE = re.compile(r"[^\n]*\n")
 _BLANK_OR_COMMENT = re.compile(r"\s*(#.*\s*)?")
@@ -81,8 +80,8 @@ class ConfigFile:
     def require_writable(self) -> None:
         if not self.is_writable():
             raise ReadOnlyError(
-                f"{self.path.name} is read-only, so settings cannot be changed here. "
-                "Change the file where it comes from, or make it writable."
+                f"{self.path.name} is read-only, so settings cannot be changed here.",
+                "Change the file where it comes from, or make it writable.",
             )
 
     def draft(self, current: FileVersion, edits: Sequence[Edit]) -> FileVersion:
@@ -90,23 +89,22 @@ class ConfigFile:
         mark = codecs.BOM_UTF8 if current.data.startswith(codecs.BOM_UTF8) else b""
         data = mark + edited(current.data.decode("utf-8-sig"), edits).encode()
         if len(data) > max(_LARGEST_BYTES, len(current.data)):
-            raise ConflictError(f"{self.path.name} would be larger than 1 MB. Use patterns and defaults instead.")
-        try:
-            return self._version(data)
-        except UsageError as error:
-            raise UsageError(str(error).replace(f"{self.path}: ", "")) from None
+            raise ConflictError(f"{self.path.name} would be larger than 1 MB.", "Use patterns and defaults instead.")
+        return self._version(data, names_file=False)
 
     def save(self, current: FileVersion, draft: FileVersion) -> None:
         if self.data() != current.data:
-            raise ConflictError(f"{self.path.name} has just been changed by someone else. Try again.")
+            raise ConflictError(f"{self.path.name} has just been changed by someone else.", "Try again.")
         try:
             _rewrite_file(self.path, draft.data)
         except OSError as error:
             raise ConflictError(f"Cannot write {self.path.name}: {error.strerror}.") from None
 
-    def _version(self, data: bytes) -> FileVersion:
+    def _version(self, data: bytes, names_file: bool = True) -> FileVersion:
         text = data.decode("utf-8-sig")
-        connections = {connection.name: connection for connection in connections_in(text, self.path)}
+        connections = {
+            connection.name: connection for connection in connections_in(text, self.path, names_file=names_file)
+        }
         return FileVersion(data, connections, tomllib.loads(text).get("connections", {}))
 
 
@@ -141,14 +139,14 @@ class Allowlist:
         if is_location and value in self._configured(key, current) and (_URL.match(value) or "${" in value):
             return value
         if isinstance(value, str) and "${" in value:
-            raise ForbiddenError(f"{key} cannot name an environment variable here. {_OPERATORS_REMEDY}")
+            raise ForbiddenError(f"{key} cannot name an environment variable here.", _OPERATORS_REMEDY)
         if not is_location:
             return value
         if not _URL.match(value) and key != "staging":
             return self._path(value, key)
         if key == "source" and self._stays_in_aws(value, current):
             return value
-        raise ForbiddenError(f"That {key} is not one that the operator has configured. {_OPERATORS_REMEDY}")
+        raise ForbiddenError(f"That {key} is not one that the operator has configured.", _OPERATORS_REMEDY)
 
     def _configured(self, key: str, current: FileVersion) -> Iterator[str]:
         yield from self._allowed
@@ -172,7 +170,7 @@ class Allowlist:
     def _inside(self, path: str | Path, key: str) -> Path:
         real = Path(realpath(path))
         if not real.is_relative_to(self._data_folder):
-            raise ForbiddenError(f"That {key} lies outside the service's data folder. Name a file inside it.")
+            raise ForbiddenError(f"That {key} lies outside the service's data folder.", "Name a file inside it.")
         return real
 
 
@@ -206,8 +204,8 @@ def edited(text: str, edits: Sequence[Edit]) -> str:
         if _comparable(tomllib.loads(result)) == _comparable(wanted):
             return result.replace("\n", "\r\n") if "\r\n" in text else result
     raise ConflictError(
-        f"The file is laid out in a way that {dotted(*edits[0].key)} cannot be changed in safely. "
-        "Give each connection and table a [section] of its own, or change it by hand."
+        f"The file is laid out in a way that {dotted(*edits[0].key)} cannot be changed in safely.",
+        "Give each connection and table a [section] of its own, or change it by hand.",
     )
 
 

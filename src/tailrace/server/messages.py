@@ -84,12 +84,13 @@ class Failure(Struct, frozen=True):
     cause: Cause
     message: str
     end: End | None = None
+    setting: str | None = None
 
     @classmethod
     def of(cls, error: TailraceError) -> Self:
         fault, text = diagnosis(error)
         cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), Cause(fault))
-        return cls(cause, text, error.end)
+        return cls(cause, text, error.end, error.setting)
 
 
 class StoredColumn(Struct, frozen=True):

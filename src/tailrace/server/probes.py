@@ -24,6 +24,7 @@ from tailrace.server.changes import offered
 from tailrace.server.messages import Assignment, Found, Message, TablesListed
 from tailrace.server.tables import content_of, ends_of, rules_of, selects, stored_by, tables_of, with_table
 from tailrace.settings import Connection
+from tailrace.wording import Front, speaking
 
 T = TypeVar("T")
 
@@ -129,11 +130,12 @@ async def _in_background(work: Callable[[], T], wait: bool = False) -> T:
     """On a daemon thread, so that a host that does not answer cannot hold up the service's exit."""
     while not _places.acquire(blocking=False):
         if not wait:
-            raise BusyError("Several tests or listings are under way. Try again once they have ended.")
+            raise BusyError("Several tests or listings are under way.", "Try again once they have ended.")
         await asyncio.sleep(0.1)
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
 
+    @speaking(Front.API)
     def run() -> None:
         try:
             result.set_result(work())

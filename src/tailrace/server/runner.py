@@ -86,13 +86,15 @@ class PendingResyncs:
         try:
             data = self._path.read_bytes()
             if msgspec.json.decode(data, type=_Versioned).version > _RESYNCS_FORMAT:
-                raise UsageError(f"{self._path} was written by a newer Tailrace. Upgrade Tailrace, or delete the file.")
+                raise UsageError(
+                    f"{self._path} was written by a newer Tailrace.", "Upgrade Tailrace, or delete the file."
+                )
             return msgspec.json.decode(data, type=_Saved).resyncs
         except FileNotFoundError:
             return {}
         except ValueError:
             raise UsageError(
-                f"{self._path} is damaged. Delete it, and ask again for any re-sync that waited."
+                f"{self._path} is damaged.", "Delete it, and ask again for any re-sync that waited."
             ) from None
 
 
@@ -232,7 +234,7 @@ class Runner:
 
     def sync_now(self) -> None:
         if self.connection.paused and not self.scrubs.failed():
-            raise ConflictError(f"Connection {self.connection.name} is paused. Resume it first.")
+            raise ConflictError(f"Connection {self.connection.name} is paused.", "Resume it first.")
         self.event_log.add(Topic.CONTROL, None, "A sync was asked for.")
         if not self.is_running or self._causes() - {Cause.TAKEN_OVER}:
             self._interrupted.set()
@@ -241,7 +243,7 @@ class Runner:
 
     def require_held(self, table: TableState) -> None:
         if table.is_lost:
-            raise ConflictError(f"Another process has taken over table {table.name}. Take it back first.")
+            raise ConflictError(f"Another process has taken over table {table.name}.", "Take it back first.")
 
     def resync(self, table: TableState) -> None:
         self.require_held(table)

@@ -119,7 +119,9 @@ class Service:
         draft = self.file.draft(current, self._allowlist.passed(edits, current))
         self._allowlist.require_kept_in(draft, current)
         if len(draft.connections) > max(MAX_CONNECTIONS, len(current.connections)):
-            raise ConflictError(f"The API creates at most {MAX_CONNECTIONS} connections. Give one of them more tables.")
+            raise ConflictError(
+                f"The API creates at most {MAX_CONNECTIONS} connections.", "Give one of them more tables."
+            )
         for name, connection in draft.connections.items():
             before = current.connections.get(name)
             for table in (None, *connection.tables):

@@ -32,7 +32,7 @@ class ServiceSettings:
         if self.webhook and not _is_web_address(self.webhook):
             raise UsageError(f"{WEBHOOK_VARIABLE} must be an http:// or https:// URL, with no login in it.")
         if not self.data_folder.is_dir():
-            raise UsageError(f"There is no folder {self.data_folder}. Create it, or choose another --data-dir.")
+            raise UsageError(f"There is no folder {self.data_folder}.", "Create it, or choose another --data-dir.")
         if not self.max_lag > 0:
             raise UsageError(f"--max-lag is {self.max_lag:g}, but must be a positive number of seconds.")
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tailrace.engine.progress import Phase, Progress
 from tailrace.errors import End
 from tailrace.health import SILENT_SECONDS, Fault, Outage, Outages
@@ -216,7 +218,7 @@ class Failures:
 
     def note(self, failure: Failure, now: float) -> None:
         """An attempt has ended in it."""
-        failure = Failure(failure.cause, self._event_log.redact(failure.message), failure.end)
+        failure = replace(failure, message=self._event_log.redact(failure.message))
         self.count += 1
         if failure.cause is Cause.TAKEN_OVER and failure.cause in self.causes:
             return

@@ -61,6 +61,7 @@ from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE
 from tailrace.server.tables import lost_masks, masks_of, overlap, rules_of, stored_by, tables_of, unscrubbed, with_table
 from tailrace.settings import Connection, Options
 from tailrace.sources.source import wanted_rules
+from tailrace.wording import Front, same_fronts, speaking
 
 _COMMAND = (sys.executable, "-P", "-m", "tailrace", "serve-worker")
 _LONGEST_LINE = 2**26  # the columns of a hundred wide entities
@@ -133,6 +134,7 @@ def _message_in(line: bytes) -> Message:
     return message
 
 
+@speaking(Front.API)
 def work() -> None:
     assignment: Assignment = pickle.load(sys.stdin.buffer)
     stop = threading.Event()
@@ -173,7 +175,7 @@ def _send(message: Message) -> None:
 class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         table = getattr(record, "label", None)
-        text = record.getMessage().removeprefix(f"{table}: ").encode(errors="replace").decode()
+        text = getattr(record, "unlabelled", record.getMessage()).encode(errors="replace").decode()
         _send(Logged(table, record.levelno, text, getattr(record, "topic", None), trace_of(record)))
 
 
@@ -184,7 +186,7 @@ class _WorkerHooks(Hooks):
         self._follows = assignment.connection.sync_frequency is None
         self._noted: dict[str, tuple[Phase, float]] = {}
         self._scrubber = _Scrubber(assignment, _send, stop)
-        self._aside = ThreadPoolExecutor(1)
+        self._aside = ThreadPoolExecutor(1, initializer=same_fronts())
         self._scrubbing: Future[None] | None = None
         self._is_over = threading.Event()
 

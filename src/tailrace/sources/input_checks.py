@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from tailrace.errors import InputError
 from tailrace.model.values import MAX_NESTING, Item, validate
+from tailrace.wording import say
 
 # A 400 KB item can take 3 MB as compact JSON, and five times that when it is indented.
 MAX_ITEM_TEXT = 32 << 20
@@ -31,9 +32,15 @@ def check_item(item: Item, key: tuple[str, ...]) -> None:
     for name in key:
         value = item.get(name)
         if value is None:
-            raise InputError(f"the key attribute {name!r} is missing: check --key against {attribute_names(item)}")
+            raise InputError(
+                f"the key attribute {name!r} is missing",
+                f"check {say('key')} against {attribute_names(item)}",
+                setting="key",
+            )
         if value.S is None and value.N is None and value.B is None:
-            raise InputError(f"the key attribute {name!r} is not of type S, N or B: check --key")
+            raise InputError(
+                f"the key attribute {name!r} is not of type S, N or B", f"check {say('key')}", setting="key"
+            )
 
 
 def check_key_types(item: Item, key: tuple[str, ...], types: dict[str, str]) -> None:
@@ -43,14 +50,16 @@ def check_key_types(item: Item, key: tuple[str, ...], types: dict[str, str]) -> 
         if found != (first := types.setdefault(name, found)):
             raise InputError(
                 f"the key attribute {name!r} is of type {found}, but {first} in the first item, and a table's key has "
-                "one type: check --key, or keep each table in its own file"
+                "one type",
+                f"check {say('key')}, or keep each table in its own file",
+                setting="key",
             )
 
 
 def check_stated_key(stated: Item, key: tuple[str, ...]) -> None:
     """`stated` holds the key attributes and no others, so it shows what the table's key is."""
     if stated.keys() != set(key):
-        raise InputError(f"the key is {','.join(stated)}, not {','.join(key)}: correct --key")
+        raise InputError(f"the key is {','.join(stated)}, not {','.join(key)}", f"correct {say('key')}", setting="key")
 
 
 def attribute_names(item: Item, limit: int = 30) -> str:
@@ -63,10 +72,10 @@ def file_errors(file: object) -> Iterator[None]:
     try:
         yield
     except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise InputError(f"{file} is a cut or corrupt gzip file. Copy it again.") from None
+        raise InputError(f"{file} is a cut or corrupt gzip file.", "Copy it again.") from None
     except UnicodeError:
-        raise InputError(f"{file} is not UTF-8 text. If it is JSON in another encoding, save it as UTF-8.") from None
+        raise InputError(f"{file} is not UTF-8 text.", "If it is JSON in another encoding, save it as UTF-8.") from None
     except OSError as error:
         raise InputError(
-            f"Cannot read {file}: {error.strerror or error}. Check the path and its permissions."
+            f"Cannot read {file}: {error.strerror or error}.", "Check the path and its permissions."
         ) from None

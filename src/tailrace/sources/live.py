@@ -46,6 +46,7 @@ from tailrace.sources.source import Probe, Sink, Source, StreamReader, wanted_ru
 from tailrace.sources.stream import Stream, StreamListing
 from tailrace.sources.stream_reader import TableStreamReader
 from tailrace.sources.table import Fetcher, LiveTable, Scan, TableAddress, TableInfo, estimate, segment_count
+from tailrace.wording import say
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,9 @@ class TableSource(Source):
         self.now = self.table.client.now
         info = self.table.describe(FIRST_CONTACT_SECONDS)
         if options.key and options.key != info.key:
-            raise UsageError(f"The key of table {self.name} is {','.join(info.key)}. Leave out --key.")
+            raise UsageError(
+                f"The key of table {self.name} is {','.join(info.key)}.", f"Leave out {say('key')}.", setting="key"
+            )
         self.uri = info.arn
         self._rate = info.read_capacity / 2 if options.max_rcu is None else options.max_rcu
         self.limiter = Limiter(self._rate, runtime.now)
@@ -127,11 +130,13 @@ class TableSource(Source):
             self._exporter().require_possible()
         if not self._lacks_stream():
             return
-        remedy = "Add --enable-stream to turn one on."
+        remedy = f"Add {say('enable_stream', True)} to turn one on."
         if self.options.enable_stream:
             self._note(self.table.enable_stream(self.runtime))  # the only write that is ever made to a source
-        elif flag := self._flag_that_needs_stream():
-            raise UsageError(f"Table {self.name} has no stream, which {flag} needs. {remedy}")
+        elif needy := self._setting_that_needs_stream():
+            raise UsageError(
+                f"Table {self.name} has no stream, which {say(needy, True)} needs.", remedy, setting="enable_stream"
+            )
         else:
             log.warning("Table %s has no stream, so every run takes a whole snapshot. %s", self.name, remedy)
 
@@ -159,7 +164,7 @@ class TableSource(Source):
         if self.info.size_bytes > LARGE_TABLE_BYTES:
             return f"The table holds {self.info.size_bytes / 1e9:,.0f} GB, too much to snapshot again unasked"
         if (self.options.follow or self.options.export_to) and self._lacks_stream():
-            return "The table has no stream now, which --enable-stream would turn on"
+            return f"The table has no stream now, which {say('enable_stream', True)} would turn on"
         return super().reason_to_ask(checkpoint)
 
     def is_taking_snapshot(self, checkpoint: Checkpoint) -> bool:
@@ -202,10 +207,9 @@ class TableSource(Source):
     def _lacks_stream(self) -> bool:
         return not self.info.stream_arn
 
-    def _flag_that_needs_stream(self) -> str | None:
+    def _setting_that_needs_stream(self) -> str | None:
         options = self.options
-        flags = {"--follow": options.follow, "--from-export": options.from_export, "--export-to": options.export_to}
-        return next((flag for flag, given in flags.items() if given), None)
+        return next((name for name in ("follow", "from_export", "export_to") if getattr(options, name)), None)
 
     def _exporter(self, checkpoint: Checkpoint | None = None) -> Exporter:
         """For the export that `checkpoint` has ordered, or else for a new one."""
@@ -300,7 +304,11 @@ class TableSource(Source):
     def _reason_for_no_history(self) -> str | None:
         if self.info.has_new_images if self.info.stream_arn else self.options.enable_stream:
             return None
-        remedy = "Replace it with one of NEW_AND_OLD_IMAGES." if self.info.stream_arn else "Add --enable-stream."
+        remedy = (
+            "Replace it with one of NEW_AND_OLD_IMAGES."
+            if self.info.stream_arn
+            else f"Add {say('enable_stream', True)}."
+        )
         return f"History needs a stream with new images, and table {self.name} has none. {remedy}"
 
     def _try_snapshot(self) -> str:
@@ -328,9 +336,16 @@ class TableSource(Source):
         if arn is None:
             if self.options.enable_stream:
                 return "none yet; sync will turn one on"
-            if flag := self._flag_that_needs_stream():
-                raise TailraceError(f"The table has no stream, which {flag} needs. Add --enable-stream to turn one on.")
-            return "none, so every run takes a whole snapshot and --follow is refused; --enable-stream turns one on"
+            if needy := self._setting_that_needs_stream():
+                raise TailraceError(
+                    f"The table has no stream, which {say(needy, True)} needs.",
+                    f"Add {say('enable_stream', True)} to turn one on.",
+                    setting="enable_stream",
+                )
+            return (
+                f"none, so every run takes a whole snapshot and {say('follow', True)} is refused; "
+                f"{say('enable_stream', True)} turns one on"
+            )
         stream = self._stream()
         listing = stream.list_shards(arn, self.runtime)
         open_shards = [shard_id for shard_id, shard in listing.shards.items() if not shard.closed]

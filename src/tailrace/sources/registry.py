@@ -15,6 +15,7 @@ from tailrace.sources.kinesis.stream import KinesisAddress
 from tailrace.sources.live import TableSource, statements_for_table
 from tailrace.sources.source import Source
 from tailrace.sources.table import TableAddress
+from tailrace.wording import say
 
 
 def source_at(location: str, dest_table: str | None, options: Options, runtime: Runtime) -> Source:
@@ -24,15 +25,10 @@ def source_at(location: str, dest_table: str | None, options: Options, runtime: 
         address = KinesisAddress.parse(location)
         return (KinesisTableSource if address.table else KinesisSource)(address, options, runtime)
     is_exported = _is_export(location)
-    live_only = {
-        "--follow": options.follow,
-        "--from-export": options.from_export,
-        "--export-to": options.export_to,
-        "--enable-stream": options.enable_stream,
-    }
-    for flag, given in live_only.items():
-        if given:
-            raise UsageError(f"{flag} needs a live table, as in dynamodb://TABLE, and {location} is not one.")
+    for name in ("follow", "from_export", "export_to", "enable_stream"):
+        if getattr(options, name):
+            finding = f"{say(name)} needs a live table, as in dynamodb://TABLE, and {location} is not one."
+            raise UsageError(finding, setting=name)
     return (
         ExportSource(location, options, runtime)
         if is_exported
@@ -87,7 +83,7 @@ def _is_export(location: str) -> bool:
     if not is_source(location):
         scheme = location.partition("://")[0]  # only that is named: this may be a destination's URL, password and all
         raise UsageError(
-            f"{scheme}:// is not a source. SOURCE comes first, and is dynamodb://TABLE, kinesis://STREAM, "
-            "s3://BUCKET/PREFIX, a folder or a file."
+            f"{scheme}:// is not a source.",
+            "SOURCE comes first, and is dynamodb://TABLE, kinesis://STREAM, s3://BUCKET/PREFIX, a folder or a file.",
         )
     return is_export(location)

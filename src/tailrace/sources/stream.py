@@ -19,6 +19,7 @@ from tailrace.model.keys import Key, key_digest
 from tailrace.runtime import Runtime
 from tailrace.sources.lineage import OVERLAP, Listed, missing_parents, require_fresh
 from tailrace.sources.table import MAX_KEYS, Fetcher, LiveTable, decode_item
+from tailrace.wording import say
 
 _LISTING_PAUSE = 0.11  # DescribeStream allows ten calls a second
 _FIRST_LISTINGS = 8
@@ -143,8 +144,10 @@ class Stream:
                 break
         if missing and exported_at:
             raise TailraceError(
-                f"The stream of table {self._table.address.name} does not list its shard {min(missing)}, "
-                "so it cannot be joined to an export. Try again, or leave out --from-export."
+                f"The stream of table {self._table.address.name} does not list its shard {min(missing)}, so it cannot "
+                "be joined to an export.",
+                f"Try again, or leave out {say('from_export')}.",
+                setting="from_export",
             )
         return shards
 

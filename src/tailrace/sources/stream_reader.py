@@ -196,8 +196,9 @@ class TableStreamReader(Generic[T]):
             is_bare_end = isinstance(page, ShardPage) and not (page.iterator or page.last_record or was_closed)
             if is_bare_end and doubted_since is not None and self._runtime.now() - doubted_since > _DOUBT_SECONDS:
                 raise TransientError(
-                    f"GetRecords says that shard {shard_id} has ended, but the stream still lists it as open. "
-                    "Nothing was skipped. If this lasts, check the endpoint and any proxy."
+                    f"GetRecords says that shard {shard_id} has ended, but the stream still lists it as open. Nothing "
+                    "was skipped.",
+                    "If this lasts, check the endpoint and any proxy.",
                 )
             return was_closed, page, batch
 

@@ -70,11 +70,12 @@ class TableAddress:
             return cls(url["name"], url["name"], access)
         if arn := _ARN.fullmatch(address):
             if access.region not in (None, arn["region"]):
-                raise UsageError(f"The table's ARN is in {arn['region']}, but region={access.region}. Remove that.")
+                raise UsageError(f"The table's ARN is in {arn['region']}, but region={access.region}.", "Remove that.")
             return cls(arn["name"], arn["arn"], replace(access, region=arn["region"]))
         raise UsageError(
-            f"{address!r} does not name a table. Write dynamodb://TABLE or the table's ARN; "
-            "a name has 3 to 255 letters, digits, dots, dashes and underscores."
+            f"{address!r} does not name a table.",
+            "Write dynamodb://TABLE or the table's ARN; a name has 3 to 255 letters, digits, dots, dashes and "
+            "underscores.",
         )
 
 
@@ -103,7 +104,7 @@ class TableInfo:
 class NoSuchTableError(TailraceError):
     def __init__(self, name: str, region: str) -> None:
         super().__init__(
-            f"There is no table {name} in {region}. Check the name (case matters), the Region and the account."
+            f"There is no table {name} in {region}.", "Check the name (case matters), the Region and the account."
         )
         self.arn_pattern = f"arn:*:dynamodb:{region}:*:table/{name}"
 

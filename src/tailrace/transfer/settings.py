@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from os import PathLike, fspath
 
-from tailrace.clients.aws.client import DENIAL_ADVICE, AwsError
+from tailrace.clients.aws.client import AwsError, policy_advice
 from tailrace.clients.aws.s3 import S3_SCHEME
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
@@ -38,7 +38,6 @@ def running(stop: threading.Event | None) -> Iterator[Runtime]:
         try:
             yield runtime
         except AwsError as error:
-            if not error.is_denial:
-                raise
-            advice = "docs/backup.md lists the permissions that are needed."
-            raise AwsError(str(error).replace(DENIAL_ADVICE, advice), error.code) from None
+            if error.remedy == policy_advice():
+                error.remedy = "docs/backup.md lists the permissions that are needed."
+            raise

@@ -5,6 +5,7 @@ from typing import Literal
 
 from tailrace.errors import UsageError
 from tailrace.runtime import ExecutorKind, Runtime
+from tailrace.wording import say
 from tailrace.workers.executor import Affinity, Executor, Task
 from tailrace.workers.pool import WorkerLostError
 from tailrace.workers.processes import Processes, usable_cores
@@ -25,7 +26,11 @@ class Execution:
 
     def __post_init__(self) -> None:
         if self.ray_address is not None and self.kind is not ExecutorKind.RAY:
-            raise UsageError("--ray-address has no effect without --executor ray. Add that, or leave it out.")
+            raise UsageError(
+                f"{say('ray_address')} has no effect without {say('executor', 'ray')}.",
+                "Add that, or leave it out.",
+                setting="ray_address",
+            )
 
     @classmethod
     def of(cls, executor: str | None, ray_address: str | None) -> "Execution":
@@ -53,5 +58,7 @@ class Execution:
         try:
             from tailrace.workers.cluster import Cluster
         except ModuleNotFoundError:
-            raise UsageError("--executor ray needs Ray. Install Tailrace with its `ray` extra.") from None
+            raise UsageError(
+                f"{say('executor', 'ray')} needs Ray.", "Install Tailrace with its `ray` extra.", setting="executor"
+            ) from None
         return Cluster(self.ray_address, runtime)

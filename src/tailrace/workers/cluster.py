@@ -20,6 +20,7 @@ from ray.exceptions import RayError
 from tailrace.deadline import Deadline
 from tailrace.errors import SilenceError, TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.wording import say
 from tailrace.workers.executor import Affinity, Executor, Task
 from tailrace.workers.pool import WorkerLostError, WorkerPool
 from tailrace.workers.serving import THREADS, WORKER_SILENCE_SECONDS
@@ -183,8 +184,10 @@ def _connect(address: str, runtime: Runtime) -> None:
     except (OSError, RuntimeError, ValueError) as error:
         finding = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise TailraceError(
-            f"Cannot join a Ray cluster at {address}: {finding}. Run Tailrace on a node of a running cluster, "
-            "with its token if it has one, and name its head with --ray-address HOST:PORT."
+            f"Cannot join a Ray cluster at {address}: {finding}.",
+            "Run Tailrace on a node of a running cluster, with its token if it has one, and name its head with "
+            f"{say('ray_address', 'HOST:PORT')}.",
+            setting="ray_address",
         ) from None
 
 
@@ -197,14 +200,17 @@ def _knock(address: str) -> None:
         host = port = None
     if not (host and port) or url.path or url.username:
         raise UsageError(
-            "--ray-address must be the HOST:PORT of the cluster's head, as `ray start` prints it, or auto."
+            f"{say('ray_address')} must be the HOST:PORT of the cluster's head, as `ray start` prints it, or auto.",
+            setting="ray_address",
         )
     try:
         with socket.create_connection((host, port), FIRST_CONTACT_SECONDS) as connection:
             if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true") and not _speaks_http2(connection):
                 raise ConnectionError("something else has that port, such as the dashboard")
     except OSError as error:
-        raise TailraceError(f"No Ray cluster answers at {address}: {error}. Check --ray-address.") from None
+        raise TailraceError(
+            f"No Ray cluster answers at {address}: {error}.", f"Check {say('ray_address')}.", setting="ray_address"
+        ) from None
 
 
 def _speaks_http2(connection: socket.socket) -> bool:

@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from tailrace.errors import StoppedError, ThrottledError, TransientError
 from tailrace.runtime import Runtime
+from tailrace.wording import current_fronts
 from tailrace.workers.executor import Affinity, Task
 from tailrace.workers.serving import THREADS, Call, UnknownTaskError
 
@@ -163,11 +164,12 @@ def _preferred(affinity: Affinity, ready: list[Member]) -> Member:
 
 def _ask(worker: Worker, task: Task[T], arguments: tuple[Any, ...]) -> T:
     result: T
-    result, error = pickle.loads(worker.exchange(pickle.dumps(Call(task.token, None, arguments))))
+    call = Call(task.token, None, arguments, current_fronts())
+    result, error = pickle.loads(worker.exchange(pickle.dumps(call)))
     if isinstance(error, UnknownTaskError):
-        result, error = pickle.loads(worker.exchange(pickle.dumps(Call(task.token, task.pickled, arguments))))
+        result, error = pickle.loads(worker.exchange(pickle.dumps(call._replace(function=task.pickled))))
     if error:
         if not isinstance(error, TransientError):
-            error.args = (f"On {worker.name}: {error}",)  # it may lack credentials or files that the job has
+            error.finding = f"On {worker.name}: {error.finding}"  # it may lack credentials or files that the job has
         raise error
     return result

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tailrace.errors import TailraceError
+from tailrace.wording import Front, speaking
 
 THREADS = 8
 """Calls that a worker has under way at once. Most of them wait for AWS."""
@@ -25,6 +26,7 @@ class Call(NamedTuple):
     """Left out unless the worker has asked for it."""
     arguments: tuple[Any, ...] | None
     """None only loads the function, and with it the modules that it needs."""
+    fronts: frozenset[Front] = frozenset()
 
 
 class UnknownTaskError(TailraceError):
@@ -41,7 +43,8 @@ class TaskServer:
         try:
             request: Call = pickle.loads(pickled)
             function = self._function_of(request)
-            return pickle.dumps((None if request.arguments is None else function(*request.arguments), None))
+            with speaking(*request.fronts):
+                return pickle.dumps((None if request.arguments is None else function(*request.arguments), None))
         except TailraceError as error:
             return pickle.dumps((None, error))
         except Exception as error:

@@ -132,7 +132,7 @@ def require_same_account(subject: str, wanted_arn: str | None, found_arn: str) -
     """In a worker, whose credentials are its own. Another account may have something of the same name."""
     if found_arn != wanted_arn:
         raise TailraceError(
-            f"{subject} is {found_arn} there, not {wanted_arn}. Give all nodes the same account, as with ?role_arn=."
+            f"{subject} is {found_arn} there, not {wanted_arn}.", "Give all nodes the same account, as with ?role_arn=."
         )
 
 
@@ -144,10 +144,10 @@ def query_settings(query: str, also: Sequence[str] = ()) -> dict[str, str]:
     for setting in filter(None, query.split("&")):
         name, _, value = setting.partition("=")
         if name.lower() not in known:
-            raise UsageError(f"{name!r} is not a setting of this URL. Use {', '.join(known)}.")
+            raise UsageError(f"{name!r} is not a setting of this URL.", f"Use {', '.join(known)}.")
         if not value:
-            raise UsageError(f"The setting {name!r} of the URL has no value. Write {name}=VALUE.")
+            raise UsageError(f"The setting {name!r} of the URL has no value.", f"Write {name}=VALUE.")
         settings[name.lower()] = unquote(value)
     if "external_id" in settings and "role_arn" not in settings:
-        raise UsageError("external_id has no effect without role_arn. Add the role, or remove it.")
+        raise UsageError("external_id has no effect without role_arn.", "Add the role, or remove it.")
     return settings

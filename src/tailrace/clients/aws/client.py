@@ -18,12 +18,12 @@ from tailrace.clients.aws.replies import FlawedReplyError, check_form, check_mem
 from tailrace.clients.aws.transport import use_deadlines
 from tailrace.errors import End, SilenceError, TailraceError, ThrottledError, TransientError
 from tailrace.runtime import Runtime
+from tailrace.wording import job
 
 T = TypeVar("T", bound=msgspec.Struct)
 R = TypeVar("R")
 Reply = dict[str, Any]
 
-DENIAL_ADVICE = "`tailrace check` prints the IAM policy that is needed."
 
 _THROTTLED = {
     "BandwidthLimitExceeded",
@@ -77,8 +77,8 @@ _RAW_OPERATIONS = ("BatchGetItem", "BatchWriteItem", "GetRecords", "Scan")
 class AwsError(TailraceError):
     """AWS refused a call, and would refuse it again."""
 
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, finding: str, code: str = "", remedy: str | None = None) -> None:
+        super().__init__(finding, remedy)
         self.code = code
 
     @property
@@ -109,15 +109,19 @@ class ignoring:  # noqa: N801 (it reads like `suppress`)
         return isinstance(error, AwsError) and error.code in self._codes
 
 
+def policy_advice() -> str:
+    return f"{job('check')} prints the IAM policy that is needed."
+
+
 def flawed_reply(operation: str, subject: str, flaw: str) -> TransientError:
     return TransientError(
-        f"The reply to {operation} on {subject} {flaw}, so it was cut short or is not from AWS. "
-        "If this lasts, check the endpoint and any proxy."
+        f"The reply to {operation} on {subject} {flaw}, so it was cut short or is not from AWS.",
+        "If this lasts, check the endpoint and any proxy.",
     )
 
 
 @contextmanager
-def aws_errors(subject: str, denial_advice: str = DENIAL_ADVICE) -> Iterator[None]:
+def aws_errors(subject: str, denial_advice: str | None = None) -> Iterator[None]:
     """Turn botocore's failures into errors that name `subject` and say whether to try again."""
     try:
         yield
@@ -133,30 +137,30 @@ def aws_errors(subject: str, denial_advice: str = DENIAL_ADVICE) -> Iterator[Non
         raise TransientError(f"Cannot reach AWS for {subject}: {error}") from None
     except exceptions.NoCredentialsError:
         raise CredentialsError(
-            f"No AWS credentials were found for {subject}. "
-            "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            f"No AWS credentials were found for {subject}.",
+            remedy="Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
         ) from None
     except exceptions.NoRegionError:
-        raise AwsError(f"No AWS Region is set for {subject}. Add ?region=REGION or set AWS_REGION.") from None
+        raise AwsError(f"No AWS Region is set for {subject}.", remedy="Add ?region=REGION or set AWS_REGION.") from None
     except exceptions.BotoCoreError as error:
         raise AwsError(f"Cannot use AWS for {subject}: {error}") from None
 
 
-def _explain(error: exceptions.ClientError, subject: str, denial_advice: str) -> TailraceError:
+def _explain(error: exceptions.ClientError, subject: str, denial_advice: str | None) -> TailraceError:
     details = error.response.get("Error", {})
     code = details.get("Code", "")
     finding = f"{error.operation_name} on {subject} failed with {code}: {details.get('Message', '').rstrip('.')}."
     if code == "LimitExceededException" and error.operation_name in _UNDER_QUOTAS:
-        return QuotaError(f"{finding} If that is a quota of the account, raise it in Service Quotas, or ask for less.")
+        return QuotaError(finding, "If that is a quota of the account, raise it in Service Quotas, or ask for less.")
     if code in _THROTTLED:
         return ThrottledError(finding)
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if code in _PASSING or status >= 500 or status in _PASSING_STATUSES:
         return TransientError(finding)
     if code in DENIED:
-        return AwsError(f"{finding} {denial_advice}", code)
+        return AwsError(finding, code, denial_advice or policy_advice())
     if code in _BAD_CREDENTIALS:
-        return CredentialsError(f"{finding} The AWS credentials are wrong or have expired: renew them.", code)
+        return CredentialsError(finding, code, "The AWS credentials are wrong or have expired: renew them.")
     return AwsError(finding, code)
 
 
@@ -183,7 +187,7 @@ class AwsClient:
     """The end that is reported as failing meanwhile."""
     patience: float | None = None
     """In place of the runtime's."""
-    denial_advice: str = DENIAL_ADVICE
+    denial_advice: str | None = None
     _clock: _ServiceClock = field(default_factory=_ServiceClock)
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -10,6 +10,7 @@ from tailrace.clients.aws.access import query_settings
 from tailrace.clients.aws.client import AwsClient, AwsError, Reply, aws_errors, ignoring
 from tailrace.errors import TransientError, UsageError
 from tailrace.model.sequences import batches
+from tailrace.wording import say
 
 S3_SCHEME = "s3://"
 KEYS_PER_DELETE = 1000
@@ -186,10 +187,16 @@ class ExportTarget:
     def parse(cls, url: str) -> "ExportTarget":
         location = S3Location.with_query(url.strip())
         if not (location and location.has_modern_bucket):
-            raise UsageError("--export-to must be s3://BUCKET/PREFIX, with the bucket's name in lower case.")
+            raise UsageError(
+                f"{say('export_to')} must be s3://BUCKET/PREFIX, with the bucket's name in lower case.",
+                setting="export_to",
+            )
         prefix = location.tidied().key
         if not prefix.isprintable() or len(prefix.encode()) > _PREFIX_BYTES:
-            raise UsageError(f"The prefix of --export-to must be printable, and at most {_PREFIX_BYTES} bytes long.")
+            raise UsageError(
+                f"The prefix of {say('export_to')} must be printable, and at most {_PREFIX_BYTES} bytes long.",
+                setting="export_to",
+            )
         settings = query_settings(location.query, also=[_OWNER])
         owner = settings.pop(_OWNER, None)
         if owner and not re.fullmatch("[0-9]{12}", owner):

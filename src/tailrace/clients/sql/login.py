@@ -126,7 +126,7 @@ class _Login:
         is_refused = state.startswith(_REFUSALS) or (state in _CATCH_ALLS and _POOLER_REFUSAL.search(finding))
         if is_refused or self._pgconn.needs_password:
             self.has_sent_password |= state == _WRONG_PASSWORD
-            return LoginError(f"Cannot log in to {self._name}: {finding}. Mend that and run again.")
+            return LoginError(f"Cannot log in to {self._name}: {finding}.", "Mend that and run again.")
         if state:
             return TransientError(f"Cannot log in to {self._name} for now: {finding}.")
         return (UnansweredError if self._is_cut else UnreachableError)(f"Cannot reach {self._name}: {finding}.")

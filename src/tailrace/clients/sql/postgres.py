@@ -98,6 +98,6 @@ def identification(table: str) -> str:
 
 def _malformed() -> UsageError:
     return UsageError(
-        "The destination is not a valid PostgreSQL URL. Write postgresql://USER@HOST:PORT/DATABASE, and put the "
-        "password in PGPASSWORD or percent-encode it."
+        "The destination is not a valid PostgreSQL URL.",
+        "Write postgresql://USER@HOST:PORT/DATABASE, and put the password in PGPASSWORD or percent-encode it.",
     )

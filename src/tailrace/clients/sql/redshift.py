@@ -108,7 +108,7 @@ class RedshiftAddress:
         if self.sslmode not in _SSL_MODES:
             raise UsageError(f"sslmode is {self.sslmode!r}, but must be one of {', '.join(_SSL_MODES)}.")
         if self.cluster and self.workgroup:
-            raise UsageError("The Redshift URL names both a cluster and a Serverless workgroup. Name one.")
+            raise UsageError("The Redshift URL names both a cluster and a Serverless workgroup.", "Name one.")
         if self.iam_role and self.iam_role.lower() == "default":
             return replace(self, iam_role=None)
         if self.iam_role and not _ROLES.fullmatch(self.iam_role):
@@ -126,7 +126,9 @@ class RedshiftAddress:
             return secret.username, secret.password
         if password := self.password or os.environ.get(PASSWORD_VARIABLE):
             if not self.user:
-                raise UsageError(f"{PASSWORD_VARIABLE} is set, but the URL names no user. Write redshift://USER@HOST/…")
+                raise UsageError(
+                    f"{PASSWORD_VARIABLE} is set, but the URL names no user.", "Write redshift://USER@HOST/…"
+                )
             return self.user, password
         if self.workgroup:
             client = self.access.client("redshift-serverless", subject)
@@ -142,8 +144,8 @@ class RedshiftAddress:
                 reply = client.attempt("get_cluster_credentials_with_iam", ClusterIdentifier=self.cluster, **request)
             return reply["DbUser"], reply["DbPassword"]
         raise UsageError(
-            f"There is no way to log in to {self}. Add ?cluster=ID or ?workgroup=NAME for IAM, ?secret=ARN for "
-            f"Secrets Manager, or set {PASSWORD_VARIABLE}."
+            f"There is no way to log in to {self}.",
+            f"Add ?cluster=ID or ?workgroup=NAME for IAM, ?secret=ARN for Secrets Manager, or set {PASSWORD_VARIABLE}.",
         )
 
 

@@ -18,6 +18,7 @@ from tailrace.clients.sql.login import LoginLimits, UnansweredError, Unreachable
 from tailrace.errors import End, HeldError, LoginError, SilenceError, StoppedError, TailraceError, TransientError
 from tailrace.health import Effort
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Gate, Runtime
+from tailrace.wording import job, say
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +54,6 @@ _DUPLICATES = ("23505", "42P06", "42P07", "42701", "42710")
 _LOOK_SECONDS = 5
 _HOLDERS_NAMED = 3
 _DATA_STATES = ("22", "23")  # their text quotes values
-_REMEDIES = {
-    "42501": " Grant that to Tailrace's user.",
-    "54011": " Dropped columns count too. Run `tailrace resync --mode packed`, or unpack into another --dest-table.",
-}
 
 
 class SqlAddress(Protocol):
@@ -236,15 +233,19 @@ class SqlServer(ABC):
         if state.startswith(_DATA_STATES):
             culprit = error.diag.constraint_name or error.diag.column_name or "a column"
             return TailraceError(
-                f"A value does not fit {culprit} in {self._name} (SQLSTATE {state}). "
-                "If a type or constraint of the table was changed by hand, change it back. Nothing is lost."
+                f"A value does not fit {culprit} in {self._name} (SQLSTATE {state}).",
+                "If a type or constraint of the table was changed by hand, change it back. Nothing is lost.",
             )
         if state == "2BP01" or "depend" in detail or "depend" in finding:
             return TailraceError(
-                f"A column must change in {self._name}, but something is built on it: {finding} ({detail}). "
-                "Drop that, run again, and then create it anew. Nothing is lost."
+                f"A column must change in {self._name}, but something is built on it: {finding} ({detail}).",
+                "Drop that, run again, and then create it anew. Nothing is lost.",
             )
-        return TailraceError(f"{self._name} refused: {finding.rstrip('.')}.{_REMEDIES.get(state, '')}")
+        refusal = f"{self._name} refused: {finding.rstrip('.')}."
+        if state == "54011":
+            remedy = f"Run {job('resync', mode='packed')}, or unpack into another {say('dest_table')}."
+            return TailraceError(f"{refusal} Dropped columns count too.", remedy, setting="mode")
+        return TailraceError(refusal, "Grant that to Tailrace's user." if state == "42501" else None)
 
 
 class ConnectionPool:

@@ -26,6 +26,7 @@ from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.health import FAILING_SECONDS, Effort
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Gate, Runtime
+from tailrace.wording import say
 
 log = logging.getLogger(__name__)
 
@@ -113,14 +114,14 @@ class DatabaseFile:
     def check(self) -> None:
         folder = self._path.parent
         if not folder.is_dir():
-            raise TailraceError(f"The folder of {self._name} does not exist. Create it, or choose another path.")
+            raise TailraceError(f"The folder of {self._name} does not exist.", "Create it, or choose another path.")
         if "?" in str(folder):  # DuckDB takes the rest for a URL's query, and misplaces its write-ahead log
-            raise TailraceError(f"DuckDB cannot write in {folder}, since that path has a ? in it. Choose another.")
+            raise TailraceError(f"DuckDB cannot write in {folder}, since that path has a ? in it.", "Choose another.")
         if os.sep == "/" and "\\" in str(self._path):
-            raise TailraceError(f"DuckDB would take the \\ in {self._path} for a /. Choose another path.")
+            raise TailraceError(f"DuckDB would take the \\ in {self._path} for a /.", "Choose another path.")
         for path in (folder, self._path):
             if path.exists() and not os.access(path, os.W_OK):
-                raise TailraceError(f"{path} is not writable. Change its permissions, or choose another path.")
+                raise TailraceError(f"{path} is not writable.", "Change its permissions, or choose another path.")
 
     def query(self, work: Callable[[Connection], T]) -> T | None:
         return self._hold(work, read_only=True, wait=True) if self._exists() else None
@@ -157,8 +158,8 @@ class DatabaseFile:
             self._hold(copy, read_only=False, wait=True)
         except OSError as error:
             raise TailraceError(
-                f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}. "
-                "That takes the right to write in its folder, and room for two copies."
+                f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}.",
+                "That takes the right to write in its folder, and room for two copies.",
             ) from None
 
     def close(self) -> None:
@@ -182,8 +183,9 @@ class DatabaseFile:
 
     def _gone(self) -> TailraceError:
         gone = TailraceError(
-            f"{self._name} is gone, or no longer the file that it was. If it was moved, put it back, and nothing is "
-            "lost. To read the source again into a new file, restart Tailrace."
+            f"{self._name} is gone, or no longer the file that it was.",
+            "If it was moved, put it back, and nothing is lost. To read the source again into a new file, restart "
+            "Tailrace.",
         )
         gone.end = End.DESTINATION
         return gone
@@ -201,8 +203,8 @@ class DatabaseFile:
             connection.execute(f"COPY FROM DATABASE {self._catalog} TO _tailrace__copy; DETACH _tailrace__copy")
         except duckdb.ConstraintException:
             raise TailraceError(
-                f"DuckDB cannot copy {self._name}, as when a table's foreign key refers to the table itself. "
-                "Create that table without it, or in another file."
+                f"DuckDB cannot copy {self._name}, as when a table's foreign key refers to the table itself.",
+                "Create that table without it, or in another file.",
             ) from None
         connection.execute("PRAGMA disable_checkpoint_on_shutdown")
 
@@ -347,10 +349,11 @@ class DatabaseFile:
 
     def _busy(self, holder: str, timeout: float) -> BusyError:
         if not timeout:
-            return BusyError(f"{self._name} is held by {holder}. Close that connection. Nothing is lost.")
+            return BusyError(f"{self._name} is held by {holder}.", "Close that connection. Nothing is lost.")
         return BusyError(
-            f"{self._name} is still held by {holder} after {timeout:g} seconds. "
-            "Close that connection and run again, or raise --lock-timeout. Nothing is lost."
+            f"{self._name} is still held by {holder} after {timeout:g} seconds.",
+            f"Close that connection and run again, or raise {say('lock_timeout')}. Nothing is lost.",
+            setting="lock_timeout",
         )
 
     def _report_wait(self, holder: str, timeout: float) -> None:
@@ -367,8 +370,8 @@ class DatabaseFile:
                 return finish_interrupted(self._path)
         except OSError as error:
             raise TailraceError(
-                f"A rewrite of {self._name} was interrupted, and cannot be finished: {error}. "
-                "Keep the file, and run again as a user who may write it."
+                f"A rewrite of {self._name} was interrupted, and cannot be finished: {error}.",
+                "Keep the file, and run again as a user who may write it.",
             ) from None
 
     def _attach(self, read_only: bool, group_rows: int | None) -> FirmLock:
@@ -410,23 +413,24 @@ _QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputE
 def _explained(error: Exception, name: str) -> TailraceError:
     if isinstance(error, _QUOTING_VALUES) or _mentions(error, ("constraint violat",)):
         return TailraceError(
-            f"{name} refused a row ({type(error).__name__}; the details would show item data). "
-            "Was an index or a constraint added by hand? Remove it, or drop the table to start afresh."
+            f"{name} refused a row ({type(error).__name__}; the details would show item data). Was an index or a "
+            "constraint added by hand?",
+            "Remove it, or drop the table to start afresh.",
         )
     finding = str(error).partition("\n")[0]
     if _mentions(error, ("No space left", "quota exceeded", "File too large")):
         return TailraceError(
-            f"There is no room left to write: {finding}. Free some disk space and run again. Nothing is lost."
+            f"There is no room left to write: {finding}.", "Free some disk space and run again. Nothing is lost."
         )
     if _mentions(error, (*_FOREIGN, "Is a directory")):
-        return TailraceError(f"{name} exists, but is not a DuckDB database. Choose another path, or move it.")
+        return TailraceError(f"{name} exists, but is not a DuckDB database.", "Choose another path, or move it.")
     if isinstance(error, duckdb.DependencyException) or _mentions(error, ("index depends on",)):
         return TailraceError(
-            f"A column must change in {name}, but an index on its table prevents that. Drop the index "
-            "(duckdb_indexes() lists them), run again, and then create it anew. Nothing is lost."
+            f"A column must change in {name}, but an index on its table prevents that.",
+            "Drop the index (duckdb_indexes() lists them), run again, and then create it anew. Nothing is lost.",
         )
     if isinstance(error, duckdb.CatalogException) and _mentions(error, ("does not exist",)):
-        return TailraceError(f"{name} was replaced, or one of Tailrace's tables in it dropped: {finding} Run again.")
+        return TailraceError(f"{name} was replaced, or one of Tailrace's tables in it dropped: {finding}", "Run again.")
     return TailraceError(f"DuckDB failed on {name}: {finding}")
 
 

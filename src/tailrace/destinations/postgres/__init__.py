@@ -22,6 +22,7 @@ from tailrace.destinations.staging import StagedFile, Stager, StagingPlan
 from tailrace.errors import End, TailraceError
 from tailrace.model.layout import Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.wording import say
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +59,12 @@ class Postgres(Destination):
     def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         tables = find_tables()
         if self.inspect(lambda sql: sql.query("SELECT pg_is_in_recovery()")[0][0]):
-            raise TailraceError(f"{self._name} is a read-only standby. Name the primary.")
+            raise TailraceError(f"{self._name} is a read-only standby.", "Name the primary.")
         if not self.inspect(PostgresTransaction.may_create):
             raise TailraceError(
-                f"Tailrace's user may not create tables in schema {self.schema} of {self._name}. "
-                "Grant it CREATE there, or choose another --schema."
+                f"Tailrace's user may not create tables in schema {self.schema} of {self._name}.",
+                f"Grant it CREATE there, or choose another {say('schema')}.",
+                setting="schema",
             )
 
         def rehearse(connection: SqlConnection) -> None:
@@ -139,13 +141,13 @@ class Postgres(Destination):
         for table, rights in wanted.items():
             if lacking := sql.lacking_rights(table, rights):
                 raise TailraceError(
-                    f"Tailrace's user lacks {', '.join(lacking)} on table {table} of {self._name}. "
-                    "Make it the table's owner, or a member of the owner's role."
+                    f"Tailrace's user lacks {', '.join(lacking)} on table {table} of {self._name}.",
+                    "Make it the table's owner, or a member of the owner's role.",
                 )
         if table := next(filter(sql.cannot_identify, STATE_TABLES), ""):
             raise TailraceError(
-                f"Table {table} of {self._name} is published, and has no replica identity. "
-                f"Have its owner run: {identification(sql.qualified(table))}"
+                f"Table {table} of {self._name} is published, and has no replica identity.",
+                f"Have its owner run: {identification(sql.qualified(table))}",
             )
 
     def _marked(self, begin: str) -> str:

@@ -36,6 +36,7 @@ from tailrace.model.changes import INCREMENTAL_RANK, version
 from tailrace.model.layout import Column, Layout, Limits, Table
 from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import encode_json
+from tailrace.wording import job
 
 _TYPES = COMMON_TYPES | {Kind.NULL: "TEXT", Kind.TEXT: "TEXT", Kind.BINARY: "BYTEA", Kind.JSON: "JSONB"}
 _LISTED_TYPES = {DIGEST_TYPE: "UUID", pa.string(): "TEXT", pa.bool_(): "BOOLEAN"}
@@ -347,8 +348,8 @@ def _as_csv(rows: pa.Table) -> Iterator[memoryview]:
 def _narrow(layout: Layout, table: str, row: Row) -> Row:
     system = layout.system
     warn_once(
-        f"A row of PostgreSQL has room for {MAX_VALUES} values, so table {table} keeps the rest of wider items as JSON "
-        f"in {system.rescued}. Packed mode suits such items better: `tailrace resync --mode packed`."
+        f"A row of PostgreSQL has room for {MAX_VALUES} values, so table {table} keeps the rest of wider items as "
+        f"JSON in {system.rescued}. Packed mode suits such items better: {job('resync', mode='packed')}."
     )
     rescued = members_of(row[system.rescued])
     present = [(attribute, column) for attribute, column in layout.columns.items() if row.get(column.name) is not None]

@@ -107,6 +107,6 @@ def _blaming(change: str, view: str) -> Iterator[None]:
 
 def _refusal(change: str, view: str, finding: str) -> TailraceError:
     return TailraceError(
-        f"{change}, but view {view} is built on it, and {finding}. "
-        "Drop that view, run again, and then create it anew. Nothing is lost."
+        f"{change}, but view {view} is built on it, and {finding}.",
+        "Drop that view, run again, and then create it anew. Nothing is lost.",
     )

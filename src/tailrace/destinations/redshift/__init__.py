@@ -30,6 +30,7 @@ from tailrace.destinations.staging import Stager, StagingPlan
 from tailrace.errors import End, TailraceError, UsageError
 from tailrace.model.layout import Table
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
+from tailrace.wording import say
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,9 @@ class Redshift(Destination):
         find_tables()
         if not self.inspect(RedshiftTransaction.may_create):
             raise TailraceError(
-                f"Tailrace's user may not create tables in schema {self.schema} of {self._address}. "
-                "Grant it CREATE there, or choose another --schema."
+                f"Tailrace's user may not create tables in schema {self.schema} of {self._address}.",
+                f"Grant it CREATE there, or choose another {say('schema')}.",
+                setting="schema",
             )
         self.transact(RedshiftTransaction.try_loading)
 
@@ -152,7 +154,11 @@ class Redshift(Destination):
 
     def _required_staging(self) -> S3Location:
         if self._staging is None:
-            raise UsageError("Redshift loads from files in S3. Add --staging s3://BUCKET/PREFIX, in its own Region.")
+            raise UsageError(
+                "Redshift loads from files in S3.",
+                f"Add {say('staging', 's3://BUCKET/PREFIX')}, in its own Region.",
+                setting="staging",
+            )
         return self._staging
 
     def _place(self) -> S3Location:

@@ -17,6 +17,7 @@ from tailrace.clients.aws.s3 import S3_SCHEME, Bucket, S3Location
 from tailrace.destinations.sql.server import warn_once
 from tailrace.errors import End, TailraceError, UsageError
 from tailrace.runtime import Runtime
+from tailrace.wording import same_fronts, say
 
 _PLAIN_KEY = re.compile(r"[\w!=./-]*", re.ASCII)  # the URL goes into SQL, where COPY takes no parameters
 _FILE_BYTES = 8 * 2**20  # the slices of a warehouse each load a file of their own
@@ -27,7 +28,8 @@ def staging_at(url: str) -> S3Location:
     location = S3Location.parse(url) if url.startswith(S3_SCHEME) else None
     if not (location and location.has_modern_bucket and _PLAIN_KEY.fullmatch(location.key)):
         raise UsageError(
-            f"--staging {url!r} is not s3://BUCKET/PREFIX with a prefix of letters, digits and the signs _!=./-"
+            f"{say('staging')} {url!r} is not s3://BUCKET/PREFIX with a prefix of letters, digits and the signs _!=./-",
+            setting="staging",
         )
     return location.tidied()
 
@@ -125,13 +127,13 @@ class StagingFolder:
     def _upload(self, files: dict[str, bytes]) -> None:
         """With the values that their rows point to."""
         objects = self._to_keep | files
-        with ThreadPoolExecutor(_UPLOADS) as pool:
+        with ThreadPoolExecutor(_UPLOADS, initializer=same_fronts()) as pool:
             list(pool.map(self._bucket.put, objects, objects.values()))
         self._to_keep = {}
 
     def _remove(self, keys: list[str]) -> None:
         for key, reason in self._bucket.remove_all(keys).items():
-            raise TailraceError(f"Cannot remove {self._bucket.url(key)}: {reason}. Allow s3:DeleteObject.")
+            raise TailraceError(f"Cannot remove {self._bucket.url(key)}: {reason}.", "Allow s3:DeleteObject.")
 
 
 def read_kept(client: AwsClient, url: str) -> bytes | None:

@@ -30,8 +30,8 @@ def blocked_by_views(sql: ServerTransaction, error: psycopg.Error, schema: str, 
     on_column = [use for use in uses if f"column {use[0]} " in finding.replace('"', "")]
     views = sorted({f"view {view_schema}.{view}" for _, view_schema, view in on_column or uses})
     return TailraceError(
-        f"A column of table {table} must change, but {', '.join(views) or 'something'} is built on it: {finding}. "
-        "Drop that, run again, and then create it anew. A view WITH NO SCHEMA BINDING never blocks. Nothing is lost."
+        f"A column of table {table} must change, but {', '.join(views) or 'something'} is built on it: {finding}.",
+        "Drop that, run again, and then create it anew. A view WITH NO SCHEMA BINDING never blocks. Nothing is lost.",
     )
 
 
@@ -46,8 +46,9 @@ def load_failure(sql: ServerTransaction, error: psycopg.Error, manifest: str) ->
         return TailraceError(f"Redshift could not load the staged rows: {'; '.join(reasons)}. Nothing is lost.")
     finding = " ".join(f"{_finding(error)} {error.diag.message_detail or ''}".split())
     return TailraceError(
-        f"Redshift could not COPY from {manifest}: {finding.rstrip('.')}. The role (iam_role, or else the default "
-        "one) must be attached to the warehouse and be allowed to read the bucket, which must be in the same Region."
+        f"Redshift could not COPY from {manifest}: {finding.rstrip('.')}.",
+        "The role (iam_role, or else the default one) must be attached to the warehouse and be allowed to read the "
+        "bucket, which must be in the same Region.",
     )
 
 

@@ -153,7 +153,8 @@ class RedshiftTransaction(ServerTransaction):
         if names := sorted(f"{schema}.{view}" for schema, view, definition in views if mention.search(definition)):
             raise TailraceError(
                 f"A column of table {table} must be replaced, after which the materialized view {', '.join(names)} "
-                "could never be refreshed again. Drop that, run again, and then create it anew. Nothing is lost."
+                "could never be refreshed again.",
+                "Drop that, run again, and then create it anew. Nothing is lost.",
             )
         self._make_way(table)
 

@@ -82,8 +82,8 @@ class StateTables(Metadata):
         checkpoint, catalog = ("".join(row[column] or "" for row in rows) for column in (-2, -1))
         if stored_format > FORMAT:
             raise TailraceError(
-                f"Table {table} was written by a newer Tailrace (format {stored_format}; this one reads {FORMAT}). "
-                "Upgrade Tailrace."
+                f"Table {table} was written by a newer Tailrace (format {stored_format}; this one reads {FORMAT}).",
+                "Upgrade Tailrace.",
             )
         try:
             decoded = msgspec.json.decode(checkpoint, type=Checkpoint) if checkpoint else None
@@ -93,8 +93,8 @@ class StateTables(Metadata):
             return State(source_name, owner, commits, decoded, known)
         except msgspec.DecodeError as error:
             raise TailraceError(
-                f"The row of table {table} in {CHECKPOINTS} is damaged: {error}. "
-                "Restore it, or delete it and drop the table to start afresh."
+                f"The row of table {table} in {CHECKPOINTS} is damaged: {error}.",
+                "Restore it, or delete it and drop the table to start afresh.",
             ) from None
 
     def save(self, table: str, state: State) -> None:
@@ -152,7 +152,7 @@ class StateTables(Metadata):
         try:
             records = [msgspec.json.decode(text, type=MaskRecord) for text in texts.values()]
         except msgspec.DecodeError as error:
-            raise TailraceError(f"The masks of {source} in {MASKS} are damaged: {error}. Restore them.") from None
+            raise TailraceError(f"The masks of {source} in {MASKS} are damaged: {error}.", "Restore them.") from None
         mention = msgspec.json.encode(source).decode()
         unrecorded = self._unrecorded("(table_name = $1 OR POSITION($2 IN checkpoint) > 0)", table, mention)
         return records + [each for each in unrecorded if each.source == source or each.table == table]

@@ -145,7 +145,7 @@ class Documents(Metadata):
     def _decoded(self, name: str, kind: type[T]) -> tuple[T, object]:
         content, token = self._store.load(name)
         if content and msgpack.decode(content, type=_Versioned).format > _FORMAT:
-            raise TailraceError(f"The state in {name} was written by a newer Tailrace. Upgrade Tailrace.")
+            raise TailraceError(f"The state in {name} was written by a newer Tailrace.", "Upgrade Tailrace.")
         return msgpack.decode(content, type=kind) if content else kind(), token
 
     def _swap(self, name: str, document: Struct, token: object) -> None:

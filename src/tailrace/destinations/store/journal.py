@@ -191,7 +191,7 @@ def _loaded(store: TableStore, entry: JournalEntry, is_current: Callable[[], boo
         if found := store.load(name)[0]:
             return found
         if is_current():
-            raise TailraceError(f"Someone has removed {name}, which a commit needs. Drop table {entry.table}.")
+            raise TailraceError(f"Someone has removed {name}, which a commit needs.", f"Drop table {entry.table}.")
         raise ConflictError
 
     write = _decode_write(content(entry.documents[0]))

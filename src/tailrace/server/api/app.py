@@ -38,6 +38,7 @@ from tailrace.server.metrics import registry_of
 from tailrace.server.probes import RefusedChangeError
 from tailrace.server.service import Service
 from tailrace.server.table_state import HealthStatus
+from tailrace.wording import Front, speaking
 
 _DASHBOARD = Path(__file__).parent.parent / "dashboard"
 _REFUSALS = {
@@ -161,18 +162,18 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return _refusal(
             error.status_code, f"{error.detail}. The API is described at /docs.", headers=_allowed(request, error)
         )
+    redact = request.app.state.service.redact
     if isinstance(error, RefusedChangeError):
-        redact = request.app.state.service.redact
         listed = views.consequences(error.consequences, redact)
         body = replies.Refusal(code="Refused", message=redact(str(error)), consequences=listed)
-        return JSONResponse(body.model_dump(mode="json"), 409)
+        return JSONResponse(body.model_dump(mode="json", exclude_unset=True), 409)
     if isinstance(error, RequestValidationError):
-        status, code, message = 400, "InvalidInput", " ".join(map(_mistake, error.errors()[:_MISTAKES_SHOWN]))
-    else:
-        status, code = next(answer for kind, answer in _REFUSALS.items() if isinstance(error, kind))
-        message = str(error)
-    headers = {"Retry-After": "5"} if status == 429 else None
-    return _refusal(status, request.app.state.service.redact(message), code, headers)
+        error = UsageError(" ".join(map(_mistake, error.errors()[:_MISTAKES_SHOWN])))
+    assert isinstance(error, TailraceError)
+    status, code = next(answer for kind, answer in _REFUSALS.items() if isinstance(error, kind))
+    remedy = error.remedy and redact(error.remedy)
+    body = replies.Refusal(code=code, message=redact(str(error)), remedy=remedy, setting=error.setting)
+    return JSONResponse(body.model_dump(exclude_none=True), status, {"Retry-After": "5"} if status == 429 else None)
 
 
 def _allowed(request: Request, error: HTTPException) -> dict[str, str] | None:
@@ -243,7 +244,7 @@ def _bound(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise TailraceError(
-            f"Cannot listen on {host} port {port}: {reason}. Choose another --host or --port."
+            f"Cannot listen on {host} port {port}: {reason}.", "Choose another --host or --port."
         ) from None
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's body would wait 40 ms behind its head
     return bound
@@ -284,7 +285,8 @@ class _Gatekeeper:
 
         answering = self._app(scope, replay, send_guarded)
         is_dry_run = QueryParams(scope["query_string"]).get("dry_run") == "true"
-        return await (_until_abandoned(answering, receive) if is_dry_run else answering)
+        with speaking(Front.API):
+            return await (_until_abandoned(answering, receive) if is_dry_run else answering)
 
     def _objection(self, scope: Scope) -> JSONResponse | None:
         headers, path = Headers(scope=scope), scope["path"]

@@ -76,6 +76,9 @@ class DryRun(Model):
 class Refusal(Model):
     code: str
     message: str
+    remedy: str | None = None
+    """The end of the message, which says what to do."""
+    setting: str | None = None
     consequences: list[ConsequenceView] | None = None
     """With the code `Refused`."""
 
@@ -89,6 +92,7 @@ class TaskView(Model):
     """None if neither is to blame."""
     message: str
     remedy: str
+    setting: str | None = None
     since: Moment
 
 

@@ -61,7 +61,9 @@ TheRunner = Annotated[Runner, Depends(_runner)]
 
 def require_known(runner: Runner, table: str) -> str:
     if table not in runner.known_tables():
-        raise NotFoundError(f"Connection {runner.connection.name} knows no table {table}. If it is new, reload them.")
+        raise NotFoundError(
+            f"Connection {runner.connection.name} knows no table {table}.", "If it is new, reload them."
+        )
     return table
 
 
@@ -89,7 +91,7 @@ async def create_connection(
 
     def plan() -> list[Edit]:
         if body.id in service.runners:
-            raise ConflictError(f"There is a connection {body.id} already. Choose another id.")
+            raise ConflictError(f"There is a connection {body.id} already.", "Choose another id.")
         for key in ("source", "destination"):
             if not body.keys().get(key):
                 raise UsageError(f"config.{key} is missing.")
@@ -126,7 +128,9 @@ async def delete_connection(service: TheService, connection: Name, dry_run: IsDr
         runner = service.runner(connection)
         for state in map(runner.state, runner.scrubs.by_table()):
             if not (state.scrub_failures or state.failures or runner.failures):
-                raise ConflictError(f"Table {state.name} is being scrubbed. Delete the connection once that has ended.")
+                raise ConflictError(
+                    f"Table {state.name} is being scrubbed.", "Delete the connection once that has ended."
+                )
         return [Edit(("connections", connection), None)]
 
     if dry_run:
@@ -279,7 +283,7 @@ async def resync_table(
 ) -> Done | Reply[DryRun]:
     """Take a new snapshot. The table stays readable. In a paused connection, it begins on resuming."""
     if not runner.is_enabled(table):
-        raise ConflictError(f"Table {table} is not enabled. Enable it first.")
+        raise ConflictError(f"Table {table} is not enabled.", "Enable it first.")
     runner.require_held(runner.state(table))
     found = await probes.dry_run(Proposal(runner.connection, runner.connection, [table], resync=True))
     if dry_run:

@@ -78,6 +78,7 @@ def _tasks(runner: Runner, tables: list[TableState]) -> Iterator[replies.TaskVie
                 end=each.failure.end,
                 message=each.failure.message,
                 remedy=each.remedy,
+                setting=each.failure.setting,
                 since=each.since,
             )
 

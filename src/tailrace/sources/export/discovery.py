@@ -20,6 +20,7 @@ from tailrace.sources.export.manifests import (
     read_summary,
 )
 from tailrace.sources.export.places import LocalPlace, Place, place_at
+from tailrace.wording import same_fronts
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def find_exports(location: str, table: str | None = None) -> list[Export]:
     """
     start = _starting_folder(location)
     folders = list(_export_folders(start))
-    with ThreadPoolExecutor(_SUMMARIES_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_SUMMARIES_AT_ONCE, initializer=same_fronts()) as pool:
         summaries = list(pool.map(read_summary, folders))
     exports: dict[str, Export] = {}
     for folder, export in zip(folders, summaries, strict=True):
@@ -61,11 +62,11 @@ def find_exports(location: str, table: str | None = None) -> list[Export]:
             log.warning("Passing over %s: it has no %s, so that export is still running or failed.", folder, SUMMARY)
     if not folders:
         raise InputError(
-            f"There is no DynamoDB export in {start}. Name the folder or prefix that holds {ROOT_FOLDER}/."
+            f"There is no DynamoDB export in {start}.", f"Name the folder or prefix that holds {ROOT_FOLDER}/."
         )
     if not exports:
         raise InputError(
-            f"No export in {start} has finished: none has a {SUMMARY}. Wait for it, or copy that file too."
+            f"No export in {start} has finished: none has a {SUMMARY}.", "Wait for it, or copy that file too."
         )
     chosen = [export for export in exports.values() if table and export.is_of(table)] or list(exports.values())
     return sorted(_of_one_table(start, chosen), key=lambda export: (export.until, export.id))
@@ -85,7 +86,7 @@ def exports_in(root: Place) -> list[Export]:
             log.warning("%s", error)
         return None
 
-    with ThreadPoolExecutor(_SUMMARIES_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_SUMMARIES_AT_ONCE, initializer=same_fronts()) as pool:
         return [export for export in pool.map(read, folder.listing().folders) if export]
 
 
@@ -109,7 +110,7 @@ def _export_folders(start: Place) -> Iterator[Place]:
             waiting.extend((child, depth + 1) for child in children)
         if not waiting:
             return
-    raise InputError(f"{start} has over {MAX_FOLDERS:,} folders to search. Name the {ROOT_FOLDER} folder itself.")
+    raise InputError(f"{start} has over {MAX_FOLDERS:,} folders to search.", f"Name the {ROOT_FOLDER} folder itself.")
 
 
 def _of_one_table(start: Place, exports: list[Export]) -> list[Export]:
@@ -120,8 +121,8 @@ def _of_one_table(start: Place, exports: list[Export]) -> list[Export]:
     if len(examples) > 1:
         tables = "".join(f"\n  {arn}, as in {folder}" for arn, folder in sorted(examples.items()))
         raise SeveralTablesError(
-            f"{start} holds exports of {len(examples)} tables. "
-            f"Name one export's folder, or a prefix with the exports of one table:{tables}"
+            f"{start} holds exports of {len(examples)} tables.",
+            f"Name one export's folder, or a prefix with the exports of one table:{tables}",
         )
     return exports
 
@@ -145,8 +146,8 @@ def plan_exports(exports: list[Export], loaded_until: float | None) -> ExportPla
         chosen, start = [], loaded_until
     else:
         raise InputError(
-            "There are only incremental exports of the table, and they need a full export to start from. "
-            "Name a folder or prefix that holds both."
+            "There are only incremental exports of the table, and they need a full export to start from.",
+            "Name a folder or prefix that holds both.",
         )
 
     windows = sorted((_Window(export.since, export) for export in exports if export.since is not None), key=_order)
@@ -154,8 +155,9 @@ def plan_exports(exports: list[Export], loaded_until: float | None) -> ExportPla
         # Its Scan may have caught an item that came and went within the next window, which then has no record of it.
         if not chosen and any(window.export.until > start for window in windows):
             raise InputError(
-                f"The table is loaded from the backup of {exact_time(start)}, which is not a point in time, "
-                "so no incremental export can carry it on. Make a new backup or a full export."
+                f"The table is loaded from the backup of {exact_time(start)}, which is not a point in time, so no "
+                "incremental export can carry it on.",
+                "Make a new backup or a full export.",
             )
         return ExportPlan(chosen, hole=None)
     chosen += _furthest_chain(windows, start)
@@ -170,8 +172,9 @@ def plan_exports(exports: list[Export], loaded_until: float | None) -> ExportPla
     # An export holds only the net change: an item inserted before this point and deleted after it has no record.
     raise InputError(
         f"The incremental export {waiting.export.id} covers {exact_time(waiting.since)} to "
-        f"{exact_time(waiting.export.until)}, but the table is loaded up to {exact_time(reached)}, "
-        f"and windows must join exactly. Make an incremental export from {exact_time(reached)}, or a new full export."
+        f"{exact_time(waiting.export.until)}, but the table is loaded up to {exact_time(reached)}, and windows must "
+        "join exactly.",
+        f"Make an incremental export from {exact_time(reached)}, or a new full export.",
     )
 
 

@@ -18,10 +18,10 @@ from tailrace.sources.export.manifests import FUZZ, ROOT_FOLDER, SUMMARY, Export
 from tailrace.sources.export.places import S3Place
 from tailrace.sources.scheduler import Read, Scheduler
 from tailrace.sources.table import LiveTable, TableInfo
+from tailrace.wording import job, say
 
 _TOKEN_SECONDS = 7 * 3600  # DynamoDB knows a token for eight hours
 _DOLLARS_PER_GB = 0.10  # in us-east-1
-_GIVE_UP = "run `tailrace resync` with another prefix in --export-to"
 _NO_EXPORT = "00000000000000-00000000"
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,9 @@ class Exporter:
         except AwsError as error:
             if error.code != "NoSuchBucket":
                 raise
-            raise TailraceError(f"There is no bucket {place.bucket}. Create it, or correct --export-to.") from None
+            raise TailraceError(
+                f"There is no bucket {place.bucket}.", f"Create it, or correct {say('export_to')}.", setting="export_to"
+            ) from None
 
     def try_tracking(self) -> None:
         """Make the calls that find an export again."""
@@ -79,7 +81,7 @@ class Exporter:
         folder = self._place / ROOT_FOLDER / str(order.arn).rpartition("/")[2]
         export = self._runtime.persist(partial(read_summary, folder))
         if export is None:
-            raise InputError(f"{folder / SUMMARY} is gone. Put the export back, or {_GIVE_UP}.")
+            raise InputError(f"{folder / SUMMARY} is gone.", f"Put the export back, or {_give_up()}.")
         return copy_with(export, until=export.until + FUZZ)  # a history must not date a row before its write
 
     @cached_property
@@ -101,14 +103,15 @@ class Exporter:
             if not (error.is_denial and address.reference != address.name):
                 raise
             remedy = "No resource policy lets another account export a table: add ?role_arn= with a role of its own."
-            raise AwsError(f"{error} {remedy}", error.code) from None
+            raise AwsError(str(error), error.code, remedy) from None
         recovery = reply["ContinuousBackupsDescription"].get("PointInTimeRecoveryDescription", {})
         if recovery.get("PointInTimeRecoveryStatus") != "ENABLED":
             raise TailraceError(
-                f"Table {address.name} has no point-in-time recovery, which --export-to needs. AWS charges for it, so "
-                f"turn it on yourself: aws dynamodb update-continuous-backups --table-name {address.name} "
-                f"--region {self._table.client.region} "
-                "--point-in-time-recovery-specification PointInTimeRecoveryEnabled=true"
+                f"Table {address.name} has no point-in-time recovery, which {say('export_to')} needs. AWS charges for "
+                f"it, so turn it on yourself: aws dynamodb update-continuous-backups --table-name {address.name} "
+                f"--region {self._table.client.region} --point-in-time-recovery-specification "
+                "PointInTimeRecoveryEnabled=true",
+                setting="export_to",
             )
         earliest, latest = (recovery.get(f"{end}RestorableDateTime") for end in ("Earliest", "Latest"))
         return earliest.timestamp() if earliest else 0, latest.timestamp() if latest else 0
@@ -144,7 +147,7 @@ class Exporter:
 def _as_described(order: ExportOrder, export: dict[str, Any] | None) -> ExportOrder:
     if export is None:
         # Not a failure, which would invite a second export: a new one may not be visible yet.
-        raise TailraceError(f"DynamoDB does not know the export {order.arn}. Run again, or {_GIVE_UP}.")
+        raise TailraceError(f"DynamoDB does not know the export {order.arn}.", f"Run again, or {_give_up()}.")
     order = replace(order, arn=export["ExportArn"], is_complete=export["ExportStatus"] == "COMPLETED")
     if export["ExportStatus"] != "FAILED":
         return order
@@ -184,5 +187,9 @@ def _refuse_failed(order: ExportOrder) -> None:
     """Another export costs money and may fail alike, so the user must ask for it."""
     if order.failure:
         raise ResyncNeededError(
-            f"The table's export failed: {order.failure}. Mend that, and run `tailrace resync` to request another."
+            f"The table's export failed: {order.failure}.", f"Mend that, and run {job('resync')} to request another."
         )
+
+
+def _give_up() -> str:
+    return f"run {job('resync')} with another prefix in {say('export_to')}"

@@ -110,16 +110,16 @@ def read_summary(folder: Place) -> Export | None:
         summary = msgspec.convert(fields, _Summary)
         backup = _backup(fields) if DEFINITION_FIELD in fields else None
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{place} is not the summary of an export: {error}. {COPY_AGAIN}") from None
+        raise InputError(f"{place} is not the summary of an export: {error}.", COPY_AGAIN) from None
     if any(value and _names_a_filter(name) for name, value in fields.items()):
         raise InputError(
-            f"The export in {folder} was made with a filter, so it holds only part of the table. "
-            "Export without a filter, to another prefix."
+            f"The export in {folder} was made with a filter, so it holds only part of the table.",
+            "Export without a filter, to another prefix.",
         )
     since = summary.export_from_time
     until = summary.export_to_time if since else summary.export_time
     if until is None:
-        raise InputError(f"{place} has neither exportTime nor both exportFromTime and exportToTime. {COPY_AGAIN}")
+        raise InputError(f"{place} has neither exportTime nor both exportFromTime and exportToTime.", COPY_AGAIN)
     return Export(
         id=summary.export_arn.rpartition("/")[2],
         table_arn=summary.table_arn,
@@ -148,8 +148,7 @@ def data_files(export: Export) -> dict[str, DataFile]:
     listed = sum(file.item_count for file in files.values())
     if listed != export.item_count:
         raise InputError(
-            f"{export.folder / FILE_LIST} lists {listed:,} items, but {SUMMARY} says {export.item_count:,}. "
-            f"{COPY_AGAIN}"
+            f"{export.folder / FILE_LIST} lists {listed:,} items, but {SUMMARY} says {export.item_count:,}.", COPY_AGAIN
         )
     return files
 
@@ -176,13 +175,13 @@ def _listed_files(folder: Place) -> list[DataFile]:
     place = folder / FILE_LIST
     text = _read_text(place)
     if text is None:
-        raise InputError(f"{place} is missing. {COPY_AGAIN}")
+        raise InputError(f"{place} is missing.", COPY_AGAIN)
     if not _matches_checksum(place, text):
-        raise InputError(f"{place} does not match its checksum. {COPY_AGAIN}")
+        raise InputError(f"{place} does not match its checksum.", COPY_AGAIN)
     try:
         entries = msgspec.json.Decoder(ListedFile).decode_lines(text)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{place} is not a list of data files: {error}. {COPY_AGAIN}") from None
+        raise InputError(f"{place} is not a list of data files: {error}.", COPY_AGAIN) from None
     return [
         DataFile(_locate(entry.data_file_s3_key, folder), entry.item_count, entry.md5_checksum) for entry in entries
     ]
@@ -191,7 +190,7 @@ def _listed_files(folder: Place) -> list[DataFile]:
 def _locate(key: str, folder: Place) -> Place:
     match = _match_data_key(key)
     if not match:
-        raise InputError(f"{folder / FILE_LIST} lists {key!r}, which is outside the export's data folder. {COPY_AGAIN}")
+        raise InputError(f"{folder / FILE_LIST} lists {key!r}, which is outside the export's data folder.", COPY_AGAIN)
     # Incremental exports share one data folder, beside their own.
     return (folder if match["own"] else folder.parent) / DATA_FOLDER / match["name"]
 

@@ -144,7 +144,7 @@ class S3Place(S3Location):
                 return copy
         except OSError as error:
             raise TailraceError(
-                f"Cannot keep a temporary copy of {self}: {error.strerror}. Free some space, or set TMPDIR."
+                f"Cannot keep a temporary copy of {self}: {error.strerror}.", "Free some space, or set TMPDIR."
             ) from None
 
     def make_folder(self) -> None:
@@ -170,7 +170,7 @@ def place_at(location: str) -> Place:
     if not location.startswith(S3_SCHEME):
         return LocalPlace(Path(os.path.realpath(location)))
     if not (found := S3Location.with_query(location)):
-        raise UsageError("The S3 URL names no bucket. Write s3://BUCKET/PREFIX.")
+        raise UsageError("The S3 URL names no bucket.", "Write s3://BUCKET/PREFIX.")
     client = AwsAccess.from_query(found.query).client("s3", location.partition("?")[0])
     return S3Place(found.bucket, found.key.rstrip("/"), client=client)
 
@@ -181,7 +181,7 @@ def _write_errors(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise TailraceError(
-            f"Cannot write {path}: {error.strerror}. Check the path, its permissions and the free space."
+            f"Cannot write {path}: {error.strerror}.", "Check the path, its permissions and the free space."
         ) from None
 
 

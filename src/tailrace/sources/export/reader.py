@@ -116,23 +116,25 @@ def _decoded_lines(
                 continue
             try:
                 yield decode(line), len(line)
-            except (InputError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            except InputError as error:
+                raise error.at(f"{file.place}, line {number}") from None
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 raise InputError(f"{file.place}, line {number}: {_finding(error, line)}.") from None
     if count != file.item_count:
-        raise InputError(f"{file.place} holds {count:,} items, but its manifest says {file.item_count:,}. {COPY_AGAIN}")
+        raise InputError(f"{file.place} holds {count:,} items, but its manifest says {file.item_count:,}.", COPY_AGAIN)
 
 
 def _verified_lines(file: DataFile) -> Generator[bytes, None, None]:
     compressed = file.place.open()
     if compressed is None:
-        raise InputError(f"The data file {file.place} is missing. {COPY_AGAIN}")
+        raise InputError(f"The data file {file.place} is missing.", COPY_AGAIN)
     with compressed, file_errors(file.place):
         # A wrong row would stay for good, since the right one has the same version and does not overwrite it.
         if not spells_digest(file.md5, hashlib.file_digest(compressed, new_md5).digest()):
             raise InputError(
-                f"{file.place} does not match its checksum, so it is cut or changed. {COPY_AGAIN} "
-                "If it is as DynamoDB wrote it, the checksum may not cover a file that was uploaded in parts: "
-                "please report that, and sync without the export."
+                f"{file.place} does not match its checksum, so it is cut or changed.",
+                f"{COPY_AGAIN} If it is as DynamoDB wrote it, the checksum may not cover a file that was uploaded in "
+                "parts: please report that, and sync without the export.",
             )
         compressed.seek(0)
         with io.BufferedReader(gzip.GzipFile(fileobj=compressed, mode="rb"), buffer_size=1 << 16) as text:
@@ -147,8 +149,6 @@ def _from_ion(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
 
 def _finding(error: Exception, line: bytes) -> str:
     match error:
-        case InputError():
-            return str(error)
         case RecursionError():
             return TOO_DEEP
         case UnicodeError():
@@ -176,7 +176,9 @@ class Verbatim(Change, kw_only=True, gc=False):
         try:
             return _decode_full(self.record).item
         except msgspec.DecodeError as error:
-            raise InputError(f"An item of the backup is not as DynamoDB gave it ({error}). Make a new one.") from None
+            raise InputError(
+                f"An item of the backup is not as DynamoDB gave it ({error}).", "Make a new one."
+            ) from None
 
 
 class _Metadata(Struct, rename="pascal", gc=False):

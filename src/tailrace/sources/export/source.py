@@ -18,6 +18,7 @@ from tailrace.sources.lineage import OVERLAP, SAFE_AGE
 from tailrace.sources.snapshot import SnapshotReader
 from tailrace.sources.source import Source, key_objection
 from tailrace.sources.table import TableInfo
+from tailrace.wording import job, say
 
 _SAME_MOMENT = 5
 
@@ -83,7 +84,11 @@ class ExportSource(Source):
     def key(self, previous: Checkpoint | None) -> Key:
         if key := self._stated_key or (previous and previous.key):
             return key
-        raise UsageError(f"A full export does not say what the key of {self.name} is. Add --key PK or --key PK,SK.")
+        raise UsageError(
+            f"A full export does not say what the key of {self.name} is.",
+            f"Add {say('key', 'PK')} or {say('key', 'PK,SK')}.",
+            setting="key",
+        )
 
 
 def states_of(exports: Sequence[Export]) -> tuple[SnapshotState, ...]:
@@ -95,7 +100,7 @@ def reader_for(state: SnapshotState, exports: Sequence[Export], location: str, k
         if export.id == state.name:
             return ExportReader(export, key)
     raise InputError(
-        f"The export {state.name} is partly loaded, but is not in {location}. Put it back, or run `tailrace resync`."
+        f"The export {state.name} is partly loaded, but is not in {location}.", f"Put it back, or run {job('resync')}."
     )
 
 
@@ -106,16 +111,20 @@ def seed_exports(
     exports = plan_exports(runtime.persist(lambda: find_exports(location)), None).exports
     last = exports[-1]
     if last.table_arn != table.arn:
-        raise InputError(f"The export in {location} is of {last.table_arn}, not of {table.arn}. Name another export.")
+        raise InputError(
+            f"The export in {location} is of {last.table_arn}, not of {table.arn}.", "Name another export."
+        )
     if last.table_id != table.id:
-        raise InputError(f"The export in {location} is of an earlier table with the same name. Make a new export.")
+        raise InputError(f"The export in {location} is of an earlier table with the same name.", "Make a new export.")
     taken = f"The export in {location} shows the table at {iso_time(last.until)}"
     if now - (last.until - OVERLAP) > SAFE_AGE:
-        raise InputError(f"{taken}, and the stream no longer covers that time: it keeps 24 hours. Make a new export.")
+        raise InputError(
+            f"{taken}, and the stream no longer covers that time: it keeps 24 hours.", "Make a new export."
+        )
     has_always_had_stream = stream_created_at - table.created_at < _SAME_MOMENT
     if not has_always_had_stream and stream_created_at > last.until - FUZZ:
         raise InputError(
-            f"{taken}, but the stream covers only the time from {iso_time(stream_created_at)}. "
-            "Make a new export, a minute or more after that."
+            f"{taken}, but the stream covers only the time from {iso_time(stream_created_at)}.",
+            "Make a new export, a minute or more after that.",
         )
     return exports

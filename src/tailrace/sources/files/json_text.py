@@ -89,7 +89,7 @@ class JsonText:
         self._position += 1
 
     def _unexpected(self, wanted: str) -> InputError:
-        return InputError(_malformed(f"Expecting {wanted}") if self.peek() else _CUT)
+        return _malformed(f"Expecting {wanted}") if self.peek() else InputError(_CUT)
 
     def _measure(self) -> int:
         """The length of the next value, which is then wholly in the buffer."""
@@ -106,7 +106,7 @@ class JsonText:
             if not problem:
                 return length
             self._move_to(end)
-            raise InputError(_malformed(problem) if self.peek() else _CUT)
+            raise _malformed(problem) if self.peek() else InputError(_CUT)
 
     def _read_more(self) -> bool:
         # Doubling keeps the repeated scans of a long value linear.
@@ -126,5 +126,5 @@ class JsonText:
             self._position = position
 
 
-def _malformed(problem: str) -> str:
-    return f"this is not valid JSON ({problem.removesuffix(' at')}): correct it, or write the file again"
+def _malformed(problem: str) -> InputError:
+    return InputError(f"this is not valid JSON ({problem.removesuffix(' at')})", "correct it, or write the file again")

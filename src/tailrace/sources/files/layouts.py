@@ -183,12 +183,12 @@ class ItemFile:
                 while opening := text.peek():
                     yield from self._document(text, opening)
         except _EntryError as error:
-            raise self.error(error) from None
+            raise self.error(error.args[0]) from None
 
-    def error(self, finding: object) -> InputError:
+    def error(self, fragment: InputError) -> InputError:
         """About the latest entry."""
         line = f" (line {self._line})" if self._line else ""
-        return InputError(f"{self.path}, item {self._number}{line}: {finding}.")
+        return fragment.at(f"{self.path}, item {self._number}{line}")
 
     def _document(self, text: JsonText, opening: str) -> Iterator[FileEntry]:
         if opening == "[":
@@ -295,7 +295,7 @@ def _opened(path: Path) -> Iterator[JsonText]:
             try:
                 yield text
             except InputError as error:
-                raise InputError(f"{path}, line {text.line}: {error}.") from None
+                raise error.at(f"{path}, line {text.line}") from None
             except RecursionError:
                 raise InputError(f"{path}, line {text.line}: {TOO_DEEP}.") from None
 

@@ -23,6 +23,7 @@ from tailrace.sources.files.layouts import SCHEMA_FILE, FileEntry, ItemFile, Sta
 from tailrace.sources.input_checks import attribute_names, check_item, check_key_types, check_stated_key, file_errors
 from tailrace.sources.snapshot import FileReader, SizedChanges, SnapshotReader
 from tailrace.sources.source import Source, key_objection
+from tailrace.wording import say
 from tailrace.workers import Execution, ExecutorKind
 
 log = logging.getLogger(__name__)
@@ -34,10 +35,12 @@ class FileSource(Source):
     def __init__(self, path: Path, dest_table: str | None, options: Options, runtime: Runtime) -> None:
         super().__init__(options, runtime)
         if not path.exists():
-            raise UsageError(f"There is no file or folder {path}. For a live table, write dynamodb://TABLE.")
+            raise UsageError(f"There is no file or folder {path}.", "For a live table, write dynamodb://TABLE.")
         if options.execution.kind is ExecutorKind.RAY:
             raise UsageError(
-                "Files of items are read in order by one process, so --executor ray cannot help. Leave it out."
+                f"Files of items are read in order by one process, so {say('executor', 'ray')} cannot help.",
+                "Leave it out.",
+                setting="executor",
             )
         self._files = ItemFiles(path, options.key, dest_table)
         self.name = self._files.table_name
@@ -133,7 +136,9 @@ class ItemFiles(FileReader):
                     if entry.table.name == self.table_name:
                         yield file, entry
                     elif entry.table not in tables:
-                        raise file.error(f"table {entry.table.name} starts after other items: give it its own file")
+                        raise file.error(
+                            InputError(f"table {entry.table.name} starts after other items", "give it its own file")
+                        )
             if file.has_more is not None:
                 last_scan = file
             if file.is_filtered and not self.is_partial:
@@ -152,7 +157,7 @@ class ItemFiles(FileReader):
         # A command that failed leaves an empty file, and loading that would flag every row as deleted.
         empty = [file for file, tables in self._tables_in.items() if not tables]
         if len(empty) == len(self._tables_in):
-            raise InputError(f"{self._path} is empty of items. Check the command that wrote it.")
+            raise InputError(f"{self._path} is empty of items.", "Check the command that wrote it.")
         if empty:
             log.warning("%d file(s), such as %s, are empty.", len(empty), empty[0])
 
@@ -163,14 +168,18 @@ class ItemFiles(FileReader):
         names = sorted(name for name in found if name is not None)
         if None in found:
             raise InputError(
-                f"{found[None]} has items that name no table, and {self._path} also holds {', '.join(names)}. "
-                "Keep them in separate files, and name one."
+                f"{found[None]} has items that name no table, and {self._path} also holds {', '.join(names)}.",
+                "Keep them in separate files, and name one.",
             )
         if wanted in names:
             return wanted
         alike = [name for name in names if wanted and _letters(name) == _letters(wanted)]
         if len(alike) != 1:
-            raise UsageError(f"{self._path} holds the tables {', '.join(names)}. Choose one with --dest-table.")
+            raise UsageError(
+                f"{self._path} holds the tables {', '.join(names)}.",
+                f"Choose one with {say('dest_table')}.",
+                setting="dest_table",
+            )
         return alike[0]
 
     def _choose_key(self, given: tuple[str, ...] | None) -> tuple[str, ...]:
@@ -178,14 +187,24 @@ class ItemFiles(FileReader):
         stated = sorted({table.key for table in tables if table.name == self.table_name and table.key})
         spelled = " and ".join(",".join(key) for key in stated)
         if len(stated) > 1:
-            raise InputError(f"{self._path} gives table {self.table_name} the keys {spelled}. Name one of its files.")
+            raise InputError(
+                f"{self._path} gives table {self.table_name} the keys {spelled}.", "Name one of its files."
+            )
         if given and stated and given != stated[0]:
-            raise UsageError(f"{self._path} says that the key is {spelled}, not {','.join(given)}. Leave out --key.")
+            raise UsageError(
+                f"{self._path} says that the key is {spelled}, not {','.join(given)}.",
+                f"Leave out {say('key')}.",
+                setting="key",
+            )
         if given or stated:
             return given or stated[0]
         with closing(self._entries()) as entries:
             hint = next((f", choosing from {attribute_names(entry.item)}" for _, entry in entries), "")
-        raise UsageError(f"{self._path} does not say what the table's key is. Add --key PK or --key PK,SK{hint}.")
+        raise UsageError(
+            f"{self._path} does not say what the table's key is.",
+            f"Add {say('key', 'PK')} or {say('key', 'PK,SK')}{hint}.",
+            setting="key",
+        )
 
 
 def table_name_in(path: Path) -> str | None:
@@ -215,12 +234,12 @@ def _input_files(path: Path) -> list[Path]:
     if stat.S_ISREG(mode):
         return [path]
     if not stat.S_ISDIR(mode):
-        raise InputError(f"{path} is a pipe or a device, which can be read only once. Save it to a file first.")
+        raise InputError(f"{path} is a pipe or a device, which can be read only once.", "Save it to a file first.")
     visible = list(_visible_files(path))
     files = [file for file in visible if file.name.lower().endswith(_ENDINGS)]
     endings = ", ".join(_ENDINGS)
     if not files:
-        raise InputError(f"{path} holds no export, and no file that ends in {endings}. Name a file of items.")
+        raise InputError(f"{path} holds no export, and no file that ends in {endings}.", "Name a file of items.")
     if others := sorted(set(visible) - set(files)):
         log.warning("Passing over %d file(s), such as %s, that do not end in %s.", len(others), others[0], endings)
     return files

@@ -51,7 +51,9 @@ def _deployment(address: KinesisAddress) -> _Deployment | None:
     try:
         deployment = msgspec.convert(json.loads(text), _Deployment)
     except (ValueError, TypeError) as error:
-        raise TailraceError(f"The settings in stack {address.stream} are damaged ({error}). Deploy it again.") from None
+        raise TailraceError(
+            f"The settings in stack {address.stream} are damaged ({error}).", "Deploy it again."
+        ) from None
     if deployment.format > _LATEST_FORMAT:
-        raise TailraceError(f"Stack {address.stream} was deployed by a newer Tailrace. Upgrade Tailrace.")
+        raise TailraceError(f"Stack {address.stream} was deployed by a newer Tailrace.", "Upgrade Tailrace.")
     return deployment

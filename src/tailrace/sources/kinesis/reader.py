@@ -34,6 +34,7 @@ from tailrace.sources.kinesis.stream import KinesisPage, KinesisStream, RawRecor
 from tailrace.sources.scheduler import Read
 from tailrace.sources.source import FEW_CHANGES, Sink
 from tailrace.sources.stream import ShardRefusal
+from tailrace.wording import job
 from tailrace.workers import Task
 
 log = logging.getLogger(__name__)
@@ -237,9 +238,9 @@ class KinesisReader(Generic[T]):
         _require_one_sender(feed, sender)
         if lacking := _lacking_masks(sender.masks, self._checkpoint, feed.has_snapshot):
             raise (ReopenError if self._adopt(sender.masks) else UsageError)(
-                f"The stream holds records in which the forwarder has masked {', '.join(lacking)}, and the table's own "
-                "rules do not fit that. Give both the same. If you have just changed the forwarder's, wait five "
-                "minutes and run `tailrace resync`."
+                f"The stream holds records in which the forwarder has masked {', '.join(lacking)}, and the table's "
+                "own rules do not fit that. Give both the same. If you have just changed the forwarder's, wait five "
+                f"minutes and run {job('resync')}."
             )
         latest = max(label or "", feed.stream_label or "") if label else feed.stream_label
         hashed = tuple(sorted({*feed.hashed, *_unruled_hashes(sender.masks, self._checkpoint.rules)}))
@@ -323,11 +324,12 @@ def _sift(
 
 def _require_one_sender(first: KinesisState, sender: Sender) -> None:
     if first.table not in (None, sender.table):
-        raise UsageError(f"The stream carries both {first.table} and {sender.table}. Choose one, with ?table=.")
+        raise UsageError(f"The stream carries both {first.table} and {sender.table}.", "Choose one, with ?table=.")
     if first.is_forwarded not in (None, sender.stream_label is not None):
         raise TailraceError(
             f"Both a forwarder and DynamoDB itself send table {sender.table} to this stream, and their versions "
-            "cannot be compared. Turn one off, wait five minutes, and run `tailrace resync`."
+            "cannot be compared.",
+            f"Turn one off, wait five minutes, and run {job('resync')}.",
         )
 
 

@@ -131,8 +131,8 @@ def decode(data: bytes) -> Record:
         raise InputError("it comes from neither Tailrace's forwarder nor DynamoDB")
     if kind.format > FORMAT:
         raise TailraceError(
-            f"The stream holds records of a newer forwarder (format {kind.format}; this Tailrace reads {FORMAT}). "
-            "Upgrade Tailrace."
+            f"The stream holds records of a newer forwarder (format {kind.format}; this Tailrace reads {FORMAT}).",
+            "Upgrade Tailrace.",
         )
     return _from_forwarded(_decoded(data, _Forwarded))
 

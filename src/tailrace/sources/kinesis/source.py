@@ -27,6 +27,7 @@ from tailrace.sources.lineage import OVERLAP
 from tailrace.sources.live import TableSource, statements_for_table
 from tailrace.sources.snapshot import SnapshotReader
 from tailrace.sources.source import Probe, Sink, Source, StreamReader
+from tailrace.wording import Front, say
 
 T = TypeVar("T", bound=Sized)
 
@@ -103,7 +104,8 @@ class KinesisTableSource(TableSource):
             return None  # DynamoDB itself fills the stream
         raise TailraceError(
             f"A forwarder may mask what it sends to stream {self._address.stream}, and the snapshot would then need "
-            f"the same masks. Allow cloudformation:GetTemplate on the stack of that name, so that Tailrace can tell."
+            "the same masks.",
+            "Allow cloudformation:GetTemplate on the stack of that name, so that Tailrace can tell.",
         )
 
     def _reason_for_no_history(self) -> str:
@@ -117,8 +119,10 @@ class KinesisTableSource(TableSource):
             self._confirm(checkpoint)
             if feed.is_forwarded and not self._stream_label:  # a new snapshot would be outdated at once
                 raise TailraceError(
-                    f"The stream of table {self.name} is turned off, so the forwarder gets no changes. "
-                    "Run `tailrace streaming deploy` with --enable-stream, and then sync again."
+                    f"The stream of table {self.name} is turned off, so the forwarder gets no changes.",
+                    f"Run `tailrace streaming deploy` with {say('enable_stream', True, Front.FLAG)}, and then sync "
+                    "again.",
+                    setting="enable_stream",
                 )
             # Until a record has come, the sender may be a forwarder.
             if feed.is_forwarded is not False and self._stream_label > (feed.stream_label or ""):
@@ -150,7 +154,11 @@ class KinesisSource(Source):
     def __init__(self, address: KinesisAddress, options: Options, runtime: Runtime) -> None:
         super().__init__(options, runtime)
         if options.export_to:
-            raise UsageError("--export-to needs a table to export. Add ?table=TABLE to the stream's URL.")
+            raise UsageError(
+                f"{say('export_to')} needs a table to export.",
+                "Add ?table=TABLE to the stream's URL.",
+                setting="export_to",
+            )
         self._subscription = Subscription(address, options, runtime)
         self.name = address.stream
         self.uri = self.id = self._subscription.info.arn
@@ -203,7 +211,11 @@ class KinesisSource(Source):
     def _key_in_records(self) -> Key:
         for record in self._subscription.oldest_records():
             return tuple(record.key)
-        raise UsageError(f"No record of stream {self.name} shows the key yet. Add ?table=TABLE, or --key PK[,SK].")
+        raise UsageError(
+            f"No record of stream {self.name} shows the key yet.",
+            f"Add ?table=TABLE, or {say('key', 'PK[,SK]')}.",
+            setting="key",
+        )
 
 
 def _label_in(checkpoint: Checkpoint | None) -> str | None:

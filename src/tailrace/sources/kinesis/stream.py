@@ -20,6 +20,7 @@ from tailrace.settings import Options
 from tailrace.sources.kinesis.records import Record, decode
 from tailrace.sources.stream import ShardRefusal
 from tailrace.sources.table import TableAddress
+from tailrace.wording import say
 
 _URL = re.compile(r"(?i:kinesis)://(?P<name>[A-Za-z0-9_.-]{1,128})/?")
 
@@ -56,7 +57,7 @@ class KinesisAddress:
     def parse(cls, source: str) -> "KinesisAddress":
         address, _, query = source.partition("?")
         if not (url := _URL.fullmatch(address)):
-            raise UsageError(f"{address!r} does not name a stream. Write kinesis://STREAM?table=TABLE.")
+            raise UsageError(f"{address!r} does not name a stream.", "Write kinesis://STREAM?table=TABLE.")
         settings = query_settings(query, also=["table"])
         name = settings.pop("table", None)
         access = AwsAccess(**settings)
@@ -127,8 +128,8 @@ class KinesisStream:
             if error.code != "ResourceNotFoundException":
                 raise
             raise TailraceError(
-                f"There is no Kinesis stream {self.name} in {self.client.region}. "
-                "Check the name (case matters), the Region and the account."
+                f"There is no Kinesis stream {self.name} in {self.client.region}.",
+                "Check the name (case matters), the Region and the account.",
             ) from None
         created_at, hours = summary["StreamCreationTimestamp"].timestamp(), summary["RetentionPeriodHours"]
         self._arn = summary["StreamARN"]
@@ -178,7 +179,7 @@ class KinesisStream:
                     return found.data
         except AwsError as error:
             if error.is_denial:
-                raise TailraceError(f"A large record is kept at {url}. Allow s3:GetObject on that bucket.") from None
+                raise TailraceError(f"A large record is kept at {url}.", "Allow s3:GetObject on that bucket.") from None
             raise
         raise InputError(f"its overflow, {url}, is gone")
 
@@ -191,9 +192,11 @@ class Subscription:
     """One job's use of a stream, which is alike with and without a table behind it."""
 
     def __init__(self, address: KinesisAddress, options: Options, runtime: Runtime) -> None:
-        for flag, given in {"--from-export": options.from_export, "--enable-stream": options.enable_stream}.items():
-            if given:
-                raise UsageError(f"{flag} does not go with a Kinesis stream. Use dynamodb://TABLE for that.")
+        for name in ("from_export", "enable_stream"):
+            if getattr(options, name):
+                raise UsageError(
+                    f"{say(name)} does not go with a Kinesis stream.", "Use dynamodb://TABLE for that.", setting=name
+                )
         self.stream = KinesisStream(address)
         self.info = runtime.persist(self.stream.describe, FIRST_CONTACT_SECONDS)
         self.workers = options.reads_at_once

@@ -141,7 +141,7 @@ def _ingest(session: Session) -> None:
         session.query(refresh_view(views))
     except StatementError as error:
         raise TailraceError(
-            f"{session.address} cannot read stream {views.stream_name}: {error.finding}. "
+            f"{session.address} cannot read stream {views.stream_name}: {error.reason}. "
             f"{role_advice(session)} The warehouse also needs a route to Kinesis, and Tailrace's user the right to "
             "create schemas. Then deploy again."
         ) from None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # these need the `redshift` extra, which writing the script d
 class StatementError(TailraceError):
     def __init__(self, address: "RedshiftAddress", finding: str) -> None:
         super().__init__(f"{address} refused: {finding}.")
-        self.finding = finding
+        self.reason = finding
 
 
 class DependentsError(StatementError):

@@ -148,5 +148,5 @@ def _has_other_masks(checkpoint: Checkpoint, views: Views) -> bool:
 
 
 def _in_flags(consequences: Iterable[Consequence]) -> list[Consequence]:
-    """The engine takes whole rules for a configuration file's, and would advise editing that."""
+    """A pipeline's masks are changed by deploying it, which the engine does not know."""
     return [each if each.kind is Effect.SECRET else replace(each, remedy=_REMEDY) for each in consequences]

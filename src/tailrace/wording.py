@@ -1,0 +1,95 @@
+"""How a message names a setting or a job, so that its reader can act on it.
+
+A message never spells a flag. It calls `say` or `job`, and these use the words of the front through which the running
+job was asked for. So a finished message is plain text that no layer has to edit, and users' own text stays as it is.
+"""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import Enum, auto
+from functools import partial
+
+Value = bool | str | Sequence[str]
+
+
+class Front(Enum):
+    """A way of giving Tailrace a setting."""
+
+    FLAG = auto()
+    PYTHON = auto()
+    FILE = auto()
+    API = auto()
+
+
+_fronts: ContextVar[frozenset[Front]] = ContextVar("fronts", default=frozenset())
+# The service has no `verify`, but a new snapshot mends the same rows.
+_API_JOBS = {"resync": "a re-sync", "verify": "a re-sync", "check": "Testing the connection", "status": "the status"}
+
+
+@contextmanager
+def speaking(*fronts: Front) -> Iterator[None]:
+    """Word messages for these fronts. They add up, since the command line calls Python, which may read a file."""
+    token = _fronts.set(_fronts.get().union(fronts))
+    try:
+        yield
+    finally:
+        _fronts.reset(token)
+
+
+def current_fronts() -> frozenset[Front]:
+    return _fronts.get()
+
+
+def same_fronts() -> Callable[[], object]:
+    """The initializer for a pool of threads, which would otherwise speak of flags."""
+    return partial(_fronts.set, _fronts.get())
+
+
+def caller() -> Front:
+    """The front through which the user starts jobs."""
+    return next((each for each in (Front.API, Front.FLAG, Front.PYTHON) if each in _fronts.get()), Front.FLAG)
+
+
+def say(setting: str, value: Value | None = None, front: Front | None = None) -> str:
+    """Such as `--on-gap fail`, `on_gap="fail"` or `on_gap = "fail"`. Give `front` only inside a command to copy."""
+    front = front or _front_of(setting)
+    if front is Front.FLAG:
+        flag = f"--{setting.replace('_', '-')}"
+        if value is None or isinstance(value, bool):
+            return flag
+        return f"{flag} {value}" if isinstance(value, str) else " ".join(shlex.join([flag, each]) for each in value)
+    if front is Front.API and setting == "follow":
+        return "continuous syncing"
+    if value is None:
+        return setting
+    if setting == "key" and isinstance(value, str):
+        value = value.replace("[", "").replace("]", "").split(",")
+    text = json.dumps(value, ensure_ascii=False)
+    return f"{setting}={value if value is True else text}" if front is Front.PYTHON else f"{setting} = {text}"
+
+
+def say_all(settings: Mapping[str, Value], front: Front | None = None) -> str:
+    separator = " " if (front or _front_of("")) is Front.FLAG else ", "
+    return separator.join(say(name, value, front) for name, value in settings.items() if value)
+
+
+def job(name: str, **settings: Value) -> str:
+    """Such as `tailrace resync`, `tailrace.resync()` or "a re-sync"."""
+    front = caller()
+    own = {key: value for key, value in settings.items() if _front_of(key) is front and front is not Front.API}
+    rest = say_all({key: value for key, value in settings.items() if key not in own and key != "repair"})
+    if front is Front.API:
+        call = _API_JOBS.get(name, f"a {name}")
+    elif front is Front.PYTHON:
+        call = f"`{'Config' if Front.FILE in _fronts.get() else 'tailrace'}.{name}({say_all(own, front)})`"
+    else:
+        call = f"`tailrace {name} {say_all(own, front)}".rstrip() + "`"
+    return f"{call} with {rest}" if rest else call
+
+
+def _front_of(setting: str) -> Front:
+    is_of_the_run = setting in ("follow", "repair", "item", "partition", "table", "connection", "out")
+    return Front.FILE if Front.FILE in _fronts.get() and not is_of_the_run else caller()

@@ -1,0 +1,59 @@
+"""The API and the dashboard advise what can be done there, and never a flag. The workers are real."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tailrace import Config
+from tests.server.conftest import PAUSED, SHOP, TOKEN, eventually
+
+
+def task_of(site, table):
+    return eventually(lambda: [each for each in site.status()["tasks"] if each["table"] == table], site.status)[0]
+
+
+def require_no_command(reply):
+    assert "--" not in json.dumps(reply)
+    assert "`tailrace" not in json.dumps(reply)
+
+
+def test_a_table_with_no_stream(sim, serve, page):
+    sim.create_table("orders", stream=None, partitions=1)
+    site = serve(SHOP.replace(', "users"', ""))
+    advice = "has no stream, which continuous syncing needs. Add enable_stream = true to turn one on."
+    task = task_of(site, "orders")
+    assert (task["message"], task["setting"]) == (f"Table orders {advice}", "enable_stream")
+    assert f"The table {advice}" in [each["message"] for each in site.call("POST", "shop/test")["setup_tests"]]
+    page.goto(f"{site.url}/#token={TOKEN}")
+    expect(page.locator(".notice")).to_contain_text(advice, timeout=30_000)
+    require_no_command(page.locator("main").inner_text())
+
+
+def test_a_gap_that_needs_a_resync(users, serve, tmp_path):
+    (config := tmp_path / "tailrace.toml").write_text(SHOP + 'on_gap = "fail"\n')
+    assert Config(config, tables="users").sync()[0].error is None
+    users.disable_stream()
+    users.enable_stream()
+    site = serve()
+    task = task_of(site, "users")
+    assert task["message"].endswith(" on_gap is fail. Run a re-sync to take a new snapshot.")
+    assert (task["code"], task["setting"]) == ("resync_needed", "on_gap")
+    require_no_command(site.call("GET", "shop/events"))
+
+
+def test_a_missing_staging(users, serve):
+    site = serve(PAUSED.replace("shop.duckdb", "redshift://me@127.0.0.1:1/dev"))
+    tested = site.call("POST", "shop/test")["setup_tests"]
+    assert any('Add staging = "s3://BUCKET/PREFIX", in its own Region.' in each["message"] for each in tested), tested
+    require_no_command(tested)
+
+
+def test_a_wrong_key_is_refused_with_remedy_and_setting(users, serve):
+    site = serve(PAUSED.replace("dynamodb://", "dynamodb://users").replace('include = ["orders", "users"]\n', ""))
+    reply = site.request("PATCH", "shop", {"config": {"key": ["id"]}}).json()
+    assert reply == {
+        "code": "InvalidInput",
+        "message": "The key of table users is pk. Leave out key.",
+        "remedy": "Leave out key.",
+        "setting": "key",
+    }
