@@ -30,7 +30,7 @@ class DocumentStore(Protocol):
         """Replace or remove a document, unless it has changed since the token. That of a missing one is None."""
 
 
-class ConflictError(TransientError):
+class ConcurrentWriteError(TransientError):
     def __init__(self) -> None:
         super().__init__("Another process has written to the destination meanwhile.")
 
@@ -111,7 +111,7 @@ class Documents(Metadata):
             name = self._schema.accepted.get(table)
             accepted = next((each for each in stored.proposals if each.name == name), None)
             if name and not accepted and self._store.load(CHECKPOINTS)[1] != self._token:
-                raise ConflictError
+                raise ConcurrentWriteError
             live = [each for each in stored.proposals if each is accepted or each.number > self._schema.number]
             self._tables[table] = _Loaded(token, deepcopy(accepted) or _Proposal(0, "", TableDocument()), live)
             self._on_load(table)
@@ -150,7 +150,7 @@ class Documents(Metadata):
 
     def _swap(self, name: str, document: Struct, token: object) -> None:
         if not self._store.swap(name, msgpack.encode(document), token):
-            raise ConflictError
+            raise ConcurrentWriteError
 
     def load(self, table: str) -> State | None:
         return self.of(table).state

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from tailrace.destinations import writes
 from tailrace.destinations.protocol import Destination, Patience, Target, Transaction
-from tailrace.destinations.store.documents import ConflictError, Documents, DocumentStore, JournalEntry
+from tailrace.destinations.store.documents import ConcurrentWriteError, Documents, DocumentStore, JournalEntry
 from tailrace.destinations.store.snapshots import SnapshotTransaction, TableSnapshot, is_empty
 from tailrace.errors import End, TailraceError
 from tailrace.model.layout import Table
@@ -82,11 +82,11 @@ class TableStore(Destination, DocumentStore):
         except TailraceError:
             _remove(self, tx.written)
             if not tx.metadata.is_current():  # it may have seen half of another's commit
-                raise ConflictError from None
+                raise ConcurrentWriteError from None
             raise
         try:
             tx.metadata.commit()
-        except ConflictError:
+        except ConcurrentWriteError:
             _remove(self, tx.written)
             raise
         if tx.written:
@@ -138,10 +138,10 @@ class _JournalTransaction(SnapshotTransaction):
         document = self.metadata.of(table)
         if document.journal:
             _finish(self._store, table)
-            raise ConflictError
+            raise ConcurrentWriteError
         self.renew([table, *(each.name for each in (document.state.catalog.tables if document.state else ()))])
         if not self.metadata.is_current(table):
-            raise ConflictError
+            raise ConcurrentWriteError
 
 
 def _finish(store: TableStore, table: str) -> None:
@@ -172,7 +172,7 @@ def _finish(store: TableStore, table: str) -> None:
         documents.touch(table)
         try:
             documents.commit()
-        except ConflictError:
+        except ConcurrentWriteError:
             continue
         _remove(store, (name for entry in journal for name in entry.documents))
 
@@ -192,7 +192,7 @@ def _loaded(store: TableStore, entry: JournalEntry, is_current: Callable[[], boo
             return found
         if is_current():
             raise TailraceError(f"Someone has removed {name}, which a commit needs.", f"Drop table {entry.table}.")
-        raise ConflictError
+        raise ConcurrentWriteError
 
     write = _decode_write(content(entry.documents[0]))
     pieces = (_decode_replacement(content(name)) for name in entry.documents[1:])
