@@ -1,8 +1,11 @@
 """A setting is declared once, and every front and the reference follow from that."""
 
 import json
+import re
 import subprocess
 import sys
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -24,12 +27,15 @@ source = pathlib.Path(spec.origin).read_text()
 sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
 exec(source.replace("\\n    resync: bool = False\\n", sys.argv[1] + "    resync: bool = False\\n"), vars(module))
 
+from tools.reference import generated
+import tailrace.keywords
+exec(next(text for name, text in generated().items() if name.endswith("keywords.py")), vars(tailrace.keywords))
+
 from typer.testing import CliRunner
 from tailrace import api
 from tailrace.cli.commands import app
 from tailrace.project.config import connections_in
 from tailrace.server.api.requests import TableUpdate
-from tools.reference import generated
 
 def report(source, dest_table, options, runtime):
     raise api.TailraceError(f"The engine got {options.page_size}.")
@@ -132,3 +138,33 @@ def test_every_job_refuses_a_mistyped_keyword(sim, tmp_path, monkeypatch, job, r
     monkeypatch.chdir(tmp_path)
     with pytest.raises(TypeError, match="unexpected keyword argument 'dryrun'"):
         job("dynamodb://orders" if job is not tailrace.restore else "backups", **required, dryrun=True)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{"history": 1}, {"history": "no"}, {"max_rcu": "5"}, {"workers": 2.5}, {"workers": True}, {"block": [None]}],
+)
+def test_a_keyword_of_the_wrong_type_is_refused_before_anything_is_written(sim, tmp_path, keywords):
+    sim.create_table("orders")
+    with pytest.raises(TypeError, match=rf"sync\(\) cannot take {next(iter(keywords))}="):
+        tailrace.sync("dynamodb://orders", tmp_path / "shop.duckdb", **keywords)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_no_is_not_taken_for_true():
+    with pytest.raises(TypeError, match="overwrite='no'"):
+        tailrace.restore("backups", "dynamodb://orders", overwrite="no")
+
+
+def test_type_checkers_are_shown_the_functions_that_run():
+    imports = re.findall(r"^    from (\S+) import (.*)", Path(tailrace.__file__).read_text(), re.MULTILINE)
+    shown = {name: module for module, names in imports for name in names.split(", ") if name in tailrace.__all__}
+    assert "restore" in shown
+    assert [name for name in shown if getattr(import_module(shown[name]), name) is not getattr(tailrace, name)] == []
+
+
+@pytest.mark.parametrize("name", [*migrate.__all__, *streaming.__all__, *backfill.__all__])
+def test_every_job_checks_its_keywords(name):
+    for job in (getattr(package, name) for package in (migrate, streaming, backfill) if name in package.__all__):
+        with pytest.raises(TypeError, match="unexpected keyword argument 'dryrun'"):
+            job(dryrun=True)

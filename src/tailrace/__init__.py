@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from tailrace.errors import ResyncNeededError, TailraceError, UsageError
 
 if TYPE_CHECKING:
-    from tailrace.api import Config, backup, check, erase, plan, resync, scrub, status, sync, verify, write_dbt
-    from tailrace.destinations.redshift.oversize import restore
+    from tailrace.api import Config, backup, check, erase, plan, restore, resync, scrub, status, sync, verify, write_dbt
 
 __all__ = [
     "Config",

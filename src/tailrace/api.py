@@ -34,7 +34,7 @@ from tailrace.project.config import read_config
 from tailrace.project.supervisor import TableObserver
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
-from tailrace.settings import SETTINGS, Group, Options, names_of, refuse_unknown, settings_of
+from tailrace.settings import SETTINGS, Options, checks_keywords, names_of
 from tailrace.sources.registry import has_stream, may_name, name_of, source_at
 from tailrace.sources.source import Source
 from tailrace.transfer.backup import backup as backup
@@ -43,29 +43,31 @@ from tailrace.wording import Front, say, speaking
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def sync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> SyncResult:
     """Bring the table in `dest` up to date with `source`, and with `follow` keep it so until `stop` is set."""
     return _sync(source, dest, settings, resync=False)
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def resync(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> SyncResult:
     """Like `sync`, but take a new snapshot first. The table stays readable."""
     return _sync(source, dest, settings, resync=True)
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def plan(source: Location, dest: Location, *, resync: bool = False, **settings: Unpack[SyncSettings]) -> PlanResult:
     """What `sync` or `resync` would reveal, scrub, drop, leave behind or read with these settings. Changes nothing."""
-    _refuse_unknown(settings, *Group)
     with _both_ends(source, dest, settings, Options.of(settings, resync), FIRST_CONTACT_SECONDS) as ends:
         return planning.plan(*ends)
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def scrub(source: Location, dest: Location, **settings: Unpack[MaskSettings]) -> ScrubResult:
     """Apply new masks to the stored rows. It asks nothing of DynamoDB."""
-    _refuse_unknown(settings, Group.MASKS)
     options = Options.of(settings)
     with _far_end(source, dest, settings) as replica:
         if result := scrubbing.scrub(replica, partial(may_name, fspath(source)), options):
@@ -74,25 +76,25 @@ def scrub(source: Location, dest: Location, **settings: Unpack[MaskSettings]) ->
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def verify(source: Location, dest: Location, *, repair: bool = False, **settings: Unpack[ReadSettings]) -> VerifyResult:
     """Compare every key and value, and with `repair` mend the rows that differ."""
-    _refuse_unknown(settings, Group.READS)
     with _both_ends(source, dest, settings, Options.of(settings)) as (opened, replica):
         return verifying.verify(opened, replica, settings.get("on_progress") or _ignore, repair)
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def status(source: Location, dest: Location, **settings: Unpack[TableSettings]) -> Status:
     """Where the table stands. It asks nothing of DynamoDB."""
-    _refuse_unknown(settings)
     with _far_end(source, dest, settings, FIRST_CONTACT_SECONDS) as replica:
         return statuses.status(replica, time.time())
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) -> CheckResult:
     """Try what `sync` would need with these settings, changing nothing."""
-    _refuse_unknown(settings, *Group)
     options = Options.of(settings)
     with closing(Runtime(settings.get("stop"), FIRST_CONTACT_SECONDS)) as runtime:
         return checking.check(
@@ -104,6 +106,7 @@ def check(source: Location, dest: Location, **settings: Unpack[SyncSettings]) ->
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def erase(
     source: Location,
     dest: Location,
@@ -114,7 +117,6 @@ def erase(
     **settings: Unpack[TableSettings],
 ) -> EraseResult:
     """Clear every stored value of items, or of whole partitions, that are gone from the source, for good."""
-    _refuse_unknown(settings)
     with closing(Runtime()) as runtime:
         name = settings.get("dest_table") or name_of(fspath(source), runtime)
         open_source = partial(source_at, fspath(source), settings.get("dest_table"), Options(), runtime)
@@ -127,9 +129,9 @@ def erase(
 
 
 @speaking(Front.PYTHON)
+@checks_keywords
 def write_dbt(source: Location, dest: Location, *, out: Location, **settings: Unpack[TableSettings]) -> DbtResult:
     """Write a dbt package for the synced table into the folder `out`. It asks nothing of DynamoDB."""
-    _refuse_unknown(settings)
     with _far_end(source, dest, settings) as replica:
         return write_package([replica], Path(out).expanduser())
 
@@ -149,6 +151,7 @@ class Config:
         self._tables = names_of(tables)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def sync(
         self, *, follow: bool = False, stop: threading.Event | None = None, on_progress: TableObserver | None = None
     ) -> list[Outcome[SyncResult]]:
@@ -156,6 +159,7 @@ class Config:
         return jobs.sync(self._connections, self._tables, follow=follow, resync=False, stop=stop, observe=observe)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def resync(
         self, *, follow: bool = False, stop: threading.Event | None = None, on_progress: TableObserver | None = None
     ) -> list[Outcome[SyncResult]]:
@@ -163,32 +167,39 @@ class Config:
         return jobs.sync(self._connections, self._tables, follow=follow, resync=True, stop=stop, observe=observe)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def plan(self, *, resync: bool = False, follow: bool = False) -> list[Outcome[PlanResult]]:
         return jobs.plan(self._connections, self._tables, resync=resync, follow=follow)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def scrub(self) -> list[Outcome[ScrubResult]]:
         return jobs.scrub(self._connections, self._tables)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def verify(
         self, *, repair: bool = False, stop: threading.Event | None = None, on_progress: TableObserver | None = None
     ) -> list[Outcome[VerifyResult]]:
         return jobs.verify(self._connections, self._tables, repair=repair, stop=stop, observe=on_progress or _ignore)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def status(self) -> list[Outcome[Status]]:
         return jobs.status(self._connections, self._tables)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def check(self, *, follow: bool = False) -> list[Outcome[CheckResult]]:
         return jobs.check(self._connections, self._tables, follow=follow)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def erase(self, *, item: Names = (), partition: Names = (), dry_run: bool = False) -> list[Outcome[EraseResult]]:
         return jobs.erase(self._connections, self._tables, names_of(item), names_of(partition), dry_run)
 
     @speaking(Front.PYTHON, Front.FILE)
+    @checks_keywords
     def write_dbt(self, *, out: Location) -> DbtResult:
         """One package for all tables, so an error of any is raised."""
         if len({connection.destination for connection in self._connections}) > 1:
@@ -199,7 +210,6 @@ class Config:
 
 
 def _sync(source: Location, dest: Location, settings: SyncSettings, resync: bool) -> SyncResult:
-    _refuse_unknown(settings, *Group)
     with ExitStack() as stack:
         try:
             opened, replica = stack.enter_context(_both_ends(source, dest, settings, Options.of(settings, resync)))
@@ -256,13 +266,6 @@ def _replica(dest: Location, source_name: str | None, settings: TableSettings, r
     staging = settings.get("staging")
     target = Target(name, bool(chosen), settings.get("schema"), None if staging is None else fspath(staging))
     return replica_at(fspath(dest), target, runtime, lock_timeout)
-
-
-def _refuse_unknown(settings: TableSettings, *groups: Group) -> None:
-    known = {setting.name for setting in settings_of(Group.DESTINATION, *groups)}
-    if Group.READS in groups:  # a job that reads the source may take long
-        known |= {"stop", "on_progress"}
-    refuse_unknown(settings, known)
 
 
 def _ignore(*_: object) -> None:

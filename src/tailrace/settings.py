@@ -9,13 +9,26 @@ run `make docs`. The other jobs declare theirs in their own packages, as the key
 import math
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, StrEnum, auto
-from functools import partial
-from os import fspath
-from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from functools import partial, wraps
+from numbers import Integral, Real
+from os import PathLike, fspath
+from types import NoneType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ParamSpec,
+    TypeVar,
+    Union,
+    Unpack,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from msgspec import NODEFAULT, Struct, structs
 
@@ -32,6 +45,9 @@ if TYPE_CHECKING:
 K = TypeVar("K", bound=Mapping[str, Any])
 
 ABOVE_ZERO = math.ulp(0)
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _TABLE_PATTERN = re.compile(r"[A-Za-z0-9_.*?!\[\]-]+")
 _ATTRIBUTES = '["email", "address.street"]'
@@ -479,18 +495,42 @@ def declared(keywords: type, stored: Struct | None = None) -> list[Setting]:
 
 
 def checked(keywords: type[K], given: K) -> K:
-    """Refuse what the TypedDict does not declare or allow, and fill in its defaults. None means not given."""
+    """Refuse what the TypedDict does not allow, and fill in its defaults. None means not given."""
     settings = {setting.name: setting for setting in declared(keywords)}
-    refuse_unknown(given, settings)
     values = {name: value for name, value in given.items() if value is not None}
     for name, value in values.items():
         settings[name].check(value)
     return cast(K, {name: setting.default for name, setting in settings.items()} | values)
 
 
-def refuse_unknown(given: Mapping[str, Any], known: Collection[str]) -> None:
-    if unknown := given.keys() - known:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
+    """Refuse a keyword that is unknown or of another type. Unchecked, "no" would count as true, and 1 be stored so."""
+
+    @wraps(function)
+    def checking(*arguments: P.args, **keywords: P.kwargs) -> T:
+        hints: dict[str, Any] = {}
+        for name, hint in get_type_hints(function).items():
+            hints |= get_type_hints(get_args(hint)[0]) if get_origin(hint) is Unpack else {name: hint}
+        for name, value in keywords.items():
+            if name not in hints:
+                raise TypeError(f"{function.__name__}() got an unexpected keyword argument {name!r}")
+            if value is not None and not _is_of_type(value, hints[name]):
+                raise TypeError(f"{function.__name__}() cannot take {name}={value!r}, which is of the wrong type")
+        return function(*arguments, **keywords)
+
+    return checking
+
+
+def _is_of_type(value: object, hint: Any) -> bool:
+    """As far as switches, numbers, text and lists go."""
+    if get_origin(hint) in (Union, UnionType):
+        return any(_is_of_type(value, each) for each in get_args(hint) if each is not NoneType)
+    if get_origin(hint) is Sequence:
+        members = value if isinstance(value, Collection) else ()  # an iterator can be read only once
+        return isinstance(value, Iterable) and all(_is_of_type(each, get_args(hint)[0]) for each in members)
+    if hint in (int, float):
+        return isinstance(value, Integral if hint is int else Real) and not isinstance(value, bool)
+    return isinstance(value, bool) if hint is bool else hint is not str or isinstance(value, str | PathLike)
 
 
 def _of_sync() -> Iterator[Setting]:

@@ -63,6 +63,8 @@ def say(setting: str, value: Value | None = None, front: Front | None = None) ->
         return f"{flag} {value}" if isinstance(value, str) else " ".join(shlex.join([flag, each]) for each in value)
     if front is Front.API and setting == "follow":
         return "continuous syncing"
+    if front is Front.PYTHON and setting in ("table", "connection"):
+        return f"`Config(…, {setting}s=[{json.dumps(value or 'NAME')}])`"
     if value is None:
         return setting
     if setting == "key" and isinstance(value, str):

@@ -16,9 +16,10 @@ from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.sql.postgres import PostgresAddress
 from tailrace.clients.sql.redshift import RedshiftAddress
 from tailrace.errors import TailraceError, UsageError
-from tailrace.settings import checked
+from tailrace.settings import checked, checks_keywords
 
 
+@checks_keywords
 def run(
     source: str | None,
     dest: str,
@@ -36,6 +37,7 @@ def run(
     return backfill(source, place, flags, access, TimedRuntime(stop, flags["time_limit"]), on_progress)
 
 
+@checks_keywords
 def log(dest: str, **flags: Unpack[LogFlags]) -> list[HistoryRow]:
     """The latest rows of the history table, oldest first."""
     flags = checked(LogFlags, flags)
@@ -54,6 +56,7 @@ def log(dest: str, **flags: Unpack[LogFlags]) -> list[HistoryRow]:
         return database.transact(read)
 
 
+@checks_keywords
 def plan(source: str | None, dest: str, *, out: str | PathLike[str], **flags: Unpack[FunctionFlags]) -> FunctionPlan:
     """Write the template and zip of a Lambda function that runs the backfill on a schedule. Changes nothing in AWS."""
     flags = checked(FunctionFlags, flags)

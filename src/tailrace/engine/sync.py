@@ -27,7 +27,7 @@ from tailrace.health import Health
 from tailrace.model.checkpoint import Checkpoint, Gap, GapError
 from tailrace.model.consequences import Consequence, Effect, listed, require_allowed
 from tailrace.model.layout import MAX_COLUMNS
-from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret
+from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret, how_to_replace
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
 from tailrace.runtime import Restarts, Runtime
@@ -269,10 +269,10 @@ def can_resume(found: Preview, source: Source) -> bool:
     if checkpoint is None:
         return False
     if plan.needs_resync:
-        raise UsageError(
-            f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}.",
-            f"Undo that, run {job('resync')} with the same arguments, or choose {another_table(checkpoint)}.",
-        )
+        remedy = f"Undo that, run {job('resync')} with the same arguments, or choose {another_table(checkpoint)}."
+        if checkpoint.secret_check and plan.secret_check not in (None, checkpoint.secret_check):
+            remedy += f" {how_to_replace(checkpoint.secret_check)}"  # other tables and erasures may need the old one
+        raise UsageError(f"Table {plan.inventory.table} cannot go on as it is: {plan.objection}.", remedy)
     starts_anew = plan.request.resync and not source.is_taking_snapshot(checkpoint)
     # A first attempt that stored no row binds the table to nothing.
     return not (plan.objection or starts_anew or checkpoint.source != source.uri)

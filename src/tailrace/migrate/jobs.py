@@ -25,6 +25,7 @@ from tailrace.migrate.switchover import SwitchResult
 from tailrace.migrate.teardown import CleanupResult
 from tailrace.model.consequences import Consequence
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
+from tailrace.settings import checks_keywords
 from tailrace.workers import Execution, ExecutorName
 
 Location = str | PathLike[str]
@@ -34,6 +35,7 @@ Watcher = Observer | None
 _DENIAL_ADVICE = "`tailrace migrate start --dry-run` prints the IAM policies that are needed."
 
 
+@checks_keywords
 def plan(source: str, target: str, *, journal: Location, **flags: Unpack[StartFlags]) -> MigrationPlan:
     """What `start --dry-run` prints: checks of both sides, an estimate and the IAM policies. It changes nothing."""
     MigrationSettings().amended(flags)  # refuses what it can before AWS is asked
@@ -41,6 +43,7 @@ def plan(source: str, target: str, *, journal: Location, **flags: Unpack[StartFl
         return preparation.plan(migration, flags)
 
 
+@checks_keywords
 def start(
     source: str,
     target: str,
@@ -59,18 +62,21 @@ def start(
         return follower.start(migration, flags, follow)
 
 
+@checks_keywords
 def status(source: str, target: str, *, journal: Location) -> MigrationStatus:
     """Phase, lag, stragglers, conflicts, the deadline for rolling back, and the next step."""
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
         return status_report.status_of(migration)
 
 
+@checks_keywords
 def dismiss(source: str, target: str, *, journal: Location, stop: Stop = None) -> int:
     """Say that the items set aside so far are dealt with. Returns how many they are."""
     with _migration(source, target, journal, stop) as migration:
         return status_report.dismiss(migration)
 
 
+@checks_keywords
 def verify(
     source: str,
     target: str,
@@ -88,6 +94,7 @@ def verify(
         return comparison.verify(migration, repair, allow_deletes)
 
 
+@checks_keywords
 def cutover(
     source: str,
     target: str,
@@ -102,6 +109,7 @@ def cutover(
         return switchover.cutover(migration, version_attribute)
 
 
+@checks_keywords
 def plan_rollback(
     source: str, target: str, *, journal: Location, allow_deletes: bool = False, stop: Stop = None
 ) -> RollbackPlan:
@@ -110,6 +118,7 @@ def plan_rollback(
         return switchover.plan_rollback(migration, allow_deletes)
 
 
+@checks_keywords
 def rollback(
     source: str,
     target: str,
@@ -124,12 +133,14 @@ def rollback(
         return switchover.rollback(migration, allow_deletes)
 
 
+@checks_keywords
 def plan_cleanup(source: str, target: str, *, journal: Location, allow_stragglers: bool = False) -> list[Consequence]:
     """What `cleanup --dry-run` prints. It changes nothing."""
     with _migration(source, target, journal, patience=FIRST_CONTACT_SECONDS) as migration:
         return teardown.plan_cleanup(migration, allow_stragglers)
 
 
+@checks_keywords
 def cleanup(
     source: str,
     target: str,

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from tailrace.errors import UsageError
-from tailrace.settings import Setting, checked, percent_setting, rate_setting, refuse_unknown, workers_setting
+from tailrace.settings import Setting, checked, percent_setting, rate_setting, workers_setting
 
 _KEY_ARN = re.compile(r"arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+")
 
@@ -42,7 +42,6 @@ class MigrationSettings(Struct, frozen=True):
         checked(StartFlags, cast(StartFlags, asdict(self)))
 
     def amended(self, flags: StartFlags) -> "MigrationSettings":
-        refuse_unknown(flags, StartFlags.__annotations__)
         given = {name: value for name, value in flags.items() if value is not None}
         # An alias or an id would do for CreateTable, but not in the policy that a dry run prints.
         if (key := flags.get("kms_key")) is not None and not _KEY_ARN.fullmatch(key):

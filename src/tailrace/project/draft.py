@@ -24,7 +24,7 @@ _CONNECTION = "main"
 _KEY_TYPES = {"S": "string", "N": "number", "B": "binary"}
 
 _OPENING = """\
-# Try it with `tailrace check -c FILE`, then run `tailrace sync -c FILE`. Every key is in docs/configuration.md.
+# Try it with `tailrace check -c FILE`, then run `tailrace sync -c FILE`. Every key is in docs/settings.md.
 # Secrets never go here: they come from the environment.
 version = {version}
 

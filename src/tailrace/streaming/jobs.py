@@ -11,6 +11,7 @@ from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
+from tailrace.settings import checks_keywords
 from tailrace.streaming import lifecycle
 from tailrace.streaming.desired_state import PipelinePlan, desired_state, write_plan
 from tailrace.streaming.health import PipelineHealth, health
@@ -22,6 +23,7 @@ from tailrace.streaming.stored_records import RedriveResult, redrive_pipeline
 Stop = threading.Event | None
 
 
+@checks_keywords
 def plan(
     source: str,
     *,
@@ -37,6 +39,7 @@ def plan(
         return write_plan(pipeline, desired_state(pipeline, flags, enable_stream), Path(out).expanduser())
 
 
+@checks_keywords
 def deploy(
     source: str,
     dest: str | None = None,
@@ -53,18 +56,21 @@ def deploy(
         return lifecycle.deploy_pipeline(pipeline, desired_state(pipeline, flags, enable_stream), dest, before)
 
 
+@checks_keywords
 def status(source: str, dest: str | None = None, *, name: str | None = None) -> PipelineHealth:
     """The health of each hop, up to Kinesis or with `dest` up to the views."""
     with _pipeline(source, dest, name, None, FIRST_CONTACT_SECONDS) as pipeline:
         return health(pipeline, dest)
 
 
+@checks_keywords
 def redrive(source: str, *, name: str | None = None, stop: Stop = None) -> RedriveResult:
     """Send the batches that Lambda gave up on to Kinesis, and remove them from the bucket."""
     with _pipeline(source, None, name, stop) as pipeline:
         return redrive_pipeline(pipeline)
 
 
+@checks_keywords
 def destroy(
     source: str, dest: str | None = None, *, name: str | None = None, schema: str | None = None, stop: Stop = None
 ) -> DestroyResult:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.types import pin
-from tailrace.settings import Setting, declared, refuse_unknown
+from tailrace.settings import Setting, declared
 
 T = TypeVar("T")
 
@@ -92,7 +92,6 @@ class PipelineSettings(Struct, frozen=True, kw_only=True):
         return json.dumps({"block": self.rules.block, "hash": self.rules.hash})
 
     def amended(self, flags: PipelineFlags) -> "PipelineSettings":
-        refuse_unknown(flags, PipelineFlags.__annotations__)
         given: dict[str, Any] = {
             name: value for name, value in flags.items() if value is not None and name not in _MASK_FLAGS
         }

@@ -13,7 +13,7 @@ from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import checked
+from tailrace.settings import checked, checks_keywords
 from tailrace.sources.export.discovery import exports_in
 from tailrace.sources.export.manifests import ROOT_FOLDER
 from tailrace.sources.export.places import Place, place_at
@@ -46,6 +46,7 @@ class BackupResult:
     left_behind: list[str]
 
 
+@checks_keywords
 def backup(
     source: str,
     url: str | PathLike[str],

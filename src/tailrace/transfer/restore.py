@@ -22,7 +22,7 @@ from tailrace.model.consequences import Consequence, require_allowed
 from tailrace.model.keys import Key
 from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import Options, checked, key_of
+from tailrace.settings import Options, checked, checks_keywords, key_of
 from tailrace.sources.export.discovery import ExportPlan, SeveralTablesError, find_exports, plan_exports
 from tailrace.sources.export.manifests import Export, exact_time
 from tailrace.sources.export.reader import ExportReader, VerbatimReader, key_from_incrementals, stated_key
@@ -86,6 +86,7 @@ class RestoreResult:
     dry_run: bool
 
 
+@checks_keywords
 def restore(
     url: str | PathLike[str],
     target: str,
