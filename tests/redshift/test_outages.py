@@ -9,7 +9,7 @@ from contextlib import closing, nullcontext
 import pytest
 
 from tailrace.destinations.protocol import Target
-from tailrace.destinations.redshift import failures as locks
+from tailrace.destinations.redshift import locks
 from tailrace.destinations.redshift.bucket import StagingFolder
 from tailrace.engine.status import status
 from tailrace.errors import HeldError, OvertakenError, TailraceError

@@ -89,7 +89,6 @@ def test_an_erasure_of_a_hashed_key_outlasts_the_hash(duck, monkeypatch, change)
 def test_the_first_refusal_of_another_secret_says_how_to_change_it(duck, monkeypatch):
     duck.put("other")
     duck.run(hash="pk")
-    duck.erase("gone")
     monkeypatch.setenv("TAILRACE_HASH_SECRET", OTHER_SECRET)
     with pytest.raises(UsageError, match=r"cannot go on as it is.*set TAILRACE_FORMER_HASH_SECRET to the old one"):
         duck.run()

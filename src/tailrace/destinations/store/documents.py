@@ -117,6 +117,10 @@ class Documents(Metadata):
             self._on_load(table)
         return self._tables[table].accepted.document
 
+    def reload(self, table: str) -> None:
+        del self._tables[table]
+        self.of(table)
+
     def touch(self, table: str) -> None:
         """The commit is to swap this document, and so fails if anyone else has."""
         self._changed.add(table)

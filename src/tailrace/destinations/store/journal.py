@@ -138,7 +138,8 @@ class _JournalTransaction(SnapshotTransaction):
         document = self.metadata.of(table)
         if document.journal:
             _finish(self._store, table)
-            raise ConcurrentWriteError
+            self.metadata.reload(table)
+            return
         self.renew([table, *(each.name for each in (document.state.catalog.tables if document.state else ()))])
         if not self.metadata.is_current(table):
             raise ConcurrentWriteError
