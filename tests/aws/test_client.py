@@ -1,12 +1,15 @@
 """What the hooks on a boto3 client must keep, and what they add."""
 
 import pickle
+from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.errors import End, OutageError, ThrottledError, TransientError
+from tailrace.runtime import Runtime
 from tests.engine.virtual import VirtualRuntime
 from tests.sim import server
 
@@ -49,3 +52,12 @@ def test_a_client_gives_up_after_its_own_patience_and_names_its_end(sim):
         client.within(3).call("list_tables")
     assert 3 < runtime.now() - began < 15
     assert caught.value.end is End.DESTINATION
+
+
+def test_a_job_leaves_no_connection_open(sim):
+    sim.create_table("orders")
+    with closing(Runtime()) as runtime:
+        client = AwsAccess().client("dynamodb", "table orders", runtime)
+        client.call("describe_table", TableName="orders")
+        with_connection = len(list(Path("/dev/fd").iterdir()))
+    assert len(list(Path("/dev/fd").iterdir())) < with_connection

@@ -1,6 +1,6 @@
 """A TCP proxy in front of a database server, which fails as networks and poolers do."""
 
-import select
+import selectors
 import socket
 import socketserver
 import struct
@@ -44,8 +44,11 @@ class Proxy:
 
     def _relay(self, client, server):
         tap = self.new_tap and self.new_tap()
+        ends = selectors.PollSelector()  # select() fails in a process with over 1,024 open files
+        for end in (client, server):
+            ends.register(end, selectors.EVENT_READ)
         while not self._closing.is_set():
-            for end in select.select([client, server], [], [], 0.1)[0]:
+            for end in (key.fileobj for key, _ in ends.select(0.1)):
                 if self.is_dark:
                     self._closing.wait()
                 if not (data := end.recv(2**16)):

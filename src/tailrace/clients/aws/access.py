@@ -54,6 +54,8 @@ class AwsAccess:
                 except ValueError as error:
                     raise UsageError(f"Cannot use AWS for {subject}: {error}") from None
                 self._boto_clients[service] = with_hooks(made)
+                if runtime:  # or its idle connections would stay open until the garbage collector finds it
+                    runtime.on_close(made.close)
             made = self._boto_clients[service]
             # Another machine may have another default Region.
             remake = partial(replace(self, region=made.meta.region_name).client, service, subject)
