@@ -8,7 +8,7 @@ from tailrace.demo import serve
 from tests.server.conftest import Site, eventually
 
 
-def test_the_demo_serves_its_shop_until_it_is_interrupted(puppets, monkeypatch, capsys):
+def test_the_demo_serves_its_shop_until_it_is_interrupted(puppets, monkeypatch, capsys, request):
     """With puppets for workers and a few items, which is far cheaper."""
 
     def printed():
@@ -26,6 +26,9 @@ def test_the_demo_serves_its_shop_until_it_is_interrupted(puppets, monkeypatch, 
         eventually(lambda: "giftNote" in str(boto3.client("dynamodb").scan(TableName="orders")["Items"]))
 
     words = []
+    # A suite that was started in the background ignores Ctrl-C.
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, former))
     monkeypatch.setattr(serve, "_SURPRISE_SECONDS", 0)
     monkeypatch.setattr(serve, "_FIRST_ORDERS", 2)
     monkeypatch.setattr(serve, "_SIZES", dict.fromkeys(serve._SIZES, 2))
