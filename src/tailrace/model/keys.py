@@ -1,11 +1,12 @@
 """The identity of an item, which does not depend on how its key is spelled or stored."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any, TypeVar
 
 from tailrace.errors import InputError
 from tailrace.model.numbers import canonical
+from tailrace.model.sequences import batches
 from tailrace.model.types import Kind
 from tailrace.model.values import Item
 
@@ -66,6 +67,6 @@ def key_of(item: Item, key: Key) -> Item:
     return {name: item[name] for name in key if name in item}
 
 
-def in_chunks(keys: Sequence[T]) -> Iterator[Sequence[T]]:
+def in_chunks(keys: Iterable[T]) -> Iterator[list[T]]:
     """As many as one statement should name."""
-    return (keys[start : start + _AT_ONCE] for start in range(0, len(keys), _AT_ONCE))
+    return batches(keys, _AT_ONCE)

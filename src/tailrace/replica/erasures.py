@@ -95,7 +95,7 @@ def count_rows(
 ) -> dict[bytes, int]:
     counts: Counter[bytes] = Counter()
     for table in tables:
-        for some in in_chunks(list(keys)):
+        for some in in_chunks(keys):
             counts.update(tx.count_by_key(table, some, below))
     return dict(counts)
 

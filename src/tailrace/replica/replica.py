@@ -295,8 +295,8 @@ class Replica(ReplicaView):
             state, checkpoint, tables = self._borrowed(tx)
             rows = count_rows(tx, tables.all, keys, below)
             for table in tables.all:
-                for some in in_chunks(list(rows)):
-                    tx.write(writes.Erase(table, list(some), below))
+                for some in in_chunks(rows):
+                    tx.write(writes.Erase(table, some, below))
             tables.note_rows()
             state = replace(state, catalog=state.catalog.with_erased_rows(checkpoint.generation, len(rows)))
             tx.metadata.save(self.table, state.noting(tables=tables.all, pending_purge=True))
