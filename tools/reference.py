@@ -10,8 +10,9 @@ from typing import Any
 import typer
 
 from tailrace.cli.commands import app
+from tailrace.declarations import Group, InApi, InFile, Setting
 from tailrace.model.rules import Rules
-from tailrace.settings import SETTINGS, Group, InApi, InFile, Setting, settings_of
+from tailrace.settings import SETTINGS, settings_of
 from tailrace.wording import Front
 
 ROOT = Path(__file__).parent.parent

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Unpack
 
 from tailrace.dbt.package import DbtResult, write_package
+from tailrace.declarations import checks_keywords, names_of
 from tailrace.destinations.protocol import Target
 from tailrace.engine import check as checking
 from tailrace.engine import erase as erasing
@@ -34,7 +35,7 @@ from tailrace.project.config import read_config
 from tailrace.project.supervisor import TableObserver
 from tailrace.replica.replica import Replica, replica_at
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
-from tailrace.settings import SETTINGS, Options, checks_keywords, names_of
+from tailrace.settings import SETTINGS, Options
 from tailrace.sources.registry import has_stream, may_name, name_of, source_at
 from tailrace.sources.source import Source
 from tailrace.transfer.backup import backup as backup

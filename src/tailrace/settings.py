@@ -1,4 +1,4 @@
-"""How a setting is declared, and every setting of a sync.
+"""Every setting of a sync, declared once.
 
 The flags, the Python keywords, the keys of the configuration file, the API's fields and docs/settings.md all come from
 `SETTINGS`. To add one, give `Options` or `Connection` a field that is annotated with a `Setting`, use the field, and
@@ -8,167 +8,34 @@ run `make docs`. The other jobs declare theirs in their own packages, as the key
 
 import math
 import re
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from enum import Enum, StrEnum, auto
-from functools import partial, wraps
-from numbers import Integral, Real
-from os import PathLike, fspath
-from types import NoneType, UnionType
+from enum import StrEnum
+from functools import partial
 from typing import (
     TYPE_CHECKING,
     Annotated,
     Any,
-    ParamSpec,
-    TypeVar,
-    Union,
-    Unpack,
-    cast,
     get_args,
     get_origin,
-    get_type_hints,
 )
 
-from msgspec import NODEFAULT, Struct, structs
+from msgspec import NODEFAULT, structs
 
+from tailrace.declarations import Group, InApi, InFile, Setting, rate_setting, without_none, workers_setting
 from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key
 from tailrace.model.rules import Amendments, Rules
-from tailrace.runtime import MAX_WORKERS, ExecutorKind
-from tailrace.wording import Front, say
+from tailrace.runtime import ExecutorKind
+from tailrace.wording import say
 
 if TYPE_CHECKING:
     from tailrace.workers import Execution
 
-K = TypeVar("K", bound=Mapping[str, Any])
-
-ABOVE_ZERO = math.ulp(0)
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _TABLE_PATTERN = re.compile(r"[A-Za-z0-9_.*?!\[\]-]+")
 _ATTRIBUTES = '["email", "address.street"]'
 _TABLES = '["orders", "prod-*"]'
-
-
-class Group(Enum):
-    """A command takes the flags of some groups, and its Python function takes them as keywords."""
-
-    SYNC = auto()
-    MASKS = auto()
-    PACE = auto()
-    READS = auto()
-    DESTINATION = auto()
-
-
-class InFile(Enum):
-    """The section of the configuration file that takes a key."""
-
-    CONNECTION = auto()
-    TABLE = auto()
-    """A table's, or the connection's as a default for all its tables."""
-    ONE_TABLE = auto()
-    """A table's, or the connection's if its source is that one table."""
-
-
-class InApi(Enum):
-    """The body of a request that takes a field."""
-
-    CONNECTION = auto()
-    CONFIG = auto()
-    """The `config` of a connection."""
-    TABLE = auto()
-    """That of a table, and also the `config` of a connection."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    help: str
-    group: Group | None = None
-    """With one, a sync's setting is also a flag and a Python keyword. Those of other jobs always are."""
-    file: InFile | None = InFile.TABLE
-    api: InApi | None = None
-    """The API takes only what any holder of its token may safely set."""
-    if_unset: str | None = None
-    """The default in words, where its value does not tell."""
-    metavar: str | None = None
-    singular: str | None = None
-    """Names the flag of a list whose own name is a plural."""
-    example: str | None = None
-    """Of a list or a table, in TOML."""
-    unit: str | None = None
-    bounds: tuple[float, float] | None = None
-    api_limit: float | None = None
-    """A lower ceiling for the API, on a number or on the length of a list."""
-    must_be: str | None = None
-    """For error messages, where type and bounds would word it badly."""
-    is_location: bool = False
-    """A path or a URL. In the file it may hold variables, and a relative path starts from the file's folder."""
-    parse: Callable[[str], Any] | None = None
-    """Reads a value that may also be written as one text."""
-    validate: Callable[[Any], None] | None = None
-
-    # These come from the field that the setting annotates. A TypedDict has no defaults, so there `default` is given.
-    owner: type = object
-    name: str = ""
-    kind: Any = None
-    default: Any = None
-
-    @property
-    def choices(self) -> tuple[str, ...]:
-        is_enum = isinstance(self.kind, type) and issubclass(self.kind, StrEnum)
-        return tuple(map(str, self.kind)) if is_enum else ()
-
-    @property
-    def is_list(self) -> bool:
-        return get_origin(self.kind) is tuple
-
-    @property
-    def flag(self) -> str:
-        return say(self.singular or self.name, front=Front.FLAG)
-
-    def spelling(self, front: Front) -> str | None:
-        """What a user of that front calls the setting, or None if it cannot be given there."""
-        place = {Front.FLAG: self.group, Front.PYTHON: self.group, Front.FILE: self.file, Front.API: self.api}[front]
-        return place and (self.flag if front is Front.FLAG else self.name)
-
-    @property
-    def bounds_text(self) -> str:
-        assert self.bounds
-        least, most = self.bounds
-        return f"{least} {'or more' if most == math.inf else f'to {most}'} {self.unit or ''}".rstrip()
-
-    def convert(self, given: Any) -> Any:
-        """From a value as Python or a flag gives it to the field's type."""
-        if self.parse:
-            return self.parse(given) if isinstance(given, str) else self.kind(given)
-        if self.is_list:
-            return names_of(given)
-        if not self.choices:
-            return fspath(given) if self.is_location else given
-        if given not in self.choices:
-            *others, last = self.choices
-            subject = self.name if "_" in self.name else f"The {self.name}"
-            raise UsageError(f"{subject} is {given!r}, but must be {', '.join(others)} or {last}.", setting=self.name)
-        return self.kind(given)
-
-    def check(self, value: Any, subject: str | None = None) -> None:
-        if self.bounds and not self.bounds[0] <= value <= self.bounds[1]:
-            subject = subject or (say(self.name) if self.group else self.name if self.file else self.flag)
-            shown = f"{value:g}" if isinstance(value, float) else value
-            raise UsageError(
-                f"{subject} is {shown}, but must be {self.must_be or self.bounds_text}.", setting=self.name
-            )
-        if self.validate:
-            self.validate(value)
-
-
-rate_setting = partial(Setting, bounds=(0, sys.float_info.max), must_be="a positive number, or 0 for no limit")
-percent_setting = partial(Setting, bounds=(ABOVE_ZERO, 100), must_be="above 0 and at most 100")
-workers_setting = partial(Setting, bounds=(1, MAX_WORKERS))
 
 
 def key_of(names: str | Sequence[str]) -> Key:
@@ -473,64 +340,8 @@ class Connection:
         return self.tables.get(table, self.defaults)
 
 
-def names_of(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    """A string is one name, not its letters."""
-    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ()))
-
-
 def settings_of(*groups: Group) -> list[Setting]:
     return [setting for group in groups for setting in SETTINGS.values() if setting.group is group]
-
-
-def declared(keywords: type, stored: Struct | None = None) -> list[Setting]:
-    """The settings of a TypedDict. If the job stores them, `stored` is a new record, which has the defaults."""
-    found = []
-    for name, annotation in get_type_hints(keywords, include_extras=True).items():
-        kind, setting = get_args(annotation)
-        if {Sequence, Mapping} & set(map(get_origin, (kind, *get_args(kind)))):
-            kind = tuple[str, ...]
-        default = False if kind is bool else getattr(stored, name, setting.default)
-        found.append(replace(setting, file=None, owner=keywords, name=name, kind=_without_none(kind), default=default))
-    return found
-
-
-def checked(keywords: type[K], given: K) -> K:
-    """Refuse what the TypedDict does not allow, and fill in its defaults. None means not given."""
-    settings = {setting.name: setting for setting in declared(keywords)}
-    values = {name: value for name, value in given.items() if value is not None}
-    for name, value in values.items():
-        settings[name].check(value)
-    return cast(K, {name: setting.default for name, setting in settings.items()} | values)
-
-
-def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
-    """Refuse a keyword that is unknown or of another type. Unchecked, "no" would count as true, and 1 be stored so."""
-
-    @wraps(function)
-    def checking(*arguments: P.args, **keywords: P.kwargs) -> T:
-        hints: dict[str, Any] = {}
-        for name, hint in get_type_hints(function).items():
-            hints |= get_type_hints(get_args(hint)[0]) if get_origin(hint) is Unpack else {name: hint}
-        for name, value in keywords.items():
-            if name not in hints:
-                raise TypeError(f"{function.__name__}() got an unexpected keyword argument {name!r}")
-            if value is not None and not _is_of_type(value, hints[name]):
-                raise TypeError(f"{function.__name__}() cannot take {name}={value!r}, which is of the wrong type")
-        return function(*arguments, **keywords)
-
-    return checking
-
-
-def _is_of_type(value: object, hint: Any) -> bool:
-    """As far as switches, numbers, text and lists go."""
-    if get_origin(hint) in (Union, UnionType):
-        return any(_is_of_type(value, each) for each in get_args(hint) if each is not NoneType)
-    if get_origin(hint) is Sequence:
-        members = value if isinstance(value, Collection) else ()  # an iterator can be read only once
-        return isinstance(value, Iterable) and all(_is_of_type(each, get_args(hint)[0]) for each in members)
-    if hint in (int, float):
-        return isinstance(value, Integral if hint is int else Real) and not isinstance(value, bool)
-    return isinstance(value, bool) if hint is bool else hint is not str or isinstance(value, str | PathLike)
 
 
 def _of_sync() -> Iterator[Setting]:
@@ -538,15 +349,11 @@ def _of_sync() -> Iterator[Setting]:
         for each in fields(owner):
             if get_origin(each.type) is Annotated:
                 kind, setting = get_args(each.type)
-                yield replace(setting, owner=owner, name=each.name, kind=_without_none(kind), default=each.default)
+                yield replace(setting, owner=owner, name=each.name, kind=without_none(kind), default=each.default)
     stored = {each.name: each for each in structs.fields(Rules)}
     for name, setting in _RULES.items():
         default = None if stored[name].default is NODEFAULT else stored[name].default
-        yield replace(setting, owner=Rules, name=name, kind=_without_none(stored[name].type), default=default)
-
-
-def _without_none(kind: Any) -> Any:
-    return get_args(kind)[0] if NoneType in get_args(kind) else kind
+        yield replace(setting, owner=Rules, name=name, kind=without_none(stored[name].type), default=default)
 
 
 SETTINGS = {setting.name: setting for setting in _of_sync()}

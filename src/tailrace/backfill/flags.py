@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Annotated, TypedDict
 
-from tailrace.settings import ABOVE_ZERO, Setting
+from tailrace.declarations import ABOVE_ZERO, Setting
 
 DEFAULT_OPTIONS = "JSON 'auto' GZIP"
 DEFAULT_SCHEDULE = "rate(1 hour)"

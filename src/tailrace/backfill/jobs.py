@@ -15,8 +15,8 @@ from tailrace.backfill.runner import Observer, backfill
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.sql.postgres import PostgresAddress
 from tailrace.clients.sql.redshift import RedshiftAddress
+from tailrace.declarations import checked, checks_keywords
 from tailrace.errors import TailraceError, UsageError
-from tailrace.settings import checked, checks_keywords
 
 
 @checks_keywords

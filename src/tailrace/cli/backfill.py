@@ -12,7 +12,7 @@ from tailrace.backfill.results import RunResult, legible
 from tailrace.cli.flags import Json, Out, with_flags
 from tailrace.cli.reports import EXIT_INCOMPLETE, Report
 from tailrace.cli.session import fail, session
-from tailrace.settings import declared
+from tailrace.declarations import declared
 
 if TYPE_CHECKING:
     from tailrace.backfill.function.stack import FunctionPlan

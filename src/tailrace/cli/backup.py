@@ -8,8 +8,8 @@ from typer import Argument
 from tailrace.cli.flags import Json, with_flags
 from tailrace.cli.reports import EXIT_INCOMPLETE, EXIT_USAGE, Report
 from tailrace.cli.session import run_job
+from tailrace.declarations import declared
 from tailrace.model.checkpoint import iso_time
-from tailrace.settings import declared
 from tailrace.transfer.flags import BackupFlags, RestoreFlags
 
 if TYPE_CHECKING:

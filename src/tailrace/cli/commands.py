@@ -30,11 +30,11 @@ from tailrace.cli.flags import (
 )
 from tailrace.cli.reports import EXIT_FAILED, EXIT_USAGE, Report
 from tailrace.cli.session import GRACE_SECONDS, confirm, fail, session
+from tailrace.declarations import Group
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import require_supported_system
 from tailrace.server import require_extra
 from tailrace.server.settings import TOKEN_VARIABLE, WEBHOOK_VARIABLE, ServiceSettings, variable
-from tailrace.settings import Group
 from tailrace.wording import Front, speaking
 
 if TYPE_CHECKING:

@@ -17,9 +17,10 @@ from typer import Argument, Option
 import tailrace
 from tailrace.cli.reports import EXIT_USAGE, Report
 from tailrace.cli.session import fail, job_session, session
+from tailrace.declarations import Group, Setting
 from tailrace.model.rules import Rules
 from tailrace.runtime import ExecutorKind
-from tailrace.settings import SETTINGS, Group, Setting, settings_of
+from tailrace.settings import SETTINGS, settings_of
 
 if TYPE_CHECKING:
     from tailrace.project.active_connection import Outcome

@@ -12,10 +12,10 @@ from tailrace import migrate
 from tailrace.cli.flags import ExecutorFlag, Json, RayAddress, Yes, with_flags
 from tailrace.cli.reports import EXIT_FAILED, EXIT_INCOMPLETE, EXIT_USAGE, Report, finding_lines, lag_text
 from tailrace.cli.session import confirm, run_job, session
+from tailrace.declarations import declared
 from tailrace.migrate.settings import MigrationSettings, StartFlags
 from tailrace.model.checkpoint import iso_time
 from tailrace.model.consequences import Consequence, require_allowed
-from tailrace.settings import declared
 
 if TYPE_CHECKING:
     from tailrace.engine.verify import Difference

@@ -10,7 +10,7 @@ from tailrace import streaming
 from tailrace.cli.flags import Json, Out, Yes, with_flags
 from tailrace.cli.reports import EXIT_INCOMPLETE, EXIT_USAGE, Report, finding_lines
 from tailrace.cli.session import confirm, fail, run_job
-from tailrace.settings import declared
+from tailrace.declarations import declared
 from tailrace.streaming.settings import PipelineFlags, PipelineSettings
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from typing import Unpack
 
 from tailrace.clients.aws.client import AwsError, policy_advice
 from tailrace.clients.aws.s3 import S3_SCHEME
+from tailrace.declarations import checks_keywords
 from tailrace.engine.progress import Observer
 from tailrace.errors import UsageError
 from tailrace.migrate import comparison, follower, preparation, status_report, switchover, teardown
@@ -25,7 +26,6 @@ from tailrace.migrate.switchover import SwitchResult
 from tailrace.migrate.teardown import CleanupResult
 from tailrace.model.consequences import Consequence
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
-from tailrace.settings import checks_keywords
 from tailrace.workers import Execution, ExecutorName
 
 Location = str | PathLike[str]

@@ -6,8 +6,8 @@ from typing import Annotated, TypedDict, cast
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from tailrace.declarations import Setting, checked, percent_setting, rate_setting, workers_setting
 from tailrace.errors import UsageError
-from tailrace.settings import Setting, checked, percent_setting, rate_setting, workers_setting
 
 _KEY_ARN = re.compile(r"arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+")
 

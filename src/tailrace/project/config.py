@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec import structs
 
+from tailrace.declarations import InFile, Setting
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import UsageError
@@ -22,7 +23,7 @@ from tailrace.model.types import pin
 from tailrace.project.section import CONNECTION, SPLIT, TABLE, TEXT, Section, dotted, refuse_secret_in
 from tailrace.project.table_filter import access_of, is_account
 from tailrace.runtime import Runtime
-from tailrace.settings import SETTINGS, AllowNew, Connection, InFile, Options, Setting, TablePlan
+from tailrace.settings import SETTINGS, AllowNew, Connection, Options, TablePlan
 from tailrace.sources.registry import is_source
 from tailrace.sources.table import TableAddress
 from tailrace.wording import Front, speaking

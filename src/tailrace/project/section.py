@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 
 from tailrace.clients.aws.access import AwsAccess
+from tailrace.declarations import InFile, Setting
 from tailrace.errors import UsageError
-from tailrace.settings import SETTINGS, InFile, Setting
+from tailrace.settings import SETTINGS
 
 
 @dataclass(frozen=True)

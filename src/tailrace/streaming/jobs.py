@@ -7,11 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
+from tailrace.declarations import checks_keywords
 from tailrace.destinations import destination_at
 from tailrace.destinations.protocol import Target
 from tailrace.errors import UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, OUTAGE_SECONDS, Runtime
-from tailrace.settings import checks_keywords
 from tailrace.streaming import lifecycle
 from tailrace.streaming.desired_state import PipelinePlan, desired_state, write_plan
 from tailrace.streaming.health import PipelineHealth, health

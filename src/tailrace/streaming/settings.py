@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tailrace.declarations import Setting, declared
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.rules import Amendments, Rules
 from tailrace.model.types import pin
-from tailrace.settings import Setting, declared
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ from typing import Unpack
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.limiter import Limiter
+from tailrace.declarations import checked, checks_keywords
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import StoppedError, TailraceError, UsageError
 from tailrace.model.consequences import require_allowed
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import checked, checks_keywords
 from tailrace.sources.export.discovery import exports_in
 from tailrace.sources.export.manifests import ROOT_FOLDER
 from tailrace.sources.export.places import Place, place_at

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
-from tailrace.settings import Setting, key_of, percent_setting, rate_setting, workers_setting
+from tailrace.declarations import Setting, percent_setting, rate_setting, workers_setting
+from tailrace.settings import key_of
 
 DEFAULT_READ_PERCENT = 50
 

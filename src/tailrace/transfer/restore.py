@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.clients.aws.limiter import Limiter
+from tailrace.declarations import checked, checks_keywords
 from tailrace.engine.fingerprints import temporary_database
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.errors import InputError, TailraceError, UsageError
@@ -22,7 +23,7 @@ from tailrace.model.consequences import Consequence, require_allowed
 from tailrace.model.keys import Key
 from tailrace.model.values import Item, Value
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import Options, checked, checks_keywords, key_of
+from tailrace.settings import Options, key_of
 from tailrace.sources.export.discovery import ExportPlan, SeveralTablesError, find_exports, plan_exports
 from tailrace.sources.export.manifests import Export, exact_time
 from tailrace.sources.export.reader import ExportReader, VerbatimReader, key_from_incrementals, stated_key

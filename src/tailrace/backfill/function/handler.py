@@ -15,9 +15,9 @@ from tailrace.backfill.runner import backfill
 from tailrace.clients.aws.client import AwsError
 from tailrace.clients.aws.s3 import S3Location
 from tailrace.clients.sql.redshift import RedshiftAddress
+from tailrace.declarations import checked
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
-from tailrace.settings import checked
 
 log = logging.getLogger(__name__)
 

@@ -35,9 +35,9 @@ from tailrace.clients.aws.functions import (
 )
 from tailrace.clients.aws.policy import IamStatement, allow, bucket_key_statement
 from tailrace.clients.sql.redshift import PASSWORD_VARIABLE, RedshiftAddress
+from tailrace.declarations import checked
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
-from tailrace.settings import checked
 
 _NAME_LENGTH = 64
 

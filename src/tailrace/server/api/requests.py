@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, create_model
 
-from tailrace.settings import SETTINGS, InApi, Setting
+from tailrace.declarations import InApi, Setting
+from tailrace.settings import SETTINGS
 
 B = TypeVar("B", bound="Body")
 
