@@ -29,7 +29,10 @@ class OutageTrial(Trial):
     def run(self):
         application, started = self._application, time.monotonic()
         self._table = ("dynamodb://orders", self._target.location)
-        troubles = {name: trouble for name, trouble in self._troubles().items() if self._is_chosen(name)}
+        known = self._troubles()
+        troubles = {name: trouble for name, trouble in known.items() if self._is_chosen(name)}
+        if not troubles:  # a soak without faults would pass
+            raise ValueError(f"--only matches no fault of this destination. It has: {'; '.join(known)}.")
         with closing(self._command):
             self._command.result_of("sync", "-c", "tailrace.toml")
             self._sim.advance(max(0, time.time() - self._sim.now))  # `status` goes by the real clock
