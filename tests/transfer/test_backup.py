@@ -52,7 +52,7 @@ def test_items_and_definition_survive_a_round_trip_under_faults(sim, runtime, tm
     assert saved.files > 32
     assert sim.table("target").items() == sim.table("source").items()
     origin = {"tailrace:restored-from": sim.table("source").arn}
-    assert read_definition(table_named("target"), runtime) == replace(SHOP, tags=SHOP.tags | origin)
+    assert read_definition(table_named("target", runtime), runtime) == replace(SHOP, tags=SHOP.tags | origin)
 
 
 def test_the_commands_work_through_s3_on_ministack(ministack):
