@@ -4,37 +4,25 @@ Each page is decoded in the worker that read it, and then goes to the committer.
 """
 
 import logging
-from contextlib import nullcontext
-from dataclasses import dataclass
-from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
-from tailrace.decode.batch import Batch, to_batch
-from tailrace.decode.transform import MAX_WITHHELD, Transform
-from tailrace.destinations.staging import StagedFile, Stager
+from tailrace.decode.transform import MAX_WITHHELD
 from tailrace.engine.committer import Committer, Ties
+from tailrace.engine.pages import DecodedPage, PageDecoder
 from tailrace.engine.preview import Preview
 from tailrace.engine.progress import Observer, Phase, Progress, phase_of
 from tailrace.health import Health, Outages
-from tailrace.model.changes import Changes
-from tailrace.model.checkpoint import Checkpoint, Doubts, ExportOrder
+from tailrace.model.checkpoint import Checkpoint, ExportOrder
 from tailrace.model.consequences import listed
 from tailrace.model.secret import hash_secret
 from tailrace.model.types import ColumnType, Kind
-from tailrace.model.values import Item
 from tailrace.replica.replica import Replica
-from tailrace.runtime import Gate
 from tailrace.sources.scheduler import Scheduler
 from tailrace.sources.snapshot import SnapshotRun
-from tailrace.sources.source import FEW_CHANGES, Sink, Source, StreamReader
+from tailrace.sources.source import Sink, Source, StreamReader
 
 log = logging.getLogger(__name__)
-
-_MOST_FAMILIAR = 5000  # beyond that the names are data, and each is judged as it comes
-
-# Threads that decode side by side gain nothing, and a commit would wait for the interpreter behind each of them.
-_decoding = Gate()
 
 BULK_INTERVAL = 2.0
 """Commits are at least this far apart while there is a backlog, since large ones cost far less per row."""
@@ -51,25 +39,6 @@ class Permit:
 
     def leave(self) -> None:
         """Give up the permit, or the place in the queue. It may be called at any time."""
-
-
-@dataclass(frozen=True)
-class DecodedPage:
-    rows: Batch | StagedFile
-    withheld: set[str]
-    """New attributes that were not let in."""
-    unseen: set[str]
-    """What the rules other than masks name and none of these items has."""
-    doubts: Doubts
-    """The rules that are still unproven after this page."""
-    new_attributes: set[str]
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def with_timed_keys(self, keys: dict[str, Item]) -> "DecodedPage":
-        assert isinstance(self.rows, Batch)
-        return copy_with(self, rows=copy_with(self.rows, timed_keys=keys))
 
 
 class Generation:
@@ -284,40 +253,6 @@ class Generation:
         self._replica.revise(replace(self.position(), mode=mode, next_mode=None), self._secret)
         self._checkpoint = replace(self._checkpoint, mode=mode, next_mode=None)
         log.info("The table is now %s.", mode)
-
-
-class PageDecoder:
-    """Applies the table's rules to a page and builds its columns. It travels with every read, so it holds little."""
-
-    def __init__(self, checkpoint: Checkpoint, secret: bytes, familiar: frozenset[str]) -> None:
-        self._familiar = familiar if checkpoint.rules.masked else frozenset()
-        self._checkpoint = replace(checkpoint, loads=(), stream=None)
-        self._secret = secret
-        self.stager: Stager | None = None
-
-    @property
-    def doubts(self) -> Doubts:
-        return self._checkpoint.doubts or Doubts()
-
-    def note(self, decoded: DecodedPage) -> None:
-        """A rule that has met a value needs no more watching, and nor does an attribute that was judged."""
-        if decoded.new_attributes and len(self._familiar) < _MOST_FAMILIAR:
-            self._familiar |= decoded.new_attributes
-        if decoded.doubts != self.doubts:
-            self._checkpoint = replace(self._checkpoint, doubts=self.doubts.shared_with(decoded.doubts))
-
-    def __call__(self, changes: Changes) -> DecodedPage:
-        transform = Transform(self._checkpoint, self._secret, self._familiar)
-        batch = self._decode(changes, transform)
-        rows = self.stager.stage(batch) if self.stager else batch
-        return DecodedPage(rows, transform.withheld, transform.unseen, transform.doubts, transform.new_attributes)
-
-    def batch(self, changes: Changes) -> Batch:
-        return self._decode(changes, Transform(self._checkpoint, self._secret))
-
-    def _decode(self, changes: Changes, transform: Transform) -> Batch:
-        with _decoding if len(changes) > FEW_CHANGES else nullcontext():
-            return to_batch(transform.all(changes), self._checkpoint)
 
 
 class _RuleWarnings:
