@@ -12,6 +12,11 @@ from tailrace.wording import say
 
 # A 400 KB item can take 3 MB as compact JSON, and five times that when it is indented.
 MAX_ITEM_TEXT = 32 << 20
+# As DynamoDB counts. A record of an incremental export holds two items of up to 400 KB, and their key.
+MAX_RECORD_BYTES = 1 << 20
+
+_MOST_SYNTAX = 32  # characters around one value: its type, brackets, quotes and comma
+_MOST_ESCAPE = 5  # characters after a backslash
 
 TOO_LARGE = f"a single value is over {MAX_ITEM_TEXT >> 20} MB long, far more than any DynamoDB item takes"
 TOO_DEEP = f"values are nested deeper than DynamoDB's {MAX_NESTING} levels"
@@ -25,6 +30,29 @@ _ESCAPES = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNOREC
 def has_lone_surrogate(json: str) -> bool:
     """The decoder takes one for the end of its input."""
     return any(_ESCAPES.findall(json))
+
+
+def check_size(text: bytes | str) -> None:
+    """Refuse a record, or the start of one, that is far too large for DynamoDB. It may be JSON or Ion."""
+    if len(text) <= MAX_RECORD_BYTES:
+        return
+    if len(text) > MAX_ITEM_TEXT:
+        raise InputError(TOO_LARGE)
+    if _least_size(text.encode(errors="replace") if isinstance(text, str) else text) > MAX_RECORD_BYTES:
+        raise InputError(
+            f"an item is over the limit of {MAX_RECORD_BYTES >> 20} MB, and DynamoDB holds none over 400 KB",
+            "remove it or split it",
+        )
+
+
+def _least_size(text: bytes) -> int:
+    """The fewest bytes that DynamoDB would count, found without parsing, which is what takes the time and memory."""
+    # Each of these marks stands for a value, which takes a byte, or is a byte of a string. Ion's blobs open with {{.
+    values = max(text.count(b","), text.count(b"["), text.count(b"{") - text.count(b"{{"))
+    numbers = text.count(b'"N"')
+    # Indentation takes no room, nor do the zeros of 1E+125 in plain digits. Two other digits share a byte.
+    characters = len(text.translate(None, b" \t\r\n0")) - _MOST_SYNTAX * values - _MOST_ESCAPE * text.count(b"\\")
+    return values + numbers + max(0, characters) // 2
 
 
 def check_item(item: Item, key: tuple[str, ...]) -> None:

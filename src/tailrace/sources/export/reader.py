@@ -29,8 +29,8 @@ from tailrace.sources.input_checks import (
     HALF_A_CHARACTER,
     MAX_ITEM_TEXT,
     TOO_DEEP,
-    TOO_LARGE,
     check_item,
+    check_size,
     check_stated_key,
     file_errors,
     has_lone_surrogate,
@@ -107,15 +107,13 @@ def _decoded_lines(
     count = 0
     with closing(_verified_lines(file)) as lines:
         for number, line in enumerate(lines, start=1):
-            if len(line) > MAX_ITEM_TEXT:
-                raise InputError(f"{file.place}, line {number}: {TOO_LARGE}.")
             if line.isspace():
                 continue
             count += 1
-            if count <= skip:
-                continue
             try:
-                yield decode(line), len(line)
+                check_size(line)
+                if count > skip:
+                    yield decode(line), len(line)
             except InputError as error:
                 raise error.at(f"{file.place}, line {number}") from None
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
