@@ -33,11 +33,19 @@ format: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/python -m tools.reference
 
-benchmark: $(VENV)/.dev .venv-dlt .venv-dynamodump $(if $(shell command -v micromamba),.venv-ingestr)
+benchmark: $(VENV)/.dev .release .venv-dlt .venv-dynamodump $(if $(shell command -v micromamba),.venv-ingestr)
 	$(BIN)/python -m benchmarks
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak
+
+# The source of version 0.1.0, which the benchmarks compare with.
+.release: COMMIT := 043c5dc05b61cfcbf965867d9e27a24744fa892d
+.release:
+	@git cat-file -e $(COMMIT) 2>/dev/null || { echo "Version 0.1.0 is not in this copy's git history." \
+		"Use a git clone, and if it is shallow run 'git fetch --unshallow'." >&2; false; }
+	mkdir $@
+	git archive $(COMMIT) src | tar -x -C $@ || { rm -r $@; false; }
 
 # The last ingestr with its program in the wheel. It would download a DuckDB driver, so it gets conda-forge's.
 .venv-ingestr:

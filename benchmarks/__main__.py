@@ -7,12 +7,14 @@ import platform
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import tailrace
 from benchmarks import figures
 from benchmarks.destinations import DESTINATIONS, empty_duckdb
-from benchmarks.measuring import BenchmarkError
+from benchmarks.measuring import BenchmarkError, compile_bytecode
 from benchmarks.report import Report
 from benchmarks.suite import BENCHMARKS
 
@@ -27,6 +29,7 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--items", type=int, metavar="N", help="of the largest table; the other sizes follow from it")
     parser.add_argument("--minutes", type=float, metavar="N", help="of freshness, of endurance, or of a stall")
     parser.add_argument("--destination", choices=DESTINATIONS, help="default: duckdb, and for freshness both")
+    parser.add_argument("--runs", type=int, default=1, metavar="N", help="of each; a figure is their median")
     parser.add_argument("--record", type=Path, metavar="FILE", help="keep the figures there, beside other benchmarks'")
     arguments = parser.parse_args(words)
     if unknown := set(arguments.names) - set(BENCHMARKS):
@@ -35,6 +38,8 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"--items must be at least {_FEWEST_ITEMS}")
     if arguments.minutes is not None and not 0 < arguments.minutes < float("inf"):
         parser.error("--minutes must be a number above 0")
+    if arguments.runs < 1:
+        parser.error("--runs must be at least 1")
     return arguments
 
 
@@ -56,11 +61,17 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
         label = f"{name}-{destination}" if destination else name
         print(f"\n[{label}]", end="")
         report = Report()
-        benchmark.run(report, DESTINATIONS.get(destination, empty_duckdb), **sizes)
+        run = partial(benchmark.run, report, DESTINATIONS.get(destination, empty_duckdb), **sizes)
+        if "repeats" in accepted:
+            run(repeats=arguments.runs)
+        else:
+            for _ in range(arguments.runs):
+                run()
+        report.keep_medians(arguments.runs)
         missed += report.missed
         if arguments.record:
             title = f"{report.title} ({_TITLES[destination]})" if destination else report.title
-            figures.record(arguments.record, label, figures.Result(title, _setting(), report.figures))
+            figures.record(arguments.record, label, figures.Result(title, _setting(), report.figures, arguments.runs))
     return missed
 
 
@@ -69,6 +80,7 @@ def main(words: Sequence[str] | None = None) -> int:
     if sys.platform != "linux":
         sys.exit("Error: The benchmarks need Linux, to measure whole process trees.")
     print(_setting())
+    compile_bytecode(Path(tailrace.__file__).parent)
     names = arguments.names or [name for name, benchmark in BENCHMARKS.items() if not benchmark.only_when_named]
     try:
         if arguments.record:

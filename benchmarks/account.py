@@ -50,6 +50,9 @@ class Account:
         for table in self._tables.values():
             table.release_changes()
 
+    def forget_changes(self, table: str) -> None:
+        self._tables[table].forget_changes()
+
     def write_steadily(self, table: str, rate: float) -> dict[str, list[float]]:
         return self._tables[table].write_steadily(rate)
 

@@ -49,7 +49,8 @@ def chart(result: Result) -> str:
         for figure in group:
             y += _ROW
             shapes += _row(figure, left, y, scale)
-    shapes.append(_text(_MARGIN, y + 30, result.setting, "faint"))
+    runs = "one run" if result.runs == 1 else f"median of {result.runs} runs"
+    shapes.append(_text(_MARGIN, y + 30, f"{result.setting}; {runs}", "faint"))
     height = y + 44
     return "\n".join(
         [

@@ -1,6 +1,9 @@
 """Does the destination hold what the server served? A wrong result must not count as a fast one."""
 
 import random
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 from benchmarks.destinations import Destination
 from benchmarks.measuring import BenchmarkError
@@ -9,10 +12,18 @@ from benchmarks.workload import MIX, TABLE, Change, Workload
 
 _SAMPLE = 25
 
+Row = dict[str, Any]
 
-def check(destination: Destination, workload: Workload, is_deleted: str, table: str = TABLE) -> None:
-    """Counts every row, and compares every value of some orders of each fate."""
-    last_changes = {change.number: change for change in workload.history()}
+
+def check(
+    destination: Destination,
+    workload: Workload,
+    is_deleted: str,
+    table: str = TABLE,
+    row_of: Callable[[Row], Row] = dict,
+) -> None:
+    """Counts every row, and compares every value of some orders of each fate with what `row_of` makes of them."""
+    last_changes = _last_changes(workload)
     check_counts(destination, workload, last_changes, is_deleted, table)
     sample = {key_of(change.number): change for change in _sample(workload, last_changes)}
     keys = ", ".join(f"'{key}'" for key in sample)
@@ -21,7 +32,7 @@ def check(destination: Destination, workload: Workload, is_deleted: str, table: 
     for key, change in sample.items():
         if key not in rows:
             raise BenchmarkError(f"Order {key} is missing.")
-        expected = workload.order(change.number, change.revision) | {"is_deleted": change.event == "REMOVE"}
+        expected = row_of(workload.order(change.number, change.revision)) | {"is_deleted": change.event == "REMOVE"}
         row = rows[key]
         if workload.extras:  # PostgreSQL's columns cannot hold the widest items
             row |= row["_tailrace_rescued"] or {}
@@ -41,6 +52,17 @@ def check_counts(
     )
     if found != expected:
         raise BenchmarkError(f"The destination has {found}, but should have {expected}.")
+
+
+def check_none(destination: Destination, condition: str, fault: str, table: str = TABLE) -> None:
+    (found,) = destination.query(f"SELECT count(*) AS row_count FROM {table} WHERE {condition}")
+    if found["row_count"]:
+        raise BenchmarkError(f"{found['row_count']:,} row(s) of {table} hold {fault}.")
+
+
+@lru_cache(maxsize=2)
+def _last_changes(workload: Workload) -> dict[int, Change]:
+    return {change.number: change for change in workload.history()}
 
 
 def _sample(workload: Workload, last_changes: dict[int, Change]) -> list[Change]:

@@ -6,7 +6,7 @@ from benchmarks import runs
 from benchmarks.destinations import EmptyDestination, postgres_server
 from benchmarks.report import Report
 from benchmarks.server import serving
-from benchmarks.tools import TAILRACE, Tool, tailrace_command
+from benchmarks.tools import with_flags
 from benchmarks.workload import Workload
 from tailrace.demo.emulator import loopback_only
 from tests.workers.ray_cluster import SETTINGS, ray_cluster
@@ -18,15 +18,9 @@ def driver_share(report: Report, _: EmptyDestination, items: int = 500_000) -> N
     with serving(workload) as server, postgres_server() as new_database:
 
         def run(name: str, *flags: str) -> None:
-            usage = runs.sync(server, new_database(), workload, _with_flags(flags))
-            report.figure(name, usage.cpu_seconds, "CPU-s", detail=str(usage))
+            usage = runs.sync(server, new_database(), workload, replace(with_flags(*flags), variables=SETTINGS))
+            report.cpu_time(name, usage)
 
         run("reading by itself", "--executor", "threads")
         with loopback_only(server.endpoint), ray_cluster() as cluster:
             run("with a cluster of two nodes", "--executor", "ray", "--ray-address", cluster.address)
-
-
-def _with_flags(flags: tuple[str, ...]) -> Tool:
-    return replace(
-        TAILRACE, sync=lambda destination, _: [*tailrace_command("sync", destination), *flags], variables=SETTINGS
-    )

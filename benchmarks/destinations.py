@@ -1,6 +1,9 @@
 """Where a tool writes, and how to look at the result without that tool."""
 
 import json
+import os
+import secrets
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +12,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 import duckdb
 import psycopg
@@ -31,6 +35,9 @@ class Destination(Protocol):
     def locked(self) -> AbstractContextManager[object]:
         """Meanwhile a sync that has opened its table cannot commit."""
 
+    def copied(self) -> AbstractContextManager["Destination"]:
+        """A copy for one run to change. It is wholly on disk, so that the run does not pay for writing it."""
+
 
 @dataclass(frozen=True)
 class DuckDBFile:
@@ -52,6 +59,15 @@ class DuckDBFile:
                 return self._reader()
             time.sleep(0.05)
         raise BenchmarkError(f"{self.url} was never free to be locked.")
+
+    @contextmanager
+    def copied(self) -> Iterator[Destination]:
+        with tempfile.TemporaryDirectory(prefix="tailrace-benchmark-") as folder:
+            shutil.copytree(Path(self.url).parent, folder, dirs_exist_ok=True)  # with its log, if it has one
+            for path in Path(folder).iterdir():
+                with path.open("rb") as file:
+                    os.fsync(file)
+            yield DuckDBFile(str(Path(folder, Path(self.url).name)))
 
     def _reader(self) -> duckdb.DuckDBPyConnection:
         return duckdb.connect(self.url, read_only=True, config={"autoinstall_known_extensions": False})
@@ -82,6 +98,15 @@ class PostgresDatabase:
         with psycopg.connect(self.url) as connection:
             connection.execute("LOCK TABLE _tailrace_checkpoints")
             yield
+
+    @contextmanager
+    def copied(self) -> Iterator[Destination]:
+        address, name = urlsplit(self.url), f"copy_{secrets.token_hex(4)}"
+        with psycopg.connect(self.url, dbname="postgres", autocommit=True) as connection:
+            connection.execute(f'CREATE DATABASE {name} TEMPLATE "{address.path[1:]}"')
+            connection.execute("CHECKPOINT")
+            yield PostgresDatabase(address._replace(path=f"/{name}").geturl())
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager

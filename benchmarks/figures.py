@@ -1,9 +1,12 @@
 """The file of recorded figures. A run replaces the result of its own name and keeps the others."""
 
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from benchmarks.measuring import BenchmarkError
 
@@ -36,11 +39,21 @@ class Figure(Struct, frozen=True, omit_defaults=True):
         return " and ".join(f"{words} {bound:,g}" for words, bound in bounds.items() if bound is not None)
 
 
+def median(figures: Sequence[Figure]) -> Figure:
+    """Of one figure in several runs. Its detail is that of the middle run."""
+    middle = sorted(figures, key=lambda figure: figure.value)[(len(figures) - 1) // 2]
+    values = [figure.value for figure in figures]
+    totals = [figure.total or figure.value for figure in figures]
+    return replace(middle, value=statistics.median(values), total=middle.total and statistics.median(totals))
+
+
 class Result(Struct, frozen=True):
     title: str
     setting: str
     """Versions, machine and date."""
     figures: list[Figure]
+    runs: int = 1
+    """Each figure is the median of so many."""
 
 
 class _Versioned(Struct):

@@ -18,7 +18,7 @@ from benchmarks.service import place_after
 from benchmarks.tools import TAILRACE, tailrace_arguments
 from benchmarks.workload import TABLE, Workload
 
-_P99_MS = 1000
+_P99_MS = 500
 _CHANGES_A_SECOND = 1000
 _SHARDS = 16
 _POLLS_BEFORE_WRITING = 26  # of each shard: a new run makes its first ones without a pause
@@ -27,7 +27,9 @@ Commit = tuple[float, dict[str, str]]
 """Its time, and each shard's last sequence number."""
 
 
-def freshness(report: Report, empty_destination: EmptyDestination, items: int = 1_000_000, minutes: float = 1) -> None:
+def freshness(
+    report: Report, empty_destination: EmptyDestination, items: int = 1_000_000, minutes: float = 1, repeats: int = 1
+) -> None:
     workload = Workload(items, changes=math.ceil(60 * minutes * _CHANGES_A_SECOND), shards=_SHARDS)
     report.section(
         f"From write to commit: {workload.changes:,} changes, {_CHANGES_A_SECOND:,} a second, "
@@ -35,7 +37,10 @@ def freshness(report: Report, empty_destination: EmptyDestination, items: int = 
     )
     with serving(workload) as server, empty_destination() as destination:
         runs.sync(server, destination, workload.unchanged)
-        follow(report, server, destination, workload)
+        for _ in range(repeats):
+            with destination.copied() as copy:
+                follow(report, server, copy, workload)
+            server.forget_changes(TABLE)
 
 
 def follow(report: Report, server: Server, destination: Destination, workload: Workload) -> None:

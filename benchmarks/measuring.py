@@ -1,5 +1,6 @@
 """The CPU time and peak memory of a command, with every process that it starts."""
 
+import compileall
 import json
 import multiprocessing
 import shlex
@@ -24,6 +25,7 @@ ROOT = Path(__file__).parent.parent
 
 _LOOK_SECONDS = 0.05
 _PATIENCE_SECONDS = 300
+_KEEP_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # of the libraries, which `make` installs without it
 
 
 class BenchmarkError(Exception):
@@ -100,7 +102,7 @@ def running(command: list[str], endpoint: str, variables: Mapping[str, str] = {}
         subprocess.Popen(
             [sys.executable, "-S", "-m", "benchmarks.watcher", f"{folder}/usage", *command],
             cwd=ROOT,
-            env={**loopback_environment(endpoint), **variables},
+            env={**loopback_environment(endpoint), **_KEEP_BYTECODE, **variables},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=log,
@@ -115,6 +117,11 @@ def running(command: list[str], endpoint: str, variables: Mapping[str, str] = {}
 def measure(command: list[str], endpoint: str, variables: Mapping[str, str] = {}) -> Usage:
     with running(command, endpoint, variables) as run:
         return run.wait()
+
+
+def compile_bytecode(folder: Path) -> None:
+    """As an installation does, so that no measured run pays for it."""
+    compileall.compile_dir(folder, quiet=2)
 
 
 def in_another_process(work: Callable[..., T], *arguments: object) -> T:

@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
+from itertools import accumulate, islice
 
 _PAGE_BYTES = 2**20
 
@@ -20,6 +21,13 @@ class Pages:
         self._text += b","
         self._offsets.append(len(self._text))
         self._sizes.append(self._sizes[-1] + size)  # last, since it makes the value visible to other threads
+
+    def extend(self, values: list[bytes], sizes: list[int]) -> None:
+        self._text += b",".join([*values, b""])
+        self._offsets.extend(
+            islice(accumulate((len(value) + 1 for value in values), initial=self._offsets[-1]), 1, None)
+        )
+        self._sizes.extend(islice(accumulate(sizes, initial=self._sizes[-1]), 1, None))
 
     def reaching_a_page(self, start: int) -> int:
         """Where a Scan's page ends: after the item that fills it. That may be past the last."""

@@ -13,8 +13,9 @@ from benchmarks.workload import Workload
 
 KEY_BYTES = len(orders.KEY) + len(orders.key_of(0))
 
+_KEY = b'"%s":{"S":"%%s"}' % orders.KEY.encode()
 _CACHE = ROOT / ".benchmarks_cache"
-_WORTH_KEEPING = 10**6  # attributes
+_WORTH_KEEPING = 10**5  # attributes
 
 Variants = list[tuple[bytes, int]]
 """Of each, the members of its JSON but the key, and the item's size."""
@@ -22,6 +23,18 @@ Variants = list[tuple[bytes, int]]
 
 def variants_of(workload: Workload) -> Variants:
     return _variants(workload.variants, workload.padding_bytes, workload.extras)
+
+
+def key_member(number: int) -> bytes:
+    return _KEY % orders.key_of(number).encode()
+
+
+def items_of(workload: Workload, numbers: range) -> tuple[list[bytes], list[int]]:
+    """The JSON of each order before any change, and its size."""
+    variants = variants_of(workload)
+    chosen = [variants[workload.variant(number)] for number in numbers]
+    items = [b"{%s,%s}" % (key_member(number), members) for number, (members, _) in zip(numbers, chosen, strict=True)]
+    return items, [size for _, size in chosen]
 
 
 @cache

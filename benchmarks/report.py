@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from benchmarks.figures import Figure
-from benchmarks.measuring import Usage
+from benchmarks.figures import Figure, median
+from benchmarks.measuring import BenchmarkError, Usage
 
 
 class Rate(NamedTuple):
@@ -17,15 +17,19 @@ class Rate(NamedTuple):
 
 class Report:
     def __init__(self) -> None:
-        self.title = ""
+        self._sections: list[str] = []
         self.figures: list[Figure] = []
+
+    @property
+    def title(self) -> str:
+        return ". ".join(dict.fromkeys(self._sections))
 
     @property
     def missed(self) -> int:
         return sum(figure.is_missed for figure in self.figures)
 
     def section(self, title: str) -> None:
-        self.title = f"{self.title}. {title}" if self.title else title
+        self._sections.append(title)
         print(f"\n{title}", flush=True)
 
     def note(self, text: str) -> None:
@@ -34,9 +38,24 @@ class Report:
     def figure(self, name: str, value: float, unit: str, **more: Any) -> None:
         figure = Figure(name, value, unit, **more)
         self.figures.append(figure)
+        self._show(figure)
+
+    def keep_medians(self, runs: int) -> None:
+        """The figures so far are those of so many runs, one run after another."""
+        count = len(self.figures) // runs
+        units = [figure.unit for figure in self.figures]  # a name may hold a count, which differs between runs
+        if units != units[:count] * runs:
+            raise BenchmarkError(f"The {runs} runs did not report the same figures, so they have no median.")
+        if runs > 1:
+            self.figures = [median(self.figures[place::count]) for place in range(count)]
+            print(f"\nMedian of {runs} runs", flush=True)
+            for figure in self.figures:
+                self._show(figure)
+
+    def _show(self, figure: Figure) -> None:
         verdict = f", target {figure.target}: {'MISSED' if figure.is_missed else 'met'}" if figure.target else ""
         detail = f" ({figure.detail})" if figure.detail else ""
-        self.note(f"{name:<44} {figure.amount}{verdict}{detail}")
+        self.note(f"{figure.name:<44} {figure.amount}{verdict}{detail}")
 
     def rate(self, name: str, rate: Rate, unit: str, usage: Usage) -> None:
         self.figure(name, rate.per_cpu_second, f"{unit} per CPU-second", detail=f"{rate.count:,} in {usage}")
@@ -44,12 +63,12 @@ class Report:
     def wall_time(self, name: str, usage: Usage) -> None:
         self.figure(name, usage.wall_seconds, "s", detail=str(usage))
 
+    def cpu_time(self, name: str, usage: Usage) -> None:
+        self.figure(name, usage.cpu_seconds, "CPU-s", detail=str(usage))
+
     def memory(self, name: str, usage: Usage, target_mb: float | None = None) -> None:
         total = sum(usage.peaks_mb) if len(usage.peaks_mb) > 1 else None
         self.figure(name, usage.peak_mb, "MB", at_most=target_mb, detail=str(usage), total=total)
-
-    def speedup(self, rate: Rate, baseline: Rate, target: float) -> None:
-        self.ratio("ratio", rate.per_cpu_second / baseline.per_cpu_second, at_least=target)
 
     def ratio(self, name: str, ratio: float, at_least: float | None = None, at_most: float | None = None) -> None:
         self.figure(name, ratio, "times", at_least=at_least, at_most=at_most)

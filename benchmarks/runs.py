@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 
-from benchmarks.checking import check, check_counts
 from benchmarks.destinations import Destination
 from benchmarks.measuring import BenchmarkError, Usage, measure
 from benchmarks.server import Server
@@ -16,10 +15,7 @@ def sync(server: Server, destination: Destination, workload: Workload, tool: Too
     before = server.cpu_seconds()
     usage = measure(tool.sync(destination, server.endpoint), server.endpoint, tool.variables)
     usage = replace(usage, server_cpu_seconds=server.cpu_seconds() - before)
-    if tool.name == TAILRACE.name:
-        check(destination, workload, tool.is_deleted)
-    else:  # only counted, since a peer maps values in its own way
-        check_counts(destination, workload, {}, tool.is_deleted)
+    tool.check(destination, workload)
     return usage
 
 

@@ -9,16 +9,16 @@ from typing import Any
 
 from benchmarks import orders
 from benchmarks.pages import Pages
-from benchmarks.rendering import KEY_BYTES, variants_of
+from benchmarks.rendering import KEY_BYTES, items_of, key_member, variants_of
 from benchmarks.workload import TABLE, Change, Workload
 
 _PAGE_RECORDS = 1000
 _PAGE_SHARDS = 100
+_ITEMS_AT_ONCE = 200
 _UNIT_BYTES = 4096
 _RENDERING_SECONDS = 50e-6  # a generous allowance for one record
 _KEY_SCHEMA = [{"AttributeName": orders.KEY, "KeyType": "HASH"}]
 _FIRST_SEQUENCE = 10**24
-_KEY = b'"%s":{"S":"%%s"}' % orders.KEY.encode()
 _RECORD = (
     b'{"eventID":"%032x","eventName":"%s","eventVersion":"1.1","eventSource":"aws:dynamodb","awsRegion":"us-east-1",'
     b'"dynamodb":{"ApproximateCreationDateTime":%d,"Keys":{%s},%s,"SequenceNumber":"%d","SizeBytes":%d,'
@@ -60,8 +60,8 @@ class Service:
         self._shard_ids = [f"shardId-{self._created_at * 1000:020}-{place:08x}" for place in range(workload.shards)]
         self._shards = {shard_id: _Shard() for shard_id in self._shard_ids}
         self._items = Pages()
-        for number in range(workload.items):
-            self._items.append(self.item(number), self.size_of(number))
+        for start in range(0, workload.items, _ITEMS_AT_ONCE):
+            self._items.extend(*items_of(workload, range(workload.items)[start : start + _ITEMS_AT_ONCE]))
 
     def release_changes(self) -> None:
         """The stream is empty until now, and from now on holds every change."""
@@ -69,6 +69,11 @@ class Service:
         now = time.monotonic()
         for change in self._workload.history():
             self._publish(change, now)
+
+    def forget_changes(self) -> None:
+        """The stream is empty again."""
+        self._has_changed = False
+        self._shards = {shard_id: _Shard() for shard_id in self._shard_ids}
 
     def write_steadily(self, rate: float) -> dict[str, list[float]]:
         """Let the changes appear on a timetable, which no slow reader can hold up. Returns each shard's."""
@@ -84,7 +89,7 @@ class Service:
         self._publish(Change("INSERT", number, 0), time.monotonic())
 
     def item(self, number: int) -> bytes:
-        return b"{%s,%s}" % (_key(number), self._variants[self._workload.variant(number)][0])
+        return b"{%s,%s}" % (key_member(number), self._variants[self._workload.variant(number)][0])
 
     def size_of(self, number: int) -> int:
         return self._variants[self._workload.variant(number)][1]
@@ -134,7 +139,7 @@ class Service:
             start = orders.number_of(after[orders.KEY]["S"]) + 1
         full = min(self._items.reaching_a_page(start), start + request.get("Limit", math.inf))
         stop = min(full, end)
-        last_key = b',"LastEvaluatedKey":{%s}' % _key(stop - 1) if stop == full else b""
+        last_key = b',"LastEvaluatedKey":{%s}' % key_member(stop - 1) if stop == full else b""
         units = max(1, math.ceil(self._items.size(start, stop) / _UNIT_BYTES))
         units /= 1 if request.get("ConsistentRead") else 2
         count = stop - start
@@ -186,7 +191,7 @@ class Service:
         revisions = {b"OldImage" if event == "REMOVE" else b"NewImage": revision}
         if event == "MODIFY":
             revisions[b"OldImage"] = revision - 1
-        key, size, images = _key(number), KEY_BYTES, []
+        key, size, images = key_member(number), KEY_BYTES, []
         for name, image_revision in revisions.items():
             members, image_size = self._variants[self._workload.variant(number, image_revision)]
             images.append(b'"%s":{%s,%s}' % (name, key, members))
@@ -198,10 +203,6 @@ class Service:
 def place_after(sequence: str) -> int:
     """How many records a shard has up to and with this one."""
     return int(sequence) - _FIRST_SEQUENCE + 1
-
-
-def _key(number: int) -> bytes:
-    return _KEY % orders.key_of(number).encode()
 
 
 def _json(value: object) -> bytes:

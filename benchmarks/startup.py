@@ -17,7 +17,7 @@ def help_time(report: Report, _: EmptyDestination) -> None:
     report.section(f"tailrace --help, {_RUNS} times")
     command = [str(Path(sys.executable).with_name("tailrace")), "--help"]
     # The first run leaves bytecode behind, as an installation does.
-    _, *usages = (measure(command, _NOWHERE, {"PYTHONDONTWRITEBYTECODE": ""}) for _ in range(1 + _RUNS))
+    _, *usages = (measure(command, _NOWHERE) for _ in range(1 + _RUNS))
     if not all("sync" in usage.output for usage in usages):
         raise BenchmarkError("The help does not list the commands.")
     times = [1000 * usage.wall_seconds for usage in usages]

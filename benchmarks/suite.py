@@ -12,6 +12,7 @@ from benchmarks.forwarder import forwarder
 from benchmarks.freshness import freshness
 from benchmarks.latency import latency
 from benchmarks.memory import memory
+from benchmarks.rules import rules
 from benchmarks.scale import scale
 from benchmarks.stages import stages
 from benchmarks.startup import help_time
@@ -20,7 +21,10 @@ from benchmarks.tables import many_tables
 
 class Benchmark(NamedTuple):
     run: Callable[..., None]
-    """Takes a report and an empty destination, and perhaps `items` and `minutes`."""
+    """Takes a report and an empty destination, and perhaps `items` and `minutes`.
+
+    If it takes `repeats`, it sets up once and reports all its figures so many times. Any other is called for each run.
+    """
     destinations: tuple[str, ...] = ("duckdb",)
     """It runs once for each, unless the user names one. Empty where there is no choice."""
     only_when_named: bool = False
@@ -31,6 +35,7 @@ BENCHMARKS = {
     "stages": Benchmark(stages, ()),
     "snapshot": Benchmark(throughput.snapshot),
     "stream": Benchmark(throughput.stream),
+    "rules": Benchmark(rules),
     "freshness": Benchmark(freshness, ("duckdb", "postgres")),
     "latency": Benchmark(latency),
     "scale": Benchmark(scale),

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from benchmarks.checking import check, check_counts
 from benchmarks.destinations import Destination
 from benchmarks.orders import KEY
-from benchmarks.workload import TABLE
+from benchmarks.workload import TABLE, Workload
 
 ENVIRONMENTS = Path(sys.prefix).parent
 """The Makefile puts those of the peers beside ours."""
@@ -19,6 +20,8 @@ class Tool:
     name: str
     sync: Callable[[Destination, str], list[str]]
     """The command that brings the destination up to date from an endpoint, which is also in AWS_ENDPOINT_URL."""
+    check: Callable[[Destination, Workload], None]
+    """Raises unless the destination holds the workload."""
     is_deleted: str = "false"
     """A SQL condition on a row."""
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -32,10 +35,28 @@ def tailrace_command(job: str, destination: Destination) -> list[str]:
     return [sys.executable, "-m", "tailrace", *tailrace_arguments(job, destination)]
 
 
-TAILRACE = Tool("tailrace sync", lambda destination, _: tailrace_command("sync", destination), "_tailrace_deleted")
+def _check_values(destination: Destination, workload: Workload) -> None:
+    check(destination, workload, TAILRACE.is_deleted)
+
+
+def _count_rows(destination: Destination, workload: Workload) -> None:
+    """A peer maps values in its own way, so its rows are only counted."""
+    check_counts(destination, workload, {}, "false")
+
+
+TAILRACE = Tool(
+    "tailrace sync", lambda destination, _: tailrace_command("sync", destination), _check_values, "_tailrace_deleted"
+)
+
+
+def with_flags(*flags: str) -> Tool:
+    return replace(TAILRACE, sync=lambda destination, _: [*tailrace_command("sync", destination), *flags])
+
 
 DLT_PYTHON = ENVIRONMENTS / ".venv-dlt/bin/python"
-DLT = Tool("dlt", lambda destination, _: [str(DLT_PYTHON), "benchmarks/dlt_peer.py", TABLE, KEY, destination.url])
+DLT = Tool(
+    "dlt", lambda destination, _: [str(DLT_PYTHON), "benchmarks/dlt_peer.py", TABLE, KEY, destination.url], _count_rows
+)
 
 _INGESTR_HOME = ENVIRONMENTS / ".venv-ingestr"
 INGESTR_PROGRAM = _INGESTR_HOME / "bin/ingestr"
@@ -54,6 +75,7 @@ def _ingestr_command(destination: Destination, endpoint: str) -> list[str]:
 INGESTR = Tool(
     "ingestr",
     _ingestr_command,
+    _count_rows,
     variables={
         "GOGC": "400",  # fewer garbage collections: it gains time and pays with memory, which is not compared
         "INGESTR_DISABLE_TELEMETRY": "true",

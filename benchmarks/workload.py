@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from benchmarks import orders
@@ -37,7 +38,7 @@ class Workload:
     def unchanged(self) -> "Workload":
         return replace(self, changes=0)
 
-    @property
+    @cached_property
     def variants(self) -> int:
         """Orders share this many sets of attributes, which is what lets the server render them beforehand."""
         added_bytes = self.padding_bytes + self.extras * _EXTRA_BYTES

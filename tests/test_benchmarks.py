@@ -1,5 +1,6 @@
 """The benchmarks at a size that says nothing about speed, to keep them working and their checks sharp."""
 
+import gzip
 import json
 import shutil
 import sys
@@ -10,10 +11,11 @@ from xml.etree import ElementTree
 import duckdb
 import pytest
 
-from benchmarks import charts, figures, freshness
+from benchmarks import charts, figures, freshness, release, rules, runs
 from benchmarks.__main__ import main
 from benchmarks.checking import check
 from benchmarks.destinations import DuckDBFile, empty_duckdb
+from benchmarks.exports import Export
 from benchmarks.figures import Figure, Result
 from benchmarks.measuring import BenchmarkError, measure, running
 from benchmarks.memory import stalled_sync
@@ -84,6 +86,74 @@ def test_verdicts_decide_the_exit_status_and_results_merge_by_name(tmp_path, mon
     assert values == {"one": [300], "two-duckdb": [100]}
     assert [picture.name for picture in charts.draw(file)] == ["one.svg", "two-duckdb.svg"]
     assert "<Size> & more" in ElementTree.parse(tmp_path / "one.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize("name", ["afresh", "set_up_once"])
+def test_every_figure_is_the_median_of_the_runs_and_is_judged_as_such(tmp_path, monkeypatch, name):
+    times = iter([(1, 9), (8, 4), (2, 2)])
+
+    def afresh(report, _):
+        ours, theirs = next(times)
+        report.section("Race")
+        report.figure("time", ours, "s", detail=f"beside {theirs}", total=ours + theirs)
+        report.figure("time", theirs, "s")
+        report.ratio("ratio", theirs / ours, at_least=1)
+
+    def set_up_once(report, _, repeats):
+        for _ in range(repeats):
+            afresh(report, None)
+
+    monkeypatch.setitem(BENCHMARKS, "afresh", Benchmark(afresh, ()))
+    monkeypatch.setitem(BENCHMARKS, "set_up_once", Benchmark(set_up_once, ()))
+    file = tmp_path / "figures.json"
+    assert main([name, "--runs=3", f"--record={file}"]) == 0  # though the second run alone misses
+    result = figures.load(file)[name]
+    assert (result.title, result.runs) == ("Race", 3)
+    assert result.figures == [
+        Figure("time", 2, "s", detail="beside 2", total=10),
+        Figure("time", 4, "s"),
+        Figure("ratio", 1, "times", at_least=1),
+    ]
+    assert "median of 3 runs" in charts.chart(result)
+
+
+def test_runs_with_different_figures_have_no_median():
+    report = Report()
+    for unit in ("s", "MB"):
+        report.figure("cost", 1, unit)
+    with pytest.raises(BenchmarkError, match="did not report the same figures"):
+        report.keep_medians(2)
+
+
+def test_figures_that_state_no_number_of_runs_are_of_one(tmp_path):
+    result = {"title": "Old", "setting": "", "figures": [{"name": "time", "value": 1, "unit": "s"}]}
+    (file := tmp_path / "figures.json").write_text(json.dumps({"version": 1, "results": {"old": result}}))
+    assert "one run" in charts.chart(figures.load(file)["old"])
+
+
+def test_a_missing_release_is_reported_with_how_to_get_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(release, "SOURCE", tmp_path)
+    assert main(["snapshot", "--items=100"]) == 1
+    assert "make .release" in capsys.readouterr().err
+
+
+def test_the_release_runs_from_its_own_source_with_bytecode(tmp_path, monkeypatch):
+    (package := tmp_path / "tailrace").mkdir()
+    (package / "__init__.py").touch()
+    (package / "__main__.py").write_text("print('the release')")
+    monkeypatch.setattr(release, "SOURCE", tmp_path)
+    tool = release.released()
+    assert len(list(package.rglob("*.pyc"))) == 2
+    assert measure(tool.sync(DuckDBFile("unused"), NOWHERE), NOWHERE, tool.variables).output == "the release\n"
+
+
+def test_an_export_holds_each_order_as_the_server_has_it(tmp_path):
+    Export(tmp_path).write_orders(SMALL)
+    lines = [
+        line for file in sorted(tmp_path.rglob("*.gz")) for line in gzip.decompress(file.read_bytes()).splitlines()
+    ]
+    service = Service(SMALL)
+    assert lines == [b'{"Item":%b}' % service.item(number) for number in range(SMALL.items)]
 
 
 @pytest.mark.parametrize(("text", "complaint"), [('{"version": 2}', "has version 2"), ("notes", "is not a file")])
@@ -171,3 +241,27 @@ def test_a_wrong_result_is_refused(caught_up, tmp_path, damage, complaint):
         connection.execute(damage)
     with pytest.raises(BenchmarkError, match=complaint):
         check(copy, SMALL, TAILRACE.is_deleted)
+
+
+@pytest.mark.parametrize(
+    ("tool", "damages"),
+    [
+        (rules.MASKED, ["orders SET email = 'ann@example.com'", """orders SET address = '{"street":"High"}'"""]),
+        (rules.PACKED, ["orders SET _tailrace_deleted = true"]),
+        (
+            rules.WITH_HISTORY,
+            ["orders_history SET _tailrace_active = false", f"orders_history SET {KEY} = '{key_of(8)}'"],
+        ),
+    ],
+    ids=["masked", "packed", "history"],
+)
+def test_one_row_that_breaks_a_rule_is_refused(tool, damages):
+    workload = SMALL.unchanged
+    with serving(workload) as server, empty_duckdb() as destination:
+        runs.sync(server, destination, workload, tool)
+        for damage in damages:
+            with destination.copied() as copy:
+                with duckdb.connect(copy.url) as connection:
+                    connection.execute(f"UPDATE {damage} WHERE {KEY} = '{key_of(7)}'")
+                with pytest.raises(BenchmarkError, match=r"1 row|should have"):
+                    tool.check(copy, workload)
