@@ -195,7 +195,7 @@ def test_the_longest_item_loads_and_a_longer_value_is_refused(write):
     item = {"id": {"S": "a"}, "flags": {"L": [{"NULL": True}] * 200_000}}
     assert changes(write({"Items": [item]}, indent=4)) == puts(item)
     with pytest.raises(InputError, match="line 1: a single value is over 32 MB"):
-        changes(write([{"id": {"S": "x" * MAX_ITEM_TEXT}}]))
+        changes(write([{"id": {"S": " " * MAX_ITEM_TEXT}}]))
 
 
 GOOD = b'{"id": {"S": "secret"}}'

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from tailrace.errors import InputError
-from tailrace.sources.input_checks import MAX_ITEM_TEXT, TOO_LARGE
+from tailrace.sources.input_checks import MAX_ITEM_TEXT, TOO_LARGE, check_size
 
 _CHUNK = 1 << 16
 _LONGEST_TOKEN = 32  # other than a string: whatever ends this close to the end of the buffer may go on after it
@@ -54,9 +54,10 @@ class JsonText:
         self._position += len(line)
         self.line += 1
 
-    def value(self) -> str:
+    def value(self, *, holds_items: bool = False) -> str:
+        """A value is refused as soon as it is too large for an item, unless it may hold many."""
         self.peek()
-        length = self._measure()
+        length = self._measure(holds_items)
         text = self._buffer[self._position : self._position + length]
         self._move_to(self._position + length)
         return text
@@ -91,7 +92,7 @@ class JsonText:
     def _unexpected(self, wanted: str) -> InputError:
         return _malformed(f"Expecting {wanted}") if self.peek() else InputError(_CUT)
 
-    def _measure(self) -> int:
+    def _measure(self, holds_items: bool) -> int:
         """The length of the next value, which is then wholly in the buffer."""
         while True:
             try:
@@ -101,6 +102,8 @@ class JsonText:
             length = end - self._position
             if length > MAX_ITEM_TEXT:
                 raise InputError(TOO_LARGE)
+            if not holds_items:
+                check_size(self._buffer[self._position : end])
             if end > len(self._buffer) - _LONGEST_TOKEN and self._read_more():
                 continue
             if not problem:

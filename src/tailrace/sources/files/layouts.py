@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,8 +24,9 @@ from tailrace.sources.files.json_text import JsonText
 from tailrace.sources.input_checks import (
     HALF_A_CHARACTER,
     MAX_ITEM_TEXT,
+    MAX_RECORD_BYTES,
     TOO_DEEP,
-    TOO_LARGE,
+    check_size,
     file_errors,
     has_lone_surrogate,
 )
@@ -101,6 +103,9 @@ class _ModelTable(Struct, rename="pascal"):
     def table(self) -> StatedTable:
         key = (self.key_attributes.partition_key, self.key_attributes.sort_key)
         return StatedTable(self.table_name, tuple(attribute.attribute_name for attribute in key if attribute))
+
+    def all_data(self) -> Iterator[Raw]:
+        return chain(self.table_data, *(facet.table_data for facet in self.table_facets))
 
     def items(self) -> Iterator[str]:
         """Facets are views of one table, so an item that several of them show is still one item."""
@@ -223,18 +228,18 @@ class ItemFile:
         line, first = text.line, self._number
         holders: list[str] = []
         fields: list[tuple[str, str]] = []
-        size = 0
+        size, next_check = 0, MAX_RECORD_BYTES
         for name in text.members():
             if entries := self._held_entries(text, name):
                 holders.append(name)
                 yield from entries
             else:
                 fields.append((name, value := text.value()))
-                if (size := size + len(name) + len(value)) > MAX_ITEM_TEXT:
-                    raise InputError(TOO_LARGE)
+                if (size := size + len(name) + len(value)) > next_check:
+                    check_size(_joined(fields))
+                    next_check = min(size + size // 4, MAX_ITEM_TEXT)  # growing steps keep the checks linear
         if not holders:
-            members = ",".join(f"{json.dumps(name)}:{value}" for name, value in fields)
-            yield self._entry(f"{{{members}}}", line, self._folder_table)
+            yield self._entry(_joined(fields), line, self._folder_table)
             return
         filled = {name for name, value in fields if not _is_nothing(value)}
         if unknown := filled - _FIELDS_BESIDE_ITEMS:
@@ -256,8 +261,16 @@ class ItemFile:
         return None
 
     def _model(self, text: JsonText) -> Iterator[FileEntry]:
-        for model in _decode_model(text.value()):
+        first_line = text.line
+        data_model = text.value(holds_items=True)
+        for model in _decode_model(data_model):
             self._note(table := model.table)
+            for raw in model.all_data():  # first, since telling the items apart decodes them
+                try:
+                    check_size(item := bytes(raw).decode())
+                except InputError:
+                    text.line = first_line + data_model.count("\n", 0, data_model.find(item))
+                    raise
             for item in model.items():
                 yield self._entry(item, None, table)
 
@@ -278,6 +291,11 @@ class ItemFile:
 
 class _EntryError(Exception):
     """The JSON is sound, but the latest entry is not."""
+
+
+def _joined(fields: list[tuple[str, str]]) -> str:
+    members = ",".join(f"{json.dumps(name)}:{value}" for name, value in fields)
+    return f"{{{members}}}"
 
 
 def read_schema(path: Path) -> StatedTable:
@@ -321,6 +339,7 @@ _decode_wrapper = msgspec.json.Decoder(_Wrapper).decode
 
 def _decode_entry(text: str) -> tuple[Item, bool]:
     """The item, and whether it is the key of one to delete."""
+    check_size(text)
     try:
         decoded = _decode(text)
     except msgspec.DecodeError:
