@@ -38,7 +38,7 @@ def _memory(report: Report, endpoint: str, destination: Destination, rows: int) 
         outage.write(s3)
         usage = measure(_tailrace(outage, destination.url), endpoint)
         outage.check(s3, tuple(destination.query(outage.summary)[0].values()))
-        report.note(f"{outage.rows_per_file:>9,} rows    {usage.peak_mb:>8.0f} MB in {usage.wall_seconds:.1f} s")
+        report.memory(f"{outage.rows_per_file:,} rows", usage)
         peaks.append(usage.peak_mb)
     report.ratio("peak memory ratio", peaks[1] / peaks[0], at_most=_MEMORY_GROWTH)
 
@@ -51,8 +51,8 @@ def _speed(report: Report, endpoint: str, manifests: int) -> None:
     sample = min(manifests, _LOOP_MANIFESTS)
     ours, loop = in_another_process(_race, endpoint, manifests, sample)
     theirs = float(loop.output) * manifests / sample
-    report.note(f"{'tailrace backfill':<18}{ours.wall_seconds:>8.1f} s")
-    report.note(f"{'a loop':<18}{theirs:>8.1f} s, from {float(loop.output):.1f} s for {sample:,} manifests")
+    report.wall_time("tailrace backfill", ours)
+    report.figure("a loop", theirs, "s", detail=f"from {float(loop.output):.1f} s for {sample:,} manifests")
     report.ratio("wall time ratio", theirs / ours.wall_seconds, at_least=_SPEEDUP)
 
 

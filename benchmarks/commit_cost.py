@@ -10,15 +10,18 @@ from benchmarks.workload import Workload
 _COMMIT_COST_GROWTH = 1.5
 
 
-def commit_cost(report: Report, _: EmptyDestination, items: int = 2_000_000) -> None:
+def commit_cost(report: Report, _: EmptyDestination, items: int = 2_000_000, repeats: int = 1) -> None:
     report.section(f"A commit of {commits.CHANGES:,} changes to PostgreSQL, median of {commits.COMMITS}")
-    seconds = []
     with postgres_server() as new_database:
+        tables = []
         for workload in (Workload(items // 10), Workload(items)):
             destination = new_database()
             with serving(workload) as server:
-                usage = runs.sync(server, destination, workload)
-            destination.query("CHECKPOINT")  # so that both tables start with no page waiting to be written
-            seconds.append(in_another_process(commits.median_seconds, destination.url, workload))
-            report.figure(f"{workload.items:,} rows", seconds[-1] * 1000, "ms", detail=f"loaded in {usage}")
-    report.ratio("ratio", seconds[1] / seconds[0], at_most=_COMMIT_COST_GROWTH)
+                tables.append((workload, destination, runs.sync(server, destination, workload)))
+        for run in range(repeats):
+            seconds = []
+            for workload, destination, usage in tables:
+                destination.query("CHECKPOINT")  # so that both tables start with no page waiting to be written
+                seconds.append(in_another_process(commits.median_seconds, destination.url, workload, run))
+                report.figure(f"{workload.items:,} rows", seconds[-1] * 1000, "ms", detail=f"loaded in {usage}")
+            report.ratio("ratio", seconds[1] / seconds[0], at_most=_COMMIT_COST_GROWTH)

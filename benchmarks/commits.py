@@ -16,7 +16,7 @@ CHANGES = 1000
 COMMITS = 30
 
 
-def median_seconds(url: str, workload: Workload) -> float:
+def median_seconds(url: str, workload: Workload, earlier_runs: int = 0) -> float:
     """Each commit rewrites orders that are picked from the whole table. Shaping them is not timed."""
     # Here, so that the measuring process stays small.
     from tailrace.destinations.protocol import Target
@@ -25,11 +25,11 @@ def median_seconds(url: str, workload: Workload) -> float:
     from tailrace.replica.replica import replica_at
     from tailrace.runtime import Runtime
 
-    pick = random.Random(0)
+    pick = random.Random(earlier_runs)
     seconds = []
     with closing(replica_at(url, Target(TABLE), Runtime(), lock_timeout=0)) as replica:
         checkpoint = replica.open().checkpoint
-        for revision in range(1, COMMITS + 1):
+        for revision in range(earlier_runs * COMMITS + 1, (earlier_runs + 1) * COMMITS + 1):
             numbers = pick.sample(range(workload.items), min(CHANGES, workload.items))
             items = [msgspec.convert(orders.typed(workload.order(number, revision))["M"], Item) for number in numbers]
             newer = version(checkpoint.generation, STREAM_RANK, revision)

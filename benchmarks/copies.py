@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 from benchmarks.destinations import EmptyDestination
@@ -29,11 +30,11 @@ def copies(report: Report, _: EmptyDestination, items: int = 100_000) -> None:
     report.section(f"Copying a table of {items:,} items, beside dynamodump")
     with serving(Workload(items)) as server:
         theirs = _dynamodump(server, items)
-        report.note(f"{'dynamodump':<18}{_figures(theirs)}")
+        _report_time(report, "dynamodump", theirs)
         for way in _WAYS:
             ours = way(server, items)
-            report.note(f"{'tailrace':<18}{_figures(ours)}")
-            report.ratio("wall time ratio", _seconds(theirs) / _seconds(ours), at_least=_SPEEDUP)
+            _report_time(report, "tailrace", ours)
+            report.ratio(f"{' and '.join(ours)}, ratio", _seconds(theirs) / _seconds(ours), at_least=_SPEEDUP)
             _report_memory(report, ours, f"{items:,} items")
 
     large = Workload(items // 20, padding_bytes=_LARGE_ITEM_BYTES)
@@ -43,12 +44,12 @@ def copies(report: Report, _: EmptyDestination, items: int = 100_000) -> None:
 
     few = Workload(items // 5)
     cap = few.items / _CAPPED_SECONDS
-    for way in _WAYS:
-        with serving(few) as server:
-            *_before, job = way(server, few.items, "--max-wcu", str(cap))
+    with serving(few) as server, ThreadPoolExecutor() as pool:  # side by side, since each mostly waits for its cap
+        for *_before, job in list(pool.map(lambda way: way(server, few.items, "--max-wcu", str(cap)), _WAYS)):
             outcome = server.outcome(job)
-        rate = outcome["units"] / outcome["seconds"]
-        report.limit(f"{job}, {rate:,.0f} of {cap:,g} WCU", abs(rate / cap - 1) * 100, "% off", _CAP_PERCENT)
+            rate = outcome["units"] / outcome["seconds"]
+            report.figure(f"{job}, capped at {cap:,g}", rate, "WCU")
+            report.limit(f"{job}, capped at {cap:,g}", abs(rate / cap - 1) * 100, "% off", _CAP_PERCENT)
 
 
 def _move(server: Server, items: int, *write_flags: str) -> Steps:
@@ -88,6 +89,10 @@ def _check(server: Server, table: str, items: int) -> None:
     outcome = server.outcome(table)
     if (outcome["right"], outcome["wrong"]) != (items, 0):
         raise BenchmarkError(f"Table {table} should hold the source's {items:,} items, but has {outcome}.")
+
+
+def _report_time(report: Report, program: str, steps: Steps) -> None:
+    report.figure(f"{program} {' and '.join(steps)}", _seconds(steps), "s", detail=_figures(steps))
 
 
 def _report_memory(report: Report, steps: Steps, size: str) -> None:

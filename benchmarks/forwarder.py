@@ -8,9 +8,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from benchmarks import orders
 from benchmarks.destinations import EmptyDestination
 from benchmarks.measuring import BenchmarkError, Usage, measure
+from benchmarks.rendering import key_member, variants_of
 from benchmarks.report import Rate, Report
 from benchmarks.server import serving
 from benchmarks.workload import TABLE, Change, Workload
@@ -64,7 +67,7 @@ def _write_events(path: Path, workload: Workload, batch_size: int) -> None:
 def _batches(workload: Workload, batch_size: int) -> Iterator[list[str]]:
     batch, size = [], 0
     for sequence, change in enumerate(workload.history()):
-        record = json.dumps(_record(workload, change, sequence), separators=(",", ":"))
+        record = msgspec.json.encode(_record(workload, change, sequence)).decode()
         if len(batch) == batch_size or size + len(record) > _EVENT_BYTES:
             yield batch
             batch, size = [], 0
@@ -77,7 +80,7 @@ def _record(workload: Workload, change: Change, sequence: int) -> dict[str, Any]
     body = {
         "ApproximateCreationDateTime": 1_767_225_600 + sequence // 1000,
         "Keys": {orders.KEY: {"S": orders.key_of(change.number)}},
-        **{name: orders.typed(order)["M"] for name, order in _images(workload, change).items()},
+        **{name: _image(workload, change.number, revision) for name, revision in _revisions(change).items()},
         "SequenceNumber": str(10**24 + sequence),
         "SizeBytes": 900,
         "StreamViewType": "NEW_AND_OLD_IMAGES",
@@ -93,15 +96,21 @@ def _record(workload: Workload, change: Change, sequence: int) -> dict[str, Any]
     }
 
 
-def _images(workload: Workload, change: Change) -> dict[str, dict[str, Any]]:
+def _image(workload: Workload, number: int, revision: int) -> msgspec.Raw:
+    members, _ = variants_of(workload)[workload.variant(number, revision)]
+    return msgspec.Raw(b"{%s,%s}" % (key_member(number), members))
+
+
+def _revisions(change: Change) -> dict[str, int]:
     revisions = {"OldImage" if change.event == "REMOVE" else "NewImage": change.revision}
     if change.event == "MODIFY":
         revisions["OldImage"] = change.revision - 1
-    return {name: workload.order(change.number, revision) for name, revision in revisions.items()}
+    return revisions
 
 
 def _check_last(data: str, workload: Workload) -> None:
     *_, change = workload.history()
-    sent, images = json.loads(data, parse_float=Decimal), _images(workload, change)
+    sent = json.loads(data, parse_float=Decimal)
+    images = {name: workload.order(change.number, revision) for name, revision in _revisions(change).items()}
     if (sent.get("new_image"), sent.get("old_image")) != (images.get("NewImage"), images.get("OldImage")):
         raise BenchmarkError("The last record in Kinesis is not the last change.")

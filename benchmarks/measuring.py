@@ -84,6 +84,15 @@ class Run:
     def wait(self) -> Usage:
         if status := self._watcher.wait():
             raise self._failure(f"ended with status {status}")
+        return self._usage()
+
+    def wait_for_failure(self) -> tuple[Usage, str]:
+        """Also returns what the command wrote to stderr."""
+        if not self._watcher.wait() or not (self._folder / "usage").exists():
+            raise self._failure("should have ended with an error of its own")
+        return self._usage(), self._text("log")
+
+    def _usage(self) -> Usage:
         return Usage(**json.loads(self._text("usage")), output=self._text("output"))
 
     def _failure(self, what: str) -> BenchmarkError:

@@ -93,8 +93,10 @@ def status_beside_snapshots(
         for destination in destinations:
             check(destination, workload, TAILRACE.is_deleted)
     report.limit("status, 99th percentile", sorted(times)[math.ceil(0.99 * len(times)) - 1], "ms", _STATUS_MS)
-    report.note(f"  median of {len(times):,}: {statistics.median(times):.1f} ms; slowest: {max(times):.1f} ms")
-    report.note(f"  the cores were {1 - idle / total:.0%} busy")
+    report.figure(
+        "status, median", statistics.median(times), "ms", detail=f"of {len(times):,}; slowest {max(times):.1f} ms"
+    )
+    report.figure("the cores were busy", 100 * (1 - idle / total), "%")
 
 
 def endurance(report: Report, empty_destination: EmptyDestination, items: int = 100_000, minutes: float = 20) -> None:
@@ -118,7 +120,8 @@ def endurance(report: Report, empty_destination: EmptyDestination, items: int = 
     quarter = len(samples) // 4
     for name, sizes in zip(("service", "worker"), zip(*samples, strict=True), strict=True):
         medians = [statistics.median(sizes[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
-        report.note(f"{name}, median of each quarter: {', '.join(f'{size:.0f}' for size in medians)} MB")
+        for number, size in enumerate(medians, start=1):
+            report.figure(f"{name}, quarter {number}", size, "MB")
         report.ratio(f"{name}, last to second", medians[3] / medians[1], at_most=_MEMORY_GROWTH)
 
 

@@ -12,6 +12,7 @@ from benchmarks.forwarder import forwarder
 from benchmarks.freshness import freshness
 from benchmarks.latency import latency
 from benchmarks.memory import memory
+from benchmarks.oversize import oversize
 from benchmarks.rules import rules
 from benchmarks.scale import scale
 from benchmarks.stages import stages
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "latency": Benchmark(latency),
     "scale": Benchmark(scale),
     "memory": Benchmark(memory),
+    "oversize": Benchmark(oversize, ()),
     "help": Benchmark(help_time, ()),
     "cluster": Benchmark(driver_share, ()),
     "dlt": Benchmark(peers.into_postgres, ()),
