@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip --disable-pip-version-check install --quiet
+# Installing compiles it.
+DECODER := $(wildcard src/tailrace/decode/compiled/*.pyx src/tailrace/decode/compiled/*.pxi)
 # Most modules of the test tools are never imported, and compiling them all is slow.
 QUICK_INSTALL := $(INSTALL) --no-compile
 # One more than there are cores, since some tests wait for servers.
@@ -68,12 +70,12 @@ soak: $(VENV)/.dev
 	$(@D)/bin/python $(QUICK_INSTALL) --requirement $<
 	touch $@
 
-$(VENV)/.demo: pyproject.toml constraints.txt
+$(VENV)/.demo: pyproject.toml constraints.txt $(DECODER)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[demo]'
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt
+$(VENV)/.dev: pyproject.toml constraints.txt $(DECODER)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python $(QUICK_INSTALL) --constraint constraints.txt --editable '.[demo,dev,postgres]'
 	touch $@ $(VENV)/.demo

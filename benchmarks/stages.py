@@ -17,8 +17,7 @@ from benchmarks.workload import TABLE, Workload
 from tailrace.demo.emulator import loopback_only
 
 _READING = "HTTP, and splitting into items"
-_PARSING = "Arrow's JSON reader"
-_SHAPING = "numbers, nested values, digests"
+_DECODING = "decoding into Arrow"
 _HANDING_OVER = "pickling, there and back"
 _COMMITTING = "DuckDB's insert and checkpoint"
 
@@ -29,7 +28,7 @@ def stages(report: Report, _: EmptyDestination, items: int = 300_000) -> None:
     with serving(workload) as server, empty_duckdb() as destination:
         seconds = in_another_process(_seconds_by_stage, server.endpoint, destination.url)
         check(destination, workload, TAILRACE.is_deleted)
-    for stage in (_READING, _PARSING, _SHAPING, _HANDING_OVER, _COMMITTING):
+    for stage in (_READING, _DECODING, _HANDING_OVER, _COMMITTING):
         report.figure(stage, 1e6 * seconds[stage] / items, "µs")
     with serving(Workload(1)) as server, empty_duckdb() as destination:
         report.figure(
@@ -41,8 +40,8 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
     from tailrace.tuning import tune_process
 
     tune_process()  # before Arrow is imported
-    from tailrace.decode.batch import to_batch
-    from tailrace.decode.columns import Transposer
+    from tailrace.decode.decoder import decode
+    from tailrace.decode.transform import Transform
     from tailrace.destinations.protocol import Target
     from tailrace.model.checkpoint import Checkpoint
     from tailrace.replica.replica import replica_at
@@ -59,17 +58,15 @@ def _seconds_by_stage(endpoint: str, url: str) -> Counter[str]:
 
     with loopback_only(endpoint), closing(replica_at(url, Target(TABLE), Runtime(), 0)) as replica:
         table = LiveTable(TableAddress.parse(f"dynamodb://{TABLE}"), None)
-        info, transposer = table.describe(), Transposer()
+        info = table.describe()
         checkpoint = Checkpoint(source=info.arn, source_id=info.id, key=info.key, generation=1, started_at=0)
         scan, cursor, batches = Scan(table, info, segments=1, rate=0), "", []
         replica.open()
         while cursor is not None:
             page = timed(_READING, scan.read, "0", cursor, 1)
-            timed(_PARSING, transposer.transposed, page.changes.items)
-            batch, cursor = timed(_SHAPING, to_batch, page.changes, checkpoint), page.cursor
+            batch, cursor = timed(_DECODING, decode, page.changes, Transform(checkpoint, b"")), page.cursor
             batches.append(timed(_HANDING_OVER, pickle.loads, timed(_HANDING_OVER, pickle.dumps, batch)))
             if cursor is None or sum(each.bytes for each in batches) >= replica.destination.capabilities.commit_bytes:
                 timed(_COMMITTING, replica.commit, batches, checkpoint)
                 batches = []
-    seconds[_SHAPING] -= seconds[_PARSING]  # which it includes
     return seconds

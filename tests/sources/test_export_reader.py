@@ -10,7 +10,7 @@ from tailrace.model.changes import INCREMENTAL_RANK, Change, version
 from tailrace.model.values import Item, encode_json, plain
 from tailrace.sources.export.discovery import find_exports, plan_exports
 from tailrace.sources.export.reader import ExportReader, key_from_incrementals
-from tailrace.sources.snapshot import START
+from tailrace.sources.snapshot import START, SnapshotPage
 from tests.exports import T0, ExportTree, data_files, write_manifest
 
 A = {"id": {"S": "a"}, "n": {"N": "1"}}
@@ -46,10 +46,14 @@ def reader_of(folder, key=("id",)):
     return ExportReader(*find_exports(str(folder)), key)
 
 
+def read(reader, part, cursor, generation=7):
+    page = reader.read(part, cursor, generation)
+    return SnapshotPage(list(page.changes), page.cursor)
+
+
 def pages(reader, part, cursor=START):
     while cursor is not None:
-        page = reader.read(part, cursor, 7)
-        yield page
+        yield (page := read(reader, part, cursor))
         cursor = page.cursor
 
 
@@ -105,7 +109,7 @@ def test_reads_are_repeatable_resumable_and_parallel(tmp_path, ion):
 
     part, (first, second, *rest) = reader.parts()[0], parts[0]
     assert len(encode_json([change.item for change in first.changes])) < 1.1 * 2**20
-    assert [reader.read(part, first.cursor, 7) for _ in range(2)] == [second, second]
+    assert [read(reader, part, first.cursor) for _ in range(2)] == [second, second]
     assert reader.read(part, second.cursor, 8).changes[0].version == version(8)
     assert list(pages(reader_of(folder), part, second.cursor)) == rest
     reader.close()

@@ -1,26 +1,26 @@
-"""Shaping: changes become Arrow columns under the source's own names. It needs nothing from the destination."""
+"""Batches: changes as Arrow columns under the source's own names, which need nothing from the destination.
+
+`to_batch` builds them in plain Python. It is the specification that the compiled decoder is held to.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
-import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from tailrace.decode.columns import Transposer, by_kind, canonical_numbers
-from tailrace.model.changes import Change, RawChanges
+from tailrace.model.changes import Change
 from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.fingerprints import content_of
-from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, key_digests, key_of, part_digest
+from tailrace.model.keys import DIGEST_BYTES, Key, key_digest, key_of, part_digests
 from tailrace.model.numbers import canonical
-from tailrace.model.rules import REST, Rules
+from tailrace.model.rules import Rules
 from tailrace.model.types import ColumnType, Kind
-from tailrace.model.values import Item, encode_json, plain
+from tailrace.model.values import Item, Value, encode_json, plain
 
 DIGEST_TYPE = pa.binary(DIGEST_BYTES)
 
@@ -37,21 +37,20 @@ class Header(Struct, gc=False):
 
 
 _TYPES = (DIGEST_TYPE, pa.string(), pa.bool_(), pa.bool_(), pa.float64(), pa.bool_(), pa.binary(), pa.string())
-_SCHEMA = pa.schema(zip(Header.__struct_fields__, _TYPES, strict=True))
+HEADERS = pa.schema(zip(Header.__struct_fields__, _TYPES, strict=True))
 
 
 def header_table(headers: Sequence[Header]) -> pa.Table:
     columns = list(zip(*map(astuple, headers), strict=True)) or [()] * len(_TYPES)
-    return pa.Table.from_arrays(list(map(pa.array, columns, _TYPES)), schema=_SCHEMA)
+    return pa.Table.from_arrays(list(map(pa.array, columns, _TYPES)), schema=HEADERS)
 
 
 def each_header(headers: pa.Table) -> Iterator[Header]:
-    return map(Header, *(headers[name].to_pylist() for name in _SCHEMA.names))
+    return map(Header, *(headers[name].to_pylist() for name in HEADERS.names))
 
 
-_VALUE_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BOOLEAN, Kind.BINARY, Kind.JSON)
-_KEY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BINARY)
-_FEW_NUMBERS = 200  # for fewer, calling Arrow's kernels costs more than they save
+VALUE_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BOOLEAN, Kind.BINARY, Kind.JSON)
+_KEY_TAGS = {Kind.TEXT: "S", Kind.NUMBER: "N", Kind.BINARY: "B"}
 _ROW_OVERHEAD = 250  # bytes of key, version and flags
 _ATTRIBUTE_OVERHEAD = 1000  # bytes of Python and Arrow objects around an attribute's values
 
@@ -92,10 +91,9 @@ class ChangeGroup:
         for name in key if len(key) > 1 else ():
             for cells in self.attributes.get(name, ()):
                 rows = range(len(digests)) if cells.rows is None else cells.rows.to_pylist()
-                for row, digest in zip(
-                    rows, key_digests({name: (cells.type.kind, cells.values.to_pylist())}), strict=True
-                ):
-                    digests[row].append(part_digest(name, digest))
+                tag = _KEY_TAGS[cells.type.kind]
+                for row, content in zip(rows, cells.values.to_pylist(), strict=True):
+                    digests[row] += part_digests({name: Value(**{tag: content})}, [name])
         return digests
 
     @property
@@ -132,53 +130,9 @@ class Batch:
 
 
 def to_batch(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None = None) -> Batch:
-    """`digests` address stored rows directly, whose key columns may have been altered."""
-    needs_items = Mode.PACKED in checkpoint.modes or checkpoint.rules.history or digests
-    if isinstance(changes, RawChanges) and not needs_items and (group := _by_column(changes, checkpoint)):
-        return Batch(checkpoint.generation, checkpoint.rules, {REST: group})
-    return Batch(checkpoint.generation, checkpoint.rules, _by_item(changes, checkpoint, digests))
+    """`digests` address stored rows directly, whose key columns may have been altered.
 
-
-def _by_column(changes: RawChanges, checkpoint: Checkpoint) -> ChangeGroup | None:
-    """At half the cost, where the items are many and alike. Whatever is amiss is left for `_by_item` to explain."""
-    table = _transposer(checkpoint.source).transposed(changes.items)
-    if table is None or len(table) != len(changes):
-        return None
-    columns = dict(zip(table.column_names, (column.chunk(0) for column in table.combine_chunks().columns), strict=True))
-    first_rows = {pc.index(column.is_valid(), True).as_py() for column in columns.values()} - {-1}
-    in_order_of_arrival = {name: None for row in sorted(first_rows) for name in changes.decode(changes.items[row])}
-    try:
-        attributes = {name: _compacted(by_kind(columns[name])) for name in in_order_of_arrival}
-    except msgspec.ValidationError:
-        return None
-    keys = {
-        name: (cells.type.kind, cells.values.to_pylist())
-        for name in checkpoint.key
-        for cells in attributes.get(name, ())
-        if cells.rows is None and cells.type.kind in _KEY_KINDS
-    }
-    if len(keys) < len(checkpoint.key):
-        return None
-    return ChangeGroup(header_table(list(map(_header, changes.blanks, key_digests(keys)))), attributes, None)
-
-
-@lru_cache(maxsize=1024)
-def _transposer(source: str) -> Transposer:
-    return Transposer()
-
-
-def _compacted(kinds: dict[Kind, pa.Array]) -> list[Cells]:
-    found = []
-    for kind, array in kinds.items():
-        rows = pc.indices_nonzero(array.is_valid()).cast(pa.int32()) if array.null_count else None
-        found.append(_cells(kind, array if rows is None else array.take(rows), rows))
-    return _most_frequent_first(found)
-
-
-def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[bytes] | None) -> dict[str, ChangeGroup]:
-    """Each item is used up before the next is asked for.
-
-    So a page that is decoded lazily is never in memory as a whole, and its items are still in the processor's cache.
+    Each item is used up before the next is asked for, so a page that is decoded lazily is never in memory as a whole.
     """
     key, unpacked, packed = checkpoint.key, Mode.UNPACKED in checkpoint.modes, Mode.PACKED in checkpoint.modes
     rules = checkpoint.rules
@@ -193,12 +147,13 @@ def _by_item(changes: Iterable[Change], checkpoint: Checkpoint, digests: list[by
             wholes.append(pack(item, key) if item else None)
         digest = digests[place] if digests else key_digest(item, key)
         headers.append(_header(change, digest, content_of(item, rules.types) if rules.history else None))
-    return {
+    groups = {
         entity: ChangeGroup(
             header_table(headers), attributes.cells(len(headers)), pa.array(wholes, pa.string()) if packed else None
         )
         for entity, (headers, attributes, wholes) in gathered.items()
     }
+    return Batch(checkpoint.generation, rules, groups)
 
 
 def _header(change: Change, key: bytes, content: str | None = None) -> Header:
@@ -219,7 +174,7 @@ class _Attributes:
 
     def __init__(self) -> None:
         self._names: Item = {}  # in order of arrival; one that is only ever NULL still gets its column
-        self._by_kind: dict[Kind, dict[str, dict[int, Any]]] = {kind: defaultdict(dict) for kind in _VALUE_KINDS}
+        self._by_kind: dict[Kind, dict[str, dict[int, Any]]] = {kind: defaultdict(dict) for kind in VALUE_KINDS}
         self._gatherers = tuple(self._by_kind.values())
 
     def add(self, row: int, item: Item) -> None:
@@ -245,31 +200,19 @@ class _Attributes:
         for kind, gathered in self._by_kind.items():
             if values := gathered.get(name):
                 rows = None if len(values) == row_count else pa.array(list(values), pa.int32())
-                found.append(_cells(kind, pa.array(list(values.values()), arrow_type(kind)), rows))
-        return _most_frequent_first(found)
+                found.append(_cells(kind, list(values.values()), rows))
+        return most_frequent_first(found)
 
 
-def _most_frequent_first(kinds: Iterable[Cells]) -> list[Cells]:
+def most_frequent_first(kinds: Iterable[Cells]) -> list[Cells]:
     return sorted(kinds, key=lambda cells: -len(cells.values))
 
 
-def _cells(kind: Kind, values: pa.Array, rows: pa.Array | None) -> Cells:
+def _cells(kind: Kind, values: list[Any], rows: pa.Array | None) -> Cells:
     if kind is not Kind.NUMBER:
-        return Cells(ColumnType(kind), values, rows)
-    column_type, numbers = _few_numbers(values) if len(values) < _FEW_NUMBERS else _many_numbers(values)
-    return Cells(column_type, numbers, rows)
-
-
-def _few_numbers(values: pa.Array) -> tuple[ColumnType, pa.Array]:
-    numbers = list(map(canonical, values.to_pylist()))
+        return Cells(ColumnType(kind), pa.array(values, arrow_type(kind)), rows)
+    numbers = list(map(canonical, values))
     wholes, _, fractions = zip(*(number.lstrip("-0").partition(".") for number in numbers), strict=True)
-    return ColumnType(Kind.NUMBER, max(map(len, wholes)), max(map(len, fractions))), pa.array(numbers, pa.string())
-
-
-def _many_numbers(values: pa.Array) -> tuple[ColumnType, pa.Array]:
-    numbers = canonical_numbers(values)
-    significant = pc.ascii_ltrim(numbers, "-0")
-    length, point = pc.binary_length(significant), pc.find_substring(significant, ".")
-    digits = pc.if_else(pc.less(point, 0), length, point)
-    point_and_fraction = pc.max(pc.subtract(length, digits)).as_py()
-    return ColumnType(Kind.NUMBER, pc.max(digits).as_py(), max(0, point_and_fraction - 1)), numbers
+    return Cells(
+        ColumnType(kind, max(map(len, wholes)), max(map(len, fractions))), pa.array(numbers, pa.string()), rows
+    )

@@ -3,8 +3,9 @@
 import base64
 import hmac
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 from tailrace.model.paths import Path, path_of, remainder
@@ -24,6 +25,21 @@ class _Rule(NamedTuple):
     action: _Action
     path: Path
     """What is left of it at this depth."""
+
+
+class Projection(NamedTuple):
+    """What the compiled decoder does to the values at one path of the items. It asks once for each path of a page."""
+
+    is_dropped: bool = False
+    hash: Callable[[bytes], bytes] | None = None
+    """From the bytes that `hashed` would hash to the text that takes the value's place."""
+    round: Callable[[str, bool], str] | None = None
+    """From a text, or from a number if the flag is set, to another."""
+    member: "Callable[[str], Projection] | None" = None
+    """The projection of a map's member, also in a list. Without it the decoder does not look inside."""
+
+
+_WATCHED: Projection = Projection(member=lambda _: _WATCHED)
 
 
 class Mask:
@@ -48,6 +64,19 @@ class Mask:
 
     def apply(self, item: Item) -> Item:
         return self._members(item, self._rules)
+
+    def projection(self, attribute: str, *, looks_everywhere: bool) -> Projection:
+        """It does what `apply` does, unless some hashes are `done`."""
+        return self._projection(self._rules, _WATCHED if looks_everywhere else Projection(), attribute)
+
+    def _projection(self, rules: list[_Rule], unchanged: Projection, name: str) -> Projection:
+        if not (inside := _inside(rules, name)):
+            return unchanged
+        if _Action.BLOCK in (actions := _ending(inside)):
+            return unchanged._replace(is_dropped=True)
+        if _Action.HASH in actions:
+            return unchanged._replace(hash=partial(_hash, hmac.new(self._secret, digestmod="sha256")))
+        return Projection(member=partial(self._projection, [rule for rule in inside if rule.path], unchanged))
 
     def _members(self, members: Item, rules: list[_Rule]) -> Item:
         masked = {}
@@ -79,6 +108,13 @@ def hashed(value: Value, secret: bytes) -> Value:
     else:
         content = encode_json(plain(value)) if value.B is None else base64.b64encode(value.B)
     return Value(S=hmac.digest(secret, content, "sha256").hex())
+
+
+def _hash(keyed: hmac.HMAC, content: bytes) -> bytes:
+    """A copy spares hashing the secret again."""
+    digest = keyed.copy()
+    digest.update(content)
+    return digest.hexdigest().encode()
 
 
 def looks_hashed(text: str | None) -> bool:

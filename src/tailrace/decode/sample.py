@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tailrace.model.keys import Key
+from tailrace.model.numbers import canonical
 from tailrace.model.paths import Names, Path, covers, path_of, remainder
 from tailrace.model.rules import Rules
 from tailrace.model.types import Kind, likelier_pin
@@ -173,7 +174,7 @@ def _namesakes(
 
 def numbers_in(items: Sequence[Item], name: str) -> list[str]:
     """Of an attribute that holds times, where 0 stands for never."""
-    return [number for item in items if name in item and (number := item[name].N) and number != "0"]
+    return [number for item in items if name in item and (number := item[name].N) and canonical(number) != "0"]
 
 
 def _units(items: Sequence[Item], rules: Rules) -> dict[str, str | None]:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from tailrace.clients.aws.policy import IamStatement, export_statements_at, policy
+from tailrace.decode.decoder import IS_COMPILED
 from tailrace.engine.preview import Peers, preview
 from tailrace.engine.sync import can_resume
 from tailrace.errors import TailraceError, UsageError
@@ -34,6 +35,8 @@ class CheckResult:
     findings: list[Finding] = field(default_factory=list)
     iam_policy: dict[str, Any] | None = None
     """The least that `sync` and `verify` need. None if the source is not in AWS."""
+    decoder: Literal["compiled", "python"] = "compiled" if IS_COMPILED else "python"
+    """The one that this installation has."""
 
     @property
     def ok(self) -> bool:

@@ -1,28 +1,50 @@
 """Fingerprints of both sides of a comparison, kept on disk so that memory stays flat."""
 
+import os
+import pickle
 import secrets
-import sqlite3
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from hashlib import shake_256
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from tailrace.errors import TailraceError
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.decode.fingerprints import FINGERPRINTS
+from tailrace.decode.rows import scratch_folder
+from tailrace.engine.scratch import as_lack_of_room
+from tailrace.model.sequences import batches
 
 CHUNK = 5000
 
-_STEPS_BETWEEN_CALLS = 1_000_000  # of SQLite's, which take a small part of a second
+_SPAN = (pa.field("start", pa.int64()), pa.field("stop", pa.int64()))
+_ON_DISK = pa.schema([*(field for field in FINGERPRINTS if field.name != "note"), *_SPAN])
+_VEIL_BYTES = 4096
+_MEANWHILE_SECONDS = 0.2
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "threads": 1,
+    "memory_limit": "256MiB",
+    "preserve_insertion_order": False,
+}
 
+_LATEST = "(FROM source QUALIFY row_number() OVER (PARTITION BY digest ORDER BY version DESC) = 1)"
+# It aggregates only values of a fixed width, which DuckDB can spill.
+_SUSPECTS = """
+    SELECT digest::BLOB, max(expected)::BLOB, max(item_start), max(item_stop), max(row_start), max(row_stop) FROM (
+        SELECT digest::UUID AS digest, fingerprint::UUID AS expected, start AS item_start, stop AS item_stop
+        FROM {source}
+        UNION ALL BY NAME
+        SELECT digest::UUID AS digest, fingerprint::UUID AS found, start AS row_start, stop AS row_stop
+        FROM stored
+    ) GROUP BY digest HAVING max(expected) IS DISTINCT FROM max(found) OR count(row_start) > 1 ORDER BY digest
+"""
 
-class ItemFingerprint(NamedTuple):
-    digest: bytes
-    version: str
-    fingerprint: bytes | None
-    """None for a delete."""
-    item: bytes
-    """Its key, or all of it if it cannot be fetched again."""
+Span = tuple[int, int]
 
 
 class Suspect(NamedTuple):
@@ -31,98 +53,131 @@ class Suspect(NamedTuple):
     digest: bytes
     fingerprint: bytes | None
     """The source's."""
-    stamp: str | None
-    """The row's."""
-    entry: int | None
+    stamp: bytes | None
+    """The row's note."""
+    entry: Span | None
+    """Where the source's note is."""
+
+
+@contextmanager
+def temporary_store() -> Iterator["FingerprintStore"]:
+    with ExitStack() as files:
+        with as_lack_of_room(OSError):
+            store = FingerprintStore(files.enter_context(scratch_folder()), files)
+        yield store
 
 
 class FingerprintStore:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-        self._secret = secrets.token_bytes(32)
-        database.executescript("""
-            CREATE TABLE source (digest, version, fingerprint, item);
-            CREATE TABLE stored (digest, fingerprint, stamp);
-            CREATE TABLE suspects (digest, fingerprint, stamp, entry, round);
-        """)
+    """Each side is added in tables of `FINGERPRINTS`. The suspects are then worked through in rounds."""
 
-    def add_source(self, entries: Iterable[ItemFingerprint]) -> None:
-        sealed = ((*entry[:-1], self._veiled(entry.item, entry.digest, entry.version)) for entry in entries)
-        self._database.executemany("INSERT INTO source VALUES (?, ?, ?, ?)", sealed)
+    def __init__(self, folder: Path, files: ExitStack) -> None:
+        self._folder = folder
+        self._notes = _VeiledFile(files.enter_context((folder / "notes").open("w+b", buffering=0)))
+        self._source, self._stored = (
+            files.enter_context(pa.ipc.new_stream(str(folder / side), _ON_DISK)) for side in ("source", "stored")
+        )
+        self._items = 0
+        self._has_versions = False
 
-    def add_stored(self, rows: Iterable[tuple[bytes, bytes | None, str]]) -> None:
-        self._database.executemany("INSERT INTO stored VALUES (?, ?, ?)", rows)
+    def add_source(self, fingerprints: pa.Table) -> None:
+        self._items += len(fingerprints) - fingerprints["fingerprint"].null_count
+        self._has_versions |= fingerprints["version"].null_count < len(fingerprints)
+        self._add(self._source, fingerprints)
 
-    def compare(self) -> int:
-        """Make the suspects of round 0, and return how many items the source holds."""
-        # With max(), SQLite takes the other columns from the row that has the maximum.
-        self._database.executescript("""
-            CREATE TABLE latest AS SELECT digest, fingerprint, rowid AS entry, max(version) FROM source GROUP BY digest;
-            INSERT INTO suspects
-            SELECT digest, max(expected), max(stamp), max(entry), 0 FROM (
-                SELECT digest, fingerprint AS expected, NULL AS found, NULL AS stamp, entry FROM latest
-                UNION ALL
-                SELECT digest, NULL, fingerprint, stamp, NULL FROM stored
-            ) GROUP BY digest HAVING max(expected) IS NOT max(found) OR count(stamp) > 1;
-        """)
-        return int(self._database.execute("SELECT count(fingerprint) FROM latest").fetchone()[0])
+    def add_stored(self, fingerprints: pa.Table) -> None:
+        self._add(self._stored, fingerprints)
 
-    @contextmanager
-    def calling(self, meanwhile: Callable[[], None]) -> Iterator[None]:
-        """Comparing a large table takes minutes, during which `meanwhile` is called now and then. It may raise."""
-        failures: list[BaseException] = []
+    def compare(self, meanwhile: Callable[[], None]) -> int:
+        """Make the suspects of round 0, and return how many items the source holds.
 
-        def should_abort() -> bool:
+        That takes minutes for a large table, during which `meanwhile` is called now and then. It may raise.
+        """
+        with (
+            as_lack_of_room(OSError, duckdb.IOException, duckdb.OutOfMemoryException),
+            duckdb.connect(config=_SETTINGS | {"temp_directory": str(self._folder / "spill")}) as connection,
+            ThreadPoolExecutor(1) as thread,
+        ):
+            comparison = thread.submit(self._compare, connection)
             try:
-                meanwhile()
-            except BaseException as failure:  # SQLite would report it as a mere interruption
-                failures.append(failure)
-            return bool(failures)
-
-        self._database.set_progress_handler(should_abort, _STEPS_BETWEEN_CALLS)
-        try:
-            yield
-        finally:
-            self._database.set_progress_handler(None, 0)
-            if failures:
-                raise failures[0]
+                while wait([comparison], _MEANWHILE_SECONDS).not_done:
+                    meanwhile()
+            finally:
+                while not comparison.done():
+                    connection.interrupt()
+                    wait([comparison], _MEANWHILE_SECONDS)
+            return comparison.result()
 
     def suspects(self, round_number: int) -> Iterator[list[Suspect]]:
-        select = "SELECT rowid, digest, fingerprint, stamp, entry FROM suspects WHERE rowid > ? AND round = ? LIMIT ?"
-        after = 0
-        while rows := self._database.execute(select, (after, round_number, CHUNK)).fetchall():
-            after = rows[-1][0]
-            yield [Suspect(*row[1:]) for row in rows]
+        return batches(self._each_suspect(self._folder / f"round-{round_number}"), CHUNK)
 
-    def carry(self, suspect: Suspect, into_round: int) -> None:
-        self._database.execute("INSERT INTO suspects VALUES (?, ?, ?, ?, ?)", (*suspect, into_round))
+    @as_lack_of_room(OSError)
+    def carry(self, suspects: list[Suspect], into_round: int) -> None:
+        with (self._folder / f"round-{into_round}").open("ab") as file:
+            pickle.dump(suspects, file)
 
-    def item(self, entry: int) -> bytes:
-        select = "SELECT item, digest, version FROM source WHERE rowid = ?"
-        return self._veiled(*self._database.execute(select, (entry,)).fetchone())
+    def note(self, entry: Span) -> bytes:
+        return self._notes.read(*entry)
 
-    def _veiled(self, content: bytes, digest: bytes, version: str) -> bytes:
-        """Its own inverse. A key that is to be hashed must not lie on disk in the clear, not even after a crash."""
-        veil = shake_256(self._secret + digest + version.encode()).digest(len(content))
-        return (int.from_bytes(content) ^ int.from_bytes(veil)).to_bytes(len(content))
+    @as_lack_of_room(OSError)
+    def _add(self, side: pa.ipc.RecordBatchStreamWriter, fingerprints: pa.Table) -> None:
+        notes = fingerprints["note"].combine_chunks()
+        lengths = pc.binary_length(notes).cast(pa.int64())
+        stops = pc.cumulative_sum(lengths, start=self._notes.size)
+        self._notes.append(pc.binary_join(pa.ListArray.from_arrays([0, len(notes)], notes), b"")[0].as_py())
+        columns = [*fingerprints.drop_columns("note").columns, pc.subtract(stops, lengths), stops]
+        side.write_table(pa.Table.from_arrays(columns, schema=_ON_DISK))
+
+    def _compare(self, connection: duckdb.DuckDBPyConnection) -> int:
+        self._source.close()
+        self._stored.close()
+
+        def run(query: str) -> duckdb.DuckDBPyConnection:
+            for side in ("source", "stored"):
+                connection.register(side, pa.ipc.open_stream(pa.OSFile(str(self._folder / side))))
+            return connection.execute(query)
+
+        connection.execute("SET enable_progress_bar = false")
+        if self._has_versions:
+            [(self._items,)] = run(f"SELECT count(fingerprint) FROM {_LATEST}").fetchall()
+        result = run(_SUSPECTS.format(source=_LATEST if self._has_versions else "source"))
+        while rows := result.fetchmany(CHUNK):
+            self.carry([self._suspect(*row) for row in rows], into_round=0)
+        return self._items
+
+    def _suspect(
+        self, digest: bytes, expected: bytes | None, start: int | None, stop: int, row_start: int | None, row_stop: int
+    ) -> Suspect:
+        stamp = None if row_start is None else self.note((row_start, row_stop))
+        return Suspect(digest, expected, stamp, None if start is None else (start, stop))
+
+    @staticmethod
+    def _each_suspect(path: Path) -> Iterator[Suspect]:
+        if path.exists():
+            with path.open("rb") as file:
+                while file.peek(1):
+                    yield from pickle.load(file)
 
 
-@contextmanager
-def temporary_store() -> Iterator[FingerprintStore]:
-    with temporary_database() as database:
-        yield FingerprintStore(database)
+class _VeiledFile:
+    """A key that is to be hashed must not lie on disk in the clear, not even after a crash."""
 
+    def __init__(self, file: BinaryIO) -> None:
+        self.size = 0
+        self._file = file
+        self._secret = secrets.token_bytes(32)
 
-@contextmanager
-def temporary_database() -> Iterator[sqlite3.Connection]:
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="tailrace-") as folder,
-            closing(sqlite3.connect(Path(folder, "work.sqlite"))) as database,
-        ):
-            database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
-            yield database
-    except sqlite3.OperationalError as error:
-        raise TailraceError(
-            f"Cannot keep working files in {tempfile.gettempdir()}: {error}.", "Free some space, or set TMPDIR."
-        ) from None
+    def append(self, content: bytes) -> None:
+        rest = memoryview(self._veiled(content, self.size))
+        while rest:
+            rest = rest[self._file.write(rest) :]
+        self.size += len(content)
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self._veiled(os.pread(self._file.fileno(), stop - start, start), start)
+
+    def _veiled(self, content: bytes, start: int) -> bytes:
+        """Its own inverse."""
+        first, skipped = divmod(start, _VEIL_BYTES)
+        blocks = range(first, (start + len(content)) // _VEIL_BYTES + 1)
+        veil = b"".join(shake_256(self._secret + block.to_bytes(8)).digest(_VEIL_BYTES) for block in blocks)
+        return (int.from_bytes(content) ^ int.from_bytes(veil[skipped : skipped + len(content)])).to_bytes(len(content))

@@ -6,7 +6,8 @@ from dataclasses import replace as copy_with
 
 from msgspec.structs import replace
 
-from tailrace.decode.batch import Batch, to_batch
+from tailrace.decode.batch import Batch
+from tailrace.decode.decoder import decode
 from tailrace.decode.transform import Transform
 from tailrace.destinations.staging import StagedFile, Stager
 from tailrace.model.changes import Changes
@@ -71,4 +72,4 @@ class PageDecoder:
 
     def _decode(self, changes: Changes, transform: Transform) -> Batch:
         with _decoding if len(changes) > FEW_CHANGES else nullcontext():
-            return to_batch(transform.all(changes), self._checkpoint)
+            return decode(changes, transform)

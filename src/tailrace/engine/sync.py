@@ -259,7 +259,7 @@ def transform_for(stored: Stored) -> Transform:
     rules = stored.checkpoint.rules
     if check_of_secret(rules) != stored.checkpoint.secret_check:
         raise UsageError(f"{SECRET_VARIABLE} is not the secret that the hashes of table {stored.table} were made with.")
-    return Transform(stored.checkpoint, hash_secret(rules))
+    return Transform(replace(stored.checkpoint, stream=None), hash_secret(rules))
 
 
 def can_resume(found: Preview, source: Source) -> bool:

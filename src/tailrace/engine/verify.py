@@ -11,17 +11,15 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.decode.batch import to_batch
+from tailrace.decode.fingerprints import Fingerprinter, stored_fingerprints
 from tailrace.decode.rows import Stamp
-from tailrace.decode.transform import Transform
-from tailrace.engine.fingerprints import FingerprintStore, ItemFingerprint, Suspect, temporary_store
+from tailrace.engine.fingerprints import FingerprintStore, Suspect, temporary_store
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.sync import require_synced, transform_for
 from tailrace.errors import InputError, TailraceError
-from tailrace.model.changes import Change, Changes, version
+from tailrace.model.changes import Change, version
 from tailrace.model.checkpoint import Checkpoint, SnapshotState
-from tailrace.model.erasures import Erasures
-from tailrace.model.fingerprints import fingerprint
-from tailrace.model.keys import identities, key_digest, key_of
+from tailrace.model.keys import key_digest, key_of
 from tailrace.model.revision import added_masks
 from tailrace.model.sequences import batches
 from tailrace.model.values import Item, encode_json, plain
@@ -115,8 +113,7 @@ class _Comparison:
         self._store = store
         self._fetcher = source.fetcher
         self._repair = _Repair(replica, stored.checkpoint) if repair else None
-        self._fingerprinter = _Fingerprinter(
-            replace(stored.checkpoint, stream=None),
+        self._fingerprinter = Fingerprinter(
             self._transform,
             replica.erasures(),
             is_scan=self._fetcher is not None,
@@ -127,9 +124,11 @@ class _Comparison:
 
     def run(self, observe: Observer) -> VerifyResult:
         # Rows first: then an item that the Scan lacks has gone, and is not one that is newer than the Scan.
-        self._store.add_stored(self._stored_entries())
+        for table, rows in self._replica.read_pieces():
+            self._runtime.raise_if_stopped()
+            self._store.add_stored(stored_fingerprints(rows, table))
         self._read_source(observe)
-        self._result.items = self._store.compare()
+        self._result.items = self._store.compare(self._runtime.raise_if_stopped)
         for round_number in range(_ROUNDS):
             pause = self._time_to_catch_up()
             for suspects in self._store.suspects(round_number):
@@ -155,11 +154,6 @@ class _Comparison:
                     scheduler.step()
                     observe(Progress(Phase.VERIFYING, run.items, run.expected_items))
 
-    def _stored_entries(self) -> Iterator[tuple[bytes, bytes | None, str]]:
-        for row in self._replica.read():
-            self._runtime.raise_if_stopped()
-            yield row.key, row.fingerprint(), str(row.stamp.synced)
-
     def _time_to_catch_up(self) -> float:
         """How long a running sync needs to deliver what the source holds now, or 0 if none runs."""
         stored = self._replica.peek()
@@ -172,10 +166,11 @@ class _Comparison:
     def _recheck(self, suspects: list[Suspect], round_number: int, patient: bool) -> None:
         # Rows are read before items. A repair applies only if its row is unchanged since then.
         rows = self._rows([suspect.digest for suspect in suspects])
+        carried = []
         for suspect, recheck in self._current(suspects, rows):
             self._runtime.raise_if_stopped()
             row, expected = rows.get(suspect.digest), recheck.fingerprint
-            found, stamp = (row.fingerprint, str(row.stamp.synced)) if row else (None, None)
+            found, stamp = (row.fingerprint, b"%d" % row.stamp.synced) if row else (None, None)
             moved = stamp != suspect.stamp
             # A row that has since reached the value seen before is right, and only a moment behind.
             if (not row or row.copies == 1) and (found == expected or (moved and found == suspect.fingerprint)):
@@ -184,11 +179,12 @@ class _Comparison:
             if moved and recheck.is_stale:
                 self._result.changing += 1
             elif patient and not at_rest and round_number + 1 < _ROUNDS:
-                self._store.carry(suspect._replace(fingerprint=expected, stamp=stamp), round_number + 1)
+                carried.append(suspect._replace(fingerprint=expected, stamp=stamp))
             elif patient and moved:
                 self._result.changing += 1
             else:
                 self._report(suspect.digest, recheck, row)
+        self._store.carry(carried, round_number + 1)
         if self._repair:
             self._repair.flush()
 
@@ -219,7 +215,7 @@ class _Comparison:
     def _as_read(self, suspect: Suspect, rows: dict[bytes, _Row]) -> Change | None:
         """What is known of its item in plain form: at least the key."""
         if suspect.entry is not None:
-            item, time = msgspec.json.decode(self._store.item(suspect.entry), type=tuple[Item, float])
+            item, time = msgspec.json.decode(self._store.note(suspect.entry), type=tuple[Item, float])
             return Change(item, "", time=time)
         row = rows.get(suspect.digest)
         if row and not self._has_hashed_key and self._is_key(row.key, suspect.digest):
@@ -249,41 +245,6 @@ class _Comparison:
             self._repair.add(digest, row and row.stamp, change)
         elif self._repair and row:
             self._repair.add(digest, row.stamp, Change(key, "", True, key_only=row.copies == 1, entity=row.entity))
-
-
-@dataclass(frozen=True)
-class _Fingerprinter:
-    """What a worker does with the items that it has read."""
-
-    checkpoint: Checkpoint
-    transform: Transform
-    erasures: Erasures
-    is_scan: bool
-    """A Scan yields each key once, so it needs no versions."""
-    keeps_items: bool
-    """For repairs from a source that cannot be asked again."""
-
-    def __call__(self, changes: Changes) -> list[ItemFingerprint]:
-        return list(map(self._entry, changes))
-
-    def of(self, change: Change) -> bytes:
-        """Of a change that is already under the rules."""
-        checkpoint = self.checkpoint
-        return fingerprint(change.item, checkpoint.key, checkpoint.mode, checkpoint.rules.types, change.entity)
-
-    def _entry(self, read: Change) -> ItemFingerprint:
-        (change,) = self.transform.all([read])
-        key = self.checkpoint.key
-        digest = key_digest(change.item, key)
-        is_gone = change.deleted
-        if read.time <= self.erasures.latest:
-            is_gone |= self.erasures.covers(read.time, [digest, *identities(read.item, key)])
-        return ItemFingerprint(
-            digest,
-            "" if self.is_scan else change.version,
-            None if is_gone else self.of(change),
-            msgspec.json.encode((read.item if self.keeps_items else key_of(read.item, key), read.time)),
-        )
 
 
 class _Repair:

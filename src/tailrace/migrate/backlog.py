@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from tailrace.engine.fingerprints import temporary_database
+from tailrace.engine.scratch import temporary_database
 from tailrace.migrate.journal import ChangeLine, PendingLine
 from tailrace.migrate.lease import Lease
 from tailrace.migrate.migration import Endpoint, JobScheduler, Migration, run_all

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
+import pyarrow as pa
 
+from tailrace.decode.fingerprints import ItemFingerprint, fingerprint_table
 from tailrace.engine import progress
-from tailrace.engine.fingerprints import CHUNK, FingerprintStore, ItemFingerprint, temporary_store
+from tailrace.engine.fingerprints import CHUNK, FingerprintStore, temporary_store
 from tailrace.engine.progress import Progress
 from tailrace.engine.verify import MAX_LISTED, Difference, Problem
 from tailrace.migrate.backlog import mass_deletion
@@ -150,14 +152,16 @@ class Comparison:
         self._replicator.pass_ignored_time()
         with temporary_store() as ledger:
             self._scan(ledger)
-            with ledger.calling(self._replicator.lease.keep):
-                self._result.items = ledger.compare()
-                if not may_delete_many and self._replicator.state.phase is MigrationPhase.CUT_OVER:
-                    gone = sum(each.stamp is None for chunk in ledger.suspects(0) for each in chunk)
-                    require_allowed(mass_deletion(gone, self._result.items))
+            self._result.items = ledger.compare(self._replicator.lease.keep)
+            if not may_delete_many and self._replicator.state.phase is MigrationPhase.CUT_OVER:
+                gone = 0
+                for chunk in ledger.suspects(0):
+                    self._replicator.lease.keep()
+                    gone += sum(each.stamp is None for each in chunk)
+                require_allowed(mass_deletion(gone, self._result.items))
             suspects = (suspect for chunk in ledger.suspects(0) for suspect in chunk)
             self._recheck(
-                msgspec.json.decode(each.stamp or ledger.item(each.entry or 0), type=Item) for each in suspects
+                msgspec.json.decode(each.stamp or ledger.note(each.entry or (0, 0)), type=Item) for each in suspects
             )
         return self._result
 
@@ -170,10 +174,7 @@ class Comparison:
         return self._result
 
     def _scan(self, ledger: FingerprintStore) -> None:
-        def add_target(entries: list[ItemFingerprint]) -> None:
-            ledger.add_stored((entry.digest, entry.fingerprint, entry.item.decode()) for entry in entries)
-
-        source, target = self._loading(Side.SOURCE, ledger.add_source), self._loading(Side.TARGET, add_target)
+        source, target = self._loading(Side.SOURCE, ledger.add_source), self._loading(Side.TARGET, ledger.add_stored)
         with closing(source), closing(target):
             while not (source.done and target.done):
                 items = min(source.items, target.items)
@@ -181,9 +182,7 @@ class Comparison:
                 self._replicator.step()
         self._replicator.progress = Progress(progress.Phase.VERIFYING, source.items)
 
-    def _loading(
-        self, side: Side, deliver: Callable[[list[ItemFingerprint]], None]
-    ) -> SnapshotRun[list[ItemFingerprint]]:
+    def _loading(self, side: Side, deliver: Callable[[pa.Table], None]) -> SnapshotRun[pa.Table]:
         replicator, end = self._replicator, self._replicator.ends[side]
         workers = replicator.state.settings.workers
         scan, queue = end.scan(segment_count(end.info, workers)), replicator.scheduler.queue(workers, end.reads)
@@ -318,9 +317,9 @@ def _live_fingerprint(item: Item | None, ttl_attribute: str | None, now: float) 
     return None if is_expired(item, ttl_attribute, now) else fingerprint(item)
 
 
-def _entries(key: Key, ttl_attribute: str | None, changes: Changes) -> list[ItemFingerprint]:
+def _entries(key: Key, ttl_attribute: str | None, changes: Changes) -> pa.Table:
     def entry(item: Item, time: float) -> ItemFingerprint:
         text = msgspec.json.encode(key_of(item, key))
-        return ItemFingerprint(key_digest(item, key), "", _live_fingerprint(item, ttl_attribute, time), text)
+        return ItemFingerprint(key_digest(item, key), None, _live_fingerprint(item, ttl_attribute, time), text)
 
-    return [entry(change.item, change.time) for change in changes]
+    return fingerprint_table(entry(change.item, change.time) for change in changes)

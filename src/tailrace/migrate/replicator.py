@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from tailrace.engine import progress
-from tailrace.engine.fingerprints import temporary_database
 from tailrace.engine.progress import Progress
+from tailrace.engine.scratch import temporary_database
 from tailrace.errors import StoppedError, TailraceError
 from tailrace.migrate.applier import Applier, ApplierContext, JournalBuffer
 from tailrace.migrate.backlog import require_few_deletes

@@ -97,19 +97,22 @@ class LazyChanges(Generic[T]):
 
 
 class RawChanges:
-    """Lazy changes whose items are in DynamoDB's own JSON, from which a whole page can be shaped at once."""
+    """Lazy changes whose items are still in DynamoDB's own JSON, so that the compiled decoder can read them."""
 
-    def __init__(self, items: list[Raw], blanks: list[Change], decode: Callable[[Raw], Item]) -> None:
-        """`blanks` are the changes without their items."""
+    def __init__(self, items: list[Raw], blanks: list[Change] | Change, item_at: Callable[[int], Item]) -> None:
+        """`blanks` are the changes without their items, or the one that all share. `item_at` decodes a row's."""
         self.items = items
         self.blanks = blanks
-        self.decode = decode
+        self._item_at = item_at
 
     def __len__(self) -> int:
         return len(self.items)
 
+    def __getitem__(self, row: int) -> Change:
+        return replace(self.blanks if isinstance(self.blanks, Change) else self.blanks[row], item=self._item_at(row))
+
     def __iter__(self) -> Iterator[Change]:
-        return (replace(blank, item=self.decode(item)) for blank, item in zip(self.blanks, self.items, strict=True))
+        return map(self.__getitem__, range(len(self)))
 
 
 def deletion(key: Item, last_values: Item | None, version: str, time: float = 0, expired: bool = False) -> Change:

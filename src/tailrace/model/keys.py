@@ -1,13 +1,12 @@
 """The identity of an item, which does not depend on how its key is spelled or stored."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tailrace.errors import InputError
 from tailrace.model.numbers import canonical
 from tailrace.model.sequences import batches
-from tailrace.model.types import Kind
 from tailrace.model.values import Item
 
 Key = tuple[str, ...]
@@ -49,18 +48,6 @@ def part_digests(item: Item, key: Iterable[str]) -> list[bytes]:
 def part_digest(attribute: str, digest: bytes) -> bytes:
     """With the attribute's name, or a sort key would pass for a partition key of the same value."""
     return sha256(digest + attribute.encode()).digest()[:DIGEST_BYTES]
-
-
-def key_digests(columns: Mapping[str, tuple[Kind, list[Any]]]) -> list[bytes]:
-    """`key_digest` of each row, from the values of each key attribute. Numbers must be canonical."""
-    parts = [_spelled(*columns[name]) for name in sorted(columns)]
-    return [sha256(text.encode()).digest()[:DIGEST_BYTES] for text in map("".join, zip(*parts, strict=True))]
-
-
-def _spelled(kind: Kind, values: list[Any]) -> list[str]:
-    if kind is Kind.TEXT:
-        return [f"S{len(text)}:{text}" for text in values]
-    return [f"N{number};" for number in values] if kind is Kind.NUMBER else [f"B{binary.hex()};" for binary in values]
 
 
 def key_of(item: Item, key: Key) -> Item:

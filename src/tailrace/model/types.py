@@ -159,7 +159,7 @@ def spelled(moment: datetime) -> str:
 def rounded(item: Item, pins: Mapping[str, ColumnType]) -> Item:
     """Where a pin asks for that."""
     changed = {
-        name: _rounded(item[name], column_type)
+        name: rounded_value(item[name], column_type)
         for name, column_type in pins.items()
         if column_type.rounds and name in item
     }
@@ -177,7 +177,7 @@ def likelier_pin(column_type: ColumnType, numbers: Sequence[str]) -> str | None:
     return best if not likely(column_type.pin) and 2 * likely(best) > len(numbers) else None
 
 
-def _rounded(value: Value, column_type: ColumnType) -> Value:
+def rounded_value(value: Value, column_type: ColumnType) -> Value:
     if value.N is not None:
         digits = column_type.scale if column_type.kind is Kind.NUMBER else _MICROSECOND_DIGITS[column_type.pin]
         return Value(N=f"{_ROUNDING.quantize(Decimal(value.N), Decimal(1).scaleb(-digits)):f}")

@@ -36,7 +36,7 @@ from tailrace.replica.inventory import share_masks
 from tailrace.replica.rewrite import Revision, revise
 from tailrace.replica.staging import StagingPlanner, commit_token, require_valid
 from tailrace.replica.tables import Tables
-from tailrace.replica.view import ReplicaView, Stored
+from tailrace.replica.view import ReplicaView, Stored, rows_of
 from tailrace.runtime import Runtime
 from tailrace.wording import job
 
@@ -311,7 +311,7 @@ class Replica(ReplicaView):
         stored, erasures = self.peek(), self.erasures()
         if not (stored and erasures.times):
             return 0
-        rows = self._read(lambda _, __: [Selection(below=version(1))])
+        rows = rows_of(self._read(lambda _, __: [Selection(below=version(1))]))
         items = ((row.key, row._replace(packed=None).item()) for row in rows)
         keys = {key for key, item in items if erasures.covers(0, [key, *part_digests(item, stored.checkpoint.key)])}
         return sum(self.erase(keys, below=version(1)).values()) if keys else 0

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from tailrace.decode.rows import StoredRow, pieces_of, scratch_folder, stored_rows
@@ -20,6 +22,8 @@ from tailrace.model.values import Value
 from tailrace.replica.discovery import find, settle_name, strays
 from tailrace.replica.erasures import ErasureLog, count_rows
 from tailrace.replica.inventory import Inventory, take_inventory
+
+_Pieces = Generator[tuple[Table, pa.Table], None, None]
 
 
 @dataclass(frozen=True)
@@ -107,11 +111,15 @@ class ReplicaView:
 
     def read(self, keys: Collection[bytes] | None = None) -> Generator[StoredRow, None, None]:
         """Current rows as of one moment, in bounded memory. The destination is not held while they are consumed."""
+        return rows_of(self.read_pieces(keys))
+
+    def read_pieces(self, keys: Collection[bytes] | None = None) -> _Pieces:
+        """The same rows, still in Arrow."""
         return self._read(lambda _, table: [] if table.layout.history else [Selection(keys)])
 
     def read_some(self, count: int) -> Generator[StoredRow, None, None]:
         """Any current rows, up to so many of each table."""
-        return self._read(lambda _, table: [] if table.layout.history else [Selection(limit=count)])
+        return rows_of(self._read(lambda _, table: [] if table.layout.history else [Selection(limit=count)]))
 
     def read_where(self, attribute: str, values: Sequence[Value]) -> Generator[StoredRow, None, None]:
         """The current and past rows in which a key attribute has one of these values, and perhaps others."""
@@ -120,7 +128,7 @@ class ReplicaView:
             keys = tx.keys_where(table, attribute, values)
             return [Selection()] if keys is None else map(Selection, in_chunks(keys))
 
-        return self._read(selections)
+        return rows_of(self._read(selections))
 
     def strays(self, key: Key) -> dict[str, list[str]]:
         """The columns of each table in the schema that looks like one with this key that was renamed or copied."""
@@ -169,9 +177,7 @@ class ReplicaView:
         stored = self._stored(self._find(tx))
         return stored.tables if stored else ()
 
-    def _read(
-        self, selections: Callable[[Transaction, Table], Iterable[Selection]]
-    ) -> Generator[StoredRow, None, None]:
+    def _read(self, selections: Callable[[Transaction, Table], Iterable[Selection]]) -> _Pieces:
         # Copying out is faster than comparing, and frees the table for a running sync.
         with scratch_folder() as folder:
 
@@ -185,7 +191,13 @@ class ReplicaView:
 
             for copy, table in (self.destination.inspect(copy_out) or {}).items():
                 for piece in pieces_of(copy):
-                    yield from stored_rows(piece, table)
+                    yield table, piece
+
+
+def rows_of(pieces: _Pieces) -> Generator[StoredRow, None, None]:
+    with closing(pieces):
+        for table, piece in pieces:
+            yield from stored_rows(piece, table)
 
 
 def _current(tables: Iterable[Table]) -> list[Table]:

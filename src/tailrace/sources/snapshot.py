@@ -12,7 +12,7 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from tailrace.model.changes import Change, Changes
+from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import SnapshotState
 from tailrace.runtime import Runtime
 from tailrace.sources.scheduler import Queue, Read
@@ -27,8 +27,8 @@ _BUSY_UNITS = 4000  # read units a second, which keep about one core busy
 
 PAGE_SIZE = 1 << 20
 
-SizedChanges = Generator[tuple[Change, int], None, None]
-"""Changes, each with the length of the text that it came from."""
+Records = Generator[tuple[T, int], None, None]
+"""What a file holds, each record with the length of its text."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ def _read_page(
     )
 
 
-class FileReader(ABC):
+class FileReader(ABC, Generic[T]):
     """A `SnapshotReader` that cuts its pages from files, which can only be read from front to back.
 
     Any page can be asked for at any time. A part stays open between pages, so reading them in order is linear.
@@ -174,7 +174,7 @@ class FileReader(ABC):
     keeps_files_open = True
 
     def __init__(self) -> None:
-        self._paused: dict[str, tuple[int, int, SizedChanges]] = {}
+        self._paused: dict[str, tuple[int, int, Records[T]]] = {}
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_paused": {}}  # open files stay here
@@ -182,29 +182,33 @@ class FileReader(ABC):
     def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
         position = 0 if cursor == START else int(cursor)
         rest = self._resume(part, position, generation)
-        changes: list[Change] = []
+        records: list[T] = []
         room = PAGE_SIZE
-        for change, size in rest:
-            changes.append(change)
+        for record, size in rest:
+            records.append(record)
             room -= size
             if room <= 0:
-                position += len(changes)
+                position += len(records)
                 self._paused[part] = (position, generation, rest)
-                return SnapshotPage(changes, str(position))
-        return SnapshotPage(changes, None)
+                return SnapshotPage(self._changes(part, records, generation), str(position))
+        return SnapshotPage(self._changes(part, records, generation), None)
 
     def close(self) -> None:
         while self._paused:
             _, (_, _, rest) = self._paused.popitem()
             rest.close()
 
-    def _resume(self, part: str, position: int, generation: int) -> SizedChanges:
+    def _resume(self, part: str, position: int, generation: int) -> Records[T]:
         if paused := self._paused.pop(part, None):
             if paused[:2] == (position, generation):
                 return paused[2]
             paused[2].close()
-        return self._changes(part, position, generation)
+        return self._records(part, position, generation)
 
     @abstractmethod
-    def _changes(self, part: str, skip: int, generation: int) -> SizedChanges:
+    def _records(self, part: str, skip: int, generation: int) -> Records[T]:
         """Those of a part, without the first `skip`."""
+
+    @abstractmethod
+    def _changes(self, part: str, records: list[T], generation: int) -> Changes:
+        """One for each of a page's records."""

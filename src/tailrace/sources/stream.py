@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.client import AwsError
 from tailrace.errors import TailraceError
-from tailrace.model.changes import STREAM_RANK, Change, Changes, LazyChanges, RawChanges, deletion, version
+from tailrace.model.changes import STREAM_RANK, Change, Changes, LazyChanges, deletion, version
 from tailrace.model.checkpoint import Shard, ShardState, StreamPosition
 from tailrace.model.keys import Key, key_digest
 from tailrace.runtime import Runtime
 from tailrace.sources.lineage import OVERLAP, Listed, missing_parents, require_fresh
-from tailrace.sources.table import MAX_KEYS, Fetcher, LiveTable, decode_item
+from tailrace.sources.table import MAX_KEYS, Fetcher, LiveTable, decode_item, raw_changes
 from tailrace.wording import say
 
 _LISTING_PAUSE = 0.11  # DescribeStream allows ten calls a second
@@ -228,7 +228,7 @@ class Stream:
         if not self._fetcher:
             if self._old_images:
                 return LazyChanges(records, decode)
-            return RawChanges(list(map(_Record.image, records)), list(map(blank, records)), decode_item)
+            return raw_changes(list(map(_Record.image, records)), list(map(blank, records)))
         changes = [decode(record) for record in records if record.event == "REMOVE"]
         written = [(decode_item(record.details.Keys), record) for record in records if record.event != "REMOVE"]
         latest = {key_digest(key, self._key): (key, record) for key, record in written}

@@ -240,6 +240,11 @@ def decoder(kind: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
 decode_item = decoder(Item)
 
 
+def raw_changes(items: list[msgspec.Raw], blanks: list[Change] | Change) -> RawChanges:
+    """Of items that AWS has sent."""
+    return RawChanges(items, blanks, lambda row: decode_item(items[row]))
+
+
 class _ScanReply(msgspec.Struct):
     Items: list[msgspec.Raw]
     Count: int
@@ -288,8 +293,8 @@ class Scan:
 
     def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
         page = self.read_raw(part, cursor)
-        blanks = [Change({}, version(generation), time=page.time)] * len(page.items)
-        return SnapshotPage(RawChanges(page.items, blanks, decode_item), page.cursor, page.capacity)
+        blank = Change({}, version(generation), time=page.time)
+        return SnapshotPage(raw_changes(page.items, blank), page.cursor, page.capacity)
 
     def read_raw(self, part: str, cursor: str) -> RawPage:
         request: dict[str, Any] = {"Segment": int(part), "TotalSegments": self._segments}

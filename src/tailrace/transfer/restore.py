@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.declarations import checked, checks_keywords
-from tailrace.engine.fingerprints import temporary_database
 from tailrace.engine.progress import Observer, Phase, Progress
+from tailrace.engine.scratch import temporary_database
 from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.checkpoint import SnapshotState, iso_time
 from tailrace.model.consequences import Consequence, require_allowed
@@ -360,8 +360,9 @@ class _ExpiryCounter:
 
     def read(self, part: str, cursor: str, generation: int) -> SnapshotPage:
         page, now = self._bulk.read(part, cursor, generation), self._clock()
-        self._expired_by_part[part] += sum(is_expired(change.item, self._attribute, now) for change in page.changes)
-        return page
+        changes = list(page.changes)  # or they would be decoded twice
+        self._expired_by_part[part] += sum(is_expired(change.item, self._attribute, now) for change in changes)
+        return SnapshotPage(changes, page.cursor, page.capacity)
 
 
 def _definition_from_items(exports: list[Export], key: Key | None) -> Definition:

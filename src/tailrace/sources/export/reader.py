@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tailrace.errors import InputError
-from tailrace.model.changes import INCREMENTAL_RANK, Change, deletion, version
+from tailrace.model.changes import INCREMENTAL_RANK, Change, Changes, RawChanges, version
 from tailrace.model.numbers import canonical
 from tailrace.model.values import Item, Value
 from tailrace.sources.export.discovery import of_newest_table
@@ -35,15 +35,18 @@ from tailrace.sources.input_checks import (
     file_errors,
     has_lone_surrogate,
 )
-from tailrace.sources.snapshot import FileReader, SizedChanges
+from tailrace.sources.snapshot import FileReader, Records
 
 T = TypeVar("T")
+
+_Line = tuple[int, bytes]
+"""Its number, and a record in DynamoDB's JSON."""
 
 _NULL = Raw(b"null")
 _decode_value = msgspec.json.Decoder(Value).decode
 
 
-class ExportReader(FileReader):
+class ExportReader(FileReader[_Line]):
     """A `SnapshotReader` with a part for each data file."""
 
     def __init__(self, export: Export, key: tuple[str, ...]) -> None:
@@ -64,12 +67,23 @@ class ExportReader(FileReader):
         warn_of_edited_summary(self._export)
         return data_files(self._export)
 
-    def _changes(self, part: str, skip: int, generation: int) -> SizedChanges:
-        decode = _incremental_decoder(self._key, generation)
-        if self._export.full:
-            seen_at = self._export.backup.ended_at if self._export.backup else self._export.until
-            decode = _full_decoder(self._key, generation, seen_at)
-        return _decoded_lines(self._export, self._files[part], decode, skip)
+    def _records(self, part: str, skip: int, generation: int) -> Records[_Line]:
+        return _lines(self._export, self._files[part], skip)
+
+    def _changes(self, part: str, records: list[_Line], generation: int) -> Changes:
+        export, file = self._export, self._files[part]
+        blanks: list[Change] | Change
+        if export.full:
+            items = [_decoded(file, _full_item, line) for line in records]
+            blanks = Change({}, version(generation), time=export.backup.ended_at if export.backup else export.until)
+        else:
+            parts = [_decoded(file, partial(_incremental_parts, self._key, generation), line) for line in records]
+            items, blanks = [item for item, _ in parts], [blank for _, blank in parts]
+
+        def item_at(row: int) -> Item:
+            return _decoded(file, lambda _: _checked(items[row], self._key), records[row])
+
+        return RawChanges(items, blanks, item_at)
 
 
 class VerbatimReader(ExportReader):
@@ -78,8 +92,9 @@ class VerbatimReader(ExportReader):
     Only the attributes that it is given are decoded, so these may be more than the key.
     """
 
-    def _changes(self, part: str, skip: int, generation: int) -> SizedChanges:
-        return _decoded_lines(self._export, self._files[part], verbatim_decoder(self._key, generation), skip)
+    def _changes(self, part: str, records: list[_Line], generation: int) -> Changes:
+        decode = verbatim_decoder(self._key, generation)
+        return [_decoded(self._files[part], decode, line) for line in records]
 
 
 def stated_key(exports: list[Export]) -> tuple[str, ...] | None:
@@ -93,31 +108,22 @@ def key_from_incrementals(exports: list[Export]) -> tuple[str, ...] | None:
     incrementals = (export for export in of_newest_table(exports) if not export.full and export.item_count)
     for export in incrementals:
         for file in data_files(export).values():
-            with closing(_decoded_lines(export, file, _key_names)) as keys:
-                for key, _ in keys:
-                    return key
+            with closing(_lines(export, file)) as lines:
+                for line, _ in lines:
+                    return _decoded(file, _key_names, line)
     return None
 
 
-def _decoded_lines(
-    export: Export, file: DataFile, decode: Callable[[bytes], T], skip: int = 0
-) -> Generator[tuple[T, int], None, None]:
-    if export.ion:
-        decode = _from_ion(decode)
+def _lines(export: Export, file: DataFile, skip: int = 0) -> Records[_Line]:
     count = 0
     with closing(_verified_lines(file)) as lines:
-        for number, line in enumerate(lines, start=1):
-            if line.isspace():
+        for number, text in enumerate(lines, start=1):
+            if text.isspace():
                 continue
             count += 1
-            try:
-                check_size(line)
-                if count > skip:
-                    yield decode(line), len(line)
-            except InputError as error:
-                raise error.at(f"{file.place}, line {number}") from None
-            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                raise InputError(f"{file.place}, line {number}: {_finding(error, line)}.") from None
+            _decoded(file, check_size, (number, text))
+            if count > skip:
+                yield (number, _decoded(file, _from_ion, (number, text)) if export.ion else text), len(text)
     if count != file.item_count:
         raise InputError(f"{file.place} holds {count:,} items, but its manifest says {file.item_count:,}.", COPY_AGAIN)
 
@@ -139,10 +145,20 @@ def _verified_lines(file: DataFile) -> Generator[bytes, None, None]:
             yield from iter(partial(text.readline, MAX_ITEM_TEXT + 1), b"")
 
 
-def _from_ion(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
+def _from_ion(text: bytes) -> bytes:
     from tailrace.sources.export.ion import as_dynamodb_json  # slow to import, and seldom needed
 
-    return lambda line: decode(as_dynamodb_json(line))
+    return as_dynamodb_json(text)
+
+
+def _decoded(file: DataFile, decode: Callable[[bytes], T], line: _Line) -> T:
+    number, text = line
+    try:
+        return decode(text)
+    except InputError as error:
+        raise error.at(f"{file.place}, line {number}") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{file.place}, line {number}: {_finding(error, text)}.") from None
 
 
 def _finding(error: Exception, line: bytes) -> str:
@@ -157,7 +173,7 @@ def _finding(error: Exception, line: bytes) -> str:
 
 
 class _FullRecord(Struct, rename="pascal", gc=False):
-    item: Item
+    item: Raw
 
 
 class _UnreadRecord(Struct, rename="pascal", gc=False, forbid_unknown_fields=True):
@@ -172,7 +188,7 @@ class Verbatim(Change, kw_only=True, gc=False):
 
     def whole_item(self) -> Item:
         try:
-            return _decode_full(self.record).item
+            return _decode_item(_full_item(self.record))
         except msgspec.DecodeError as error:
             raise InputError(
                 f"An item of the backup is not as DynamoDB gave it ({error}).", "Make a new one."
@@ -185,26 +201,25 @@ class _Metadata(Struct, rename="pascal", gc=False):
 
 class _IncrementalRecord(Struct, rename="pascal", gc=False):
     metadata: _Metadata
-    keys: Item
-    new_image: Item | None = None
-    old_image: Raw = _NULL  # only a delete needs it decoded
+    keys: Raw
+    new_image: Raw = _NULL
+    old_image: Raw = _NULL
 
 
 _decode_full = msgspec.json.Decoder(_FullRecord).decode
 _decode_unread = msgspec.json.Decoder(_UnreadRecord).decode
 _decode_incremental = msgspec.json.Decoder(_IncrementalRecord).decode
-_decode_image: Callable[[Raw], Item | None] = msgspec.json.Decoder(Item | None).decode
+_decode_item = msgspec.json.Decoder(Item).decode
+_decode_image: Callable[[Raw], dict[str, Raw] | None] = msgspec.json.Decoder(dict[str, Raw] | None).decode
 
 
-def _full_decoder(key: tuple[str, ...], generation: int, time: float) -> Callable[[bytes], Change]:
-    snapshot_version = version(generation)
+def _full_item(line: bytes) -> Raw:
+    return _decode_full(line).item
 
-    def decode(line: bytes) -> Change:
-        item = _decode_full(line).item
-        check_item(item, key)
-        return Change(item, snapshot_version, time=time)
 
-    return decode
+def _checked(text: Raw, key: tuple[str, ...]) -> Item:
+    check_item(item := _decode_item(text), key)
+    return item
 
 
 def verbatim_decoder(key: tuple[str, ...], generation: int) -> Callable[[bytes], Change]:
@@ -218,24 +233,20 @@ def verbatim_decoder(key: tuple[str, ...], generation: int) -> Callable[[bytes],
     return decode
 
 
-def _incremental_decoder(key: tuple[str, ...], generation: int) -> Callable[[bytes], Change]:
-    def decode(line: bytes) -> Change:
-        record = _decode_incremental(line)
-        check_stated_key(record.keys, key)
-        microseconds = _microseconds(record.metadata)
-        written, time = version(generation, INCREMENTAL_RANK, microseconds), microseconds / 1e6
-        if record.new_image is None:
-            change = deletion(record.keys, _decode_image(record.old_image), written, time)
-        else:
-            change = Change(record.new_image, written, time=time)
-        check_item(change.item, key)
-        return change
-
-    return decode
+def _incremental_parts(key: tuple[str, ...], generation: int, line: bytes) -> tuple[Raw, Change]:
+    """As much as is known of the item, and the change without it."""
+    record = _decode_incremental(line)
+    check_stated_key(_decode_item(record.keys), key)
+    microseconds = _microseconds(record.metadata)
+    written, time = version(generation, INCREMENTAL_RANK, microseconds), microseconds / 1e6
+    if record.new_image != _NULL:
+        return record.new_image, Change({}, written, time=time)
+    key_only = not _decode_image(record.old_image)
+    return record.keys if key_only else record.old_image, Change({}, written, True, key_only, time)
 
 
 def _key_names(line: bytes) -> tuple[str, ...]:
-    return tuple(_decode_incremental(line).keys)
+    return tuple(_decode_item(_decode_incremental(line).keys))
 
 
 def _microseconds(metadata: _Metadata) -> int:

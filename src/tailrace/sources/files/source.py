@@ -21,7 +21,7 @@ from tailrace.runtime import Runtime
 from tailrace.settings import Options
 from tailrace.sources.files.layouts import SCHEMA_FILE, FileEntry, ItemFile, StatedTable, read_schema
 from tailrace.sources.input_checks import attribute_names, check_item, check_key_types, check_stated_key, file_errors
-from tailrace.sources.snapshot import FileReader, SizedChanges, SnapshotReader
+from tailrace.sources.snapshot import FileReader, Records, SnapshotReader
 from tailrace.sources.source import Source, key_objection
 from tailrace.wording import say
 from tailrace.workers import Execution, ExecutorKind
@@ -86,7 +86,7 @@ class FileSource(Source):
         return None
 
 
-class ItemFiles(FileReader):
+class ItemFiles(FileReader[Change]):
     """A `SnapshotReader` of a single part, since an entry's version is its position in the whole input."""
 
     expected_items: int | None = None
@@ -108,7 +108,10 @@ class ItemFiles(FileReader):
     def parts(self) -> list[str]:
         return ["items"]
 
-    def _changes(self, _part: str, skip: int, generation: int) -> SizedChanges:
+    def _changes(self, _part: str, records: list[Change], _generation: int) -> list[Change]:
+        return records
+
+    def _records(self, _part: str, skip: int, generation: int) -> Records[Change]:
         with closing(self._entries()) as entries:
             types: dict[str, str] = {}
             for position, (file, entry) in enumerate(entries, start=1):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 
-from tailrace.decode.batch import to_batch
+from tailrace.decode.decoder import decode
 from tailrace.decode.masks import Mask
 from tailrace.decode.transform import Transform
 from tailrace.model.checkpoint import Checkpoint
@@ -71,7 +71,7 @@ def types_in_sample(table: LiveTable, info: TableInfo, rules: Rules, runtime: Ru
         cursor = START
         for _ in range(_PAGES):
             page = runtime.persist(partial(scan.read, part, cursor, checkpoint.generation))
-            for group in to_batch(transform.all(page.changes), checkpoint).groups.values():
+            for group in decode(page.changes, transform).groups.values():
                 for attribute, found in group.column_types():
                     seen[attribute] = seen[attribute].merge(found)
             if page.cursor is None:
