@@ -1,13 +1,14 @@
 """How changes open and close the versions of a key. Intervals include their end, and never overlap."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.decode.batch import ChangeGroup, Header, each_header
 from tailrace.decode.rows import key_array, only, to_rows, with_columns
@@ -106,6 +107,14 @@ class Timeline:
 
 
 _Spans = list[tuple[bytes, Span]]
+_OPENED = pa.schema(
+    [
+        *(("entity", pa.string()), ("position", pa.int64())),
+        *((name, pa.string()) for name in ("start", "end", "content")),
+        *((name, pa.bool_()) for name in ("deleted", "expired")),
+    ]
+)
+"""Of the spans that become new rows."""
 
 
 def record(
@@ -121,16 +130,42 @@ def record(
     for row in sorted(stored, key=attrgetter("start")):
         from_snapshot = rank_of(row.version) < STREAM_RANK
         latest[row.key].append(Span(row.entity, row.start, row.end, from_snapshot, row.content, stored_end=row.end))
+    is_first = _is_first(changes, {*latest, *versions})
+    others = changes.filter(pc.invert(is_first))
     timelines: dict[bytes, Timeline] = {}
-    incoming = map(_Incoming, each_header(changes), changes["entity"].to_pylist(), changes["index"].to_pylist())
+    incoming = map(_Incoming, each_header(others), others["entity"].to_pylist(), others["index"].to_pylist())
     for change in sorted(incoming, key=attrgetter("header.version")):
         if (key := change.header.key) not in timelines:
             timelines[key] = Timeline(latest[key], versions.get(key, ""), baseline)
         timelines[key].add(change)
-    _write(tables, timelines, groups)
+    _write(tables, timelines, _first_spans(changes.filter(is_first), baseline), groups)
 
 
-def _write(tables: Tables, timelines: Mapping[bytes, Timeline], groups: Mapping[str, Sequence[ChangeGroup]]) -> None:
+def _is_first(changes: pa.Table, known: Collection[bytes]) -> pa.ChunkedArray:
+    """Whether each is the only write that its key has had, as are nearly all of a snapshot. It needs no timeline."""
+    counts = changes["key"].value_counts()
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    has_past = pc.is_in(changes["key"], pa.concat_arrays([repeated, key_array(known)]))
+    return pc.invert(pc.or_(has_past, pc.or_(changes["deleted"], changes["key_only"])))
+
+
+def _first_spans(changes: pa.Table, baseline: Baseline | None) -> pa.Table:
+    """What `Timeline.add` would make of each."""
+    times = changes["time"]
+    if baseline:
+        ranks = pc.list_element(pc.split_pattern(changes["version"], "-"), 1).cast(pa.int64())
+        from_snapshot = pc.less(ranks, STREAM_RANK)
+        times = pc.if_else(from_snapshot, pc.max_element_wise(times, baseline.not_before), times)
+    moments = times.unique()  # a page has one
+    starts = pa.array([spelled(timestamp(time)) for time in moments.to_pylist()], pa.string())
+    never = pa.repeat(False, len(changes))
+    columns = [changes["entity"], changes["index"], starts.take(pc.index_in(times, moments))]
+    return pa.table([*columns, pa.repeat(spelled(FOREVER), len(changes)), changes["content"], never, never], _OPENED)
+
+
+def _write(
+    tables: Tables, timelines: Mapping[bytes, Timeline], first: pa.Table, groups: Mapping[str, Sequence[ChangeGroup]]
+) -> None:
     removed: dict[str, _Spans] = defaultdict(list)
     kept: dict[str, _Spans] = defaultdict(list)
     for key, timeline in timelines.items():
@@ -143,8 +178,9 @@ def _write(tables: Tables, timelines: Mapping[bytes, Timeline], groups: Mapping[
             tables.tx.write(writes.DeleteSpans(table, _addresses(gone)))
         if closed := [(key, span) for key, span in kept[entity] if span.stored_end not in (None, span.end)]:
             tables.tx.write(writes.CloseSpans(table, _endings(closed)))
-        if opened := {span.position: span for _, span in kept[entity] if span.position is not None}:
-            tables.tx.write(writes.Append(table, _rows(table, opened, groups[entity])))
+        later = _opened([span for _, span in kept[entity] if span.position is not None])
+        if opened := pa.concat_tables([first.filter(pc.equal(first["entity"], entity)), later]):
+            tables.tx.write(writes.Append(table, _rows(table, opened.sort_by("position"), groups[entity])))
 
 
 def close_active(tables: Tables, time: float, *, of_live_rows_too: bool) -> None:
@@ -168,14 +204,22 @@ def _endings(spans: _Spans) -> pa.Table:
     return with_columns(_addresses(spans), endings)
 
 
-def _rows(table: Table, spans: Mapping[int, Span], groups: Sequence[ChangeGroup]) -> pa.Table:
-    system, in_order = table.layout.system, [spans[position] for position in sorted(spans)]
+def _opened(spans: list[Span]) -> pa.Table:
+    rows = [
+        (span.entity, span.position, spelled(span.start), spelled(span.end), span.content, span.deleted, span.expired)
+        for span in spans
+    ]
+    return pa.table(list(zip(*rows, strict=True)), _OPENED) if rows else _OPENED.empty_table()
+
+
+def _rows(table: Table, opened: pa.Table, groups: Sequence[ChangeGroup]) -> pa.Table:
+    system = table.layout.system
     columns = {
-        system.start: pa.array([spelled(span.start) for span in in_order]),
-        system.end: pa.array([spelled(span.end) for span in in_order]),
-        system.active: pa.array([span.end == FOREVER for span in in_order]),
-        system.content: pa.array([span.content for span in in_order], pa.string()),
-        system.deleted: pa.array([span.deleted for span in in_order]),
-        system.expired: pa.array([span.expired for span in in_order]),
+        system.start: opened["start"],
+        system.end: opened["end"],
+        system.active: pc.equal(opened["end"], spelled(FOREVER)),
+        system.content: opened["content"],
+        system.deleted: opened["deleted"],
+        system.expired: opened["expired"],
     }
-    return with_columns(only(to_rows(groups, table.layout), pa.array(spans.keys())), columns)
+    return with_columns(only(to_rows(groups, table.layout), opened["position"]), columns)
