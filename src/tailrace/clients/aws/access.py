@@ -15,6 +15,7 @@ from botocore.credentials import AssumeRoleCredentialFetcher, CredentialProvider
 from botocore.exceptions import BotoCoreError, NoCredentialsError
 
 from tailrace.clients.aws.client import AwsClient, aws_errors, with_hooks
+from tailrace.clients.aws.shortcut import Shortcut
 from tailrace.clients.aws.transport import CONNECT_SECONDS
 from tailrace.deadline import SILENCE_SECONDS
 from tailrace.errors import End, TailraceError, UsageError
@@ -53,13 +54,13 @@ class AwsAccess:
                     made = self._session.client(service, endpoint_url=self.endpoint, config=_CLIENT_CONFIG)
                 except ValueError as error:
                     raise UsageError(f"Cannot use AWS for {subject}: {error}") from None
-                self._boto_clients[service] = with_hooks(made)
+                self._boto_clients[service] = with_hooks(made), (shortcut := Shortcut(made))
                 if runtime:  # or its idle connections would stay open until the garbage collector finds it
-                    runtime.on_close(made.close)
-            made = self._boto_clients[service]
+                    runtime.on_close(shortcut.close)
+            made, shortcut = self._boto_clients[service]
             # Another machine may have another default Region.
             remake = partial(replace(self, region=made.meta.region_name).client, service, subject)
-            return AwsClient(made, subject, remake, runtime, end)
+            return AwsClient(made, subject, remake, runtime, end, shortcut=shortcut)
 
     @property
     def partition(self) -> str:
@@ -76,7 +77,7 @@ class AwsAccess:
         return _shared_access, astuple(self)
 
     @cached_property
-    def _boto_clients(self) -> dict[str, Any]:
+    def _boto_clients(self) -> dict[str, tuple[Any, Shortcut]]:
         return {}
 
     @cached_property

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +15,7 @@ from botocore import exceptions, handlers
 from botocore.parsers import ResponseParserError
 
 from tailrace.clients.aws.replies import FlawedReplyError, check_form, check_members, decode_raw
+from tailrace.clients.aws.shortcut import Shortcut, parsed
 from tailrace.clients.aws.transport import use_deadlines
 from tailrace.errors import End, SilenceError, TailraceError, ThrottledError, TransientError
 from tailrace.runtime import Runtime
@@ -188,6 +189,7 @@ class AwsClient:
     patience: float | None = None
     """In place of the runtime's."""
     denial_advice: str | None = None
+    shortcut: Shortcut | None = None
     _clock: _ServiceClock = field(default_factory=_ServiceClock)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -214,9 +216,10 @@ class AwsClient:
         BatchWriteItem also takes its body as `Raw`. The other arguments then only choose the endpoint.
         """
         with aws_errors(self.subject, self.denial_advice):
-            response: Reply = getattr(self.boto, operation)(**arguments)
+            sent = self.shortcut.send(operation, arguments) if self.shortcut else None
+            response: Reply = _checked(*sent) if sent else getattr(self.boto, operation)(**arguments)
         if date := response["ResponseMetadata"]["HTTPHeaders"].get("date"):
-            response["AnsweredAt"] = parsedate_to_datetime(date).timestamp()  # in whole seconds of its own clock
+            response["AnsweredAt"] = _seconds_of(date)  # in whole seconds of its own clock
             self._clock.last_date = (response["AnsweredAt"], time.monotonic())
         return response
 
@@ -242,6 +245,21 @@ class AwsClient:
         """The service's time in whole seconds. What is safe to skip must not depend on this machine's clock."""
         date, seen = self._clock.last_date
         return date + int(time.monotonic() - seen)
+
+
+@lru_cache(maxsize=4)
+def _seconds_of(date: str) -> float:
+    return parsedate_to_datetime(date).timestamp()
+
+
+def _checked(model: Any, response: dict[str, Any]) -> Reply:
+    """What the hooks and botocore make of a reply, for one that came by the shortcut."""
+    raw: Reply = {}
+    _check_body(model, response, raw)
+    if raw:
+        return {**raw, "ResponseMetadata": {"HTTPHeaders": response["headers"]}}
+    check_members(model.name, reply := parsed(model, response))
+    return reply
 
 
 def with_hooks(boto_client: Any) -> Any:
