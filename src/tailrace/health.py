@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
@@ -34,7 +34,7 @@ SILENT_SECONDS = 300
 """For work that does not fail. Whatever hangs meets its deadline long before."""
 _THROTTLED_SECONDS = 45  # a busy table throttles many calls in a row
 
-_watching: ContextVar["Health | None"] = ContextVar("health", default=None)
+_watching: ContextVar[tuple["Health", ...]] = ContextVar("health", default=())
 
 
 class Fault(StrEnum):
@@ -91,18 +91,12 @@ class Health:
         self._efforts: set[Effort] = set()
         self._is_proven = False
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Efforts count for this table, also those that are handed to `Runtime.start`."""
-        token = _watching.set(self)
-        try:
-            yield
-        finally:
-            _watching.reset(token)
+    def watching(self) -> AbstractContextManager[None]:
+        return watching(self)
 
     def review(self) -> None:
         with self._lock:
-            for effort in self._overdue():
+            for effort in self._overdue() if self._efforts else ():
                 if all(outage.end is not effort.end for outage in self.outages):
                     outage = Outage(effort.end, effort.fault, effort.cause, time.time() - (self.clock() - effort.began))
                     log.error("%s", outage)
@@ -148,6 +142,16 @@ class Health:
         return sorted((each for each in self._efforts if now - each.began >= each.grace), key=lambda each: each.began)
 
 
+@contextmanager
+def watching(*healths: Health) -> Iterator[None]:
+    """Efforts count for these tables, also those that are handed to `Runtime.start`."""
+    token = _watching.set(healths)
+    try:
+        yield
+    finally:
+        _watching.reset(token)
+
+
 class Effort:
     """One piece of work at one end, over all its attempts. Outside a sync, it only says which end an error is of."""
 
@@ -155,10 +159,10 @@ class Effort:
         self.end = end
         self.fault, self.cause = Fault.SILENT, "Work there has neither ended nor failed."
         self.grace = SILENT_SECONDS
-        self._health = _watching.get()
-        self.began = self._health.clock() if self._health else 0
-        if self._health:
-            self._health.begin(self)
+        self._healths = _watching.get()
+        self.began = self._healths[0].clock() if self._healths else 0
+        for health in self._healths:
+            health.begin(self)
 
     def note(self, error: TailraceError) -> None:
         """An attempt has failed, and another may follow."""
@@ -166,12 +170,12 @@ class Effort:
         self.cause = sentence(error)
         self.fault = _fault_of(error)
         self.grace = _THROTTLED_SECONDS if self.fault is Fault.THROTTLED else FAILING_SECONDS
-        if self._health:
-            self._health.review()
+        for health in self._healths:
+            health.review()
 
     def finish(self, *, has_succeeded: bool) -> None:
-        if self._health:
-            self._health.finish(self, has_succeeded)
+        for health in self._healths:
+            health.finish(self, has_succeeded)
 
     def __enter__(self) -> Self:
         return self

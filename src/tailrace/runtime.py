@@ -31,7 +31,7 @@ _LONGEST_RESTART = 40  # so that the end of an outage is known within a minute
 _SOUND_RUN_SECONDS = 300
 _SILENT_ATTEMPTS = 3
 _WARNING_SECONDS = 30
-_MAX_THREADS = 1024  # they start only as needed, and callers bound what is in flight
+_MAX_THREADS = 8192  # they start only as needed: callers bound what is in flight, but an outage may hold up every table
 
 MAX_WORKERS = 256
 

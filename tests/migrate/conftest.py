@@ -6,7 +6,7 @@ import pytest
 from tailrace.clients.aws import client
 from tailrace.migrate import streams
 from tailrace.model.checkpoint import SnapshotState
-from tailrace.sources import stream_reader
+from tailrace.sources import pacing, stream_reader
 from tests.migrate.moves import START, Move, item
 from tests.sim import Simulator
 
@@ -14,7 +14,8 @@ from tests.sim import Simulator
 @pytest.fixture
 def quick_and_repeatable(monkeypatch):
     monkeypatch.setattr(stream_reader, "EMPTY_PAGES", 4)
-    monkeypatch.setattr(stream_reader, "_POLL_SECONDS", 0.5)
+    monkeypatch.setattr(stream_reader, "POLL_SECONDS", 0.5)
+    monkeypatch.setattr(pacing, "POLL_SECONDS", 0.5)
     monkeypatch.setattr(streams, "scan_load", lambda info: SnapshotState("scan", segments=3))
     monkeypatch.setattr(client, "time", SimpleNamespace(time=lambda: START, monotonic=lambda: 0))
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)

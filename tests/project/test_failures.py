@@ -8,10 +8,10 @@ from tests.project.conftest import QUICK, eventually, failures
 
 
 def test_failing_tables_stop_no_other(sim, shop, caplog, monkeypatch):
-    def run_or_crash(sync, run=Sync.run):
+    def run_or_crash(sync, run=Sync.steps):
         return {}["secret"] if sync._source.name == "buggy" else run(sync)
 
-    monkeypatch.setattr(Sync, "run", run_or_crash)
+    monkeypatch.setattr(Sync, "steps", run_or_crash)
     shop.create("buggy", "forbidden", "orders", "unlisted")
     sim.deny("Scan", "forbidden")
     sim.deny("ListTables")

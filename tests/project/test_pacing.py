@@ -1,11 +1,7 @@
 from tailrace.sources import stream_reader
-from tailrace.sources.stream_reader import Activity
+from tailrace.sources.pacing import Pace
 from tests.engine.conftest import Replica
 from tests.items import put
-
-
-class OtherTable:
-    pass
 
 
 def test_a_quiet_shard_is_polled_less_often_only_while_many_tables_are_active(sim, replica_warehouse, monkeypatch):
@@ -16,9 +12,8 @@ def test_a_quiet_shard_is_polled_less_often_only_while_many_tables_are_active(si
 
     def act():
         runtime = replica.runtime
-        while len(others) < 49:  # they are idle a minute later
-            others.append(OtherTable())
-            runtime.shared(Activity, lambda: Activity(runtime.now)).note(others[-1])
+        while len(others) < 249:  # they are idle a minute later
+            others.append(Pace(runtime))
         if runtime.now() > 50 and not table.count:
             put(table, a=1)
 

@@ -1,7 +1,7 @@
 from itertools import groupby
 
 from tailrace.engine.progress import Phase
-from tailrace.project.supervisor import PermitQueue
+from tailrace.project.permits import PermitQueue
 from tailrace.settings import Options, TablePlan
 from tests.items import put
 from tests.project.conftest import eventually

@@ -76,7 +76,7 @@ class Display(logging.Handler, ABC):
         self._one_at_a_time = threading.Lock()
 
     def show(self, table: str, progress: Progress) -> None:
-        """Called from each table's own thread. A command on one table gives no name."""
+        """Called from several threads. A command on one table gives no name."""
         with self._one_at_a_time:
             self._show(table, progress)
 

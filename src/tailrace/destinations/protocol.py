@@ -6,7 +6,7 @@ A new destination does not implement `Transaction` or `Metadata` from nothing. A
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
@@ -85,6 +85,8 @@ class Destination(ABC):
     """One source table's access to a store. Nothing is touched until a method is called."""
 
     capabilities: Capabilities
+    home: Hashable = None
+    """Equal for tables whose checkpoints can be saved in one transaction. None where each saves its own."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -203,6 +205,12 @@ class Transaction(ABC):
     def lock(self, table: str) -> None:
         """Keep other writers of the table out until the end, before anything is read. CHECKPOINTS is the schema."""
 
+    def lock_those_free(self, tables: Sequence[str]) -> list[str]:
+        """Like `lock`, and returns those that it got. From here on, the transaction waits for no single table."""
+        for table in tables:
+            self.lock(table)
+        return list(tables)
+
     def keep_alive(self) -> None:  # noqa: B027
         """A server ends a transaction that seems to hang."""
 
@@ -262,6 +270,13 @@ class Metadata(ABC):
 
     @abstractmethod
     def save(self, table: str, state: State) -> None: ...
+
+    def load_all(self, tables: Sequence[str]) -> dict[str, State]:
+        return {table: state for table in tables if (state := self.load(table))}
+
+    def save_all(self, states: Mapping[str, State]) -> None:
+        for table, state in states.items():
+            self.save(table, state)
 
     @abstractmethod
     def source_names(self) -> dict[str, str]:

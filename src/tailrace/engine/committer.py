@@ -1,6 +1,7 @@
 """The committer, which gathers batches and commits them in the background, so that reading goes on meanwhile."""
 
 import logging
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,12 +9,15 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from tailrace.decode.batch import Batch, each_header
 from tailrace.destinations.staging import StagedFile
+from tailrace.engine.heartbeats import Heartbeats, Saved
 from tailrace.errors import BusyError, End, TailraceError, TransientError
 from tailrace.health import Effort, Health
+from tailrace.lane import Lane, Places
 from tailrace.model.changes import Change, Changes, above_ties, deletion, time_part
 from tailrace.model.checkpoint import HEARTBEAT_SECONDS, Checkpoint
 from tailrace.model.keys import Key, key_digest
@@ -27,6 +31,8 @@ _CELL_BYTES = 8  # a staged row has a cell in every column, even where its item 
 _JOB_BYTES = 160 * 2**20  # more than one table ever holds
 _SMALL_SHARE_BYTES = 2**20
 _MISSED_HEARTBEAT_SECONDS = 5
+_COMMITS_OF_ALL_TABLES = 16  # at once, most of them waiting for their turn in a destination
+_ROUND_SECONDS = 0.05  # for the rest of a round of polls, which would otherwise wait for the next commit
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +89,10 @@ class _Pending:
 class _RunningCommit:
     """A commit under way. It does not keep the batches, so that they are freed as soon as it ends."""
 
-    future: Future[object]
-    bytes: int
-    since: float | None
+    future: Future[Any]
+    bytes: int = 0
+    since: float | None = None
+    shared_heartbeat: Checkpoint | None = None
 
 
 class Committer:
@@ -96,6 +103,7 @@ class Committer:
         health: Health,
         position: Callable[[], Checkpoint],
         complete: Callable[[list[Batch]], list[Batch]] = list,
+        is_one_of_many: bool = False,
     ) -> None:
         """`position` gives the checkpoint for all batches so far. `complete` may add batches to each commit."""
         self._complete = complete
@@ -105,8 +113,13 @@ class Committer:
         self._missed_heartbeat: Effort | None = None
         self._position = position
         self._started_at = runtime.now()
-        self._probed_at: float | None = None
-        self._hurried = False
+        self._pinged_at: float | None = None
+        self._hurried_to = math.inf
+        self._is_one_of_many = is_one_of_many
+        self._must_beat_alone = False
+        self._lane = runtime.shared(Committer, lambda: Lane(runtime, Places(_COMMITS_OF_ALL_TABLES, runtime.now)))
+        home = replica.destination.home if is_one_of_many else None
+        self._heartbeats = runtime.shared((Heartbeats, home), lambda: Heartbeats(runtime)) if home else None
         self._holdings = runtime.shared(_Holdings, _Holdings)
         self._gathered = _Pending()
         self._running: _RunningCommit | None = None
@@ -116,7 +129,7 @@ class Committer:
         self._note_holdings()
 
     @property
-    def futures(self) -> list[Future[object]]:
+    def futures(self) -> list[Future[Any]]:
         return [self._running.future] if self._running else []
 
     @property
@@ -139,34 +152,28 @@ class Committer:
         return 0 if since is None else self._runtime.now() - since
 
     def hurry(self) -> None:
-        """Save the checkpoint at the next chance, even if no row changes."""
-        self._hurried = True
+        """Save the checkpoint soon, even if no row changes. Many tables do so together, a second or two later."""
+        now = self._runtime.now()
+        self._hurried_to = min(self._hurried_to, now // 1 + 2 if self._is_one_of_many else now)
 
-    def tend(self, interval: float, rest: float = 0) -> float:
+    def tend(self, interval: float, rest: float = 0, *, pings: bool = False, is_reading: bool = False) -> float:
         """Start a commit if one is due, but not within `rest`. Returns the seconds until one will be."""
         if self._running and self._running.future.done():
             self.settle()
         if self._running:
+            self._lane.tend()
             return HEARTBEAT_SECONDS
+        now, since = self._runtime.now(), self._gathered.since
         due = self._started_at + interval if self._gathered else self._next_heartbeat(interval)
-        remaining = max(due - self._runtime.now(), rest)
-        if remaining > 0 and not self.full and not self._hurried:
-            return remaining
-        pending, checkpoint = self._take(), self._position()
-        commit = partial(self._commit, pending, checkpoint) if pending else partial(self._heartbeat, checkpoint)
-        self._running = _RunningCommit(self._runtime.start(commit), pending.bytes, pending.since)
-        return HEARTBEAT_SECONDS
-
-    def probe(self) -> None:
-        """Where commits are far apart, ask between them whether the destination still answers."""
-        period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS
-        # The first comes at once, since `status` goes by their pulse.
-        is_due = self._probed_at is None or self._runtime.now() - max(self._probed_at, self._started_at) >= period
-        if is_due and not self._running and self._replica.destination.capabilities.default_interval > HEARTBEAT_SECONDS:
-            self._probed_at = self._runtime.now()
-            self._running = _RunningCommit(
-                self._runtime.start(partial(self._try_once, self._replica.destination.ping)), 0, None
-            )
+        if is_reading and since is not None:
+            due = max(due, since + min(_ROUND_SECONDS, interval))
+        remaining = min(max(due - now, rest), self._hurried_to - now)
+        if remaining <= 0 or self.full:
+            self._running = self._start()
+        elif pings and self._is_ping_due():
+            self._pinged_at = now
+            self._running = _RunningCommit(self._lane.start(partial(self._try_once, self._replica.destination.ping)))
+        return HEARTBEAT_SECONDS if self._running else remaining
 
     def flush(self, checkpoint: Checkpoint | None = None) -> None:
         self.settle()
@@ -178,19 +185,41 @@ class Committer:
         """Wait for the commit under way."""
         if not self._running:
             return
-        future = self._running.future
+        future, shared_heartbeat = self._running.future, self._running.shared_heartbeat
         while not future.done():
-            self._runtime.wait([future], HEARTBEAT_SECONDS)
+            self._lane.tend()
+            self._runtime.wait([future], 1)
         # A commit that failed stays here and fails every later one, whose checkpoint would lie past its rows.
-        self._running = _RunningCommit(future, 0, None) if future.exception() else None
+        self._running = _RunningCommit(future) if future.exception() else None
         self._note_holdings()
-        future.result()
+        result = future.result()
+        if shared_heartbeat:
+            self._end_shared_heartbeat(shared_heartbeat, result)
 
     def close(self) -> None:
         """Let the commit under way end, so that none outlives the job."""
         with suppress(TailraceError):
             self.settle()
         self._end_missed_heartbeat(has_succeeded=False)
+
+    def _start(self) -> _RunningCommit:
+        pending, checkpoint = self._take(), self._position()
+        if pending:
+            future = self._lane.start(partial(self._commit, pending, checkpoint))
+            return _RunningCommit(future, pending.bytes, pending.since)
+        if self._heartbeats and not self._must_beat_alone and self._replica.is_routine(checkpoint):
+            self._contact_effort()
+            saved = self._heartbeats.add(self._replica, checkpoint, self._health)
+            return _RunningCommit(saved, shared_heartbeat=checkpoint)
+        return _RunningCommit(self._lane.start(partial(self._heartbeat, checkpoint)))
+
+    def _is_ping_due(self) -> bool:
+        """Where commits are far apart, a ping stands in for the heartbeats between them."""
+        if self._replica.destination.capabilities.default_interval <= HEARTBEAT_SECONDS:
+            return False
+        period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS
+        # The first comes at once, since `status` goes by their pulse.
+        return self._pinged_at is None or self._runtime.now() - max(self._pinged_at, self._started_at) >= period
 
     def _held_bytes(self) -> int:
         return self._gathered.bytes + (self._running.bytes if self._running else 0)
@@ -199,7 +228,7 @@ class Committer:
         self._holdings.note(self, self._held_bytes())
 
     def _next_heartbeat(self, interval: float) -> float:
-        """On a beat that all tables share, so that theirs take one opening of a DuckDB file and not one each."""
+        """On a beat that all tables share, so that theirs can be saved together."""
         period = _MISSED_HEARTBEAT_SECONDS if self._missed_heartbeat else HEARTBEAT_SECONDS + interval
         return (self._started_at // period + 1) * period
 
@@ -212,8 +241,21 @@ class Committer:
         if self._try_once(partial(self._replica.commit, [], checkpoint, wait=False)):
             self._note_commit(checkpoint, has_rows=False)
 
+    def _end_shared_heartbeat(self, checkpoint: Checkpoint, saved: Saved) -> None:
+        if isinstance(saved, TailraceError):
+            self._contact_effort().note(saved)
+        elif saved:
+            self._note_commit(checkpoint, has_rows=False)
+        else:
+            self._must_beat_alone, self._hurried_to = True, -math.inf
+
+    def _contact_effort(self) -> Effort:
+        """It lasts until a heartbeat or a commit gets through."""
+        self._missed_heartbeat = self._missed_heartbeat or Effort(End.DESTINATION)
+        return self._missed_heartbeat
+
     def _try_once(self, contact: Callable[[], None]) -> bool:
-        self._missed_heartbeat = effort = self._missed_heartbeat or Effort(End.DESTINATION)
+        effort = self._contact_effort()
         try:
             with Effort(End.DESTINATION):
                 contact()
@@ -224,6 +266,7 @@ class Committer:
         return True
 
     def _note_commit(self, checkpoint: Checkpoint, has_rows: bool) -> None:
+        self._must_beat_alone = False
         self._end_missed_heartbeat(has_succeeded=True)
         if has_rows or (checkpoint.stream and checkpoint.stream.caught_up):
             self._health.prove()
@@ -236,7 +279,7 @@ class Committer:
     def _take(self) -> _Pending:
         pending, self._gathered = self._gathered, _Pending()
         self._started_at = self._runtime.now()
-        self._hurried = False
+        self._hurried_to = math.inf
         return pending
 
 

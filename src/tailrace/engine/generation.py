@@ -4,6 +4,8 @@ Each page is decoded in the worker that read it, and then goes to the committer.
 """
 
 import logging
+from concurrent.futures import Future
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,13 +14,14 @@ from tailrace.engine.committer import Committer, Ties
 from tailrace.engine.pages import DecodedPage, PageDecoder
 from tailrace.engine.preview import Preview
 from tailrace.engine.progress import Observer, Phase, Progress, phase_of
+from tailrace.engine.steps import Steps, repeat
 from tailrace.health import Health, Outages
 from tailrace.model.checkpoint import Checkpoint, ExportOrder
 from tailrace.model.consequences import listed
 from tailrace.model.secret import hash_secret
 from tailrace.model.types import ColumnType, Kind
 from tailrace.replica.replica import Replica
-from tailrace.sources.scheduler import Scheduler
+from tailrace.sources.scheduler import Scheduler, Wait
 from tailrace.sources.snapshot import SnapshotRun
 from tailrace.sources.source import Sink, Source, StreamReader
 
@@ -27,15 +30,25 @@ log = logging.getLogger(__name__)
 BULK_INTERVAL = 2.0
 """Commits are at least this far apart while there is a backlog, since large ones cost far less per row."""
 
-_PERMIT_SECONDS = 0.2  # how soon a table notices that it has the permit
+_HEAD_START_SECONDS = 5
+"""Among many tables, the stream waits so long for the snapshot. A small table then crosses empty pages only once."""
 
 
 class Permit:
     """Lets a table take its snapshot. This one is always free, as for a table that is synced alone."""
 
+    @property
+    def is_one_of_many(self) -> bool:
+        """Whether so many tables ask for it that each should be sparing."""
+        return False
+
     def ask(self) -> bool:
         """Whether the permit is this table's. It never blocks, and is asked again until it is."""
         return True
+
+    def calls(self) -> list[Future[None]]:
+        """After a refusal, one of these is done when it is time to ask again."""
+        return []
 
     def leave(self) -> None:
         """Give up the permit, or the place in the queue. It may be called at any time."""
@@ -76,10 +89,14 @@ class Generation:
         # Ties in Kinesis are found among the rows that pass through here.
         self._stages = self._executor.is_cluster and not (checkpoint.stream and checkpoint.stream.feed)
         self._ties = Ties(replica, checkpoint.key, source.fetcher, self._decoder.batch)
-        self._committer = Committer(replica, self._runtime, health, self.position, self._ties.settled)
+        self._committer = Committer(
+            replica, self._runtime, health, self.position, self._ties.settled, is_one_of_many=permit.is_one_of_many
+        )
         self._snapshot_run: SnapshotRun[DecodedPage] | None = None
         self._stream_reader: StreamReader | None = None
         self._shown: tuple[Phase, Outages] | None = None
+        self._has_waited = False
+        self._has_unsaved_order = False
 
     @property
     def changes(self) -> int:
@@ -97,18 +114,21 @@ class Generation:
         """Save the stream's shards before any item is read, and bring the stored rows under the rules."""
         self._replica.revise(self.position(), self._secret)
 
-    def run(self, follow: bool) -> bool:
+    def run(self, follow: bool) -> Steps[bool]:
         """Until all is read, or a stop is asked for. Returns whether all was read. `save` commits the remainder."""
         try:
-            sink = Sink(self._scheduler, self._executor, self._decoder, self._deliver, DecodedPage.with_timed_keys)
-            self._stream_reader = self._source.follow(self._checkpoint, sink, self._save_order)
+            delay = _HEAD_START_SECONDS if self._checkpoint.loads and self._permit.is_one_of_many else 0
+            sink = Sink(
+                self._scheduler, self._executor, self._decoder, self._deliver, DecodedPage.with_timed_keys, delay
+            )
+            self._stream_reader = self._source.follow(self._checkpoint, sink, self._note_order)
             if self._checkpoint.awaited_export:
                 self._permit.leave()  # others need not wait for DynamoDB too
             while not self._runtime.stop.is_set():
                 self._tend_snapshots()
                 if self._is_done(follow):
                     return True
-                self._step()
+                yield from self._read_on(follow)
             return False
         finally:
             self._permit.leave()
@@ -145,8 +165,36 @@ class Generation:
         is_behind = self._stream_reader and not self._stream_reader.caught_up
         return self._checkpoint.awaits_admission or not (self._checkpoint.loads or follow or is_behind)
 
-    def _step(self) -> None:
-        stream, run = self._stream_reader, self._snapshot_run
+    def _read_on(self, follow: bool) -> Steps[None]:
+        """Until something is to be done that may block."""
+        try:
+            if self._stream_reader and self._stream_reader.may_block:
+                repeat(partial(self._step, follow), self._runtime)
+            else:
+                yield partial(self._step, follow)
+        finally:
+            if self._has_unsaved_order:  # before the next request, and also if the export has failed
+                self._has_unsaved_order = False
+                self._committer.flush()
+
+    def _step(self, follow: bool) -> Wait | None:
+        if self._has_waited:
+            self._has_waited = False
+            self._scheduler.take_results()
+            self._report()
+        if self._runtime.stop.is_set() or self._has_unsaved_order or self._is_snapshot_due() or self._is_done(follow):
+            return None
+        self._has_waited = True
+        return self._start_due()
+
+    def _is_snapshot_due(self) -> bool:
+        """To begin, or to end."""
+        if self._snapshot_run:
+            return self._snapshot_run.done
+        return bool(self._checkpoint.loads) and not self._checkpoint.awaited_export and self._permit.ask()
+
+    def _start_due(self) -> Wait:
+        stream, run, committer = self._stream_reader, self._snapshot_run, self._committer
         self._health.review()
         outages = self._health.outages
         if stream:
@@ -158,20 +206,26 @@ class Generation:
         if self._checkpoint.loads:
             is_busy = run or self._checkpoint.awaited_export
             phase = phase_of(self._checkpoint, running=True) if is_busy else Phase.WAITING
-        if self._shown and self._shown != (phase, outages):
-            self._committer.hurry()  # so that `status` shows it
+        if is_news := bool(self._shown and self._shown != (phase, outages)):
+            committer.hurry()  # so that `status` shows it
         self._shown = phase, outages
         if self._stages:
             self._decoder.stager = self._replica.stager()
-        if phase is Phase.LIVE:
-            rest = self._replica.destination.rest_left() if self._options.interval is None else 0
-            until_commit = self._committer.tend(self._interval, rest)
+        # An interval that the user has set may be meant to let a warehouse sleep.
+        is_usual = self._options.interval is None
+        if is_live and not run:
+            rest = self._replica.destination.rest_left() if is_usual else 0
+            seconds = committer.tend(self._interval, rest, pings=is_usual, is_reading=bool(self._scheduler.running))
         else:
-            until_commit = self._committer.tend(max(self._interval, BULK_INTERVAL))
-        if self._options.interval is None:  # one that the user has set may be meant to let a warehouse sleep
-            self._committer.probe()
-        seconds = min(until_commit, _PERMIT_SECONDS) if phase is Phase.WAITING else until_commit
-        self._scheduler.step(paused=self._committer.full, seconds=seconds, also=self._committer.futures)
+            seconds = committer.tend(max(self._interval, BULK_INTERVAL), pings=is_usual)
+        wait = self._scheduler.start_due(
+            paused=committer.full, seconds=0 if is_news else seconds, also=committer.futures
+        )
+        return Wait([*wait.futures, *self._permit.calls()], wait.seconds) if phase is Phase.WAITING else wait
+
+    def _report(self) -> None:
+        assert self._shown
+        stream, run, (phase, outages) = self._stream_reader, self._snapshot_run, self._shown
         lag = stream.lag() if stream else None
         self._observe(
             Progress(
@@ -202,9 +256,9 @@ class Generation:
         if self._checkpoint.next_mode:
             self._end_mode_change()
 
-    def _save_order(self, order: ExportOrder) -> None:
+    def _note_order(self, order: ExportOrder) -> None:
         self._checkpoint = replace(self._checkpoint, loads=(replace(self._checkpoint.loads[0], order=order),))
-        self._committer.flush()
+        self._has_unsaved_order = True
 
     def _deliver(self, decoded: DecodedPage) -> None:
         self._warnings.note(decoded)

@@ -1,11 +1,10 @@
 """The main job: take over a table, run its generation, and begin another after a gap."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from tailrace.decode.transform import Transform
 from tailrace.engine.generation import Generation, Permit
 from tailrace.engine.preview import Peers, Preview, announce, another_table, preview, require_same_source, under_rules
 from tailrace.engine.progress import Observer, Phase, Progress
+from tailrace.engine.steps import Steps, run_alone
 from tailrace.errors import (
     End,
     ReopenError,
@@ -30,16 +30,15 @@ from tailrace.model.layout import MAX_COLUMNS
 from tailrace.model.secret import SECRET_VARIABLE, check_of_secret, hash_secret, how_to_replace
 from tailrace.replica.replica import Replica
 from tailrace.replica.view import Stored
-from tailrace.runtime import Restarts, Runtime
+from tailrace.runtime import Restarts
 from tailrace.sources.source import Source
 from tailrace.sources.table import NoSuchTableError
 from tailrace.wording import job, say
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 _MAX_GAPS_IN_A_ROW = 5
+_STOPPED = "Stopped before catching up. Run again to go on from here."
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,10 @@ class SyncResult:
     """What the source holds and the table lacks. Empty if the job is complete."""
     plain_copies: list[str]
     """The source's other tables that still hold what is masked in this one."""
+
+    @classmethod
+    def never_begun(cls, table: str, follow: bool) -> "SyncResult":
+        return cls(table, None, 0, 0, [], [] if follow else [_STOPPED], [])
 
 
 class Sync:
@@ -87,13 +90,23 @@ class Sync:
         self._gaps_in_a_row = 0
 
     def run(self) -> SyncResult:
+        return run_alone(self.steps(), self._source.runtime)
+
+    def steps(self) -> Steps[SyncResult]:
         done = False
         with noting_failure(self._replica, self._health, self._options.follow), suppress(StoppedError):
-            done = self._replicate()
+            done = yield from self._replicate()
         return self._result(done)
 
     def run_with_restarts(self) -> SyncResult:
-        return restarting(self._source.runtime, self.run, self._await_restart)
+        restarts, now = Restarts(), self._source.runtime.now
+        while True:
+            started = now()
+            try:
+                return self.run()
+            except (TailraceError, OSError) as error:
+                if not self._await_restart(error, restarts.delay_after(now() - started)):
+                    raise
 
     def _await_restart(self, error: Exception, seconds: float) -> bool:
         """A follower that has begun outlives any fault that is not lasting. Before that, a setting may be wrong."""
@@ -105,7 +118,7 @@ class Sync:
         self._source.runtime.wait((), seconds)
         return not self._source.runtime.stop.is_set()
 
-    def _replicate(self) -> bool:
+    def _replicate(self) -> Steps[bool]:
         """Returns whether all was read."""
         # Judged before taking over too, so that a mistaken command does not stop the sync that is running.
         with self._replica.destination.ending_frozen_owner():
@@ -117,7 +130,7 @@ class Sync:
         found, checkpoint = self._take_over(found)
         while True:
             try:
-                checkpoint, outcome = self._run_generation(checkpoint, found)
+                checkpoint, outcome = yield from self._run_generation(checkpoint, found)
             except RewoundError as error:
                 if not isinstance(error, ReopenError):  # then the next preview says what has changed
                     log.warning("%s Going on from the last one that it has.", error)
@@ -160,7 +173,7 @@ class Sync:
         except GapError as error:
             return self._after_gap(checkpoint, error.gap)
 
-    def _run_generation(self, checkpoint: Checkpoint, found: Preview) -> tuple[Checkpoint, bool | Gap]:
+    def _run_generation(self, checkpoint: Checkpoint, found: Preview) -> Steps[tuple[Checkpoint, bool | Gap]]:
         """Returns the checkpoint that was saved last, and the gap that ended the run or whether all was read."""
         outcome: bool | Gap = False
         plan = found.plan
@@ -179,7 +192,7 @@ class Sync:
             self._has_begun = True
             try:
                 with suppress(StoppedError):
-                    outcome = generation.run(follow=self._options.follow and not is_last_history)
+                    outcome = yield from generation.run(follow=self._options.follow and not is_last_history)
             except GapError as error:
                 outcome = error.gap
             # Stopping mends no source, and this commit is about to show that the destination works.
@@ -218,7 +231,7 @@ class Sync:
         saved = self._saved
         unloaded = [self._source.shortfall] if self._source.shortfall else []
         if not done and not self._options.follow:
-            unloaded.append("Stopped before catching up. Run again to go on from here.")
+            unloaded.append(_STOPPED)
         if self._unreadable:
             unloaded.append(f"{self._unreadable:,} record(s) could not be read, and were left out. The log names them.")
         if self._unsettled:
@@ -276,18 +289,6 @@ def can_resume(found: Preview, source: Source) -> bool:
     starts_anew = plan.request.resync and not source.is_taking_snapshot(checkpoint)
     # A first attempt that stored no row binds the table to nothing.
     return not (plan.objection or starts_anew or checkpoint.source != source.uri)
-
-
-def restarting(runtime: Runtime, run: Callable[[], T], await_restart: Callable[[Exception, float], bool]) -> T:
-    """Repeat `run` after each failure for which `await_restart` waits out the given seconds and returns True."""
-    restarts = Restarts()
-    while True:
-        started = runtime.now()
-        try:
-            return run()
-        except (TailraceError, OSError) as error:
-            if not await_restart(error, restarts.delay_after(runtime.now() - started)):
-                raise
 
 
 @contextmanager

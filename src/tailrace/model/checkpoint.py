@@ -251,6 +251,11 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
         order = self.ordered_export
         return None if order is None or order.is_complete else order
 
+    def only_moves_on(self, last: "Checkpoint") -> bool:
+        """Whether it differs from the last one in nothing but the stream's position, the time and the outages."""
+        moving = ("stream", "current_to", "saved_at", "saved_locally_at", "commit_interval", "outages")
+        return replace(last, **{name: getattr(self, name) for name in moving}) == self
+
     def without_cursors(self, tells_too_much: Callable[[str], bool]) -> "Checkpoint":
         """A Scan's cursor is an item's plain key. Without it, an interrupted segment is read again from its start."""
 

@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.destinations.protocol import Target
+from tailrace.engine.steps import Steps
 from tailrace.errors import StoppedError, TailraceError, UsageError, explained
 from tailrace.health import FAILING_SECONDS
 from tailrace.model.consequences import Consequence, Effect, RefusedError
@@ -228,16 +229,27 @@ class Outcome(Generic[T]):
 
 
 def attempt(active: ActiveConnection, table: str | None, work: Callable[[], T]) -> Outcome[T]:
-    """A failure is logged at once, since the other tables may go on for days."""
-    name = active.connection.name
     with speaking(*active.fronts), about(None if table is None else active.label(table)):
         try:
-            return Outcome(name, table, work(), idle_patterns=active.idle_patterns)
-        except Exception as raised:
-            error = explained(raised)
-            if not isinstance(error, StoppedError):
-                log.error("%s", f"{name}: {error}" if table is None else error, exc_info=error.__cause__)
-            return Outcome(name, table, error=error, idle_patterns=active.idle_patterns)
+            return Outcome(active.connection.name, table, work(), idle_patterns=active.idle_patterns)
+        except Exception as error:
+            return _failure(active, table, explained(error))
+
+
+def attempt_in_steps(active: ActiveConnection, table: str, steps: Steps[T]) -> Steps[Outcome[T]]:
+    with speaking(*active.fronts), about(active.label(table)):
+        try:
+            return Outcome(active.connection.name, table, (yield from steps), idle_patterns=active.idle_patterns)
+        except Exception as error:
+            return _failure(active, table, explained(error))
+
+
+def _failure(active: ActiveConnection, table: str | None, error: TailraceError) -> Outcome[Any]:
+    """It is logged at once, since the other tables may go on for days."""
+    name = active.connection.name
+    if not isinstance(error, StoppedError):
+        log.error("%s", f"{name}: {error}" if table is None else error, exc_info=error.__cause__)
+    return Outcome(name, table, error=error, idle_patterns=active.idle_patterns)
 
 
 @dataclass(frozen=True)

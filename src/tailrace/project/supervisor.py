@@ -1,4 +1,4 @@
-"""The sync of many tables, each on its own thread.
+"""The sync of many tables, which share one loop and begin a few at a time.
 
 While following, the supervisor starts a sync for each new table, and tries again those that fail. Snapshots wait for a
 permit, in the order that the user has set.
@@ -6,32 +6,46 @@ permit, in the order that the user has set.
 
 import logging
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tailrace.engine.generation import Permit
 from tailrace.engine.progress import Phase, Progress
-from tailrace.engine.sync import Sync, SyncResult, noting_failure, restarting
+from tailrace.engine.steps import Steps
+from tailrace.engine.sync import Sync, SyncResult, noting_failure
 from tailrace.errors import TailraceError, UsageError
 from tailrace.health import Health, Outages
+from tailrace.lane import Places
 from tailrace.model.names import snake_case
-from tailrace.project.active_connection import ActiveConnection, Outcome, TableList, about, attempt, find_tables
+from tailrace.project.active_connection import (
+    ActiveConnection,
+    Outcome,
+    TableList,
+    about,
+    attempt,
+    attempt_in_steps,
+    find_tables,
+)
+from tailrace.project.loop import Loop
 from tailrace.project.peers import ConnectionPeers
+from tailrace.project.permits import PermitQueue
 from tailrace.replica.replica import Replica
 from tailrace.runtime import Restarts, Runtime
 from tailrace.settings import Options
+from tailrace.sources.scheduler import Wait
 
 log = logging.getLogger(__name__)
 _DISCOVERY_SECONDS = 60
 TableObserver = Callable[[str, Progress], None]
-_Rank = tuple[int, str]
-_EXPECTED_SECONDS = 30  # so that a table that is stuck while it opens does not hold up the others
+_BEGINNING_AT_ONCE = 8  # of a connection. More would only wait for a permit, and poll meanwhile.
 
 
 class Hooks:
-    """Lets a caller, such as the service, watch and steer single tables. The threads of all tables call it."""
+    """Lets a caller, such as the service, watch and steer single tables. Several threads call it."""
 
     def listed(self, table_list: TableList) -> None:
         """A connection's tables have been looked for."""
@@ -51,7 +65,7 @@ def find_and_remember(active: ActiveConnection) -> set[str]:
     return active.found_tables(remember=True)
 
 
-class TableSync(threading.Thread):
+class TableSync:
     """The sync of one table among many, which is tried again if it fails while following."""
 
     def __init__(
@@ -67,7 +81,6 @@ class TableSync(threading.Thread):
         after: Sequence["TableSync"],
     ) -> None:
         """It does not take its name in the destination until those in `after` have had their chance."""
-        super().__init__(name=f"tailrace {table}")
         self.active = active
         self.table = table
         self.outcome: Outcome[SyncResult] = Outcome(active.connection.name, table)
@@ -83,22 +96,33 @@ class TableSync(threading.Thread):
         self._health = Health(active.runtime.now, partial(hooks.judged, table))
         self._owner: int | None = None
         self._after = after
-        self._opened = threading.Event()
+        self._opened: Future[None] = Future()
+        self._has_begun: Callable[[], None] = lambda: None
 
-    def run(self) -> None:
+    def steps(self, has_begun: Callable[[], None]) -> Steps[None]:
+        """`has_begun` is called once the table has caught up or an attempt has ended, and perhaps again."""
+        self._has_begun = has_begun
         for earlier in self._after:
-            earlier._opened.wait()
-        with suppress(TailraceError):  # it is in the outcome
-            restarting(self.active.runtime, self._attempt, self._await_restart)
+            yield partial(_until_done, earlier._opened)
+        restarts, now = Restarts(), self.active.runtime.now
+        while True:
+            started = now()
+            self.outcome = yield from attempt_in_steps(self.active, self.table, self._sync())
+            self._note_end()
+            self._hooks.ended(self.outcome)
+            if not (self._follow and _is_retryable(self.outcome.error)):
+                return
+            if not (yield from self._await_restart(restarts.delay_after(now() - started))):
+                return
 
-    def _attempt(self) -> None:
-        self.outcome = attempt(self.active, self.table, self._sync)
-        self._note_end()
+    def give_up(self) -> None:
+        """The job was stopped before its turn came."""
+        self.outcome = replace(self.outcome, result=SyncResult.never_begun(self.table, self._follow))
+        self._permit.leave()
+        self._note_opened()
         self._hooks.ended(self.outcome)
-        if self.outcome.error:
-            raise self.outcome.error
 
-    def _sync(self) -> SyncResult:
+    def _sync(self) -> Steps[SyncResult]:
         try:
             with closing(self.active.replica(self.table)) as replica:
                 with noting_failure(replica, self._health, self._follow):
@@ -108,12 +132,13 @@ class TableSync(threading.Thread):
                     replica.destination.owner = self._owner
                     source, peers = self.active.source(self.table, options), ConnectionPeers(self.active, self.table)
                 try:
-                    return Sync(source, replica, self._note, self._permit, peers, self._health).run()
+                    return (yield from Sync(source, replica, self._note, self._permit, peers, self._health).steps())
                 finally:
                     self._owner = replica.destination.owner
         finally:
             self._permit.leave()
-            self._opened.set()
+            self._note_opened()
+            self._has_begun()
 
     def _owes_resync(self, replica: Replica) -> bool:
         """A retry goes on with the snapshot that an earlier attempt began."""
@@ -126,9 +151,15 @@ class TableSync(threading.Thread):
         return generation == self._generation_before
 
     def _note(self, progress: Progress) -> None:
-        self._opened.set()
+        self._note_opened()
+        if progress.phase is Phase.LIVE:
+            self._has_begun()
         self._is_shown_at_work = progress.phase is not Phase.IDLE
         self._observe(self.active.label(self.table), progress)
+
+    def _note_opened(self) -> None:
+        if not self._opened.done():
+            self._opened.set_result(None)
 
     def _note_end(self) -> None:
         """Or the table would seem to be at work for as long as the others are."""
@@ -137,20 +168,39 @@ class TableSync(threading.Thread):
         elif self._is_shown_at_work:
             self._note(Progress(Phase.FAILED, outages=self._health.outages))
 
-    def _await_restart(self, _: Exception, seconds: float) -> bool:
-        if not (self._follow and _is_retryable(self.outcome.error)):
-            return False
+    def _await_restart(self, seconds: float) -> Steps[bool]:
+        runtime = self.active.runtime
+        due = runtime.now() + seconds
+
+        def wait() -> Wait | None:
+            left = due - runtime.now()
+            if runtime.stop.is_set() or (left <= 0 and self.is_listed):
+                return None
+            return Wait((), left if left > 0 else seconds)
+
         if self.is_listed:
             with about(self.active.label(self.table)):
                 log.info("Trying again in %g seconds.", seconds)
-        while not self.active.runtime.stop.wait(seconds):
-            if self.is_listed:
-                return True
-        return False
+        yield wait
+        return not runtime.stop.is_set()
+
+
+def _until_done(future: Future[None]) -> Wait | None:
+    return None if future.done() else Wait([future], _DISCOVERY_SECONDS)
 
 
 def _is_retryable(error: TailraceError | None) -> bool:
     return error is not None and not error.is_lasting
+
+
+@dataclass
+class _Line:
+    """The tables of one connection on their way in."""
+
+    permits: PermitQueue
+    places: Places
+    """Of those that have begun, and not yet caught up."""
+    waiting: deque[TableSync] = field(default_factory=deque)
 
 
 class Supervisor:
@@ -170,40 +220,52 @@ class Supervisor:
         self._hooks = hooks or Hooks()
         self._follow = follow
         self._resync = resync
-        self._permits: dict[ActiveConnection, PermitQueue] = {}
+        self._lines: dict[ActiveConnection, _Line] = {}
         self._errors: dict[ActiveConnection, TailraceError | None] = {}
         self._syncs: dict[tuple[ActiveConnection, str], TableSync] = {}
         self._refused: dict[tuple[ActiveConnection, str], Outcome[SyncResult]] = {}
         self._namesakes: defaultdict[tuple[str, str | None, str], list[TableSync]] = defaultdict(list)
         self._starting = threading.Lock()
         self._observing = threading.Lock()
+        self._loop = Loop(runtime)
 
     def run(self, table_lists: Sequence[TableList]) -> list[Outcome[SyncResult]]:
+        for table_list in table_lists:
+            active, now = table_list.active, self._runtime.now
+            permits = PermitQueue(active.connection.parallel_snapshots, now)
+            self._lines[active] = _Line(permits, Places(_BEGINNING_AT_ONCE, now))
+            self._start(table_list)
         watchers = []
+        # If nothing works from the start, the settings are more likely wrong than the services down.
+        if self._follow and any(table_list.tables or not table_list.error for table_list in table_lists):
+            watchers = [self._runtime.start(partial(self._watch, table_list.active)) for table_list in table_lists]
+        driver = self._runtime.start(partial(self._drive, watchers))  # where no interrupt can cut a step short
         try:
-            for table_list in table_lists:
-                self._permits[table_list.active] = PermitQueue(
-                    table_list.active.connection.parallel_snapshots, self._runtime.now
-                )
-                self._start(table_list)
-            # If nothing works from the start, the settings are more likely wrong than the services down.
-            if self._follow and any(table_list.tables or not table_list.error for table_list in table_lists):
-                for table_list in table_lists:
-                    watchers.append(threading.Thread(target=self._watch, args=(table_list.active,), name="tailrace"))
-                    watchers[-1].start()
-            self._join(watchers)
+            driver.result()
         except BaseException:
             self._runtime.stop.set()
-            self._join(watchers)
+            self._runtime.wait_for_all([driver])
             raise
+        for watcher in watchers:
+            watcher.result()
         return [outcome for table_list in table_lists for outcome in self._outcomes(table_list.active)]
 
-    def _join(self, watchers: list[threading.Thread]) -> None:
-        for watcher in watchers:
-            watcher.join()
-        for sync in self._syncs.values():
-            if sync.is_alive():
-                sync.join()
+    def _drive(self, watchers: list[Future[None]]) -> None:
+        lines = self._lines.values()
+        while not all(each.done() for each in watchers) or self._loop or any(line.waiting for line in lines):
+            for line in lines:
+                self._admit(line)
+            self._loop.turn()
+
+    def _admit(self, line: _Line) -> None:
+        while line.waiting:
+            if self._runtime.stop.is_set():
+                line.waiting.popleft().give_up()
+            elif line.places.take(line.waiting[0]):
+                sync = line.waiting.popleft()
+                self._loop.add(sync.steps(partial(line.places.leave, sync)))
+            else:
+                return
 
     def _watch(self, active: ActiveConnection) -> None:
         restarts = Restarts()
@@ -228,15 +290,15 @@ class Supervisor:
             self._errors[active] = table_list.error
             self._hooks.listed(table_list)
             if not table_list.error:
+                listed = set(table_list.tables)
                 for (owner, table), sync in self._syncs.items():
                     if owner is active:
-                        sync.is_listed = table in table_list.tables
+                        sync.is_listed = table in listed
             known = self._syncs.keys() | self._refused.keys()
             new = [table for table in table_list.tables if (active, table) not in known]
             # Every place in the queue is taken before any table can ask for its permit.
             syncs = list(filter(None, (self._enlist(active, table) for table in new)))
-            for sync in syncs:
-                sync.start()
+            self._lines[active].waiting += syncs
         return [sync.table for sync in syncs]
 
     def _enlist(self, active: ActiveConnection, table: str) -> TableSync | None:
@@ -246,7 +308,7 @@ class Supervisor:
             self._refused[active, table] = Outcome(connection.name, table, error=error)
             self._hooks.ended(self._refused[active, table])
             return None
-        permit = self._permits[active].expect(active.table_filter.rank(table))
+        permit = self._lines[active].permits.expect(active.table_filter.rank(table))
         # Names in a destination are first come, first served. Which table gets the suffix must not be left to a race.
         sync = TableSync(
             active,
@@ -284,51 +346,3 @@ def _require_apart(active: ActiveConnection, table: str, namesakes: list[TableSy
                 f"It would be written to table {snake_case(ours.name)}, like {other.active.label(other.table)}.",
                 "Give one of them another dest_table or schema.",
             )
-
-
-class PermitQueue:
-    """Lets a few snapshots run at once, those of the lowest rank first."""
-
-    def __init__(self, at_once: int, clock: Callable[[], float]) -> None:
-        self._at_once = at_once
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._holding: set[_Rank] = set()
-        self._expected: set[_Rank] = set()
-        self._waiting_since: dict[_Rank, float] = {}
-
-    def expect(self, rank: _Rank) -> Permit:
-        """Keep a table's place until it asks or leaves. Otherwise the table that opened fastest would go first."""
-        with self._lock:
-            self._expected.add(rank)
-        return _QueuedPermit(self, rank)
-
-    def ask(self, rank: _Rank) -> bool:
-        with self._lock:
-            if rank not in self._holding:
-                self._expected.discard(rank)
-                waited = self._clock() - self._waiting_since.setdefault(rank, self._clock())
-                rivals = [*self._waiting_since, *(self._expected if waited < _EXPECTED_SECONDS else ())]
-                if len(self._holding) + sum(rival < rank for rival in rivals) >= self._at_once:
-                    return False
-                del self._waiting_since[rank]
-                self._holding.add(rank)
-            return True
-
-    def leave(self, rank: _Rank) -> None:
-        with self._lock:
-            self._expected.discard(rank)
-            self._waiting_since.pop(rank, None)
-            self._holding.discard(rank)
-
-
-class _QueuedPermit(Permit):
-    def __init__(self, permits: PermitQueue, rank: _Rank) -> None:
-        self._permits = permits
-        self._rank = rank
-
-    def ask(self) -> bool:
-        return self._permits.ask(self._rank)
-
-    def leave(self) -> None:
-        self._permits.leave(self._rank)

@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ from tailrace.replica import history, routing
 from tailrace.replica.discovery import find, require_intact, settle_name
 from tailrace.replica.erasures import ErasureLog, count_rows, remember
 from tailrace.replica.inventory import share_masks
+from tailrace.replica.positions import Move, move_states
 from tailrace.replica.rewrite import Revision, revise
 from tailrace.replica.staging import StagingPlanner, commit_token, require_valid
 from tailrace.replica.tables import Tables
@@ -81,6 +83,8 @@ class Replica(ReplicaView):
         self.misfits: set[str] = set()
         """The pinned columns that this object's writes have left NULL in some row."""
         self._commits = 0
+        self._saved: State | None = None
+        """As this owner's last commit has left it."""
         self._erasures: tuple[int, Erasures] | None = None
         self._staging = StagingPlanner()
         self._warned_of_rescue = False
@@ -106,6 +110,7 @@ class Replica(ReplicaView):
             destination.transact(lambda tx: tx.metadata.create())
             state = destination.transact(take_over)
             destination.owner, self._commits, self._erasures, self._staging.plan = owner, 0, None, None
+            self._saved = None
             destination.expect_database()
             self.listener.opened(owner)
             if state.catalog.pending_purge or self._staging.may_have_erased_items:
@@ -142,6 +147,27 @@ class Replica(ReplicaView):
             raise
         if files:
             self._staging.note_delivery()
+
+    def is_routine(self, checkpoint: Checkpoint) -> bool:
+        """Whether a commit of no rows would do nothing but move the position on."""
+        last = self._saved and self._saved.checkpoint
+        return bool(last and self._erasures and self._erasures[1].cleared(checkpoint).only_moves_on(last))
+
+    @staticmethod
+    def save_together(checkpoints: Mapping["Replica", Checkpoint]) -> set["Replica"]:
+        """Save routine checkpoints of one schema in one try. Returns the replicas whose checkpoint was saved."""
+        replicas = {replica.table: replica for replica in checkpoints}
+        moves = {name: replica._move(checkpoints[replica]) for name, replica in replicas.items()}
+        saved = next(iter(checkpoints)).destination.transact(partial(move_states, moves), Patience.ONCE)
+        for name in saved:
+            replicas[name]._note_commit(moves[name].after, checkpoints[replicas[name]])
+        return {replicas[name] for name in saved}
+
+    def _move(self, checkpoint: Checkpoint) -> Move:
+        assert self._saved
+        assert self._erasures
+        cleared = self._erasures[1].cleared(checkpoint)
+        return Move(self._saved, replace(self._saved, commits=self._commits + 1, checkpoint=cleared))
 
     def sweep(self, checkpoint: Checkpoint, key_types: Mapping[str, ColumnType]) -> None:
         """End a snapshot: mark the rows that it lacked as deleted, and save the checkpoint. Creates missing tables."""
@@ -222,10 +248,13 @@ class Replica(ReplicaView):
             return state, erasures, tables, done
 
         state, erasures, tables, done = self.destination.transact(transaction, patience)
-        self._commits += 1
         self.misfits |= tables.misfits
         self._staging.update(state, erasures.latest)
-        self.listener.committed(Stored(self.table, checkpoint, tables.all, state.owner), rows, done.rescued_rows)
+        self._note_commit(state, checkpoint, rows, done.rescued_rows)
+
+    def _note_commit(self, state: State, checkpoint: Checkpoint, rows: int = 0, rescued: int = 0) -> None:
+        self._commits, self._saved = state.commits, state
+        self.listener.committed(Stored(self.table, checkpoint, state.catalog.tables, state.owner), rows, rescued)
 
     def _owned(self, tx: Transaction, checkpoint: Checkpoint) -> State:
         """Lock the table and load its state, which must still allow this checkpoint."""

@@ -7,17 +7,25 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tailrace.clients.aws.limiter import Limiter
 from tailrace.errors import End, TransientError
 from tailrace.health import Effort
+from tailrace.lane import Lane
 from tailrace.runtime import Backoff, Runtime
 
 T = TypeVar("T")
 
-_LONGEST_WAIT = 0.2  # so that a request to stop, or a table's turn, is noticed
-_LONGEST_REST = 1  # between polls, where a request to stop ends the wait anyway
+_LONGEST_WAIT = 0.2  # so that a request to stop is noticed
+_LONGEST_REST = 5  # between polls, where a request to stop ends the wait anyway
+
+
+class Wait(NamedTuple):
+    """Until one of the futures is done or the time is up."""
+
+    futures: Collection[Future[Any]]
+    seconds: float
 
 
 @dataclass
@@ -40,6 +48,8 @@ class Queue:
     workers: int
     limiter: Limiter | None = None
     is_pausable: bool = True
+    lane: Lane | None = None
+    """Bounds its reads together with those of other tables."""
     running: dict[Future[Any], Read[Any]] = field(default_factory=dict)
     _waiting: list[tuple[float, int, Read[Any]]] = field(default_factory=list)
     _arrivals: "itertools.count[int]" = field(default_factory=itertools.count)
@@ -61,7 +71,7 @@ class Queue:
             if self.limiter:
                 self.limiter.charge(read.capacity)
             read.effort = read.effort or Effort(End.SOURCE)
-            self.running[self.runtime.start(partial(_attempt, read.run, read.effort))] = read
+            self.running[(self.lane or self.runtime).start(partial(_attempt, read.run, read.effort))] = read
         return math.inf
 
     def take_results(self) -> None:
@@ -104,8 +114,10 @@ class Scheduler:
         self._queues: list[Queue] = []
         self.is_paused = False
 
-    def queue(self, workers: int, limiter: Limiter | None = None, *, is_pausable: bool = True) -> Queue:
-        self._queues.append(Queue(self._runtime, workers, limiter, is_pausable))
+    def queue(
+        self, workers: int, limiter: Limiter | None = None, *, is_pausable: bool = True, lane: Lane | None = None
+    ) -> Queue:
+        self._queues.append(Queue(self._runtime, workers, limiter, is_pausable, lane))
         return self._queues[-1]
 
     @property
@@ -119,13 +131,21 @@ class Scheduler:
 
     def step(self, *, paused: bool = False, seconds: float = math.inf, also: Collection[Future[Any]] = ()) -> None:
         """Start what is due unless `paused`, wait for a read or one of `also`, and take in what has finished."""
+        self._runtime.wait(*self.start_due(paused=paused, seconds=seconds, also=also))
+        self.take_results()
+
+    def start_due(self, *, paused: bool, seconds: float, also: Collection[Future[Any]]) -> Wait:
+        """The first half of a step, for a caller that does the waiting."""
         self.is_paused = paused
-        delays = (queue.start_due() for queue in self._queues if not (paused and queue.is_pausable))
+        delays = [queue.start_due() for queue in self._queues if not (paused and queue.is_pausable)]
         until_due = min(delays, default=math.inf)
         running = [*self.running, *also]
         longest = _LONGEST_WAIT if running or until_due == math.inf else _LONGEST_REST
-        self._runtime.wait(running, min(seconds, until_due, longest))
+        return Wait(running, min(seconds, until_due, longest))
+
+    def take_results(self) -> None:
         for queue in self._queues:
-            queue.take_results()
-            if paused and queue.is_pausable:
+            if queue.running:
+                queue.take_results()
+            if self.is_paused and queue.is_pausable:
                 queue.excuse_waiting()

@@ -49,6 +49,8 @@ class Sink(Generic[T]):
     deliver: Callable[[T], None]
     with_timed_keys: Callable[[T, dict[str, Item]], T] = lambda page, _: page
     """Adds the keys of the changes whose version is only a time, so that ties among them can be settled."""
+    delay: float = 0
+    """The first reads may wait so long, unless the reader is aimed before."""
 
 
 class StreamReader(Protocol):
@@ -57,6 +59,8 @@ class StreamReader(Protocol):
     changes: int
     unreadable: int
     """Records that were reported and left out."""
+    may_block: bool
+    """It makes calls of its own in the scheduler's steps, so those cannot share a thread with other tables."""
 
     @property
     def caught_up(self) -> bool:

@@ -1,21 +1,21 @@
 """The reader of a table's own stream. It reads parents before children, and guesses when it has caught up."""
 
 import math
-import threading
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
 from functools import partial
 from typing import Generic, TypeVar
-from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from tailrace.errors import TransientError
+from tailrace.lane import Lane, Places
 from tailrace.model.changes import Changes
 from tailrace.model.checkpoint import Gap, GapError, Shard, StreamPosition
-from tailrace.runtime import Gate, Runtime
+from tailrace.runtime import Runtime
 from tailrace.sources.lineage import LATE_SHARD_SECONDS, OVERLAP, Lineage
+from tailrace.sources.pacing import POLL_SECONDS, Pace
 from tailrace.sources.scheduler import Read
 from tailrace.sources.source import FEW_CHANGES, Sink
 from tailrace.sources.stream import ShardPage, ShardRefusal, Stream, StreamListing
@@ -32,19 +32,13 @@ since the shard's last record, up to the four hours or so after which a shard cl
 _QUIET_SPELL_SECONDS = 20 * 60
 _MAX_QUIET_SPELLS = 12
 
-_POLL_SECONDS = 0.2
-_QUIET_POLL_SECONDS = 0.5  # every call is billed
 _QUIET_AFTER_PAGES = 25
-_IDLE_POLL_SECONDS = 5
-_POLL_SECONDS_PER_TABLE = 0.05  # or the empty polls of many active tables would take the CPU from their commits
 _DOUBT_SECONDS = 30  # for a listing to bear out the end of a shard
 _BEHIND_SECONDS = 2  # record times are rounded down to the second
 _LISTING_SECONDS = 10
 _IDLE_LISTING_SECONDS = 60
 _URGENT_LISTING_SECONDS = 0.25
 _READS_OF_ALL_TABLES = 16  # at once, in each queue: a page takes megabytes while it is decoded
-
-_IDLE_AFTER_SECONDS = 60  # with no record in any shard, since a busy table's next change may be in a quiet one
 
 
 @dataclass
@@ -76,6 +70,7 @@ class TableStreamReader(Generic[T]):
     ) -> None:
         self.changes = 0
         self.unreadable = 0
+        self.may_block = False
         self._start = position
         self._stream = stream
         # Fetches draw on the capacity limit as they go, and only this process knows what is left of it.
@@ -87,16 +82,17 @@ class TableStreamReader(Generic[T]):
         self._scheduler = scheduler = sink.scheduler
         self._runtime = runtime
         # Apart, so that polling thousands of quiet shards does not hold up one with a backlog, nor the other way round.
-        self._backlog = scheduler.queue(workers)
-        # A snapshot keeps filling the committer. Polls go on, so that a fresh change is in the very next commit.
-        self._polls = scheduler.queue(workers, is_pausable=False)
-        self._listings = scheduler.queue(workers=1, is_pausable=False)
+        # The lanes are for one client, so that an account that does not answer holds up no other.
         width = max(workers, _READS_OF_ALL_TABLES)
-        self._backlog_gate, self._poll_gate = runtime.shared(
-            (TableStreamReader, width), lambda: (Gate(width), Gate(width))
+        backlog, polls = runtime.shared(
+            (TableStreamReader, stream.client.boto, width),
+            lambda: (Lane(runtime, Places(width)), Lane(runtime, Places(width))),
         )
-        self._activity = runtime.shared(Activity, lambda: Activity(runtime.now))
-        self._activity.note(self)
+        self._backlog = scheduler.queue(workers, lane=backlog)
+        # A snapshot keeps filling the committer. Polls go on, so that a fresh change is in the very next commit.
+        self._polls = scheduler.queue(workers, is_pausable=False, lane=polls)
+        self._listings = scheduler.queue(workers=1, is_pausable=False)
+        self._pace = Pace(runtime)
         self._lineage = Lineage(position)
         self._readers: dict[str, _ShardReader] = {}
         self._behind: set[str] = set()
@@ -110,8 +106,10 @@ class TableStreamReader(Generic[T]):
         self._target = 0.0
         self._lag_as_of = (0.0, False)
         self._lag: float | None = None
+        self._first_delay = sink.delay
         self._absorb(list_shards())
-        self.aim()
+        self._first_delay = 0
+        self._target = stream.client.now()
 
     def aim(self) -> None:
         self._target = self._stream.client.now()
@@ -119,7 +117,8 @@ class TableStreamReader(Generic[T]):
         for reader in self._readers.values():
             reader.empty_pages, reader.past_target = 0, False
         self._behind = set(self._readers)
-        self._wake()
+        self._polls.hurry()
+        self._pace.wake()
 
     @property
     def caught_up(self) -> bool:
@@ -142,18 +141,13 @@ class TableStreamReader(Generic[T]):
         return replace(self._lineage.position(), caught_up=self.caught_up)
 
     def tend(self) -> None:
-        period: float = _IDLE_LISTING_SECONDS if self._activity.is_idle(self) else _LISTING_SECONDS
+        period: float = _IDLE_LISTING_SECONDS if self._pace.is_idle else _LISTING_SECONDS
         if self._listing_is_stale or self._awaits_shards:
             period = _URGENT_LISTING_SECONDS
         if not self._is_listing and self._runtime.now() >= self._last_listing + period:
             self._is_listing = True
             self._listing_is_stale = False
             self._listings.add(Read(self._list_shards, self._absorb))
-
-    def _wake(self) -> None:
-        if self._activity.is_idle(self):
-            self._polls.hurry()
-        self._activity.note(self)
 
     def _absorb(self, listing: StreamListing) -> None:
         self._last_listing = self._runtime.now()
@@ -180,19 +174,15 @@ class TableStreamReader(Generic[T]):
                 self._lineage.begin(shard_id)
                 self._readers[shard_id] = _ShardReader(self._lineage[shard_id].since)
                 self._behind.add(shard_id)
-                self._read(shard_id)
+                self._read(shard_id, self._first_delay)
 
     def _read(self, shard_id: str, delay: float = 0) -> None:
         iterator, is_light = self._readers[shard_id].iterator, self._readers[shard_id].is_light
         shard, doubted_since = self._lineage[shard_id], self._readers[shard_id].doubted_since
-        queue, gate = (self._polls, self._poll_gate) if delay else (self._backlog, self._backlog_gate)
 
         def run() -> tuple[bool, ShardPage | ShardRefusal, T | None]:
             was_closed = self._lineage.is_closed(shard_id)
-            with gate:
-                page, batch = self._executor.call(
-                    self._task, shard_id, shard, iterator, self._decode, is_light=is_light
-                )
+            page, batch = self._executor.call(self._task, shard_id, shard, iterator, self._decode, is_light=is_light)
             is_bare_end = isinstance(page, ShardPage) and not (page.iterator or page.last_record or was_closed)
             if is_bare_end and doubted_since is not None and self._runtime.now() - doubted_since > _DOUBT_SECONDS:
                 raise TransientError(
@@ -202,6 +192,7 @@ class TableStreamReader(Generic[T]):
                 )
             return was_closed, page, batch
 
+        queue = self._polls if delay else self._backlog
         queue.add(Read(run, lambda result: self._take(shard_id, *result)), delay)
 
     def _take(self, shard_id: str, was_closed: bool, page: ShardPage | ShardRefusal, batch: T | None) -> None:
@@ -221,7 +212,8 @@ class TableStreamReader(Generic[T]):
             self._lineage.advance(shard_id, sequence, reader.current_to, page.in_prefix)
             reader.empty_pages = reader.pages_to_cross = 0
             reader.past_target |= reader.current_to > self._target + 1
-            self._wake()
+            if self._pace.note_change():
+                self._polls.hurry()
         else:
             reader.empty_pages += 1
         if not page.iterator:
@@ -257,12 +249,8 @@ class TableStreamReader(Generic[T]):
         if reader.empty_pages < reader.pages_to_cross:
             return 0
         if not reader.empty_pages or self._lineage.is_closed(shard_id):
-            return _POLL_SECONDS
-        is_quiet = reader.empty_pages > _QUIET_AFTER_PAGES
-        if is_quiet and self._activity.is_idle(self):
-            return _IDLE_POLL_SECONDS
-        alone = _QUIET_POLL_SECONDS if is_quiet else _POLL_SECONDS
-        return min(max(alone, self._activity.active_tables() * _POLL_SECONDS_PER_TABLE), _IDLE_POLL_SECONDS)
+            return self._pace.until_beat(POLL_SECONDS)
+        return self._pace.after_empty_page(is_quiet=reader.empty_pages > _QUIET_AFTER_PAGES)
 
     def _doubt_end(self, shard_id: str) -> None:
         """The end is read again after a listing. Had this one been false, records could have come before it closed."""
@@ -293,7 +281,7 @@ class TableStreamReader(Generic[T]):
         reader = self._readers[shard_id]
         reader.iterator, reader.empty_pages = None, 0
         reader.pages_to_cross = self._empty_pages_before(now, shard_id)
-        self._read(shard_id, _POLL_SECONDS)
+        self._read(shard_id, POLL_SECONDS)
 
 
 def _read_page(
@@ -309,25 +297,3 @@ def _read_page(
     if isinstance(page, ShardRefusal):
         return page, None
     return copy_with(page, changes=[]), decode(page.changes) if page.changes else None
-
-
-class Activity:
-    """Which tables of a job have changed lately, since that decides how often their streams are polled."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._active_until: WeakKeyDictionary[object, float] = WeakKeyDictionary()
-
-    def note(self, table: object) -> None:
-        with self._lock:
-            self._active_until[table] = self._clock() + _IDLE_AFTER_SECONDS
-
-    def is_idle(self, table: object) -> bool:
-        with self._lock:
-            return self._clock() > self._active_until[table]
-
-    def active_tables(self) -> int:
-        with self._lock:
-            now = self._clock()
-            return sum(now <= until for until in self._active_until.values())

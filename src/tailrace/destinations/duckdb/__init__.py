@@ -21,6 +21,7 @@ class DuckDB(Destination):
     def __init__(self, file: DatabaseFile, target: Target) -> None:
         super().__init__(target)
         self._file = file
+        self.home = file, self.schema
 
     @classmethod
     def at(cls, path: Path, target: Target, runtime: Runtime, lock_timeout: float | None) -> "DuckDB":

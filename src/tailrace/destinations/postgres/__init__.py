@@ -52,6 +52,7 @@ class Postgres(Destination):
         self._url, self._name, self._runtime = url, str(address), runtime
         pool = runtime.shared((ConnectionPool, url), lambda: ConnectionPool(_CONNECTIONS))
         self._server = PostgresServer(address, runtime, pool)
+        self.home = url, self.schema
         self._is_opening = False
         self._staged_prefixes: set[str] = set()
         """One for each time that the run opened the table, since reads under way still stage for the former owner."""

@@ -16,7 +16,7 @@ from tailrace.clients.sql.connection import SqlConnection, StatementLength, expe
 from tailrace.clients.sql.postgres import identification, needs_identity
 from tailrace.decode.batch import DIGEST_TYPE
 from tailrace.decode.rows import members_of, plain_cell
-from tailrace.destinations.postgres.locks import Alterations, advisory_key
+from tailrace.destinations.postgres.locks import Alterations, advisory_key, owners_mark
 from tailrace.destinations.postgres.views import views_set_aside
 from tailrace.destinations.protocol import CHECKPOINTS, STATE_TABLES, Capabilities
 from tailrace.destinations.sql import escapes
@@ -103,6 +103,17 @@ class PostgresTransaction(ServerTransaction):
     def lock(self, table: str) -> None:
         # Advisory, so that it keeps out other Tailrace processes and no reader.
         self.query("SELECT pg_advisory_xact_lock($1::BIGINT)", advisory_key(self.qualified(table)))
+
+    def lock_those_free(self, tables: Sequence[str]) -> list[str]:
+        """Each gets its owner's mark too, by which a successor finds this transaction if it freezes."""
+        names = map(self.qualified, tables)
+        keys = ", ".join(f"({place}, {advisory_key(name)}, {owners_mark(name)})" for place, name in enumerate(names))
+        self.query("SET LOCAL lock_timeout = '200ms'")
+        locked = self.query(
+            f"SELECT place, pg_advisory_xact_lock_shared(mark) FROM (VALUES {keys}) AS wanted (place, key, mark) "
+            "WHERE pg_try_advisory_xact_lock(key)"
+        )
+        return [tables[place] for place, _ in locked]
 
     def create_schema(self) -> None:
         self.lock(CHECKPOINTS)  # IF NOT EXISTS fails when two sessions both find nothing

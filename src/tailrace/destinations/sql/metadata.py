@@ -1,7 +1,7 @@
 """The tables in which a SQL destination keeps Tailrace's own state."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any
@@ -76,8 +76,17 @@ class StateTables(Metadata):
     def load(self, table: str) -> State | None:
         select = f"SELECT source_name, format, owner, commits, checkpoint, layouts FROM {self._checkpoints}"
         rows = self._sql.query(f"{select} WHERE table_name = $1 ORDER BY part", table)
-        if not rows:
-            return None
+        return self._decoded(table, rows) if rows else None
+
+    def load_all(self, tables: Sequence[str]) -> dict[str, State]:
+        parts = defaultdict(list)
+        select = f"SELECT table_name, source_name, format, owner, commits, checkpoint, layouts FROM {self._checkpoints}"
+        select += f" WHERE table_name IN ({placeholders(tables)}) ORDER BY part"
+        for table, *row in self._sql.query(select, *tables) if tables else ():
+            parts[table].append(row)
+        return {table: self._decoded(table, rows) for table, rows in parts.items()}
+
+    def _decoded(self, table: str, rows: Sequence[Sequence[Any]]) -> State:
         source_name, stored_format, owner, commits, _, _ = rows[0]
         checkpoint, catalog = ("".join(row[column] or "" for row in rows) for column in (-2, -1))
         if stored_format > FORMAT:
@@ -111,6 +120,22 @@ class StateTables(Metadata):
                 values += texts
             insert = f"INSERT INTO {self._checkpoints} VALUES {', '.join(rows)}"
             self._sql.query(insert, table, state.source_name, state.owner, state.commits, *values)
+
+    def save_all(self, states: Mapping[str, State]) -> None:
+        if self._sql.text_length or not states:
+            super().save_all(states)
+            return
+        names, rows = list(states), []
+        values: list[object] = []
+        for table, state in states.items():
+            at = len(values)
+            rows.append(
+                f"(${at + 1}, ${at + 2}, {FORMAT}, {state.owner:d}, {state.commits:d}, 0, ${at + 3}, ${at + 4})"
+            )
+            checkpoint = msgspec.json.encode(state.checkpoint).decode() if state.checkpoint else None
+            values += table, state.source_name, checkpoint, msgspec.json.encode(state.catalog).decode()
+        self._sql.query(f"DELETE FROM {self._checkpoints} WHERE table_name IN ({placeholders(names)})", *names)
+        self._sql.query(f"INSERT INTO {self._checkpoints} VALUES {', '.join(rows)}", *values)
 
     def known_tables(self, connection: str) -> KnownTables | None:
         if not self._sql.columns(CONNECTIONS):

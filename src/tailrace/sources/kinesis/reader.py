@@ -95,6 +95,7 @@ class KinesisReader(Generic[T]):
         assert checkpoint.stream.feed is not None
         self.changes = 0
         self.unreadable = 0
+        self.may_block = True
         self._checkpoint = checkpoint
         self._start = checkpoint.stream
         self._feed = checkpoint.stream.feed

@@ -1,0 +1,155 @@
+"""Many tables take few threads and few transactions, and one that is stuck holds up no other."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from tailrace.engine import committer
+from tailrace.engine.progress import Phase
+from tailrace.errors import OvertakenError
+from tailrace.lane import Lane, Places
+from tailrace.project import jobs, supervisor
+from tailrace.replica.replica import Replica
+from tailrace.runtime import Runtime
+from tests.items import put
+from tests.project.conftest import Shop, eventually, failures
+from tests.project.test_sharing import counted
+
+NAMES = [f"table_{number:02}" for number in range(12)]
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def crowd(request, sim, monkeypatch):
+    monkeypatch.setattr(committer, "HEARTBEAT_SECONDS", 0.5)
+    shop = Shop(sim, request.getfixturevalue(f"{request.param}_warehouse"))
+    shop.create(*NAMES)
+    return shop
+
+
+def test_tables_outnumber_their_threads(sim, shop, monkeypatch):
+    monkeypatch.setattr(supervisor, "_BEGINNING_AT_ONCE", 2)
+    monkeypatch.setattr("tailrace.lane._STANDSTILL_SECONDS", 60)
+    names, before = [f"table_{number:02}" for number in range(30)], set(threading.enumerate())
+    shop.create(*names)
+    with shop.following(shop.connection("*")) as outcomes:
+        eventually(lambda: shop.is_in(Phase.LIVE, *names))
+        threads = [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("tailrace")]
+    assert (failures(outcomes), len(outcomes)) == ({}, 30)
+    assert len(threads) < 25
+
+
+def test_a_small_table_among_many_crosses_its_empty_pages_once(sim, shop, monkeypatch):
+    monkeypatch.setattr("tailrace.engine.generation._HEAD_START_SECONDS", 60)
+    shop.create(*NAMES)
+    assert failures(shop.sync(shop.connection("*"))) == {}
+    assert sim.calls["GetRecords"] <= 4 * len(NAMES)  # its record, two empty pages, and one under way at the end
+
+
+def test_idle_tables_save_their_checkpoints_together(crowd, monkeypatch):
+    with crowd.following(crowd.connection("*")) as outcomes:
+        eventually(lambda: crowd.is_in(Phase.LIVE, *NAMES))
+        together = counted(monkeypatch, Replica, "save_together")
+        eventually(lambda: any(len(saved or ()) == len(NAMES) for saved in together))
+        alone, rounds = counted(monkeypatch, Replica, "commit"), len(together)
+        eventually(lambda: len(together) > rounds + 2)
+        assert alone == []
+        with closing(crowd.warehouse.destination(NAMES[0])) as replica:
+            saved_at = replica.peek().checkpoint.saved_locally_at
+            eventually(lambda: replica.peek().checkpoint.saved_locally_at > saved_at)
+    assert failures(outcomes) == {}
+
+
+def test_a_shared_heartbeat_leaves_each_table_to_find_what_became_of_it(crowd, caplog):
+    overtaken, emptied, dropped = NAMES[:3]
+    with crowd.following(crowd.connection("*")) as outcomes:
+        eventually(lambda: crowd.is_in(Phase.LIVE, *NAMES))
+        with closing(crowd.warehouse.destination(overtaken)) as rival:
+            rival.open()
+            rival.destination.transact(lambda sql: sql.query(f"DELETE FROM {sql.qualified(emptied)}"))
+            eventually(lambda: crowd.is_in(Phase.FAILED, overtaken) and crowd.rows(emptied) == 1)
+            rival.destination.transact(lambda sql: sql.query(f"DROP TABLE {sql.qualified(dropped)}"))
+        eventually(lambda: "dropped during the run" in caplog.text and crowd.rows(dropped) == 1)
+    assert {table: type(error) for table, error in failures(outcomes).items()} == {overtaken: OvertakenError}
+    assert all(Phase.FAILED not in crowd.phases[name] for name in NAMES[3:])
+
+
+@pytest.mark.parametrize("crowd", ["postgres"], indirect=True)
+def test_a_locked_table_stalls_alone(sim, crowd, monkeypatch):
+    monkeypatch.setattr("tailrace.health.FAILING_SECONDS", 1)
+    locked, *others = NAMES
+    with crowd.following(crowd.connection("*")):
+        eventually(lambda: crowd.is_in(Phase.LIVE, *NAMES))
+        with psycopg.connect(crowd.warehouse.location) as holder:
+            holder.execute(f"LOCK TABLE {locked}")
+            eventually(lambda: crowd.is_in(Phase.STALLED, locked))
+            put(sim.table(others[0]), later=1)
+            eventually(lambda: crowd.rows(others[0]) == 2)
+        eventually(lambda: crowd.is_in(Phase.LIVE, locked))
+    assert all(Phase.STALLED not in crowd.phases[name] for name in others)
+
+
+@pytest.mark.parametrize("crowd", ["duckdb"], indirect=True)
+def test_every_table_learns_that_the_file_is_held(sim, crowd, monkeypatch):
+    monkeypatch.setattr("tailrace.health.FAILING_SECONDS", 1)
+    monkeypatch.setattr(committer, "_MISSED_HEARTBEAT_SECONDS", 0.5)
+    with crowd.following(crowd.connection("*")) as outcomes:
+        eventually(lambda: crowd.is_in(Phase.LIVE, *NAMES))
+
+        def hold(_):
+            put(sim.table(NAMES[0]), later=1)
+            eventually(lambda: crowd.is_in(Phase.STALLED, *NAMES))
+
+        with closing(crowd.warehouse.destination(NAMES[0])) as reader:
+            reader.destination.inspect(hold)
+        eventually(lambda: crowd.is_in(Phase.LIVE, *NAMES))
+    assert (failures(outcomes), crowd.rows(NAMES[0])) == ({}, 2)
+
+
+def test_tables_that_hang_while_they_open_let_the_others_begin(sim, shop):
+    shop.create(*NAMES)
+    released = threading.Event()
+
+    class Hanging(supervisor.Hooks):
+        def prepare(self, table, replica, options):
+            if table in NAMES[:8]:
+                released.wait(60)
+            return options
+
+        def ended(self, outcome):
+            order.append(outcome.table)
+            if len(order) == 4:
+                released.set()
+
+    order, connection = [], shop.connection("*", parallel_snapshots=12)
+    jobs.sync([connection], (), follow=False, resync=False, stop=None, observe=lambda *_: None, hooks=Hanging())
+    assert (sorted(order[:4]), len(order)) == (NAMES[8:], 12)
+
+
+def test_a_table_whose_turn_never_came_says_that_it_is_not_loaded(sim, shop):
+    shop.create(*NAMES)
+    stop = threading.Event()
+    sim.before_request = lambda operation, _: operation == "Scan" and stop.set()
+    last = shop.sync(shop.connection("*"), stop=stop)[NAMES[-1]].result
+    assert "Stopped before catching up" in last.unloaded[0]
+
+
+def test_a_lane_keeps_to_its_places_until_its_work_stands_still():
+    now, gate, started = 0, Future(), []
+
+    def work():
+        started.append(1)
+        return gate.result()
+
+    with closing(Runtime()) as runtime:
+        lane = Lane(runtime, Places(2, lambda: now))
+        futures = [lane.start(work) for _ in range(7)]
+        lane.tend()
+        eventually(lambda: len(started) == 2)
+        now = 2
+        lane.tend()
+        eventually(lambda: len(started) == 4)
+        gate.set_result("done")
+        assert [future.result(60) for future in futures] == ["done"] * 7
