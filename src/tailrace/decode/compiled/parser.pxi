@@ -2,6 +2,10 @@
 
 cdef int MAX_NESTING = values.MAX_NESTING
 cdef int MAX_DIGITS = numbers.MAX_DIGITS
+cdef enum:
+    LOOK_AHEAD = 5
+cdef bytes END = bytes(LOOK_AHEAD)
+cdef bint[256] IS_ORDINARY = [32 <= byte < 128 and byte not in b'"\\' for byte in range(256)]  # in a string
 
 
 cdef enum Tag:
@@ -37,7 +41,7 @@ cdef inline bint is_digit(unsigned char byte) noexcept:
 @cython.no_gc
 cdef class Parser:
     cdef Buffer text
-    """The item, a zero byte that ends every loop, and then whatever had to be spelled anew."""
+    """The item, zero bytes that end every loop, and then whatever had to be spelled anew."""
     cdef Py_ssize_t at
     cdef Buffer nodes
     cdef Py_ssize_t node_count
@@ -52,7 +56,7 @@ cdef class Parser:
         self.text.size = self.at = self.node_count = 0
         self.text.extend(bytes(raw))
         cdef Py_ssize_t end = self.text.size
-        self.text.put(0)
+        self.text.extend(END)
         cdef Node* item = self.node(MAP)
         self.members(item, MAX_NESTING)
         self.peek()
@@ -104,9 +108,7 @@ cdef class Parser:
         cdef Span tag
         if levels_left < 0:
             raise DeclinedError
-        self.expect(c"{")
-        self.string(&tag)
-        self.expect(c":")
+        self.tag(&tag)
         cdef unsigned char letter = self.text.bytes[tag.start]
         node.tag = TEXT if letter == c"S" else NUMBER if letter == c"N" else BINARY if letter == c"B" else NOTHING
         if node.tag != NOTHING and tag.length == 1:
@@ -130,17 +132,31 @@ cdef class Parser:
             raise DeclinedError
         return self.expect(c"}")
 
+    cdef inline int tag(self, Span* span) except -1:
+        """With the brace before it and the colon after it. Nearly every one is a single letter, without spaces."""
+        cdef unsigned char* ahead = self.text.at(self.at, LOOK_AHEAD)
+        if ahead[0] == c"{" and ahead[1] == c'"' and ahead[3] == c'"' and ahead[4] == c":":
+            span[0] = Span(self.at + 2, 1, False)
+            self.at += 5
+            return 0
+        self.expect(c"{")
+        self.string(span)
+        return self.expect(c":")
+
     cdef inline int scalar(self, Node* node) except -1:
         self.string(&node.content)
-        if node.tag == NUMBER and not self.is_short_canonical(node.content):
-            self.respell(node, numbers.canonical(self.bytes_of(node.content).decode()).encode())
-        elif node.tag == BINARY:
-            encoded = self.bytes_of(node.content)
-            decoded = a2b_base64(encoded)
-            if b2a_base64(decoded, newline=False) != encoded:
-                raise DeclinedError
-            self.respell(node, decoded)
+        if node.tag == BINARY or (node.tag == NUMBER and not self.is_short_canonical(node.content)):
+            self.convert(node)
         return 0
+
+    cdef int convert(self, Node* node) except -1:
+        cdef bytes content = self.bytes_of(node.content)
+        if node.tag == NUMBER:
+            return self.respell(node, numbers.canonical(content.decode()).encode())
+        cdef bytes decoded = a2b_base64(content)
+        if b2a_base64(decoded, newline=False) != content:
+            raise DeclinedError
+        return self.respell(node, decoded)
 
     cdef bint is_short_canonical(self, Span number) except -1:
         """A number that is not is left to `numbers.canonical`."""
@@ -168,15 +184,13 @@ cdef class Parser:
 
     # JSON's tokens
 
-    cdef inline int peek(self) except -1:
-        cdef unsigned char byte = self.text.bytes[self.at]
-        while byte <= c" " and byte in b" \n\r\t":
+    cdef int peek(self) except -1:
+        while self.text.bytes[self.at] in b" \n\r\t":
             self.at += 1
-            byte = self.text.bytes[self.at]
-        return byte
+        return self.text.bytes[self.at]
 
     cdef inline bint takes(self, unsigned char wanted) except -1:
-        if self.peek() != wanted:
+        if self.text.bytes[self.at] != wanted and self.peek() != wanted:
             return False
         self.at += 1
         return True
@@ -199,11 +213,9 @@ cdef class Parser:
     cdef inline int string(self, Span* span) except -1:
         self.expect(c'"')
         cdef Py_ssize_t at = self.at
-        cdef unsigned char byte = self.text.bytes[at]
-        while c" " <= byte < 0x80 and byte != c'"' and byte != c"\\":
+        while IS_ORDINARY[self.text.bytes[at]]:
             at += 1
-            byte = self.text.bytes[at]
-        if byte != c'"':
+        if self.text.bytes[at] != c'"':
             return self.rare_string(span)
         span[0] = Span(self.at, at - self.at, False)
         self.at = at + 1
