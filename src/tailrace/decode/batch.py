@@ -99,7 +99,8 @@ class ChangeGroup:
     @property
     def bytes(self) -> int:
         arrays = [cells.values for kinds in self.attributes.values() for cells in kinds]
-        size = sum(array.nbytes + _ATTRIBUTE_OVERHEAD for array in arrays) + (self.packed.nbytes if self.packed else 0)
+        arrays += [self.packed] if self.packed else []
+        size = sum(array.get_total_buffer_size() + _ATTRIBUTE_OVERHEAD for array in arrays)
         return int(size + len(self.headers) * _ROW_OVERHEAD)
 
 

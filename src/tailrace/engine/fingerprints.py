@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from hashlib import shake_256
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,6 +17,9 @@ from tailrace.decode.fingerprints import FINGERPRINTS
 from tailrace.decode.rows import scratch_folder
 from tailrace.engine.scratch import as_lack_of_room
 from tailrace.model.sequences import batches
+
+if TYPE_CHECKING:
+    import duckdb
 
 CHUNK = 5000
 
@@ -92,6 +94,8 @@ class FingerprintStore:
 
         That takes minutes for a large table, during which `meanwhile` is called now and then. It may raise.
         """
+        import duckdb  # which a job on another database needs for nothing else
+
         with (
             as_lack_of_room(OSError, duckdb.IOException, duckdb.OutOfMemoryException),
             duckdb.connect(config=_SETTINGS | {"temp_directory": str(self._folder / "spill")}) as connection,
@@ -127,11 +131,11 @@ class FingerprintStore:
         columns = [*fingerprints.drop_columns("note").columns, pc.subtract(stops, lengths), stops]
         side.write_table(pa.Table.from_arrays(columns, schema=_ON_DISK))
 
-    def _compare(self, connection: duckdb.DuckDBPyConnection) -> int:
+    def _compare(self, connection: "duckdb.DuckDBPyConnection") -> int:
         self._source.close()
         self._stored.close()
 
-        def run(query: str) -> duckdb.DuckDBPyConnection:
+        def run(query: str) -> "duckdb.DuckDBPyConnection":
             for side in ("source", "stored"):
                 connection.register(side, pa.ipc.open_stream(pa.OSFile(str(self._folder / side))))
             return connection.execute(query)
