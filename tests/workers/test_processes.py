@@ -51,14 +51,19 @@ def test_a_small_table_starts_no_process(orders, duckdb_warehouse, monkeypatch):
     assert tailrace.sync("dynamodb://orders", duckdb_warehouse.location).items == 400
 
 
-@pytest.mark.parametrize(("max_rcu", "starts"), [(0, True), (1000, False)])
-def test_a_large_table_starts_workers_at_once_unless_it_is_held_back(
-    orders, duckdb_warehouse, monkeypatch, max_rcu, starts
-):
-    engaged = []
-    monkeypatch.setattr(processes, "_WORTHWHILE_ITEMS", 400)
+@pytest.mark.parametrize(("share", "starts"), [(0.9, True), (0.6, False)])
+def test_workers_start_only_once_reads_nearly_fill_a_core(monkeypatch, share, starts):
+    engaged, seconds = [], [0]
     monkeypatch.setattr(pool.WorkerPool, "engage", lambda *_: engaged.append(True))
-    tailrace.sync("dynamodb://orders", duckdb_warehouse.location, max_rcu=max_rcu)
+    monkeypatch.setattr(processes.time, "thread_time", lambda: share * seconds[0])
+    monkeypatch.setattr(Runtime, "now", lambda _: seconds[0])
+
+    def read():
+        seconds[0] += 0.05
+
+    executor = Processes(Runtime())
+    for _ in range(400):
+        executor.call(Task(read))
     assert bool(engaged) is starts
 
 

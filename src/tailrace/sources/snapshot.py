@@ -23,8 +23,6 @@ START = ""
 
 T = TypeVar("T")
 
-_BUSY_UNITS = 4000  # read units a second, which keep about one core busy
-
 PAGE_SIZE = 1 << 20
 
 Records = Generator[tuple[T, int], None, None]
@@ -126,8 +124,6 @@ class SnapshotRun(Cursors, Generic[T]):
         self._task = Task(partial(_read_page, reader, generation))
         self._decode = decode
         self._deliver = deliver
-        if not (queue.limiter and 0 < queue.limiter.rate < _BUSY_UNITS):
-            executor.expect((self.expected_items or 0) - self.items)
         for part in self.open(queue.workers):
             self._read(part, Affinity() if reader.keeps_files_open else None)
 

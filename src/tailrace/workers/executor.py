@@ -37,8 +37,5 @@ class Executor:
         """A call that `is_light` is expected to take less work than handing it over would."""
         return task.function(*arguments)
 
-    def expect(self, items: int) -> None:
-        """So many are about to be read at full speed."""
-
     def rest(self) -> None:
         """No call is under way or soon to come, so other jobs may have the workers' CPUs."""

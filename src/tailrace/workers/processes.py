@@ -26,10 +26,13 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-WORTHWHILE_SECONDS = 1.0
-"""Of CPU time, which reads must have taken before workers are started. That is about what starting one costs."""
-_WINDOW_SECONDS = 5  # within which they must have taken it, or a capacity limit holds them back and not the CPU
-_WORTHWHILE_ITEMS = 100_000
+WORTHWHILE_SECONDS = 3.0
+"""Of CPU time, which reads must take within the window before workers are started.
+
+Until reads nearly fill the interpreter's one core, the destination or a capacity limit sets the pace. Workers would
+then only add their start-up and a copy of each page.
+"""
+_WINDOW_SECONDS = 4
 
 _MAX_LOSSES = 10
 _AWAY_SECONDS = 3
@@ -72,10 +75,6 @@ class Processes(Executor):
             self._do_without(error)
             return result
         return self._call_here(task, arguments)
-
-    def expect(self, items: int) -> None:
-        if items >= _WORTHWHILE_ITEMS:
-            self._seconds_here = WORTHWHILE_SECONDS
 
     def rest(self) -> None:
         self._pool.empty()
