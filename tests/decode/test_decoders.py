@@ -11,18 +11,18 @@ from tailrace.decode import decoder
 from tailrace.decode.batch import Batch
 from tailrace.model.checkpoint import Doubts, Mode
 from tailrace.model.consequences import RefusedError
-from tailrace.model.rules import Rules, Split
+from tailrace.model.rules import Rules
 from tailrace.model.types import pin
 from tailrace.model.values import Value
 from tests import strategies
-from tests.decode.pages import Table, assert_same, is_declined, page_of
+from tests.decode.fixtures import require_compiled
+from tests.decode.pages import MASKS, MODES, OTHER_RULES, Table, assert_same, is_declined, page_of
 from tests.model.oracle import item_of
-from tests.prerequisites import lacking
 
 spellings = st.sampled_from(
     [msgspec.json.encode, lambda item: json.dumps(msgspec.to_builtins(item), indent=1).encode()]
 )
-modes = st.sampled_from([{}, {"mode": Mode.PACKED}, {"next_mode": Mode.PACKED}])
+modes = st.sampled_from(MODES)
 
 # Few names, so that the rules meet values.
 names = st.sampled_from(["a", "A", "b", "c", "a.b", "é"])
@@ -42,27 +42,11 @@ pages = st.lists(
     min_size=1,
     max_size=6,
 )
-MASKS = [
-    {},
-    {"block": ("a",), "hash": ("b",)},
-    {"block": ("a.b", "c.c.a"), "hash": ("a.c", '"A".a', "é")},
-    {"hash": ("id", "b.a")},
-]
-OTHER_RULES = [
-    {},
-    {"history": True, "keep_expired": True},
-    {"history": True, "types": {"c": pin("timestamp rounded"), "A": pin("text")}},
-    {"history": True, "types": {"c": pin("date")}},
-    {"types": {"c": pin("decimal(20,2) rounded")}, "rename": {"é": "e", "absent": "x"}},
-    {"split": Split("c"), "history": True},
-    {"split": Split("c", separator="#")},
-]
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _compiled():
-    if not decoder.IS_COMPILED:
-        lacking("The compiled decoder is not built: install a C compiler, and then Tailrace again.")
+    require_compiled()
 
 
 def texts_of(items, spell=msgspec.json.encode):
@@ -224,3 +208,10 @@ def test_a_faulty_item_is_refused_in_the_same_words(text):
 def test_what_dynamodb_would_not_send_is_left_to_the_plain_decoder(text):
     assert is_declined(after_sound_items(text), Table())
     assert_same(after_sound_items(text), Table())
+
+
+@pytest.mark.parametrize("key", [True, None, {"a": 1}, [1]])
+def test_an_export_whose_hashed_key_is_of_no_key_type_is_refused_in_the_same_words(key):
+    table = Table(fields={"rules": Rules(hash=("id",))}, is_export=True)
+    _, words = assert_same(texts_of([{"id": key}]), table)
+    assert "is not of type S, N or B" in words

@@ -167,6 +167,8 @@ cdef class Page:
             if path.last_row == self.row:
                 raise DeclinedError
             path.last_row = self.row
+            if path.key_place >= 0 and node.tag not in (TEXT, NUMBER, BINARY):  # before a hash makes a text of it
+                raise DeclinedError
             if path.is_picked:
                 picks.append(self.parser.bytes_of(node.source))
             if not self.project(node, path):
@@ -238,8 +240,6 @@ cdef class Page:
 
     cdef bytes key_part(self, Node* node):
         """As `keys.key_digest` spells it."""
-        if node.tag != TEXT and node.tag != NUMBER and node.tag != BINARY:
-            raise DeclinedError
         cdef bytes content = self.parser.bytes_of(node.content)
         if node.tag == TEXT:
             return b"S%d:%b" % (len(content.decode()), content)
