@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from tailrace.demo.emulator import running_ministack
 from tailrace.demo.postgres import find_binaries, running_postgres
+from tests.decode.fixtures import each_decoder, repeats_a_decoder  # noqa: F401 (a fixture)
 from tests.prerequisites import lacking
 from tests.redshift.fixtures import (  # noqa: F401 (fixtures)
     cluster,
@@ -35,8 +36,10 @@ def pytest_collection_modifyitems(items):
     """A test of SQL or of DuckDB's file says nothing of the store that has neither."""
 
     def is_moot(item):
-        is_of_store = hasattr(item, "callspec") and any(each == "store" for each in item.callspec.params.values())
-        return is_of_store and any(map(item.get_closest_marker, ("in_sql", "in_a_file")))
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        is_of_store = any(each == "store" for each in parameters.values())
+        needs_more = any(map(item.get_closest_marker, ("in_sql", "in_a_file")))
+        return (is_of_store and needs_more) or repeats_a_decoder(parameters)
 
     items[:] = [item for item in items if not is_moot(item)]
 

@@ -5,13 +5,14 @@ import pickle
 
 from msgspec.structs import replace
 
-from tailrace.decode.batch import to_batch
+from tailrace.decode.decoder import decode
 from tailrace.decode.transform import Transform
 from tailrace.destinations.staging import StagedFile
 from tailrace.model.changes import STREAM_RANK, Change, deletion, version
 from tailrace.model.checkpoint import Checkpoint, Mode
 from tailrace.model.keys import key_digest
 from tailrace.model.rules import Rules
+from tests.decode.pages import as_raw
 from tests.model.oracle import item_of
 
 SECRET = b"a secret of the tests"
@@ -47,7 +48,7 @@ class Replica:
         self.destination.revise(self.checkpoint, SECRET)
 
     def batch(self, *changes):
-        return to_batch(Transform(self.checkpoint, SECRET).all(changes), self.checkpoint)
+        return decode(as_raw(changes), Transform(self.checkpoint, SECRET))
 
     def commit(self, *changes, **options):
         self.destination.commit([self.batch(*changes)] if changes else [], self.checkpoint, **options)

@@ -3,6 +3,8 @@
 import json
 from decimal import Decimal
 
+import pytest
+
 from tailrace.model.checkpoint import Mode
 from tests.destinations.replica import Replica
 
@@ -26,6 +28,7 @@ def end_change(replica):
     replica.revise(mode=replica.checkpoint.next_mode, next_mode=None)
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_to_packed_and_back(orders):
     orders.write(LIVE, GONE)
 
@@ -57,6 +60,7 @@ def test_a_row_deleted_during_the_change_keeps_its_nulls(orders):
     assert orders.values() == [(1, '{"id":1,"note":null}', True)]
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_a_key_called_data(warehouse):
     replica = Replica(warehouse, key=("data",), mode=Mode.PACKED)
     replica.write({"data": b"\xff", "v": 1}, {"data": b"\0", "v": 2})
@@ -66,6 +70,7 @@ def test_a_key_called_data(warehouse):
     assert replica.rows() == [{"data": b"\0", "v": 2}, {"data": b"\xff", "v": 1}]
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_packing_gathers_rescued_attributes(orders, monkeypatch):
     monkeypatch.setattr("tailrace.replica.tables.MAX_COLUMNS", 2)
     items = [{"id": key, "a": 1, "b": 2} for key in (1, 2)]

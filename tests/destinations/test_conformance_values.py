@@ -14,7 +14,10 @@ from tests.destinations.replica import Replica, put
 from tests.model import oracle
 from tests.model.oracle import item_of, value_of
 
-pytestmark = pytest.mark.in_a_file  # values must also outlast DuckDB's compression
+pytestmark = [
+    pytest.mark.in_a_file,
+    pytest.mark.usefixtures("each_decoder"),
+]  # values must also outlast DuckDB's compression
 
 AWKWARD_TEXTS = [
     *map(chr, range(32)),

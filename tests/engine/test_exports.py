@@ -20,6 +20,7 @@ def tree(tmp_path):
 
 
 @pytest.mark.parametrize("ion", [False, True])
+@pytest.mark.usefixtures("each_decoder")
 def test_later_runs_pick_up_incrementals(replica, tree, ion):
     tree.ion = ion
     tree.full([item("a"), item("b", 5)], files=3)
@@ -31,6 +32,19 @@ def test_later_runs_pick_up_incrementals(replica, tree, ion):
     tree.incremental(T0 + 900, T0 + 1800, puts=[item("c", 2)])
     assert [tailrace.sync(tree.root, replica.path).items for _ in range(2)] == [3, 0]
     assert (replica.live(), replica.deleted()) == ({"a": 1, "c": 2}, {"b": 5})
+    assert tailrace.verify(tree.root, replica.path).differences == 0
+
+
+@pytest.mark.usefixtures("each_decoder")
+@pytest.mark.parametrize("ion", [False, True])
+def test_every_type_of_an_export_is_stored_and_verified(replica, tree, ion):
+    tree.ion = ion
+    inner = {"n": {"NS": ["1E+1", "-0.50"]}, "b": {"B": "AP8="}, "": {"L": [{"NULL": True}, {"S": 'é"\n'}]}}
+    tree.full([item("a", "9" * 38, map={"M": inner}, flag={"BOOL": False}, blob={"B": "AP8="}, text={"S": "😀\0"})])
+    tailrace.sync(tree.root, replica.path, key="pk")
+    assert replica.sql("SELECT v, map, flag, blob, text FROM orders") == [
+        (int("9" * 38), r'{"":[null,"é\"\n"],"b":"AP8=","n":[-0.5,10]}', False, b"\0\xff", "😀\0")
+    ]
     assert tailrace.verify(tree.root, replica.path).differences == 0
 
 
@@ -109,6 +123,7 @@ def test_a_wrong_key_is_noticed_and_can_be_corrected(replica, tree):
     assert replica.sql("SELECT pk, v FROM orders WHERE NOT _tailrace_deleted ORDER BY v") == [("a", 1), ("a", 2)]
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_damage_is_repaired_from_the_export(replica, tree):
     tree.full([item("a"), item("b")])
     tree.incremental(T0, T0 + 900, puts=[item("a", 2)], deletes=[item("b")])

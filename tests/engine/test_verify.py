@@ -31,6 +31,7 @@ def pretend_a_sync_runs(sim, replica):
 
 
 @pytest.mark.parametrize("mode", list(Mode))
+@pytest.mark.usefixtures("each_decoder")
 def test_an_exact_copy_has_no_differences(replica, table, mode):
     replica.sync(mode=mode)
     table.delete(key("d"))
@@ -55,6 +56,7 @@ def test_an_exact_copy_has_no_differences(replica, table, mode):
         (Mode.PACKED, "UPDATE orders SET pk = NULL WHERE pk = 'a'", "different"),
     ],
 )
+@pytest.mark.usefixtures("each_decoder")
 def test_damage_is_found_and_repaired(replica, table, mode, damage, problem):
     replica.sync(mode=mode)
     values = "SELECT * EXCLUDE (_tailrace_synced, _tailrace_version) FROM orders ORDER BY pk"
@@ -75,6 +77,7 @@ def test_rows_that_the_source_lacks_are_flagged_and_keep_their_values(replica, t
     assert replica.verify().differences == 0
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_a_repair_can_widen_and_later_changes_still_win(replica, table):
     replica.sync()
     table.put(key("a") | {"v": {"S": "text"}, "fresh": {"BOOL": True}})

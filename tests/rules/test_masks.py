@@ -29,6 +29,7 @@ def live_a_little(shop, **rules):
 
 
 @pytest.mark.parametrize("from_the_start", [True, False], ids=["masked", "scrubbed"])
+@pytest.mark.usefixtures("each_decoder")
 def test_no_plain_value_is_stored(shop, caplog, from_the_start):
     caplog.set_level(logging.DEBUG, "tailrace")
     live_a_little(shop, **MASKS if from_the_start else {})
@@ -58,6 +59,7 @@ def test_a_scrub_leaves_nothing_in_the_duckdb_file(duck, mode):
     assert duck.verify().differences == 0
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_a_rescued_value_is_scrubbed(shop):
     shop.put("a", age="PLAIN")
     shop.sync(types={"age": pin("integer")})
@@ -75,6 +77,7 @@ def test_a_value_that_redshift_keeps_in_s3_is_scrubbed(shop, redshift_warehouse)
     assert shop.rows("other") == [("x" * 100_000,)]
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_a_hash_is_the_same_whether_made_on_arrival_or_by_a_scrub(shop):
     values = {"n": 7, "b": b"\0\xff", "f": True, "m": {"x": [1, "a"]}, "z": None}
     shop.put("scrubbed", **values)
@@ -85,6 +88,7 @@ def test_a_hash_is_the_same_whether_made_on_arrival_or_by_a_scrub(shop):
 
 
 @pytest.mark.parametrize("from_the_start", [True, False], ids=["masked", "scrubbed"])
+@pytest.mark.usefixtures("each_decoder")
 def test_a_key_can_be_hashed(shop, from_the_start):
     for pk in ("PLAIN a", "PLAIN b"):
         shop.put(pk, v=1)
@@ -142,6 +146,7 @@ def test_verify_waits_for_the_scrub_of_a_new_mask(duck):
     assert duck.rows("pk") == []
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_a_scrub_takes_no_rescued_text_for_binary_nor_binary_for_text(duck):
     duck.put("a", binary=b"x", text="x", card=1)
     duck.sync(on_type_change=TypeChange.RESCUE)

@@ -9,6 +9,7 @@ from tailrace.model.names import snake_case
 from tailrace.model.rules import Split
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_an_item_that_changes_entity_leaves_the_old_table(shop):
     shop.put("a", kind="Cart", items=1)
     shop.put("b", kind="Cart", items=2)
@@ -25,6 +26,7 @@ def test_an_item_that_changes_entity_leaves_the_old_table(shop):
     assert shop.verify().differences == 0
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_verify_moves_a_row_that_is_in_the_wrong_table(duck):
     duck.put("a", kind="cart")
     duck.sync(split=Split("kind"))
@@ -74,6 +76,7 @@ def test_another_split_takes_over_the_tables_of_its_entities(shop):
     assert shop.sync().gaps == []
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_a_value_without_the_separator_names_no_table_unless_it_is_listed(duck):
     for pk in ("ann@x.com", "PROFILE", "ORDER#1"):
         duck.put(pk)

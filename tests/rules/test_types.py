@@ -27,6 +27,7 @@ CASES = {  # attribute: its pin, a value that fits, its cell, and a value that d
 
 
 @pytest.mark.parametrize("from_the_start", [True, False], ids=["pinned", "pinned later"])
+@pytest.mark.usefixtures("each_decoder")
 def test_a_value_that_does_not_fit_its_pin_is_rescued(shop, from_the_start):
     types = {name: pin(case[0]) for name, case in CASES.items()} | {"extra": pin("json")}
     shop.put("fits", extra="7", **{name: case[1] for name, case in CASES.items()})
@@ -42,6 +43,7 @@ def test_a_value_that_does_not_fit_its_pin_is_rescued(shop, from_the_start):
     assert shop.verify().differences == 0
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_values_that_a_pin_leaves_null_are_reported_and_can_be_rounded(shop):
     shop.put("a", total=Decimal("59.970000000000006"), at="2024-01-31T12:00:00.249999501Z")
     shop.put("b", total=Decimal("-0.125"), at=Decimal("1706702400.2500004"))
@@ -80,6 +82,7 @@ def test_a_pin_in_the_wrong_unit_stores_nothing(duck, wrong, number, right, is_e
     assert duck.rows("pk", "at")[0] == ("a", NOON.replace(microsecond=0))
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_times_in_text_do_not_vouch_for_the_unit(duck):
     duck.put("a", at="2024-01-01")
     duck.sync(types={"at": pin("timestamp(ms)")})
@@ -112,6 +115,7 @@ def test_every_widening_is_logged(duck, caplog):
 
 
 @pytest.mark.in_sql
+@pytest.mark.usefixtures("each_decoder")
 def test_pins_are_the_types_that_they_name(duck):
     duck.put("a", price=1, count=1, at=1, day="2024-01-31")
     pins = {"price": "decimal(10,2)", "count": "integer", "at": "timestamp", "day": "date"}
@@ -128,6 +132,7 @@ def test_without_its_pin_a_column_takes_its_rescued_values_back(shop):
     assert shop.rows("pk", "v", "_tailrace_rescued") == [("a", 1, None), ("b", Decimal("0.5"), None)]
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_rescue_keeps_a_columns_type(shop):
     shop.put("a", v=1)
     shop.sync(on_type_change=TypeChange.RESCUE)
@@ -153,6 +158,7 @@ def test_fail_stops_and_loses_nothing(duck):
     assert duck.rows("pk", "v") == [("a", "1"), ("b", '"n/a"')]
 
 
+@pytest.mark.usefixtures("each_decoder")
 def test_new_attributes_can_be_kept_out(duck, caplog):
     duck.put("a", v=1)
     duck.sync(allow_new_attributes=False)
