@@ -2,8 +2,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip --disable-pip-version-check install --quiet
-# Installing compiles it.
-DECODER := $(wildcard src/tailrace/decode/compiled/*.pyx src/tailrace/decode/compiled/*.pxi)
+COMPILED := src/tailrace/decode/compiled
+HAS_HEADERS := import os, sysconfig; exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))
+CAN_COMPILE = $(shell command -v $(firstword $(CC)) >/dev/null && $(PYTHON) -c '$(HAS_HEADERS)' && echo yes)
+# Installing compiles the decoder. So it is done again when the source changes, or a compiler has come since.
+DECODER := setup.py $(wildcard $(COMPILED)/*.pyx $(COMPILED)/*.pxi) \
+	$(if $(wildcard $(COMPILED)/*.so),,$(if $(CAN_COMPILE),missing-decoder))
+FUZZ_SECONDS ?= 600
 # Most modules of the test tools are never imported, and compiling them all is slow.
 QUICK_INSTALL := $(INSTALL) --no-compile
 # One more than there are cores, since some tests wait for servers.
@@ -12,7 +17,7 @@ TEST_WORKERS = $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 1)')
 # Tests start the command hundreds of times, and without bytecode each start compiles the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test suite lint format docs benchmark soak
+.PHONY: demo test suite lint format docs benchmark soak fuzz missing-decoder
 
 demo: $(VENV)/.demo
 	$(BIN)/tailrace demo
@@ -40,6 +45,9 @@ benchmark: $(VENV)/.dev .release .venv-dlt .venv-dynamodump $(if $(shell command
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m tests.decode.fuzz .fuzz -max_total_time=$(FUZZ_SECONDS)
 
 # The source of version 0.1.0, which the benchmarks compare with.
 .release: COMMIT := 043c5dc05b61cfcbf965867d9e27a24744fa892d
@@ -70,12 +78,15 @@ soak: $(VENV)/.dev
 	$(@D)/bin/python $(QUICK_INSTALL) --requirement $<
 	touch $@
 
+# An install goes on if the decoder does not compile, and must not leave the old one in use.
 $(VENV)/.demo: pyproject.toml constraints.txt $(DECODER)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	rm -f $(COMPILED)/*.so
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[demo]'
 	touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt $(DECODER)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	rm -f $(COMPILED)/*.so
 	$(BIN)/python $(QUICK_INSTALL) --constraint constraints.txt --editable '.[demo,dev,postgres]'
 	touch $@ $(VENV)/.demo

@@ -3,9 +3,10 @@
 #   docker run --env-file tailrace.env -v "$PWD/data:/data" -p 127.0.0.1:8340:8340 --stop-timeout 30 tailrace
 # data/ holds tailrace.toml, and must be writable by user 10001.
 
-FROM python:3.11-slim AS build
+# This image has a C compiler, for the decoder.
+FROM python:3.11 AS build
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml setup.py constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/tailrace \
  && /opt/tailrace/bin/pip install --no-cache-dir --constraint constraints.txt '.[server,postgres,redshift]'

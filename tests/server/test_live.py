@@ -11,6 +11,7 @@ from unittest.mock import ANY
 
 import pytest
 
+from tailrace.decode.decoder import IS_COMPILED
 from tests.items import item, put
 from tests.server.conftest import SHOP, Site, eventually, running
 
@@ -33,7 +34,8 @@ def test_changes_through_the_api_reach_the_destination(serve, tmp_path, sim, ord
     monkeypatch.setenv("TAILRACE_HASH_SECRET", "a-secret-for-hashing")
     with running(tmp_path, SHOP + 'types = { v = "integer" }\n[connections.shop.tables.carts]\n') as site:
         site.await_phase("live", "orders", "users", "carts")
-        assert site.call("POST", "shop/test")["passed"]
+        tested = site.call("POST", "shop/test")
+        assert (tested["passed"], tested["decoder"]) == (True, "compiled" if IS_COMPILED else "python")
         orders.put(item("b", note={"S": "new"}) | {"v": {"S": "no number"}})
         assert eventually(lambda: site.events("schema_change"))[0]["message"] == "Added the column orders.note as text."
         assert (site.table("orders")["rows"] >= 2, site.table("orders")["rescued_rows"]) == (True, 1)

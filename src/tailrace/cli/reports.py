@@ -183,16 +183,21 @@ def _phase_text(status: "Status") -> str:
     return f"{status.phase}{'' if status.running else ', no sync running'}"
 
 
-_DECODERS = {
-    "compiled": "The compiled decoder is in use.",
-    "python": "The Python decoder is in use, which gives the same rows more slowly. For the compiled one, install a C "
-    "compiler and Python's headers, and then Tailrace again.",
-}
+def _decoder_line(result: "CheckResult") -> str:
+    if result.decoder == "compiled":
+        return "The compiled decoder is in use."
+    line = "The Python decoder is in use, which gives the same rows more slowly."
+    if any(finding.name == "decoder" for finding in result.findings):  # it has the cause and the remedy
+        return line
+    return (
+        f"{line} For the compiled one, install a C compiler and Python's headers, and then Tailrace again "
+        "with pip's --force-reinstall --no-cache-dir."
+    )
 
 
 def _of_check(result: "CheckResult") -> Iterator[str]:
     yield from finding_lines(result)
-    yield _DECODERS[result.decoder]
+    yield _decoder_line(result)
     yield from _of_policy(result.iam_policy)
 
 
@@ -200,7 +205,7 @@ def _of_checks(results: Mapping[str, "CheckResult"]) -> Iterator[str]:
     for label, result in results.items():
         yield label
         yield from (f"  {line}" for line in finding_lines(result))
-    yield from {_DECODERS[result.decoder] for result in results.values()}
+    yield from {_decoder_line(result) for result in results.values()}
     yield from _of_policy(_joint_policy(list(results.values())))
 
 

@@ -6,6 +6,7 @@ Both give one result, and only the plain one refuses anything, so both refuse in
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -36,12 +37,14 @@ from tailrace.model.values import Item
 if TYPE_CHECKING:
     from tailrace.decode.compiled.page import Gathered, Page, Texts
 
-try:
-    from tailrace.decode.compiled import page as extension
-
-    IS_COMPILED = True
-except ImportError:  # no C compiler was found at install
-    IS_COMPILED = False
+IS_COMPILED = find_spec("tailrace.decode.compiled.page") is not None  # or no C compiler was found at install
+LOAD_FAILURE: str | None = None
+"""Why an extension that is there cannot be used."""
+if IS_COMPILED:
+    try:
+        from tailrace.decode.compiled import page as extension
+    except Exception as error:  # one that is older than the modules it imports may raise anything
+        IS_COMPILED, LOAD_FAILURE = False, f"{type(error).__name__}: {error}"
 
 _decode_item = msgspec.json.Decoder(Item).decode
 

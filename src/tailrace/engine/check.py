@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from tailrace.clients.aws.policy import IamStatement, export_statements_at, policy
-from tailrace.decode.decoder import IS_COMPILED
+from tailrace.decode.decoder import IS_COMPILED, LOAD_FAILURE
 from tailrace.engine.preview import Peers, preview
 from tailrace.engine.sync import can_resume
 from tailrace.errors import TailraceError, UsageError
@@ -84,6 +84,9 @@ def check(
     result.findings += rules
     for probe in (each for each in probes if each.needs_checkpoint):
         attempt(probe.name, probe.run)
+    if LOAD_FAILURE:
+        damage = f"The compiled decoder is installed, but cannot be loaded ({LOAD_FAILURE})."
+        result.findings.append(Finding("decoder", False, f"{damage} Install Tailrace again, on this machine."))
     if statements := _statements(location, options, source) + of_destination:
         result.iam_policy = policy(statements)
     return result

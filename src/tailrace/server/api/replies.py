@@ -233,6 +233,8 @@ class Tested(Model):
     setup_tests: list[SetupTest]
     iam_policies: dict[str, dict[str, Any]]
     """The least that each table needs."""
+    decoder: Literal["compiled", "python"]
+    """The Python one gives the same rows more slowly. It runs where Tailrace was installed without a C compiler."""
 
 
 class About(Model):

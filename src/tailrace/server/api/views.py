@@ -226,7 +226,7 @@ def tested(runner: Runner, outcomes: list[Outcome[CheckResult]]) -> replies.Test
     ] or [replies.SetupTest(table=None, title="tables", status="FAILED", message="No table is selected.")]
     policies = {str(each.table): each.result.iam_policy for each in outcomes if each.result and each.result.iam_policy}
     passed = all(test.status == "PASSED" for test in tests)
-    return replies.Tested(passed=passed, setup_tests=tests, iam_policies=policies)
+    return replies.Tested(passed=passed, setup_tests=tests, iam_policies=policies, decoder=CheckResult.decoder)
 
 
 def _rounded(seconds: float | None) -> float | None:
