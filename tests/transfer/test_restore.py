@@ -97,3 +97,12 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(sim, tmp_path, monkeypatch
     assert (result.exit_code, result.stdout) == (status, "")
     assert message in result.stderr
     assert (sim.calls["CreateTable"], (tmp_path / "new").exists()) == (0, False)
+
+
+def test_a_key_that_a_later_item_lacks_is_refused_before_the_table_is_made(sim, tmp_path):
+    ExportTree(tmp_path).full([{"id": {"S": "a"}, "email": {"S": "a@a"}}, {"id": {"S": "b"}}], files=1)
+    with pytest.raises(InputError, match="line 2: the key attribute 'email' is missing"):
+        tailrace.restore(tmp_path, TARGET, key="email")
+    assert sim.calls["CreateTable"] == 0
+    result = tailrace.check(str(tmp_path), str(tmp_path / "shop.duckdb"), key="email")
+    assert ["line 2" in each.detail for each in result.findings if each.name == "snapshot" and not each.ok] == [True]

@@ -32,6 +32,7 @@ Records = Generator[tuple[T, int], None, None]
 @dataclass(frozen=True)
 class SnapshotPage:
     changes: Changes
+    """Their items may be checked only as they are used."""
     cursor: str | None
     """Where the part goes on, or None at its end. It is stored in the checkpoint."""
     capacity: float = 0

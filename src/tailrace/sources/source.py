@@ -199,7 +199,7 @@ class Source(ABC):
         checkpoint = self.begin(None)
         with closing(self.reader(checkpoint, checkpoint.loads[0])) as reader:
             for part in self.runtime.persist(reader.parts)[:1]:
-                self.runtime.persist(partial(reader.read, part, START, 0))
+                list(self.runtime.persist(partial(reader.read, part, START, 0)).changes)
         return f"readable, with the key {','.join(checkpoint.key)}"
 
     def _pages(self, reader: SnapshotReader, in_turn: bool) -> Iterator[Iterable[Item]]:

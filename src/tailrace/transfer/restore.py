@@ -392,7 +392,7 @@ def _first_item(exports: list[Export], key: Key) -> Item:
     for export in exports:
         with closing(ExportReader(export, key)) as reader:
             for part in reader.parts():
-                for change in reader.read(part, START, 0).changes:
+                for change in list(reader.read(part, START, 0).changes):  # a whole page must have the key
                     return change.item
     raise InputError("The export has no item, so the types of its key are unknown. Create the table yourself.")
 
