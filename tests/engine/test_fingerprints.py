@@ -19,7 +19,10 @@ def entry(key, value, version=None):
 def suspects_of(store):
     found = [suspect for chunk in store.suspects(0) for suspect in chunk]
     assert found == sorted(found)
-    return {each.digest: (each.fingerprint, each.entry and store.note(each.entry), each.stamp) for each in found}
+    return {
+        each.digest: (each.fingerprint, each.source_note_at and store.note(each.source_note_at), each.stored_note)
+        for each in found
+    }
 
 
 def test_the_latest_version_of_each_key_is_compared_and_no_note_is_plain_on_disk(tmp_path, monkeypatch):

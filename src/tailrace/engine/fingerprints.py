@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 CHUNK = 5000
 
-_SPAN = (pa.field("start", pa.int64()), pa.field("stop", pa.int64()))
-_ON_DISK = pa.schema([*(field for field in FINGERPRINTS if field.name != "note"), *_SPAN])
+_NOTE_PLACE = (pa.field("start", pa.int64()), pa.field("stop", pa.int64()))
+_ON_DISK = pa.schema([*(field for field in FINGERPRINTS if field.name != "note"), *_NOTE_PLACE])
 _VEIL_BYTES = 4096
 _MEANWHILE_SECONDS = 0.2
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -35,7 +35,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 
 _LATEST = "(FROM source QUALIFY row_number() OVER (PARTITION BY digest ORDER BY version DESC) = 1)"
-# It aggregates only values of a fixed width, which DuckDB can spill.
+# Digests are cast to a type of fixed width, whose aggregates DuckDB can spill.
 _SUSPECTS = """
     SELECT digest::BLOB, max(expected)::BLOB, max(item_start), max(item_stop), max(row_start), max(row_stop) FROM (
         SELECT digest::UUID AS digest, fingerprint::UUID AS expected, start AS item_start, stop AS item_stop
@@ -46,7 +46,7 @@ _SUSPECTS = """
     ) GROUP BY digest HAVING max(expected) IS DISTINCT FROM max(found) OR count(row_start) > 1 ORDER BY digest
 """
 
-Span = tuple[int, int]
+NotePlace = tuple[int, int]
 
 
 class Suspect(NamedTuple):
@@ -55,10 +55,9 @@ class Suspect(NamedTuple):
     digest: bytes
     fingerprint: bytes | None
     """The source's."""
-    stamp: bytes | None
-    """The row's note."""
-    entry: Span | None
-    """Where the source's note is."""
+    stored_note: bytes | None
+    source_note_at: NotePlace | None
+    """That note may be a whole item, so it stays on disk."""
 
 
 @contextmanager
@@ -119,8 +118,8 @@ class FingerprintStore:
         with (self._folder / f"round-{into_round}").open("ab") as file:
             pickle.dump(suspects, file)
 
-    def note(self, entry: Span) -> bytes:
-        return self._notes.read(*entry)
+    def note(self, place: NotePlace) -> bytes:
+        return self._notes.read(*place)
 
     @as_lack_of_room(OSError)
     def _add(self, side: pa.ipc.RecordBatchStreamWriter, fingerprints: pa.Table) -> None:
@@ -151,8 +150,8 @@ class FingerprintStore:
     def _suspect(
         self, digest: bytes, expected: bytes | None, start: int | None, stop: int, row_start: int | None, row_stop: int
     ) -> Suspect:
-        stamp = None if row_start is None else self.note((row_start, row_stop))
-        return Suspect(digest, expected, stamp, None if start is None else (start, stop))
+        stored_note = None if row_start is None else self.note((row_start, row_stop))
+        return Suspect(digest, expected, stored_note, None if start is None else (start, stop))
 
     @staticmethod
     def _each_suspect(path: Path) -> Iterator[Suspect]:

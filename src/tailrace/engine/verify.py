@@ -171,7 +171,7 @@ class _Comparison:
             self._runtime.raise_if_stopped()
             row, expected = rows.get(suspect.digest), recheck.fingerprint
             found, stamp = (row.fingerprint, b"%d" % row.stamp.synced) if row else (None, None)
-            moved = stamp != suspect.stamp
+            moved = stamp != suspect.stored_note
             # A row that has since reached the value seen before is right, and only a moment behind.
             if (not row or row.copies == 1) and (found == expected or (moved and found == suspect.fingerprint)):
                 continue
@@ -179,7 +179,7 @@ class _Comparison:
             if moved and recheck.is_stale:
                 self._result.changing += 1
             elif patient and not at_rest and round_number + 1 < _ROUNDS:
-                carried.append(suspect._replace(fingerprint=expected, stamp=stamp))
+                carried.append(suspect._replace(fingerprint=expected, stored_note=stamp))
             elif patient and moved:
                 self._result.changing += 1
             else:
@@ -214,8 +214,8 @@ class _Comparison:
 
     def _as_read(self, suspect: Suspect, rows: dict[bytes, _Row]) -> Change | None:
         """What is known of its item in plain form: at least the key."""
-        if suspect.entry is not None:
-            item, time = msgspec.json.decode(self._store.note(suspect.entry), type=tuple[Item, float])
+        if suspect.source_note_at is not None:
+            item, time = msgspec.json.decode(self._store.note(suspect.source_note_at), type=tuple[Item, float])
             return Change(item, "", time=time)
         row = rows.get(suspect.digest)
         if row and not self._has_hashed_key and self._is_key(row.key, suspect.digest):

@@ -157,11 +157,12 @@ class Comparison:
                 gone = 0
                 for chunk in ledger.suspects(0):
                     self._replicator.lease.keep()
-                    gone += sum(each.stamp is None for each in chunk)
+                    gone += sum(each.stored_note is None for each in chunk)
                 require_allowed(mass_deletion(gone, self._result.items))
             suspects = (suspect for chunk in ledger.suspects(0) for suspect in chunk)
             self._recheck(
-                msgspec.json.decode(each.stamp or ledger.note(each.entry or (0, 0)), type=Item) for each in suspects
+                msgspec.json.decode(each.stored_note or ledger.note(each.source_note_at or (0, 0)), type=Item)
+                for each in suspects
             )
         return self._result
 

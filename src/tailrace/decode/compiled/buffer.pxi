@@ -1,4 +1,5 @@
-# Bytes that grow. Every read and write of the decoder is an index that Cython checks, or goes through `Buffer.at`.
+# Bytes that grow. The decoder reaches them by an index that Cython checks, or through `Buffer.at`.
+# Its only other pointers are those between nodes, whose buffer never grows.
 
 cdef Py_ssize_t MAX_BYTES = 2**31 - 1  # Arrow's offsets have 32 bits
 

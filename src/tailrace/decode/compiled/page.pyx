@@ -1,7 +1,7 @@
 # cython: language_level=3, boundscheck=True, wraparound=False, initializedcheck=False, auto_pickle=False
 """A page of items in DynamoDB's JSON becomes Arrow's buffers, with no Python object for an ordinary value.
 
-It refuses nothing itself. Where it meets anything unusual it declines the page, and the plain decoder has the last word.
+It refuses nothing itself. It declines a page with anything unusual, and the plain decoder has the last word.
 """
 
 cimport cython
@@ -32,7 +32,7 @@ class DeclinedError(Exception):
 
 @cython.final
 @cython.no_gc
-cdef class Cells:
+cdef class Gatherer:
     """The values of one attribute that are of one kind."""
 
     cdef Texts texts
@@ -52,7 +52,7 @@ cdef class Cells:
         self.texts.end()
         return self.rows.put_int32(row)
 
-    cdef inline int measure(self, Parser parser, Span number) except -1:
+    cdef inline int measure(self, Parser parser, Slice number) except -1:
         cdef int point = parser.point_of(number)
         cdef int sign = parser.text.bytes[number.start] == c"-"
         self.digits = max(self.digits, point - sign - (parser.text.bytes[number.start + sign] == c"0"))
@@ -65,22 +65,22 @@ cdef class Cells:
 
 @cython.final
 @cython.no_gc
-cdef class Path:
-    """A place in the items, with its `Projection` and the paths that have been met inside it."""
+cdef class Branch:
+    """A path in the items, with its `Projection` and the branches that have been met inside it."""
 
     cdef bytes name
     cdef bint is_dropped
     cdef object hash, round, member
     cdef list inner
     cdef dict places
-    """Of the inner paths, by name."""
+    """Of the inner branches, by name."""
     cdef int place, first, successor
-    """Items are mostly alike, so a path remembers the place of the one that followed it, and of its first inner one."""
+    """Items are mostly alike, so it remembers the place of the branch that followed it, and of its first inner one."""
     cdef int tags_seen
     # Of an attribute:
     cdef int last_row, key_place
     cdef bint is_picked
-    cdef list cells
+    cdef list gatherers
 
     def __cinit__(self, bytes name, projection, int place):
         self.name, self.place = name, place
@@ -89,9 +89,9 @@ cdef class Path:
         self.inner, self.places = [], {}
         self.first = self.successor = self.last_row = self.key_place = -1
 
-    cdef inline Path find(self, Parser parser, Span name, Path previous):
+    cdef inline Branch find(self, Parser parser, Slice name, Branch previous):
         cdef int place = self.first if previous is None else previous.successor
-        cdef Path found = self.inner[place] if place >= 0 else None
+        cdef Branch found = self.inner[place] if place >= 0 else None
         if found is not None and parser.equals(name, found.name):
             return found
         found = self.named(parser.bytes_of(name))
@@ -101,10 +101,10 @@ cdef class Path:
             previous.successor = found.place
         return found
 
-    cdef Path named(self, bytes name):
+    cdef Branch named(self, bytes name):
         if name not in self.places:
             self.places[name] = len(self.inner)
-            self.inner.append(Path(name, self.member(name.decode()), len(self.inner)))
+            self.inner.append(Branch(name, self.member(name.decode()), len(self.inner)))
         return self.inner[self.places[name]]
 
 
@@ -113,7 +113,7 @@ cdef class Page:
     """See page.pyi."""
 
     cdef Parser parser
-    cdef Path top
+    cdef Branch top
     cdef bint unpacked
     cdef int row
     cdef list key_parts, listed
@@ -123,7 +123,7 @@ cdef class Page:
 
     def __init__(self, list items, projection, key, *, unpacked=False, packed=False, documents=False, picked=None):
         self.parser = Parser(max(map(len, items), default=0))
-        self.top, self.unpacked = Path(b"", projection, 0), unpacked
+        self.top, self.unpacked = Branch(b"", projection, 0), unpacked
         self.key_parts, self.listed, self.witnesses = [None] * len(key), [], []
         self.scratch, self.digest_bytes = Buffer(), Buffer()
         self.packed_texts = Texts() if packed else None
@@ -150,36 +150,36 @@ cdef class Page:
 
     @property
     def columns(self):
-        cdef Path path
+        cdef Branch branch
         return {
-            path.name.decode(): [None if cells is None else (<Cells>cells).parts() for cells in path.cells]
-            for path in self.listed
+            branch.name.decode(): [None if each is None else (<Gatherer>each).parts() for each in branch.gatherers]
+            for branch in self.listed
         }
 
     cdef int add(self, Node* item) except -1:
         cdef Node** link = &item.first
         cdef Node* node
-        cdef Path path = None
+        cdef Branch branch = None
         cdef Py_ssize_t key_parts = 0
         cdef list picks = None if self.picks is None else []
         while node := link[0]:
-            path = self.top.find(self.parser, node.name, path)
-            if path.last_row == self.row:
+            branch = self.top.find(self.parser, node.name, branch)
+            if branch.last_row == self.row:
                 raise DeclinedError
-            path.last_row = self.row
-            if path.key_place >= 0 and node.tag not in (TEXT, NUMBER, BINARY):  # before a hash makes a text of it
+            branch.last_row = self.row
+            if branch.key_place >= 0 and node.tag not in (TEXT, NUMBER, BINARY):  # before a hash makes a text of it
                 raise DeclinedError
-            if path.is_picked:
+            if branch.is_picked:
                 picks.append(self.parser.bytes_of(node.source))
-            if not self.project(node, path):
+            if not self.project(node, branch):
                 link[0] = node.next
                 continue
             link = &node.next
-            if path.key_place >= 0:
-                self.key_parts[path.key_place] = self.key_part(node)
+            if branch.key_place >= 0:
+                self.key_parts[branch.key_place] = self.key_part(node)
                 key_parts += 1
-            if self.unpacked or path.key_place >= 0:
-                self.gather(node, path)
+            if self.unpacked or branch.key_place >= 0:
+                self.gather(node, branch)
         if key_parts < len(self.key_parts):
             raise DeclinedError
         self.digest_bytes.extend(sha256(b"".join(self.key_parts)).digest())
@@ -194,32 +194,33 @@ cdef class Page:
             self.document(item)
         return 0
 
-    cdef inline bint project(self, Node* node, Path path) except -1:
+    cdef inline bint project(self, Node* node, Branch branch) except -1:
         """Returns whether the value stays."""
         cdef int tag_bit = 1 << <int>(NOTHING if self.is_blank(node) else node.tag)
-        if not path.tags_seen & tag_bit:
-            path.tags_seen |= tag_bit
+        if not branch.tags_seen & tag_bit:
+            branch.tags_seen |= tag_bit
             if not self.witnesses or self.witnesses[len(self.witnesses) - 1] != self.row:
                 self.witnesses.append(self.row)
-        if path.member is not None:
-            self.project_within(node, path)
-        if path.is_dropped:
+        if branch.member is not None:
+            self.project_within(node, branch)
+        if branch.is_dropped:
             return False
-        if path.hash is not None and node.tag != NOTHING:
-            self.parser.respell(node, path.hash(self.hashed_form(node)))
+        if branch.hash is not None and node.tag != NOTHING:
+            self.parser.respell(node, branch.hash(self.hashed_form(node)))
             node.tag, node.first = TEXT, NULL
-        if path.round is not None and (node.tag == TEXT or node.tag == NUMBER):
-            self.parser.respell(node, path.round(self.parser.bytes_of(node.content).decode(), node.tag == NUMBER).encode())
+        if branch.round is not None and (node.tag == TEXT or node.tag == NUMBER):
+            rounded = branch.round(self.parser.bytes_of(node.content).decode(), node.tag == NUMBER)
+            self.parser.respell(node, rounded.encode())
         return True
 
-    cdef int project_within(self, Node* node, Path path) except -1:
+    cdef int project_within(self, Node* node, Branch branch) except -1:
         cdef Node** link = &node.first
-        cdef Path inner = None
+        cdef Branch inner = None
         while link[0]:
             if node.tag == LIST:
-                self.project_within(link[0], path)
+                self.project_within(link[0], branch)
             else:
-                inner = path.find(self.parser, link[0].name, inner)
+                inner = branch.find(self.parser, link[0].name, inner)
                 if not self.project(link[0], inner):
                     link[0] = link[0].next
                     continue
@@ -227,7 +228,9 @@ cdef class Page:
         return 0
 
     cdef inline bint is_blank(self, Node* node) except -1:
-        return node.content.length == 0 if node.tag == TEXT else node.tag == NUMBER and self.parser.equals(node.content, b"0")
+        if node.tag == NUMBER:
+            return self.parser.equals(node.content, b"0")
+        return node.tag == TEXT and not node.content.length
 
     cdef bytes hashed_form(self, Node* node):
         if node.tag == TEXT:
@@ -245,16 +248,16 @@ cdef class Page:
             return b"S%d:%b" % (len(content.decode()), content)
         return b"N%b;" % content if node.tag == NUMBER else b"B%b;" % content.hex().encode()
 
-    cdef inline int gather(self, Node* node, Path path) except -1:
-        if path.cells is None:
-            path.cells = [None] * (MAP + 1)
-            self.listed.append(path)
+    cdef inline int gather(self, Node* node, Branch branch) except -1:
+        if branch.gatherers is None:
+            branch.gatherers = [None] * (MAP + 1)
+            self.listed.append(branch)
         if node.tag == NOTHING:
             return 0
         cdef int kind = min(node.tag, MAP)
-        if path.cells[kind] is None:
-            path.cells[kind] = Cells()
-        return (<Cells>path.cells[kind]).add(self.parser, node, self.row)
+        if branch.gatherers[kind] is None:
+            branch.gatherers[kind] = Gatherer()
+        return (<Gatherer>branch.gatherers[kind]).add(self.parser, node, self.row)
 
     cdef int pack(self, Node* item) except -1:
         cdef Buffer out = self.packed_texts.data
@@ -270,10 +273,10 @@ cdef class Page:
         close(out, c"}")
         return self.packed_texts.end()
 
-    cdef inline bint is_key(self, Span name) except -1:
+    cdef inline bint is_key(self, Slice name) except -1:
         cdef int place
-        for place in range(len(self.key_parts)):  # their paths were made first
-            if self.parser.equals(name, (<Path>self.top.inner[place]).name):
+        for place in range(len(self.key_parts)):  # their branches were made first
+            if self.parser.equals(name, (<Branch>self.top.inner[place]).name):
                 return True
         return False
 

@@ -18,7 +18,7 @@ cdef enum Tag:
     NOTHING
 
 
-cdef struct Span:
+cdef struct Slice:
     int start
     int length
     bint is_escaped  # it was, so it may need to be again
@@ -26,9 +26,9 @@ cdef struct Span:
 
 cdef struct Node:
     Tag tag
-    Span name  # of a member
-    Span content  # a text unescaped, a number canonical, binary decoded, or true or false
-    Span source  # of a member, its name and value as they came
+    Slice name  # of a member
+    Slice content  # a text unescaped, a number canonical, binary decoded, or true or false
+    Slice source  # of a member, its name and value as they came
     Node* first  # member or element
     Node* next
 
@@ -105,7 +105,7 @@ cdef class Parser:
                 return self.expect(c"]")
 
     cdef int value(self, Node* node, int levels_left) except -1:
-        cdef Span tag
+        cdef Slice tag
         if levels_left < 0:
             raise DeclinedError
         self.tag(&tag)
@@ -132,15 +132,15 @@ cdef class Parser:
             raise DeclinedError
         return self.expect(c"}")
 
-    cdef inline int tag(self, Span* span) except -1:
+    cdef inline int tag(self, Slice* part) except -1:
         """With the brace before it and the colon after it. Nearly every one is a single letter, without spaces."""
         cdef unsigned char* ahead = self.text.at(self.at, LOOK_AHEAD)
         if ahead[0] == c"{" and ahead[1] == c'"' and ahead[3] == c'"' and ahead[4] == c":":
-            span[0] = Span(self.at + 2, 1, False)
+            part[0] = Slice(self.at + 2, 1, False)
             self.at += 5
             return 0
         self.expect(c"{")
-        self.string(span)
+        self.string(part)
         return self.expect(c":")
 
     cdef inline int scalar(self, Node* node) except -1:
@@ -158,7 +158,7 @@ cdef class Parser:
             raise DeclinedError
         return self.respell(node, decoded)
 
-    cdef bint is_short_canonical(self, Span number) except -1:
+    cdef bint is_short_canonical(self, Slice number) except -1:
         """A number that is not is left to `numbers.canonical`."""
         cdef int at = number.start, end = number.start + number.length
         if not 0 < number.length <= MAX_DIGITS:
@@ -179,7 +179,7 @@ cdef class Parser:
         return at == end and self.text.bytes[end - 1] != c"0"
 
     cdef int respell(self, Node* node, bytes content) except -1:
-        node.content = Span(self.text.size, len(content), True)
+        node.content = Slice(self.text.size, len(content), True)
         return self.text.extend(content)
 
     # JSON's tokens
@@ -200,28 +200,28 @@ cdef class Parser:
             raise DeclinedError
         return 0
 
-    cdef int word(self, Span* span, bytes wanted) except -1:
+    cdef int word(self, Slice* part, bytes wanted) except -1:
         cdef unsigned char letter
         self.peek()
-        span[0] = Span(self.at, len(wanted), False)
+        part[0] = Slice(self.at, len(wanted), False)
         for letter in wanted:
             if self.text.bytes[self.at] != letter:
                 raise DeclinedError
             self.at += 1
         return 0
 
-    cdef inline int string(self, Span* span) except -1:
+    cdef inline int string(self, Slice* part) except -1:
         self.expect(c'"')
         cdef Py_ssize_t at = self.at
         while IS_ORDINARY[self.text.bytes[at]]:
             at += 1
         if self.text.bytes[at] != c'"':
-            return self.rare_string(span)
-        span[0] = Span(self.at, at - self.at, False)
+            return self.rare_string(part)
+        part[0] = Slice(self.at, at - self.at, False)
         self.at = at + 1
         return 0
 
-    cdef int rare_string(self, Span* span) except -1:
+    cdef int rare_string(self, Slice* part) except -1:
         """It has escapes, or characters beyond ASCII. The libraries that the plain decoder uses judge those."""
         cdef Py_ssize_t start = self.at
         cdef unsigned char byte
@@ -233,20 +233,21 @@ cdef class Parser:
             if self.text.bytes[self.at] < c" ":
                 raise DeclinedError
             self.at += 1
-        span[0] = Span(start, self.at - start, False)
+        part[0] = Slice(start, self.at - start, False)
         self.at += 1
         if not is_escaped:
-            self.bytes_of(span[0]).decode()
+            self.bytes_of(part[0]).decode()
             return 0
-        cdef bytes unescaped = decode_string(self.text.slice(start - 1, span.length + 2)).encode()
-        span[0] = Span(self.text.size, len(unescaped), True)
+        cdef bytes unescaped = decode_string(self.text.slice(start - 1, part.length + 2)).encode()
+        part[0] = Slice(self.text.size, len(unescaped), True)
         return self.text.extend(unescaped)
 
-    cdef inline bytes bytes_of(self, Span span):
-        return self.text.slice(span.start, span.length)
+    cdef inline bytes bytes_of(self, Slice part):
+        return self.text.slice(part.start, part.length)
 
-    cdef inline bint equals(self, Span span, bytes other) except -1:
-        return span.length == len(other) and not memcmp(self.text.at(span.start, span.length), <char*>other, span.length)
+    cdef inline bint equals(self, Slice part, bytes other) except -1:
+        cdef int length = part.length
+        return length == len(other) and not memcmp(self.text.at(part.start, length), <char*>other, length)
 
     # The order of members and of sets
 
@@ -275,7 +276,7 @@ cdef class Parser:
         last[0] = left if left else right
         return first
 
-    cdef inline int compare(self, Span one, Span other) except? -2:
+    cdef inline int compare(self, Slice one, Slice other) except? -2:
         """The order of UTF-8's bytes is that of its characters."""
         cdef int common = min(one.length, other.length)
         cdef int order = memcmp(self.text.at(one.start, common), self.text.at(other.start, common), common)
@@ -291,7 +292,7 @@ cdef class Parser:
         order = order if order else self.compare(one.content, other.content)
         return -order if is_negative else order
 
-    cdef inline int point_of(self, Span number) except -1:
+    cdef inline int point_of(self, Slice number) except -1:
         """Where its decimal point is, or would be."""
         cdef int at = 0
         while at < number.length and self.text.bytes[number.start + at] != c".":

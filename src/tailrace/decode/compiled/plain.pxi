@@ -37,7 +37,7 @@ cdef inline int close(Buffer out, unsigned char bracket) except -1:
     return out.put(bracket)
 
 
-cdef inline int write_string(Buffer out, Parser parser, Span text) except -1:
+cdef inline int write_string(Buffer out, Parser parser, Slice text) except -1:
     if text.is_escaped:
         return out.extend(values.encode_json(parser.bytes_of(text).decode()))
     return out.copy(parser.text, text.start - 1, text.length + 2)  # with its quotes

@@ -80,10 +80,8 @@ class ExportReader(FileReader[_Line]):
             parts = [_decoded(file, partial(_incremental_parts, self._key, generation), line) for line in records]
             items, blanks = [item for item, _ in parts], [blank for _, blank in parts]
 
-        def item_at(row: int) -> Item:
-            return _decoded(file, lambda _: _checked(items[row], self._key), records[row])
-
-        return RawChanges(items, blanks, item_at)
+        checked = partial(_checked, self._key)
+        return RawChanges(items, blanks, lambda row: _decoded(file, checked, (records[row][0], bytes(items[row]))))
 
 
 class VerbatimReader(ExportReader):
@@ -217,7 +215,7 @@ def _full_item(line: bytes) -> Raw:
     return _decode_full(line).item
 
 
-def _checked(text: Raw, key: tuple[str, ...]) -> Item:
+def _checked(key: tuple[str, ...], text: bytes) -> Item:
     check_item(item := _decode_item(text), key)
     return item
 
