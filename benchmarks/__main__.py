@@ -28,7 +28,7 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; default: all but endurance")
     parser.add_argument("--items", type=int, metavar="N", help="of the largest table; the other sizes follow from it")
     parser.add_argument("--minutes", type=float, metavar="N", help="of freshness, of endurance, or of a stall")
-    parser.add_argument("--destination", choices=DESTINATIONS, help="default: duckdb, and for freshness both")
+    parser.add_argument("--destination", choices=DESTINATIONS, help="default: duckdb, and for some both")
     parser.add_argument("--runs", type=int, default=1, metavar="N", help="of each; a figure is their median")
     parser.add_argument("--record", type=Path, metavar="FILE", help="keep the figures there, beside other benchmarks'")
     arguments = parser.parse_args(words)

@@ -70,6 +70,10 @@ class Run:
         living = processes.Descendants(self._watcher.pid).now()
         return sum(processes.cpu_seconds(pid, with_children=True) for pid in living)
 
+    def threads(self) -> int:
+        """Now, of all its processes."""
+        return sum(map(processes.threads, processes.Descendants(self._watcher.pid).now()))
+
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not condition():

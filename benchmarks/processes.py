@@ -38,6 +38,10 @@ def peak_mb(pid: int) -> float:
     return _status_mb(pid, "VmHWM:")
 
 
+def threads(pid: int) -> int:
+    return sum(map(int, _stat(pid)[17:18]))
+
+
 def _stat(pid: int) -> list[str]:
     """From the state on, since the name before it may hold anything."""
     return _read(pid, "stat").rpartition(")")[2].split()

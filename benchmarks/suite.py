@@ -17,7 +17,7 @@ from benchmarks.rules import rules
 from benchmarks.scale import scale
 from benchmarks.stages import stages
 from benchmarks.startup import help_time
-from benchmarks.tables import many_tables
+from benchmarks.tables import busy_tables, many_tables
 
 
 class Benchmark(NamedTuple):
@@ -46,7 +46,8 @@ BENCHMARKS = {
     "cluster": Benchmark(driver_share, ()),
     "dlt": Benchmark(peers.into_postgres, ()),
     "commit": Benchmark(commit_cost, ()),
-    "tables": Benchmark(many_tables),
+    "tables": Benchmark(many_tables, ("duckdb", "postgres")),
+    "backlogs": Benchmark(busy_tables),
     "backup": Benchmark(copies, ()),
     "forwarder": Benchmark(forwarder, ()),
     "backfill": Benchmark(backfill, ()),
