@@ -3,7 +3,7 @@
 import atexit
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +18,7 @@ from tailrace.clients.sql.server import ConnectionPool, SqlServer
 from tailrace.destinations.postgres.locks import Alterations, end_frozen_owner, owners_mark
 from tailrace.destinations.postgres.statements import PostgresTransaction
 from tailrace.destinations.protocol import CHECKPOINTS, MASKS, STATE_TABLES, Destination, Patience, Target, Transaction
+from tailrace.destinations.sql.facts import SchemaFacts
 from tailrace.destinations.staging import StagedFile, Stager, StagingPlan
 from tailrace.errors import End, TailraceError
 from tailrace.model.layout import Table
@@ -53,12 +54,18 @@ class Postgres(Destination):
         pool = runtime.shared((ConnectionPool, url), lambda: ConnectionPool(_CONNECTIONS))
         self._server = PostgresServer(address, runtime, pool)
         self.home = url, self.schema
+        self._facts = runtime.shared((SchemaFacts, self.home), lambda: SchemaFacts(runtime.now))
+        self._facts.join(target.name)
         self._is_opening = False
         self._staged_prefixes: set[str] = set()
         """One for each time that the run opened the table, since reads under way still stage for the former owner."""
 
     def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         tables = find_tables()
+        if self._facts.knows("writable"):
+            if tables:
+                self.inspect(lambda sql: self._require_rights(sql, {table.name: _ROW_RIGHTS for table in tables}))
+            return
         if self.inspect(lambda sql: sql.query("SELECT pg_is_in_recovery()")[0][0]):
             raise TailraceError(f"{self._name} is a read-only standby.", "Name the primary.")
         if not self.inspect(PostgresTransaction.may_create):
@@ -71,26 +78,35 @@ class Postgres(Destination):
         def rehearse(connection: SqlConnection) -> None:
             sql = PostgresTransaction(connection, self.schema)
             sql.rehearse()
-            self._require_rights(sql, tables)
+            wanted = {CHECKPOINTS: _STATE_RIGHTS, MASKS: _STATE_RIGHTS} | {table.name: _ROW_RIGHTS for table in tables}
+            self._require_rights(sql, wanted)
+            self._require_identities(sql)
 
         attempt = partial(self._server.attempt, BEGIN_WRITE, rehearse, finish="ROLLBACK")
         self._runtime.persist(attempt, FIRST_CONTACT_SECONDS, End.DESTINATION)
+        self._facts.note("writable")
 
     def inspect(self, work: Callable[[PostgresTransaction], T]) -> T:
-        return self._server.transact(_BEGIN_READ, lambda connection: work(PostgresTransaction(connection, self.schema)))
+        def transaction(connection: SqlConnection) -> T:
+            result = work(sql := PostgresTransaction(connection, self.schema, facts=self._facts))
+            self._facts.accept(sql.facts)
+            return result
+
+        return self._server.transact(_BEGIN_READ, transaction)
 
     def transact(self, work: Callable[[PostgresTransaction], T], patience: Patience = Patience.UNBOUNDED) -> T:
         begin, alterations = self._marked(BEGIN_WRITE), Alterations()
         attempts: list[PostgresTransaction] = []  # one whose reply was lost may have been the one that counted
 
         def transaction(connection: SqlConnection) -> T:
-            attempts.append(sql := PostgresTransaction(connection, self.schema, alterations))
+            attempts.append(sql := PostgresTransaction(connection, self.schema, alterations, self._facts))
             if self._is_opening and self.owner is None:
                 end_frozen_owner(sql, sql.qualified(self.table))
             return work(sql)
 
         with expecting(_LENGTHS[patience]):
             result = (self._server.attempt if patience is Patience.ONCE else self._server.transact)(begin, transaction)
+        self._facts.accept(attempts[-1].facts)
         if loaded := list(dict.fromkeys(name for sql in attempts for name in sql.loaded)):
             with _tidying():
                 self._attempt_tidily(lambda sql: sql.drop_staged(self.table, loaded))
@@ -136,15 +152,16 @@ class Postgres(Destination):
                 self._marked(_BEGIN_TIDY), lambda connection: work(PostgresTransaction(connection, self.schema))
             )
 
-    def _require_rights(self, sql: PostgresTransaction, tables: Sequence[Table]) -> None:
+    def _require_rights(self, sql: PostgresTransaction, wanted: Mapping[str, Sequence[str]]) -> None:
         """On the tables that are there, which another role may have made."""
-        wanted = {CHECKPOINTS: _STATE_RIGHTS, MASKS: _STATE_RIGHTS} | {table.name: _ROW_RIGHTS for table in tables}
         for table, rights in wanted.items():
             if lacking := sql.lacking_rights(table, rights):
                 raise TailraceError(
                     f"Tailrace's user lacks {', '.join(lacking)} on table {table} of {self._name}.",
                     "Make it the table's owner, or a member of the owner's role.",
                 )
+
+    def _require_identities(self, sql: PostgresTransaction) -> None:
         if table := next(filter(sql.cannot_identify, STATE_TABLES), ""):
             raise TailraceError(
                 f"Table {table} of {self._name} is published, and has no replica identity.",

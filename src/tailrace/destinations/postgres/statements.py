@@ -20,6 +20,7 @@ from tailrace.destinations.postgres.locks import Alterations, advisory_key, owne
 from tailrace.destinations.postgres.views import views_set_aside
 from tailrace.destinations.protocol import CHECKPOINTS, STATE_TABLES, Capabilities
 from tailrace.destinations.sql import escapes
+from tailrace.destinations.sql.facts import SchemaFacts
 from tailrace.destinations.sql.metadata import StateTables
 from tailrace.destinations.sql.server import (
     COMMON_TYPES,
@@ -67,7 +68,7 @@ def _type_name(column_type: ColumnType) -> str:
 
 
 class _PublishableStateTables(StateTables):
-    def create(self) -> None:
+    def _create(self) -> None:
         """PostgreSQL deletes no row of a published table that has no replica identity."""
         sql = self._sql
         sql.create_schema()
@@ -93,9 +94,16 @@ class PostgresTransaction(ServerTransaction):
         remaining_copies="PostgreSQL's dead rows until VACUUM FULL, and its write-ahead log, replicas and backups.",
     )
 
-    def __init__(self, connection: SqlConnection, schema: str, alterations: Alterations | None = None) -> None:
+    def __init__(
+        self,
+        connection: SqlConnection,
+        schema: str,
+        alterations: Alterations | None = None,
+        facts: SchemaFacts | None = None,
+    ) -> None:
         super().__init__(connection, schema)
-        self.metadata = _PublishableStateTables(self)
+        self.facts = facts.draft() if facts else SchemaFacts()
+        self.metadata = _PublishableStateTables(self, self.facts)
         self.loaded: list[str] = []
         """The staged files that it has read, which can be dropped once it has committed."""
         self._alterations = alterations or Alterations()

@@ -19,6 +19,7 @@ from tailrace.destinations.protocol import (
     UNKEYED_ERASURES,
     Metadata,
 )
+from tailrace.destinations.sql.facts import SchemaFacts
 from tailrace.destinations.sql.transaction import SqlTransaction, placeholders
 from tailrace.errors import TailraceError
 from tailrace.model.checkpoint import Checkpoint, Gap, timestamp
@@ -37,17 +38,23 @@ _CHECK_AT = f"POSITION('{_CHECK}' IN checkpoint)"
 
 
 class StateTables(Metadata):
-    def __init__(self, sql: SqlTransaction) -> None:
+    def __init__(self, sql: SqlTransaction, facts: SchemaFacts | None = None) -> None:
         self._sql = sql
+        self._facts = facts or SchemaFacts()
         self._checkpoints = sql.qualified(CHECKPOINTS)
         self._gaps = sql.qualified(GAPS)
         self._masks = sql.qualified(MASKS)
         self._erased = sql.qualified(ERASED)
 
     def is_created(self) -> bool:
-        return bool(self._sql.columns(CHECKPOINTS))
+        return self._has(CHECKPOINTS)
 
     def create(self) -> None:
+        if not self._facts.knows("created"):
+            self._create()
+            self._facts.note("created")
+
+    def _create(self) -> None:
         self._sql.create_schema()
         self.create_tables()
 
@@ -138,7 +145,7 @@ class StateTables(Metadata):
         self._sql.query(f"INSERT INTO {self._checkpoints} VALUES {', '.join(rows)}", *values)
 
     def known_tables(self, connection: str) -> KnownTables | None:
-        if not self._sql.columns(CONNECTIONS):
+        if not self._has(CONNECTIONS):
             return None
         select = f"SELECT roster FROM {self._sql.qualified(CONNECTIONS)} WHERE connection_name = $1 ORDER BY part"
         text = "".join(piece for (piece,) in self._sql.query(select, connection))
@@ -151,7 +158,7 @@ class StateTables(Metadata):
             self._sql.query(f"INSERT INTO {table} VALUES ($1, {part}, $2)", connection, piece)
 
     def derived_tables(self) -> dict[str, str]:
-        if not self._sql.columns(DERIVED_TABLES):
+        if not self._has(DERIVED_TABLES):
             return {}
         return dict(self._sql.query(f"SELECT table_name, belongs_to FROM {self._sql.qualified(DERIVED_TABLES)}"))
 
@@ -170,7 +177,7 @@ class StateTables(Metadata):
 
     def mask_records(self, source: str, table: str) -> list[MaskRecord]:
         texts: dict[tuple[str, str], str] = defaultdict(str)
-        if self._sql.columns(MASKS):
+        if self._has(MASKS):
             select = f"SELECT table_name, source, record FROM {self._masks} WHERE source = $1 OR table_name = $2"
             for *names, piece in self._sql.query(f"{select} ORDER BY table_name, source, part", source, table):
                 texts[names[0], names[1]] += piece
@@ -194,7 +201,7 @@ class StateTables(Metadata):
         hashed = self._from_unrecorded(
             f"SUBSTRING(checkpoint, {_CHECK_AT} + {len(_CHECK)}, 16), table_name", f"{_CHECK_AT} > 0"
         )
-        if self._sql.columns(MASKS):
+        if self._has(MASKS):
             select = f"SELECT secret_check, table_name FROM {self._masks} WHERE secret_check IS NOT NULL AND part = 0"
             hashed += self._sql.query(f"{select} ORDER BY table_name")
         return [(check, table) for check, table in hashed if check]
@@ -217,12 +224,17 @@ class StateTables(Metadata):
         else:
             self._sql.query(f"UPDATE {self._erased} SET seal = $1 WHERE seal = $2", new, old)
 
+    def _has(self, table: str) -> bool:
+        if table == UNKEYED_ERASURES:  # it can only go, and the others only come
+            return not self._facts.holds(f"no {table}", lambda: not self._sql.columns(table))
+        return self._facts.holds(table, lambda: self._sql.columns(table))
+
     def _pieces(self, text: str) -> list[str]:
         length = self._sql.text_length or len(text) or 1
         return [text[start : start + length] for start in range(0, len(text), length)]
 
     def _select(self, table: str, columns: str, by: str, values: Sequence[str]) -> list[tuple[Any, ...]]:
-        if not self._sql.columns(table):
+        if not self._has(table):
             return []
         select = f"SELECT {columns} FROM {self._sql.qualified(table)} WHERE {by} IN ({placeholders(values)})"
         return self._sql.query(select, *values)
@@ -230,8 +242,10 @@ class StateTables(Metadata):
     # What format 1 has left
 
     def complete_mask_records(self) -> None:
-        for record in self._unrecorded():
-            self.save_mask_record(record)
+        if not self._facts.knows("recorded"):
+            for record in self._unrecorded():
+                self.save_mask_record(record)
+            self._facts.note("recorded")
 
     def unkeyed_erasures(self, tables: Sequence[str]) -> list[tuple[bytes, float]]:
         rows = self._select(UNKEYED_ERASURES, "digest, erased_at", "table_name", tables)
@@ -241,7 +255,7 @@ class StateTables(Metadata):
         self, table: str, checkpoint: Checkpoint, current: Iterable[Table]
     ) -> list[tuple[bytes, float]]:
         sql = self._sql
-        if not sql.columns(UNKEYED_ERASURES):
+        if not self._has(UNKEYED_ERASURES):
             return []
         times, unkeyed = self.unkeyed_erasures([table]), sql.qualified(UNKEYED_ERASURES)
         if times:
@@ -265,9 +279,9 @@ class StateTables(Metadata):
 
     def _from_unrecorded(self, columns: str, condition: str, *parameters: str) -> list[tuple[Any, ...]]:
         """The database sifts them, since each of a thousand tables would otherwise load every other."""
-        if not self.is_created():
+        if self._facts.knows("recorded") or not self.is_created():
             return []
-        if self._sql.columns(MASKS):
+        if self._has(MASKS):
             condition += f" AND table_name NOT IN (SELECT table_name FROM {self._masks})"
         select = f"SELECT {columns} FROM {self._checkpoints} WHERE part = 0 AND checkpoint IS NOT NULL"
         return self._sql.query(f"{select} AND {condition}", *parameters)
