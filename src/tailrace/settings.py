@@ -97,7 +97,7 @@ class Options:
             "Time between commits.",
             Group.PACE,
             api=InApi.TABLE,
-            if_unset="0.25; Redshift 60",
+            if_unset="0.15; Redshift 60",
             unit="seconds",
             bounds=(0, 3600),
         ),

@@ -64,7 +64,7 @@ class Capabilities:
     default_schema: str
     remaining_copies: str
     """Where it may keep values that no row holds any longer."""
-    default_interval: float = 0.25
+    default_interval: float = 0.15
     """Seconds between commits, unless the user says."""
     commit_bytes: int = 16 * 2**20
     """A commit is due once its batches hold so much."""
