@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 BULK_INTERVAL = 2.0
 """Commits are at least this far apart while there is a backlog, since large ones cost far less per row."""
 
-_HEAD_START_SECONDS = 5
+_HEAD_START_SECONDS = 10
 """Among many tables, the stream waits so long for the snapshot. A small table then crosses empty pages only once."""
 
 

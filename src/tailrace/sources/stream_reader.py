@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
 from functools import partial
@@ -31,6 +32,7 @@ since the shard's last record, up to the four hours or so after which a shard cl
 """
 _QUIET_SPELL_SECONDS = 20 * 60
 _MAX_QUIET_SPELLS = 12
+_EMPTY_PAGES_IN_A_READ = 8  # since handing a read to a thread costs as much as an empty page
 
 _QUIET_AFTER_PAGES = 25
 _DOUBT_SECONDS = 30  # for a listing to bear out the end of a shard
@@ -104,6 +106,7 @@ class TableStreamReader(Generic[T]):
         self._orphans_since: float | None = None
         self._awaits_shards = False
         self._target = 0.0
+        self._aims = 0
         self._lag_as_of = (0.0, False)
         self._lag: float | None = None
         self._first_delay = sink.delay
@@ -112,6 +115,7 @@ class TableStreamReader(Generic[T]):
         self._target = stream.client.now()
 
     def aim(self) -> None:
+        self._aims += 1
         self._target = self._stream.client.now()
         self._caught_up = False
         for reader in self._readers.values():
@@ -179,10 +183,13 @@ class TableStreamReader(Generic[T]):
     def _read(self, shard_id: str, delay: float = 0) -> None:
         iterator, is_light = self._readers[shard_id].iterator, self._readers[shard_id].is_light
         shard, doubted_since = self._lineage[shard_id], self._readers[shard_id].doubted_since
+        aims, pages = self._aims, self._pages_at_once(shard_id)
 
-        def run() -> tuple[bool, ShardPage | ShardRefusal, T | None]:
+        def run() -> tuple[bool, ShardPage | ShardRefusal, T | None, int]:
             was_closed = self._lineage.is_closed(shard_id)
-            page, batch = self._executor.call(self._task, shard_id, shard, iterator, self._decode, is_light=is_light)
+            page, batch, crossed = self._executor.call(
+                self._task, shard_id, shard, iterator, pages, self._decode, is_light=is_light
+            )
             is_bare_end = isinstance(page, ShardPage) and not (page.iterator or page.last_record or was_closed)
             if is_bare_end and doubted_since is not None and self._runtime.now() - doubted_since > _DOUBT_SECONDS:
                 raise TransientError(
@@ -190,10 +197,23 @@ class TableStreamReader(Generic[T]):
                     "was skipped.",
                     "If this lasts, check the endpoint and any proxy.",
                 )
-            return was_closed, page, batch
+            return was_closed, page, batch, crossed
+
+        def then(result: tuple[bool, ShardPage | ShardRefusal, T | None, int]) -> None:
+            was_closed, page, batch, crossed = result
+            if aims == self._aims:  # or they may be older than the aim
+                self._readers[shard_id].empty_pages += crossed
+            self._take(shard_id, was_closed, page, batch)
 
         queue = self._polls if delay else self._backlog
-        queue.add(Read(run, lambda result: self._take(shard_id, *result)), delay)
+        queue.add(Read(run, then), delay)
+
+    def _pages_at_once(self, shard_id: str) -> int:
+        """Several only amid empty pages that must be crossed anyway."""
+        empty_pages = self._readers[shard_id].empty_pages
+        if not empty_pages or shard_id not in self._behind:
+            return 1
+        return int(max(1, min(self._empty_pages_before(self._target, shard_id) - empty_pages, _EMPTY_PAGES_IN_A_READ)))
 
     def _take(self, shard_id: str, was_closed: bool, page: ShardPage | ShardRefusal, batch: T | None) -> None:
         now = self._stream.client.now()
@@ -291,9 +311,15 @@ def _read_page(
     shard_id: str,
     shard: Shard,
     iterator: str | None,
+    pages: int,
     decode: Callable[[Changes], T],
-) -> tuple[ShardPage | ShardRefusal, T | None]:
-    page = stream.read(start, shard_id, shard, iterator, generation)
+) -> tuple[ShardPage | ShardRefusal, T | None, int]:
+    """The first of so many pages that is not empty, or else the last. Also returns how many came before it."""
+    page, crossed = stream.read(start, shard_id, shard, iterator, generation), 0
+    with suppress(TransientError):  # the pages so far count, and the next read meets what has not passed
+        while crossed + 1 < pages and isinstance(page, ShardPage) and page.iterator and not page.last_record:
+            page = stream.read(start, shard_id, shard, page.iterator, generation)
+            crossed += 1
     if isinstance(page, ShardRefusal):
-        return page, None
-    return copy_with(page, changes=[]), decode(page.changes) if page.changes else None
+        return page, None, crossed
+    return copy_with(page, changes=[]), decode(page.changes) if page.changes else None, crossed

@@ -17,12 +17,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 import urllib3.exceptions
-from botocore import exceptions
+from botocore import exceptions, xform_name
 from botocore.parsers import create_parser
 
 _OPERATIONS = {
-    "dynamodb": {"Scan": "scan"},
-    "dynamodb-streams": {"GetRecords": "get_records", "GetShardIterator": "get_shard_iterator"},
+    "dynamodb": ("DescribeTable", "Scan"),
+    "dynamodb-streams": ("DescribeStream", "GetRecords", "GetShardIterator"),
 }
 _ALGORITHM = "AWS4-HMAC-SHA256"
 _SCOPE = re.compile(rf"{_ALGORITHM} Credential=[^/]*/\d+/([^/]+)/([^/]+)/aws4_request,")
@@ -76,8 +76,7 @@ class Shortcut:
         self._known: dict[str, tuple[Route, Any, Any]] = {}
         """By the name of boto3's method: the route, the pool of connections, and botocore's model of the operation."""
         service = boto_client.meta.service_model.service_id.hyphenize()
-        self._methods = _OPERATIONS.get(service, {})
-        for operation in self._methods:
+        for operation in _OPERATIONS.get(service, ()):
             boto_client.meta.events.register(f"before-send.{service}.{operation}", self._learn)
 
     def send(self, method: str, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
@@ -130,7 +129,7 @@ class Shortcut:
         pool = self._session._get_connection_manager(request.url).connection_from_url(request.url)
         self._session._setup_ssl_cert(pool, request.url, self._session._verify)
         operation = event_name.rpartition(".")[2]
-        self._known[self._methods[operation]] = route, pool, self._boto.meta.service_model.operation_model(operation)
+        self._known[xform_name(operation)] = route, pool, self._boto.meta.service_model.operation_model(operation)
 
 
 def parsed(model: Any, response: dict[str, Any]) -> dict[str, Any]:
