@@ -18,6 +18,7 @@ from msgspec import msgpack
 from psycopg.types.string import TextLoader
 
 from tailrace.destinations.duckdb import DuckDB
+from tailrace.destinations.duckdb.key_index import KeyIndexes
 from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import Target
 from tailrace.replica.replica import Replica, replica_at
@@ -143,6 +144,7 @@ class _OpenDatabase:
         self.connection = duckdb.connect(config=_thrifty_settings())
         self.catalog = {}
         self.row_groups = RowGroups()
+        self.key_indexes = KeyIndexes(Path())
 
     def write(self, work, wait=True):
         with closing(self.connection.cursor()) as cursor:  # closing rolls back, and ends its temporary tables

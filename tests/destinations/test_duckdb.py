@@ -249,8 +249,8 @@ def test_a_refused_connection_in_this_process_lets_no_other_in(warehouse, orders
     assert is_open_to_another_process()
 
 
-@pytest.mark.parametrize(("held", "rest"), [(0.01, 0.2), (0.25, 0.1)])
-def test_the_file_rests_as_long_as_a_lag_of_a_second_allows(sim, warehouse, held, rest):
+@pytest.mark.parametrize(("held", "rest"), [(0.005, 0.1), (0.05, 0.15)])
+def test_the_file_rests_as_long_as_a_lag_of_half_a_second_allows(sim, warehouse, held, rest):
     runtime = VirtualRuntime(sim)
     file = DatabaseFile(warehouse.path, runtime, 0)
     file.write(lambda _: runtime.sleep(held), wait=False)
@@ -295,7 +295,8 @@ def test_merged_groups_grow_with_the_rows_that_are_replaced():
             row_groups.note(pa.table({"id": pa.arange(0, added)}), replaced)
         return sizes[-1]
 
-    assert size_after(250, 150) == size_after(20_000, 0) < size_after(1000, 600) < size_after(20_000, 12_000)
+    assert size_after(250, 150) == size_after(20_000, 1) < size_after(1000, 600) < size_after(20_000, 12_000)
+    assert size_after(20_000, 0) is None  # a load leaves nothing to merge
 
 
 def test_rows_are_too_wide_to_merge_only_if_many_are_large():

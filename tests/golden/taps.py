@@ -21,6 +21,12 @@ class _TappedConnection:
         self._connection = connection
         self._statements = statements
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._connection.close()
+
     def __getattr__(self, name):
         method = getattr(self._connection, name)
 

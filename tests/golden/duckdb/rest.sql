@@ -55,5 +55,7 @@ SELECT table_name FROM "shop"."main"."_tailrace_checkpoints" WHERE part = 0 AND 
 SELECT table_name, belongs_to FROM "shop"."main"."_tailrace_derived_tables";
 SELECT table_name, source, record FROM "shop"."main"."_tailrace_masks" WHERE source = $1 OR table_name = $2 ORDER BY table_name, source, part;
 SELECT table_name, source_name FROM "shop"."main"."_tailrace_checkpoints" WHERE part = 0;
-SET max_vacuum_tasks = 1; CHECKPOINT; SET max_vacuum_tasks = 0;
+SET disabled_compression_methods = ''; CHECKPOINT; ATTACH 'FOLDER/DRAFT/new.duckdb' AS _tailrace__copy (STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 262144);
+SET disabled_compression_methods = ''; SET max_vacuum_tasks = 1; CHECKPOINT; SET max_vacuum_tasks = 0;
+SET enable_progress_bar = false;
 USE "shop".main; SET enable_progress_bar = false;

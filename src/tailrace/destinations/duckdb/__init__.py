@@ -51,4 +51,4 @@ class DuckDB(Destination):
         self._file.must_exist = True
 
     def _begun(self, connection: Connection) -> Transaction:
-        return DuckDBTransaction(connection, self.schema, self._file.row_groups)
+        return DuckDBTransaction(connection, self.schema, self._file.row_groups, self._file.key_indexes)

@@ -19,7 +19,11 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
+from tailrace.destinations.duckdb.compression import EVERY_METHOD
+from tailrace.destinations.duckdb.failures import ANYONE, FOREIGN, HELD, OUT_OF_MEMORY, explained, holder_in, mentions
+from tailrace.destinations.duckdb.key_index import KeyIndexes
 from tailrace.destinations.duckdb.lock import FirmLock
+from tailrace.destinations.duckdb.log import WriteAheadLog
 from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
 from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import CHECKPOINTS
@@ -46,12 +50,13 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 _MEMORY_MB = 128
 _MAX_MEMORY_MB = 16_384
+_LARGE_FILE_BYTES = 128 * 2**20  # a checkpoint reads the metadata of the whole file, however little has changed
 
 _USUAL_LOCK_TIMEOUT = 300
 _USUAL_TIMEOUTS = {math.inf: math.inf, FIRST_CONTACT_SECONDS: FAILING_SECONDS}  # of a follower, and of a quick look
 _LONGEST_HOLD_SECONDS = 0.5
 _REST_FOR_EACH_HOLD = 20
-_LONGEST_DELAY_SECONDS = 0.6  # a change may wait for a hold, a rest and its own hold, and must arrive within a second
+_LONGEST_DELAY_SECONDS = 0.25  # for a hold, a rest and a change's own hold. Its poll may take as long again
 _POLL_SECONDS = 0.02
 _READERS_TURN_SECONDS = 0.05
 _SILENT_WAIT_SECONDS = 1
@@ -101,10 +106,13 @@ class DatabaseFile:
         self._held_since: float | None = None
         self._has_announced_wait = False
         self.row_groups = RowGroups()
+        self.key_indexes = KeyIndexes(self._path.parent)
+        self._left_as: object = None
+        self._log = WriteAheadLog(self._path)
+        self._keeps_log = False
         self._is_spoiled = False
         self._copies = 0
         self._is_merge_due = False
-        self._rows_too_wide_to_merge = False
         self._released_at = runtime.now() - _READERS_TURN_SECONDS
 
     def rest_left(self) -> float:
@@ -151,6 +159,7 @@ class DatabaseFile:
                     # What DuckDB remembers is of the old file, so it must write no more.
                     connection.close()
                     self._is_spoiled = True
+                    self.key_indexes.clear()
                     self._let_go()
             self._copies += 1
 
@@ -163,7 +172,7 @@ class DatabaseFile:
             ) from None
 
     def close(self) -> None:
-        if self._rows_too_wide_to_merge:
+        if self._keeps_log and self._log.size():
             try:
                 self._hold(lambda connection: connection.execute("CHECKPOINT").fetchall(), read_only=False, wait=False)
             except BusyError:
@@ -198,9 +207,11 @@ class DatabaseFile:
         ).fetchall()
         options = f"STORAGE_VERSION '{version}', BLOCK_SIZE {block_size}"
         # An empty log, since one that outlived the file would be replayed into the copy.
-        connection.execute(f"CHECKPOINT; ATTACH {_literal(draft)} AS _tailrace__copy ({options})")
+        connection.execute(f"{EVERY_METHOD}; CHECKPOINT; ATTACH {_literal(draft)} AS _tailrace__copy ({options})")
         try:
-            connection.execute(f"COPY FROM DATABASE {self._catalog} TO _tailrace__copy; DETACH _tailrace__copy")
+            connection.execute(f"COPY FROM DATABASE {self._catalog} TO _tailrace__copy")
+            # Where commits stay in the log, detaching alone would leave the rows in the copy's.
+            connection.execute("CHECKPOINT _tailrace__copy; DETACH _tailrace__copy")
         except duckdb.ConstraintException:
             raise TailraceError(
                 f"DuckDB cannot copy {self._name}, as when a table's foreign key refers to the table itself.",
@@ -214,19 +225,24 @@ class DatabaseFile:
             with tempfile.TemporaryDirectory(prefix=_draft_prefix(self._path), dir=self._path.parent) as folder:
                 draft = Path(folder, "new.duckdb")
                 duckdb.connect(draft, config=_SETTINGS).close()
+                if self._log.size() and not self._path.exists():  # it has outlived its file
+                    self._log.path.unlink()
                 try:
                     self._path.hardlink_to(draft)  # unlike a rename, it cannot replace what another process just made
                 except OSError:
                     log.debug("DuckDB will create %s in place, unless it exists by now.", self._name)
         except (OSError, duckdb.Error) as error:
-            raise _explained(error, self._name) from None
+            raise explained(error, self._name) from None
 
     def _transact(self, work: Callable[[Connection], T], connection: Connection) -> T:
         with self._writers_turn:
             connection.begin()
+            is_log_tied = self._keeps_log and self._log.tie_to_file(connection)
             result = work(connection)
             connection.commit()
-            if self._handle and self._is_merge_due and not self._rows_too_wide_to_merge:
+            if self._keeps_log and self._log.size() and not (is_log_tied and self._log.share_like_file()):
+                connection.execute("PRAGMA enable_checkpoint_on_shutdown")
+            if self._handle and self._is_merge_due and not self.row_groups.cannot_merge:
                 self._is_merge_due = False
                 self._handle.kept_until = -math.inf  # a merge that fails spoils it
                 self._merge_row_groups(connection)
@@ -234,12 +250,12 @@ class DatabaseFile:
 
     def _merge_row_groups(self, connection: Connection) -> None:
         try:
-            connection.execute("SET max_vacuum_tasks = 1; CHECKPOINT; SET max_vacuum_tasks = 0").fetchall()
+            connection.execute(f"{EVERY_METHOD}; SET max_vacuum_tasks = 1; CHECKPOINT; SET max_vacuum_tasks = 0")
         except duckdb.Error as error:
-            if not _mentions(error, _OUT_OF_MEMORY):
+            if not mentions(error, OUT_OF_MEMORY):
                 raise
             # The stored rows are wider than this run's. The commit itself is already durable.
-            self._rows_too_wide_to_merge = True
+            self.row_groups.cannot_merge = True
             self._is_spoiled = True
 
     def _hold(self, work: Callable[[Connection], T], *, read_only: bool, wait: bool) -> T:
@@ -249,8 +265,8 @@ class DatabaseFile:
                 try:
                     return self._use(work, attach, read_only)
                 except duckdb.Error as error:
-                    if not _mentions(error, _OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
-                        raise _explained(error, self._name) from None
+                    if not mentions(error, OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
+                        raise explained(error, self._name) from None
                     self._memory_mb += self._memory_mb // 2
                     log.debug("Trying again with %d MB for DuckDB.", self._memory_mb)
 
@@ -269,6 +285,8 @@ class DatabaseFile:
         if not self._handle:
             lock, now = attach(), self._runtime.now()
             self._handle = _Handle(read_only, lock, now, now + _LONGEST_HOLD_SECONDS)
+            if self._left_as != self._state(lock):  # someone else has written
+                self.key_indexes.clear()
         handle, keep = self._handle, False
         try:
             with closing(self._started().cursor()) as connection:  # its temporary tables end with it
@@ -280,6 +298,7 @@ class DatabaseFile:
             return result
         except BaseException:
             self._is_spoiled, self._known_inode = True, None
+            self.key_indexes.clear()
             raise
         finally:
             if not keep:
@@ -297,11 +316,17 @@ class DatabaseFile:
                 self._started().execute(f"DETACH {self._catalog}").fetchall()
             except duckdb.Error:  # its checkpoint failed, so the commit stays in the write-ahead log
                 self._end_instance()
-        handle.lock.release()
+        try:
+            self._left_as = self._state(handle.lock)
+        finally:
+            handle.lock.release()
         if not handle.is_read_only:
             self._released_at = now = self._runtime.now()
             held = now - handle.since
             self._rests_until = now + min(_REST_FOR_EACH_HOLD * held, _LONGEST_DELAY_SECONDS - 2 * held)
+
+    def _state(self, lock: FirmLock) -> object:
+        return lock.file_state(), self._log.size()
 
     def _started(self) -> Connection:
         if not self._instance:
@@ -317,20 +342,19 @@ class DatabaseFile:
     def _attach_when_free(self, read_only: bool, timeout: float, asked_at: float) -> FirmLock:
         if not read_only:  # back-to-back commits would otherwise never let a reader in
             self._runtime.wait((), self._released_at + _READERS_TURN_SECONDS - self._runtime.now())
-        merged_rows = None if read_only else self.row_groups.on_opening()
+        merged_rows = None if read_only else self.row_groups.on_opening(keeps_log=self._keeps_log)
         self._is_merge_due = merged_rows is not None
-        self._rows_too_wide_to_merge |= self.row_groups.rows_are_too_wide
         while True:
             self._exists()  # it may be moved meanwhile, and attaching would make another
             try:
                 lock = self._attach(read_only, merged_rows)
             except BlockingIOError:
-                holder = _ANYONE
+                holder = ANYONE
             except duckdb.Error as error:
-                if not (_mentions(error, _HELD) or (_mentions(error, _FOREIGN) and self._finish_rewrite())):
+                if not (mentions(error, HELD) or (mentions(error, FOREIGN) and self._finish_rewrite())):
                     self._end_instance()
                     raise
-                holder = _holder_in(error)
+                holder = holder_in(error)
             else:
                 self._held_since, self._has_announced_wait = None, False
                 return lock
@@ -385,12 +409,11 @@ class DatabaseFile:
             instance.execute("PRAGMA disable_checkpoint_on_shutdown")  # the file is no longer ours to write
             self._end_instance()
             raise
-        if self._rows_too_wide_to_merge and not read_only:
-            # Commits gather in the write-ahead log instead, and leave it as one row group.
-            instance.execute(
-                "PRAGMA disable_checkpoint_on_shutdown; SET checkpoint_threshold = '4MB';"
-                "SET wal_autocheckpoint_entries = 2000"
-            )
+        self._keeps_log |= not read_only and (self.row_groups.cannot_merge or lock.file_bytes() >= _LARGE_FILE_BYTES)
+        if self._keeps_log and not read_only:  # commits gather there, and leave it as one row group
+            instance.execute("PRAGMA disable_checkpoint_on_shutdown")
+            if self.row_groups.cannot_merge:
+                instance.execute("SET checkpoint_threshold = '4MB'; SET wal_autocheckpoint_entries = 2000")
         return lock
 
 
@@ -400,44 +423,3 @@ def _draft_prefix(path: Path) -> str:
 
 def _literal(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
-
-
-# DuckDB's errors have no codes, so they are told by their words.
-_HELD = ("Could not set lock", "being used by another process", "different configuration", "file handle conflict")
-_ANYONE = "another connection"
-_FOREIGN = ("not a valid DuckDB database",)
-_OUT_OF_MEMORY = ("Out of Memory", "failed to pin block", "failed to allocate", "could not allocate")
-_QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException)
-
-
-def _explained(error: Exception, name: str) -> TailraceError:
-    if isinstance(error, _QUOTING_VALUES) or _mentions(error, ("constraint violat",)):
-        return TailraceError(
-            f"{name} refused a row ({type(error).__name__}; the details would show item data). Was an index or a "
-            "constraint added by hand?",
-            "Remove it, or drop the table to start afresh.",
-        )
-    finding = str(error).partition("\n")[0]
-    if _mentions(error, ("No space left", "quota exceeded", "File too large")):
-        return TailraceError(
-            f"There is no room left to write: {finding}.", "Free some disk space and run again. Nothing is lost."
-        )
-    if _mentions(error, (*_FOREIGN, "Is a directory")):
-        return TailraceError(f"{name} exists, but is not a DuckDB database.", "Choose another path, or move it.")
-    if isinstance(error, duckdb.DependencyException) or _mentions(error, ("index depends on",)):
-        return TailraceError(
-            f"A column must change in {name}, but an index on its table prevents that.",
-            "Drop the index (duckdb_indexes() lists them), run again, and then create it anew. Nothing is lost.",
-        )
-    if isinstance(error, duckdb.CatalogException) and _mentions(error, ("does not exist",)):
-        return TailraceError(f"{name} was replaced, or one of Tailrace's tables in it dropped: {finding}", "Run again.")
-    return TailraceError(f"DuckDB failed on {name}: {finding}")
-
-
-def _mentions(error: Exception, phrases: tuple[str, ...]) -> bool:
-    return any(phrase in str(error) for phrase in phrases)
-
-
-def _holder_in(error: Exception) -> str:
-    _, found, rest = str(error).partition("Conflicting lock is held in ")
-    return rest.partition(")")[0] + ")" if found and "PID -1" not in rest else _ANYONE

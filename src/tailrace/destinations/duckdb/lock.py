@@ -5,10 +5,12 @@ DuckDB's own belongs to the process, and goes as soon as any part of that closes
 """
 
 import fcntl
+import os
 import struct
 import sys
 from pathlib import Path
 
+_HEADER_BYTES = 3 * 4096
 _MACOS_COMMANDS = 92, 90  # F_OFD_GETLK and F_OFD_SETLK, which Python names there only if it was built with a new SDK
 
 
@@ -29,6 +31,16 @@ class FirmLock:
         except OSError:
             self.release()
             raise
+
+    def file_bytes(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def file_state(self) -> object:
+        """Differs after any checkpoint, which the header counts. Without a firm lock it is equal to no other."""
+        if self._command is None:
+            return object()
+        found = os.fstat(self._file.fileno())
+        return found.st_ino, found.st_size, found.st_mtime_ns, os.pread(self._file.fileno(), _HEADER_BYTES, 0)
 
     def release(self) -> None:
         with self._file:

@@ -49,17 +49,24 @@ def finish_interrupted(path: Path) -> bool:
     return True
 
 
-def _rename(copy: Path, path: Path) -> bool:
-    """Only if the copy can be made like the file. A second name would go on leading to the old values."""
+def made_alike(other: Path, path: Path) -> bool:
+    """Give `other` the file's owner and permissions. False if that fails, or if the file has a second name."""
     try:
         found = path.stat()
-        os.chown(copy, found.st_uid, found.st_gid)
-        shutil.copystat(path, copy)
-        copy.touch()  # or a backup would take it for unchanged
-        if found.st_nlink > 1 or _access(copy) != _access(path):
-            return False
+        os.chown(other, found.st_uid, found.st_gid)
+        shutil.copystat(path, other)
+        other.touch()  # or a backup would take it for unchanged
+        return found.st_nlink == 1 and _access(other) == _access(path)
+    except (OSError, AttributeError):  # it is another user's, or the system does not show its ACL
+        return False
+
+
+def _rename(copy: Path, path: Path) -> bool:
+    if not made_alike(copy, path):  # a second name would go on leading to the old values
+        return False
+    try:
         copy.replace(path)
-    except (OSError, AttributeError):  # it is another user's, or a mount point, or the system does not show its ACL
+    except OSError:  # it is a mount point
         return False
     return True
 

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 _OPENINGS_PER_MERGE = 8  # merging after every one would rewrite the same rows again and again
+_LOGGED_OPENINGS_PER_MERGE = 16  # these share one checkpoint, but each replays those before it
 _VECTOR_ROWS = 2048  # a group holds a whole number of these
 _SMALL_GROUP_ROWS = 4 * _VECTOR_ROWS
 _LARGE_GROUP_ROWS = 32 * _VECTOR_ROWS
@@ -19,6 +20,9 @@ class RowGroups:
     def __init__(self) -> None:
         self._openings = _OPENINGS_PER_MERGE // 2  # so that short runs get their turn too
         self._untidy_rows = 0
+        self._is_loading = False
+        self.cannot_merge = False
+        """The file's rows have been found too wide."""
         self._rows = 0
         self._bytes = 0
 
@@ -29,13 +33,18 @@ class RowGroups:
 
     def note(self, rows: pa.Table, replaced: int) -> None:
         self._untidy_rows += replaced if len(rows) >= _SMALL_GROUP_ROWS else len(rows)
+        self._is_loading = len(rows) >= _SMALL_GROUP_ROWS and not self._untidy_rows
         self._rows += len(rows)
         self._bytes += rows.get_total_buffer_size()
 
-    def on_opening(self) -> int | None:
+    def on_opening(self, *, keeps_log: bool = False) -> int | None:
         """The rows of a merged group, if a merge is due."""
         self._openings += 1
-        if self._openings % _OPENINGS_PER_MERGE:
+        self.cannot_merge |= self.rows_are_too_wide
+        if self._openings % (_LOGGED_OPENINGS_PER_MERGE if keeps_log else _OPENINGS_PER_MERGE):
+            return None
+        if self._is_loading:  # there is nothing to tidy, and the commit's own rows would be cut into small groups
+            self._is_loading = False
             return None
         rows, self._untidy_rows = _HEADROOM * self._untidy_rows // _VECTOR_ROWS * _VECTOR_ROWS, 0
         return min(max(rows, _SMALL_GROUP_ROWS), _LARGE_GROUP_ROWS)

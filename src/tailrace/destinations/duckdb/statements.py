@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
 from tailrace.decode.rows import key_array
+from tailrace.destinations.duckdb.compression import methods_for
+from tailrace.destinations.duckdb.key_index import KeyIndexes
 from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import Capabilities
 from tailrace.destinations.sql.metadata import StateTables
-from tailrace.destinations.sql.transaction import SqlTransaction, keeping_user_values
+from tailrace.destinations.sql.transaction import SqlTransaction, digest_from, keeping_user_values
 from tailrace.model.layout import Column, Limits, Table
 from tailrace.model.types import ColumnType, Kind
 from tailrace.model.values import encode_json
@@ -29,7 +32,7 @@ _TYPES = {
     Kind.DATE: "DATE",
     Kind.TIMESTAMP: "TIMESTAMP",
 }
-_LISTED = "_tailrace__listed"
+_LISTED, _MOVED = "_tailrace__listed", "_tailrace__moved"
 
 
 def _type_name(column_type: ColumnType) -> str:
@@ -47,9 +50,12 @@ class DuckDBTransaction(SqlTransaction):
         remaining_copies="Backups and copies of the DuckDB file, and disk blocks that its earlier version took up.",
     )
 
-    def __init__(self, connection: Connection, schema: str, row_groups: RowGroups) -> None:
+    def __init__(self, connection: Connection, schema: str, row_groups: RowGroups, key_indexes: KeyIndexes) -> None:
         self._connection = connection
         self._row_groups = row_groups
+        self._key_indexes = key_indexes
+        self._looked_up: dict[str, tuple[pa.Array, str]] = {}
+        """By table, the last keys and their `near`, until a row is added."""
         self._schema = schema
         # Spelled out, since a file and a schema of the same name would otherwise be ambiguous.
         self._database = self.query("SELECT current_database()")[0][0]
@@ -121,26 +127,31 @@ class DuckDBTransaction(SqlTransaction):
 
     def upsert(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         target, key = self.qualified(table.name), table.layout.system.key
-        met, outranked = self._meet(table, rows, on_tie)
-        replaced = f"{key} IN (SELECT digest FROM met WHERE outranked)"
+        near = self.near(table, rows[key])
+        met, outranked = self._meet(table, rows, near, on_tie)
+        replaced = f"{near}{key} IN (SELECT digest FROM met WHERE outranked)"
         wins = f"{key}::UUID NOT IN (SELECT digest FROM met WHERE NOT outranked)" if met > outranked else "TRUE"
-        with keeping_user_values(self, table, replaced) if outranked else nullcontext():
+        with keeping_user_values(self, table, replaced, keys=rows[key]) if outranked else nullcontext():
             if outranked:
                 self.query(f"DELETE FROM {target} WHERE {replaced}")
             self._insert(table, rows, wins)
         self._row_groups.note(rows, outranked)
+        if outranked and self._row_groups.cannot_merge:
+            self._move_oldest(table, outranked)
 
     def tombstone(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
-        system = table.layout.system
-        _, outranked = self._meet(table, rows, on_tie)
+        target, system = self.qualified(table.name), table.layout.system
+        near = self.near(table, rows[system.key])
+        met, outranked = self._meet(table, rows, near, on_tie)
         if outranked:
             self.query(
-                f"UPDATE {self.qualified(table.name)} AS stored SET {system.deleted} = met.deleted, "
+                f"UPDATE {target} SET {system.deleted} = met.deleted, "
                 f"{system.expired} = met.expired, {system.version} = met.version, {system.synced} = ? "
-                f"FROM met WHERE stored.{system.key} = met.digest AND met.outranked",
+                f"FROM met WHERE {near}{target}.{system.key} = met.digest AND met.outranked",
                 self.synced,
             )
-        self._insert(table, rows, f"{system.key}::UUID NOT IN (SELECT digest FROM met)")
+        if met < len(rows):
+            self._insert(table, rows, f"{system.key}::UUID NOT IN (SELECT digest FROM met)")
 
     def append(self, table: Table, rows: pa.Table) -> None:
         self._connection.register("incoming", rows)
@@ -158,6 +169,13 @@ class DuckDBTransaction(SqlTransaction):
         self._connection.register("wanted", pa.table({"digest": key_array(keys)}))
         return f"{table.layout.system.key} IN (SELECT digest::UUID FROM wanted)"
 
+    def near(self, table: Table, keys: pa.Array) -> str:
+        if (last := self._looked_up.get(table.name)) and pc.all(pc.is_in(keys, last[0])).as_py():
+            return last[1]
+        if near := self._key_indexes.of(self.qualified(table.name)).near(self._connection, table, keys):
+            self._looked_up[table.name] = keys, near
+        return near
+
     def copy_where(self, table: Table, condition: str, path: Path) -> None:
         layout = table.layout
         values = [
@@ -170,7 +188,7 @@ class DuckDBTransaction(SqlTransaction):
             str(path),
         )
 
-    def _meet(self, table: Table, rows: pa.Table, on_tie: bool) -> tuple[int, int]:
+    def _meet(self, table: Table, rows: pa.Table, near: str, on_tie: bool) -> tuple[int, int]:
         """Find the stored rows that share a key with `rows`. Returns how many they are, and how many give way."""
         key, version, _, deleted, expired = table.layout.head
         self._connection.register("incoming", rows)
@@ -178,14 +196,36 @@ class DuckDBTransaction(SqlTransaction):
             f"CREATE OR REPLACE TEMP TABLE met AS SELECT stored.{key} AS digest, incoming.{version} AS version, "
             f"incoming.{deleted} AS deleted, incoming.{expired} AS expired, "
             f"stored.{version} {'<=' if on_tie else '<'} incoming.{version} AS outranked "
-            f"FROM {self.qualified(table.name)} AS stored JOIN incoming ON stored.{key} = incoming.{key}::UUID"
+            f"FROM (SELECT {key}, {version} FROM {self.qualified(table.name)} WHERE {near}TRUE) AS stored "
+            f"JOIN incoming ON stored.{key} = incoming.{key}::UUID"
         )
         ((met, outranked),) = self.query("SELECT count(*), count(*) FILTER (outranked) FROM met")
         return met, outranked
 
+    def _move_oldest(self, table: Table, count: int) -> None:
+        """Unmerged, a row group is freed only with its last row. So while most rows are dead, the oldest move on."""
+        target, key = self.qualified(table.name), table.layout.system.key
+        if self.query(
+            f"SELECT 1 FROM duckdb_tables() WHERE estimated_size > 2 * (SELECT count(*) FROM {target}) "
+            "AND database_name = ? AND lower(schema_name) = lower(?) AND lower(table_name) = ?",
+            self._database,
+            self._schema,
+            table.name,
+        ):
+            keys = [digest_from(digest) for (digest,) in self.query(f"SELECT {key} FROM {target} LIMIT {count}")]
+            oldest = f"FROM {target} WHERE {self.near(table, key_array(keys))}{self.among(table, keys)}"
+            self.query(f"CREATE TEMP TABLE {_MOVED} AS {oldest}")
+            self.query(f"DELETE {oldest}")
+            self._looked_up.pop(table.name, None)
+            self.query(f"INSERT INTO {target} FROM {_MOVED}")
+            self.query(f"DROP TABLE temp.{_MOVED}")
+
     def _insert(self, table: Table, rows: pa.Table, condition: str) -> None:
         # Numbers arrive as text, and their columns are wide enough for the cast to be exact.
         names = ", ".join(map(quoted, rows.column_names))
+        self._looked_up.pop(table.name, None)
+        if methods := methods_for(rows):
+            self.query(methods)
         self.query(
             f"INSERT INTO {self.qualified(table.name)} ({names}, {table.layout.system.synced}) "
             f"SELECT {names}, ? FROM incoming WHERE {condition}",
@@ -209,12 +249,16 @@ def _as_json(column: str, column_type: ColumnType) -> str:
         return f"""'"' || base64({column}) || '"'"""
     if column_type.kind is not Kind.TEXT:
         return f"{_as_staged(column, column_type)}::VARCHAR"
-    common = _escaped(column, '\\"')
-    rare = _escaped(common, "".join(map(chr, range(32))))
-    return rf"""'"' || CASE WHEN regexp_matches({column}, '[\x00-\x1f]') THEN {rare} ELSE {common} END || '"'"""
+    # Each function holds its own copy of up to 2,048 values, so the rare characters do not get one each.
+    common = column
+    for character in '\\"\n':
+        common = f"replace({common}, chr({ord(character)}), {_escape(character)})"
+    pieces = rf"regexp_extract_all({common}, '[^\x00-\x1f]+|[\x00-\x1f]')"
+    escapes = ", ".join(_escape(chr(code)) for code in range(32))
+    rare = f"array_to_string(list_transform({pieces}, lambda piece: coalesce([{escapes}][ord(piece) + 1], piece)), '')"
+    has_rare = rf"regexp_matches({column}, '[\x00-\x09\x0b-\x1f]')"
+    return f"""'"' || CASE WHEN {has_rare} THEN {rare} ELSE {common} END || '"'"""
 
 
-def _escaped(text: str, characters: str) -> str:
-    for character in characters:
-        text = f"replace({text}, chr({ord(character)}), '{encode_json(character).decode()[1:-1]}')"
-    return text
+def _escape(character: str) -> str:
+    return f"'{encode_json(character).decode()[1:-1]}'"

@@ -72,6 +72,10 @@ class SqlTransaction(Transaction):
     def load_staged(self, table: Table, files: Sequence[StagedFile]) -> None:
         raise StagingLostError(table.name)
 
+    def near(self, table: Table, keys: pa.Array) -> str:
+        """For a database without an index: a condition that every row of these keys meets, followed by AND."""
+        return ""
+
     def prepare_to_replace(self, table: str) -> None:
         """Before a column is dropped or renamed. Raises if that would harm something unseen."""
 
@@ -116,7 +120,8 @@ class SqlTransaction(Transaction):
                 self.load_staged(table, write.files)
             case writes.Delete():
                 with self.listed(write.keys) as keys:
-                    self._delete(table, f"{table.layout.system.key} IN (SELECT digest FROM {keys})")
+                    near = self.near(table, write.keys["digest"])
+                    self._delete(table, f"{near}{table.layout.system.key} IN (SELECT digest FROM {keys})")
             case writes.Erase():
                 self._delete(table, self._of_keys(table, write.keys, write.below))
             case writes.Sweep():
@@ -128,7 +133,8 @@ class SqlTransaction(Transaction):
                 self._rewrite(write)
             case writes.DeleteSpans():
                 with self.listed(write.spans) as spans:
-                    self.query(f"DELETE FROM {self.qualified(table.name)} USING {spans} WHERE {self._at(table, spans)}")
+                    condition = self.near(table, write.spans["digest"]) + self._at(table, spans)
+                    self.query(f"DELETE FROM {self.qualified(table.name)} USING {spans} WHERE {condition}")
             case writes.CloseSpans():
                 self._close_spans(table, write.spans)
             case writes.CloseActive():
@@ -165,10 +171,11 @@ class SqlTransaction(Transaction):
     def _close_spans(self, table: Table, spans: pa.Table) -> None:
         system = table.layout.system
         with self.listed(spans) as listed:
+            condition = self.near(table, spans["digest"]) + self._at(table, listed)
             self.query(
                 f"UPDATE {self.qualified(table.name)} SET {system.end} = CAST({listed}.new_end AS TIMESTAMP), "
                 f"{system.active} = FALSE, {system.deleted} = {listed}.deleted, {system.expired} = {listed}.expired, "
-                f"{system.synced} = CAST($1 AS TIMESTAMP) FROM {listed} WHERE {self._at(table, listed)}",
+                f"{system.synced} = CAST($1 AS TIMESTAMP) FROM {listed} WHERE {condition}",
                 self.synced,
             )
 
@@ -213,7 +220,7 @@ class SqlTransaction(Transaction):
             for table in tables:
                 system, source = table.layout.system, self.qualified(table.name)
                 select = f"SELECT CAST({system.key} AS VARCHAR(36))"
-                is_listed = f"{system.key} IN (SELECT digest FROM {listed})"
+                is_listed = f"{self.near(table, keys)}{system.key} IN (SELECT digest FROM {listed})"
                 if table.layout.history:
                     rows = self.query(
                         f"{select}, {system.start}, {system.end}, {system.version}, {system.content} FROM {source} "
@@ -319,7 +326,7 @@ class UserValues:
             self._sql.query(f"{into} SELECT digest, former FROM {listed}")
         self._has_moves = True
 
-    def put_back(self) -> None:
+    def put_back(self, keys: pa.Array | None = None) -> None:
         if not self._names:
             return
         sql, place, system = self._sql, self._place, self._table.layout.system
@@ -332,6 +339,8 @@ class UserValues:
         same_row = f"{target}.{system.key} = {place}.{_KEY}"
         if self._table.layout.history:
             same_row += f" AND {target}.{system.end} = {place}.{_END}"
+        if keys is not None:
+            same_row = sql.near(self._table, keys) + same_row
         values = ", ".join(f"{name} = {place}.{name}" for name in self._names)
         sql.query(f"UPDATE {target} SET {values} FROM {place} WHERE {same_row}")
         sql.query(f"DROP TABLE {place}")
@@ -339,8 +348,9 @@ class UserValues:
 
 @contextmanager
 def keeping_user_values(
-    sql: SqlTransaction, table: Table, condition: str, place: str = "_tailrace__replaced"
+    sql: SqlTransaction, table: Table, condition: str, place: str = "_tailrace__replaced", keys: pa.Array | None = None
 ) -> Iterator[UserValues]:
+    """`keys` are those of the rows, where they are known."""
     values = UserValues(sql, table, condition, place)
     yield values
-    values.put_back()
+    values.put_back(keys)

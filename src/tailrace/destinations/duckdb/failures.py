@@ -1,0 +1,50 @@
+"""What DuckDB's errors mean. They have no codes, so they are told by their words."""
+
+import duckdb
+
+from tailrace.destinations.duckdb.log import TIE
+from tailrace.errors import TailraceError
+
+HELD = ("Could not set lock", "being used by another process", "different configuration", "file handle conflict")
+ANYONE = "another connection"
+FOREIGN = ("not a valid DuckDB database",)
+OUT_OF_MEMORY = ("Out of Memory", "failed to pin block", "failed to allocate", "could not allocate")
+_QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException)
+
+
+def explained(error: Exception, name: str) -> TailraceError:
+    if isinstance(error, _QUOTING_VALUES) or mentions(error, ("constraint violat",)):
+        return TailraceError(
+            f"{name} refused a row ({type(error).__name__}; the details would show item data). Was an index or a "
+            "constraint added by hand?",
+            "Remove it, or drop the table to start afresh.",
+        )
+    finding = str(error).partition("\n")[0]
+    if mentions(error, ("No space left", "quota exceeded", "File too large")):
+        return TailraceError(
+            f"There is no room left to write: {finding}.", "Free some disk space and run again. Nothing is lost."
+        )
+    if mentions(error, (*FOREIGN, "Is a directory")):
+        return TailraceError(f"{name} exists, but is not a DuckDB database.", "Choose another path, or move it.")
+    if mentions(error, ("replaying WAL",)) and mentions(error, (TIE,)):
+        return TailraceError(
+            f"{name} was replaced, but the write-ahead log of the earlier file is still beside it.",
+            "Remove that .wal file, or keep it with the earlier file. The next run goes on from what this one holds.",
+        )
+    if isinstance(error, duckdb.DependencyException) or mentions(error, ("index depends on",)):
+        return TailraceError(
+            f"A column must change in {name}, but an index on its table prevents that.",
+            "Drop the index (duckdb_indexes() lists them), run again, and then create it anew. Nothing is lost.",
+        )
+    if isinstance(error, duckdb.CatalogException) and mentions(error, ("does not exist",)):
+        return TailraceError(f"{name} was replaced, or one of Tailrace's tables in it dropped: {finding}", "Run again.")
+    return TailraceError(f"DuckDB failed on {name}: {finding}")
+
+
+def mentions(error: Exception, phrases: tuple[str, ...]) -> bool:
+    return any(phrase in str(error) for phrase in phrases)
+
+
+def holder_in(error: Exception) -> str:
+    _, found, rest = str(error).partition("Conflicting lock is held in ")
+    return rest.partition(")")[0] + ")" if found and "PID -1" not in rest else ANYONE

@@ -1,0 +1,277 @@
+"""What keeps a large DuckDB file cheap: the index of keys, the log, and the moving of wide rows."""
+
+import os
+import random
+import shutil
+import stat
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+from tailrace.destinations.duckdb import key_index
+from tailrace.destinations.duckdb.compression import EVERY_METHOD, methods_for
+from tailrace.destinations.duckdb.key_runs import KeyRuns
+from tailrace.errors import RewoundError, TailraceError
+from tailrace.model.rules import Rules
+from tests import drivers
+from tests.destinations.replica import Replica, put
+from tests.warehouses import DuckDBWarehouse
+
+GROUP = 2048
+TABLE_BYTES = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag = 'BASE_TABLE'"  # read since it was attached
+DIGEST = "left(sha256('N' || {} || ';'), 32)::UUID"
+
+
+@pytest.fixture
+def warehouse(duckdb_warehouse):
+    return duckdb_warehouse
+
+
+@pytest.fixture
+def eager_index(monkeypatch):
+    sizes = {"_SMALL_TABLE_ROWS": 0, "_SHORT_TAIL_ROWS": 16, "_ROWS_PER_HINT": 1, "_LOOKUPS_PER_GROWTH": 1}
+    for name, size in (sizes | {"RUN_ROWS": 4096, "_SHARE_PER_STEP": 1}).items():
+        monkeypatch.setattr(key_index, name, size)
+
+
+@pytest.fixture
+def large_file(monkeypatch):
+    monkeypatch.setattr("tailrace.destinations.duckdb.file._LARGE_FILE_BYTES", 0)
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr("tailrace.destinations.duckdb.file._READERS_TURN_SECONDS", 0)
+
+
+def filled(warehouse, rows, history=False, group=GROUP):
+    """With the ids from 0 up, in small row groups, and `v` at 0."""
+    orders = Replica(warehouse, rules=Rules(history=history))
+    orders.write({"id": 0, "v": 0})
+    with duckdb.connect() as connection:
+        connection.execute(f"ATTACH '{warehouse.path}' AS f (ROW_GROUP_SIZE {group}); SET threads = 1")
+        for table in ["orders", "orders_history"][: 1 + history]:
+            connection.execute(
+                f"INSERT INTO f.{table} SELECT o.* REPLACE (range AS id, {DIGEST.format('range')} AS _tailrace_key) "
+                f"FROM range(1, {rows}), f.{table} AS o"
+            )
+    return orders
+
+
+def stored(warehouse, condition="v > 0", table="orders"):
+    return warehouse.query(f"SELECT id, v FROM {table} WHERE {condition} ORDER BY id, v")
+
+
+def look(warehouse, sql):
+    """Leaves the file and its log as they are."""
+    with duckdb.connect(warehouse.path, read_only=True) as connection:
+        return connection.execute(sql).fetchall()
+
+
+def log_of(warehouse):
+    return Path(f"{warehouse.path}.wal")
+
+
+@pytest.mark.usefixtures("eager_index")
+@pytest.mark.parametrize("history", [False, True])
+def test_a_small_commit_reads_no_more_of_ten_times_the_rows(tmp_path, monkeypatch, history):
+    def bytes_read(rows):
+        warehouse = DuckDBWarehouse(tmp_path / f"{rows}.duckdb")
+        orders = filled(warehouse, rows, history, group=8 * GROUP)
+        warehouse.execute(
+            "ALTER TABLE orders ADD COLUMN mine INTEGER DEFAULT 7; ALTER TABLE orders ALTER mine DROP DEFAULT"
+        )
+        orders.write({"id": 1, "v": 1})
+        held = []
+        with monkeypatch.context() as patch:
+            drivers.before(
+                patch, drivers.SAVING, lambda connection: held.extend(connection.sql(TABLE_BYTES).fetchall()[0])
+            )
+            orders.write({"id": 5, "v": 1}, {"id": rows // 2, "v": 1}, {"id": -1, "v": 1})
+        assert warehouse.query("SELECT id, mine FROM orders WHERE v = 1 ORDER BY id") == [
+            (-1, None),
+            (1, 7),
+            (5, 7),
+            (rows // 2, 7),
+        ]
+        return held[0]
+
+    monkeypatch.setattr(key_index, "RUN_ROWS", 262_144)
+    assert 0 < bytes_read(1_500_000) <= 1.5 * bytes_read(150_000)
+
+
+@pytest.mark.usefixtures("eager_index")
+@pytest.mark.parametrize("history", [False, True])
+@pytest.mark.parametrize("form", ["v1.0.0", "v1.0.0, with a log", "latest"])
+def test_each_key_keeps_one_row_while_row_groups_are_freed_and_merged(warehouse, request, form, history):
+    """The oldest format renumbers all later rows, and the latest only those that are merged."""
+    if "log" in form:
+        request.getfixturevalue("large_file")
+    duckdb.connect(warehouse.path, config={"storage_compatibility_version": form.partition(",")[0]}).close()
+    rows, pick = 6 * GROUP, random.Random(0)
+    orders, expected, versions = filled(warehouse, rows, history), dict.fromkeys(range(rows), 0), rows
+    bulk = {3: range(GROUP + 1, 2 * GROUP + 1), 7: range(3 * GROUP + 100, 5 * GROUP - 100), 11: range(rows - 300, rows)}
+    for step in range(1, 27):
+        keys = {*bulk.get(step, ()), *pick.sample(range(rows + 500), 30)}
+        orders.write(*({"id": key, "v": step} for key in keys))
+        expected |= dict.fromkeys(keys, step)
+        versions += len(keys)
+        if step % 5 == 0:
+            orders.commit(*(put({"id": key, "v": -1}, 0) for key in pick.sample(sorted(expected), 30)))  # outranked
+    assert stored(warehouse, "TRUE") == sorted(expected.items())
+    if history:
+        assert stored(warehouse, "_tailrace_active", "orders_history") == sorted(expected.items())
+        assert warehouse.query("SELECT count(*) FROM orders_history") == [(versions,)]
+
+
+@pytest.mark.usefixtures("eager_index")
+@pytest.mark.parametrize("ending", ["", "; PRAGMA disable_checkpoint_on_shutdown"], ids=["checkpoint", "log"])
+def test_a_key_that_a_user_edits_between_commits_is_found(warehouse, ending):
+    orders = filled(warehouse, 3 * GROUP)
+    orders.write({"id": 1, "v": 1})
+    warehouse.execute(f"UPDATE orders SET id = -5, _tailrace_key = {DIGEST.format(-5)} WHERE id = 5{ending}")
+    orders.write({"id": -5, "v": 1})
+    assert stored(warehouse, "id IN (-5, 5)") == [(-5, 1)]
+
+
+@pytest.mark.usefixtures("eager_index")
+def test_a_failed_commit_leaves_no_row_out_of_the_index(warehouse, monkeypatch):
+    orders = filled(warehouse, 3 * GROUP)
+    warehouse.execute("ALTER TABLE orders ADD COLUMN mine INTEGER")
+    with monkeypatch.context() as patch:
+        drivers.before(patch, drivers.SAVING, lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            orders.write({"id": 6000, "v": 1})
+    orders.write({"id": 6000, "v": 2})
+    assert stored(warehouse, "id = 6000") == [(6000, 2)]
+
+
+@pytest.mark.usefixtures("eager_index")
+@pytest.mark.parametrize("owner", ["item", "user"])
+def test_a_column_may_be_called_rowid(warehouse, owner):
+    orders = filled(warehouse, 3 * GROUP)
+    orders.write({"id": 1, "v": 1})
+    if owner == "user":
+        warehouse.execute('ALTER TABLE orders ADD COLUMN "RowId" BIGINT DEFAULT 9')
+    for v in (1, 2):
+        orders.write({"id": 2, "v": v} | ({"rowid": 9} if owner == "item" else {}))
+    assert stored(warehouse, "id < 3") == [(0, 0), (1, 1), (2, 2)]
+
+
+@pytest.mark.usefixtures("eager_index")
+def test_an_indexed_table_widens_and_takes_deletes(warehouse):
+    orders = filled(warehouse, 3 * GROUP)
+    orders.write({"id": 1, "v": 1})
+    orders.write({"id": 2, "v": "x"})
+    orders.remove({"id": 3}, {"id": -3})
+    assert stored(warehouse, "id IN (1, 2)") == [(1, "1"), (2, '"x"')]
+    assert stored(warehouse, "abs(id) = 3 AND _tailrace_deleted") == [(-3, None), (3, "0")]
+
+
+@pytest.mark.usefixtures("eager_index", "large_file")
+def test_an_erasure_leaves_neither_an_index_nor_a_log_of_the_item(warehouse, monkeypatch):
+    made, make = [], KeyRuns.__init__
+    monkeypatch.setattr(KeyRuns, "__init__", lambda runs, folder: (made.append(runs), make(runs, folder))[1])
+    orders = filled(warehouse, 3 * GROUP)
+    for _ in range(3):
+        orders.write({"id": 5, "v": 1, "name": "Ada Lovelace"})
+    assert b"Ada Lovelace" in log_of(warehouse).read_bytes()
+    assert [runs.close.alive for runs in made] == [True]
+    orders.destination.erase([orders.digest({"id": 5})])
+    assert not made[0].close.alive
+    assert not any(b"Ada Lovelace" in path.read_bytes() for path in warehouse.path.parent.iterdir())
+
+
+@pytest.mark.usefixtures("eager_index")
+def test_commits_go_on_without_room_for_an_index(warehouse, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/null", "rb"))  # noqa: PTH123, SIM115
+    orders = filled(warehouse, 3 * GROUP)
+    for v in (1, 2):
+        orders.write({"id": 2, "v": v})
+    assert stored(warehouse, "id = 2") == [(2, 2)]
+
+
+@pytest.mark.usefixtures("large_file")
+def test_commits_to_a_large_file_share_a_checkpoint_and_readers_see_them(warehouse, orders):
+    warehouse.path.chmod(0o600)
+    headers = set()
+    for key in range(32):
+        orders.write({"id": key})
+        headers.add(warehouse.path.read_bytes()[: 3 * 4096])
+        assert look(warehouse, "SELECT count(*) FROM orders") == [(key + 1,)]
+    assert 2 <= len(headers) <= 4
+    assert stat.S_IMODE(log_of(warehouse).stat().st_mode) == 0o600
+    orders.destination.close()
+    assert list(warehouse.path.parent.iterdir()) == [warehouse.path]
+
+
+@pytest.mark.usefixtures("large_file")
+def test_no_commit_stays_in_a_log_that_a_second_name_would_not_lead_to(warehouse, orders):
+    warehouse.path.with_name("other.duckdb").hardlink_to(warehouse.path)
+    for key in range(3):
+        orders.write({"id": key})
+        assert not log_of(warehouse).exists()
+
+
+@pytest.mark.usefixtures("large_file")
+def test_a_log_is_not_replayed_into_a_backup_that_is_put_back(warehouse, orders, tmp_path):
+    orders.write({"id": 1})
+    orders.destination.close()
+    backup = shutil.copy(warehouse.path, tmp_path / "backup")
+    orders.write({"id": 2})
+    orders.destination.close()
+    orders.write({"id": 3})
+    shutil.copy(backup, warehouse.path)
+    with pytest.raises(TailraceError, match="log of the earlier file"):
+        orders.write({"id": 4})
+    assert warehouse.path.read_bytes() == backup.read_bytes()
+    log_of(warehouse).unlink()
+    with pytest.raises(RewoundError):
+        orders.write({"id": 4})
+
+
+@pytest.mark.usefixtures("large_file")
+def test_a_log_that_outlives_its_file_is_not_replayed_into_a_new_one(warehouse, orders):
+    orders.write({"id": 1})
+    assert log_of(warehouse).exists()
+    warehouse.path.unlink()
+    anew = Replica(warehouse)
+    anew.write({"id": 2})
+    assert anew.values() == [(2, False)]
+
+
+def test_the_file_levels_off_although_each_commit_leaves_a_wide_row_that_stays(warehouse, orders):
+    texts, sizes = {}, []
+    for step in range(60):
+        changed = {key: os.urandom(10_000).hex() for key in [*range(100), 100 + step]}
+        orders.write(*({"id": key, "text": text} for key, text in changed.items()))
+        if not step:
+            warehouse.execute("ALTER TABLE orders ADD COLUMN mine BIGINT; UPDATE orders SET mine = id")
+        texts |= changed
+        sizes.append(warehouse.path.stat().st_size)
+    assert max(sizes[30:]) <= 1.25 * max(sizes[:30])
+    assert warehouse.query("SELECT id, text, mine FROM orders ORDER BY id") == [
+        (key, text, key if key <= 100 else None) for key, text in sorted(texts.items())
+    ]
+
+
+def test_an_erasure_among_wide_rows_keeps_the_others(warehouse, orders):
+    orders.write(*({"id": key, "text": "x" * 400_000} for key in range(50)))
+    orders.destination.erase([orders.digest({"id": 0})])
+    assert warehouse.query("SELECT count(*), min(id) FROM orders") == [(49, 1)]
+
+
+def test_text_is_spelled_alike_whether_it_is_widened_or_arrives_later(warehouse, orders):
+    texts = ["", "\\u001f\\\n", *(f'a{chr(code)}"\\\né' for code in range(33))]
+    orders.write(*({"id": key, "piece": text} for key, text in enumerate(texts)))
+    orders.write({"id": -1, "piece": 1}, *({"id": 100 + key, "piece": text} for key, text in enumerate(texts)))
+    spelled = [text for (text,) in warehouse.query("SELECT piece FROM orders WHERE id >= 0 ORDER BY id")]
+    assert spelled[: len(texts)] == spelled[len(texts) :]
+
+
+def test_a_dictionary_is_tried_only_where_much_of_the_text_repeats():
+    unique = [os.urandom(20).hex() for _ in range(5000)]
+    assert "dictionary" in methods_for(pa.table({"id": unique, "status": ["open"] * 5000}))
+    assert methods_for(pa.table({"id": unique, "terms": ["x" * 100] * 5000})) == EVERY_METHOD
