@@ -15,9 +15,12 @@ from benchmarks.memory import memory
 from benchmarks.oversize import oversize
 from benchmarks.rules import rules
 from benchmarks.scale import scale
+from benchmarks.small_commits import small_commits
+from benchmarks.sparse_items import sparse_items
 from benchmarks.stages import stages
 from benchmarks.startup import help_time
 from benchmarks.tables import busy_tables, many_tables
+from benchmarks.wide_rows import wide_rows, widening
 
 
 class Benchmark(NamedTuple):
@@ -48,6 +51,10 @@ BENCHMARKS = {
     "commit": Benchmark(commit_cost, ()),
     "tables": Benchmark(many_tables, ("duckdb", "postgres")),
     "backlogs": Benchmark(busy_tables),
+    "small-commits": Benchmark(small_commits, ()),
+    "wide-rows": Benchmark(wide_rows, ()),
+    "widening": Benchmark(widening, ()),
+    "sparse": Benchmark(sparse_items, ()),
     "backup": Benchmark(copies, ()),
     "forwarder": Benchmark(forwarder, ()),
     "backfill": Benchmark(backfill, ()),
