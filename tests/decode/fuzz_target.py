@@ -13,16 +13,18 @@ compiled.__path__.insert(0, str(FOLDER))  # before anything imports the extensio
 from tailrace.decode import decoder  # noqa: E402
 from tailrace.model.checkpoint import Doubts  # noqa: E402
 from tailrace.model.rules import Rules  # noqa: E402
+from tailrace.model.values import validate  # noqa: E402
+from tailrace.sources.table import decode_item  # noqa: E402
 from tests.decode.pages import MASKS, MODES, OTHER_RULES, Table, assert_same, is_declined  # noqa: E402
 
 BETWEEN_ITEMS = b"\x1e"
 NAMES = ["id", "at", "a", "A", "b", "c", "a.b", "é"]
-NUMBERS = ["0", "-0.50", "10", "-7", "1E-130", "9" * 38, "1700000000.1234567"]
+NUMBERS = ["0", "-0", "007", "5.", "-0.50", "10", "-7", "1E-130", "9" * 38, "1700000000.1234567"]
 TEXTS = ["", "x#y", "é😀", r"\u0061\n\"", r"\ud83d\ude00", "2024-01-31", "2024-01-31T10:00:00.1234567+01:00"]
+KEYS = [*(f'{{"N":"{number}"}}' for number in NUMBERS), *(f'{{"S":"{text}"}}' for text in TEXTS), '{"B":"/w=="}']
 VALUES = [
-    *(f'{{"N":"{number}"}}' for number in NUMBERS),
-    *(f'{{"S":"{text}"}}' for text in TEXTS),
-    *['{"B":"/w=="}', '{"BOOL":true}', '{"BOOL":false}', '{"NULL":true}', '{"M":{}}', '{"L":[]}'],
+    *KEYS,
+    *['{"BOOL":true}', '{"BOOL":false}', '{"NULL":true}', '{"M":{}}', '{"L":[]}'],
     *['{"SS":["b","","é"]}', '{"NS":["10","-1.5","9.0","-10"]}', '{"BS":["/w==","","AAE="]}'],
     '{"L":[{"M":{"b":{"S":"x"},"c":{"N":"1"}}},{"L":[{"NULL":true}]}]}',
     '{ "M" : { "c" : {"M":{"a":{"B":"AA=="}}}, "a" : {"S":"x"}, "b" : {"L":[{"N":"2"}]} } }',
@@ -34,6 +36,7 @@ WORDS = [
     *(f'"{name}":{value},' for name in NAMES for value in ('{"S":"x"}', '{"NULL":true}')),
     *(f'"{word}"' for word in [*NAMES, "S", "N", "B", "SS", "NS", "BS", "M", "L", "BOOL", "NULL"]),
     *['{"M":{"a":', "}}", '{"L":[', "]}", '"1",', '{"N":"1"},', r"\u0000", r"\udc00", "\\\\", "E+125", " "],
+    *["\x00", "\x1f", "\x7f", "\t", "\n"],
     BETWEEN_ITEMS.decode() + '{"id":{"N":"1.5"},"at":{"S":"a"}}',
 ]
 
@@ -54,8 +57,11 @@ def compare(data):
     if len(data) < 3:
         return
     texts, table = data[3:].split(BETWEEN_ITEMS), table_of(*data[:3])
-    if not is_declined(texts, table):  # or the plain decoder would be compared with itself
-        assert_same(texts, table)
+    if is_declined(texts, table):  # the plain decoder would be compared with itself
+        return
+    for text in texts:  # some rules decode a few items again, which would hide that a faulty one was taken
+        validate(decode_item(text))
+    assert_same(texts, table)
 
 
 def seeds():
@@ -64,7 +70,10 @@ def seeds():
         items = []
         for row in range(2):
             values = (VALUES[(number + 3 * place + 7 * row) % len(VALUES)] for place in range(len(NAMES)))
-            members = dict(zip(NAMES, values, strict=True)) | {"id": VALUES[(number + row) % 15], "at": '{"S":"a"}'}
+            members = dict(zip(NAMES, values, strict=True)) | {
+                "id": KEYS[(number + row) % len(KEYS)],
+                "at": '{"S":"a"}',
+            }
             items.append(f"""{{{",".join(f'"{name}":{value}' for name, value in members.items())}}}""".encode())
         yield bytes([number, number // len(MASKS), number * 37 % 256]) + BETWEEN_ITEMS.join(items)
 
