@@ -1,11 +1,12 @@
-"""Builds in a new folder each time. The rest of the build is described in pyproject.toml.
-
-Whatever an earlier install had left in `build/` would be installed again: deleted modules, or an outdated extension.
-"""
+"""Builds the compiled decoder. The rest of the build is described in pyproject.toml."""
 
 from tempfile import TemporaryDirectory
 
-from setuptools import setup
+from setuptools import Extension, setup
 
+# Optional, so that the install goes on where there is no C compiler. The plain decoder runs there.
+decoder = Extension("tailrace.decode.compiled.page", ["src/tailrace/decode/compiled/page.pyx"], optional=True)
+
+# Whatever an earlier install had left in build/ would be installed again: deleted modules, or an outdated extension.
 with TemporaryDirectory() as folder:
-    setup(options={"build": {"build_base": folder}, "build_ext": {"cython_c_in_temp": True}})
+    setup(ext_modules=[decoder], options={"build": {"build_base": folder}, "build_ext": {"cython_c_in_temp": True}})
