@@ -164,6 +164,9 @@ class _OpenDatabase:
 
     close = replace_with_copy = check
 
+    def memory(self, schema):
+        return None
+
     def rest_left(self):
         return 0
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _Queued = tuple[Future[Any], Callable[[], Any]]
 
 _STANDSTILL_SECONDS = 1
-_STUCK_SECONDS = 10
+_STUCK_SECONDS = 30
 
 
 class Places:
@@ -42,6 +42,10 @@ class Places:
                     return False
             self._taken_at[holder] = self._moved_at = now
             return True
+
+    def note_progress(self, holder: object) -> None:
+        if holder in self._taken_at:
+            self._moved_at = self._clock()
 
     def leave(self, holder: object) -> None:
         with self._lock:

@@ -34,6 +34,8 @@ _WARNING_SECONDS = 30
 _MAX_THREADS = 8192  # they start only as needed: callers bound what is in flight, but an outage may hold up every table
 
 MAX_WORKERS = 256
+FEW_TABLES = 8
+"""In a job with more, the tables wait for each other here and there, so that they can share work."""
 
 
 class ExecutorKind(StrEnum):

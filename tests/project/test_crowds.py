@@ -3,20 +3,25 @@
 import threading
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import replace
 
 import psycopg
 import pytest
 
+from tailrace.destinations.duckdb.file import DatabaseFile
 from tailrace.engine import committer
 from tailrace.engine.progress import Phase
 from tailrace.errors import OvertakenError
 from tailrace.lane import Lane, Places
+from tailrace.model.rules import Rules
 from tailrace.project import jobs, supervisor
 from tailrace.replica.replica import Replica
 from tailrace.runtime import Runtime
+from tailrace.settings import TablePlan
 from tests.items import put
-from tests.project.conftest import Shop, eventually, failures
+from tests.project.conftest import QUICK, Shop, eventually, failures
 from tests.project.test_sharing import counted
+from tests.rules.masks import SECRET
 
 NAMES = [f"table_{number:02}" for number in range(12)]
 
@@ -153,3 +158,41 @@ def test_a_lane_keeps_to_its_places_until_its_work_stands_still():
         eventually(lambda: len(started) == 4)
         gate.set_result("done")
         assert [future.result(60) for future in futures] == ["done"] * 7
+
+
+def test_a_crowded_file_is_opened_seldom_and_remembers_only_its_own_writes(duckdb_warehouse, monkeypatch):
+    monkeypatch.setattr("tailrace.destinations.duckdb.file._LONGEST_HOLD_SECONDS", 60)
+    monkeypatch.setattr("tailrace.destinations.duckdb.file._SHORTEST_LINGER_SECONDS", 1)
+    with closing(Runtime()) as runtime:
+        replicas = [duckdb_warehouse.destination(name, runtime=runtime) for name in NAMES]
+        openings = counted(monkeypatch, DatabaseFile, "_attach")
+        for replica in replicas:
+            replica.open()
+        assert len(openings) == 1
+        with closing(duckdb_warehouse.destination(NAMES[0], lock_timeout=30)) as rival:
+            rival.open()
+        with pytest.raises(OvertakenError):
+            replicas[0].open()
+
+
+@pytest.mark.parametrize("crowd", ["duckdb"], indirect=True)
+def test_columns_of_every_type_are_found_intact_in_a_crowded_file(sim, crowd):
+    values = {"n": {"N": "1.25"}, "huge": {"N": "1" * 38}, "b": {"B": "eA=="}, "t": {"BOOL": True}, "m": {"M": {}}}
+    sim.table(NAMES[-1]).put({"pk": {"S": "all"}, "null": {"NULL": True}, **values})
+    crowd.warehouse.execute(f"CREATE VIEW {NAMES[-2]} AS SELECT 1")
+    for _ in range(2):
+        errors = failures(crowd.sync(crowd.connection("*")))
+        assert list(errors) == [NAMES[-2]]
+        assert "did not create it" in str(errors[NAMES[-2]])
+    assert crowd.rows(NAMES[-1]) == 2
+
+
+def test_a_new_mask_scrubs_many_tables_and_lasts(sim, crowd, monkeypatch):
+    monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
+    assert failures(crowd.sync(crowd.connection("*"))) == {}
+    hashed = TablePlan(replace(QUICK, rules=Rules(hash=("v",))))
+    assert failures(crowd.sync(crowd.connection("*", defaults=hashed))) == {}
+    assert {len(row["v"]) for name in NAMES for row in crowd.warehouse.rows(name)} == {64}
+    put(sim.table(NAMES[-1]), later=1)
+    assert failures(crowd.sync(crowd.connection("*"))) == {}
+    assert [len(row["v"]) for row in crowd.warehouse.rows(NAMES[-1])] == [64, 64]

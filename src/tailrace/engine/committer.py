@@ -32,7 +32,7 @@ _JOB_BYTES = 160 * 2**20  # more than one table ever holds
 _SMALL_SHARE_BYTES = 2**20
 _MISSED_HEARTBEAT_SECONDS = 5
 _COMMITS_OF_ALL_TABLES = 16  # at once, most of them waiting for their turn in a destination
-_ROUND_SECONDS = 0.05  # for the rest of a round of polls, which would otherwise wait for the next commit
+_ROUND_SECONDS = 0.05  # for the rest of a round of reads, which would otherwise wait for the next commit
 
 log = logging.getLogger(__name__)
 

@@ -214,10 +214,10 @@ class Generation:
         # An interval that the user has set may be meant to let a warehouse sleep.
         is_usual = self._options.interval is None
         if is_live and not run:
-            rest = self._replica.destination.rest_left() if is_usual else 0
-            seconds = committer.tend(self._interval, rest, pings=is_usual, is_reading=bool(self._scheduler.running))
+            interval, rest = self._interval, self._replica.destination.rest_left() if is_usual else 0
         else:
-            seconds = committer.tend(max(self._interval, BULK_INTERVAL), pings=is_usual)
+            interval, rest = max(self._interval, BULK_INTERVAL), 0
+        seconds = committer.tend(interval, rest, pings=is_usual, is_reading=bool(self._scheduler.running))
         wait = self._scheduler.start_due(
             paused=committer.full, seconds=0 if is_news else seconds, also=committer.futures
         )

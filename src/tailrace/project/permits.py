@@ -6,11 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from tailrace.engine.generation import Permit
+from tailrace.runtime import FEW_TABLES
 
 _Rank = tuple[int, str]
 
 _EXPECTED_SECONDS = 30  # so that a table that is stuck while it opens does not hold up the others
-_FEW_TABLES = 8
 
 
 class PermitQueue:
@@ -86,7 +86,7 @@ class _QueuedPermit(Permit):
 
     @property
     def is_one_of_many(self) -> bool:
-        return self._permits.tables > _FEW_TABLES
+        return self._permits.tables > FEW_TABLES
 
     def ask(self) -> bool:
         return self._permits.ask(self._rank)

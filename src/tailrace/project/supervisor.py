@@ -73,6 +73,7 @@ class TableSync:
         active: ActiveConnection,
         table: str,
         permit: Permit,
+        places: Places,
         observe: TableObserver,
         hooks: Hooks,
         *,
@@ -87,21 +88,19 @@ class TableSync:
         self.is_listed = True
         """A table that has left the account is not tried again until it is back."""
         self._permit = permit
+        self._places = places
         self._observe = observe
         self._hooks = hooks
         self._follow = follow
         self._resync = resync
         self._generation_before: int | None = None
-        self._is_shown_at_work = False
         self._health = Health(active.runtime.now, partial(hooks.judged, table))
         self._owner: int | None = None
         self._after = after
         self._opened: Future[None] = Future()
-        self._has_begun: Callable[[], None] = lambda: None
+        self._phase: Phase | None = None
 
-    def steps(self, has_begun: Callable[[], None]) -> Steps[None]:
-        """`has_begun` is called once the table has caught up or an attempt has ended, and perhaps again."""
-        self._has_begun = has_begun
+    def steps(self) -> Steps[None]:
         for earlier in self._after:
             yield partial(_until_done, earlier._opened)
         restarts, now = Restarts(), self.active.runtime.now
@@ -138,7 +137,7 @@ class TableSync:
         finally:
             self._permit.leave()
             self._note_opened()
-            self._has_begun()
+            self._places.leave(self)
 
     def _owes_resync(self, replica: Replica) -> bool:
         """A retry goes on with the snapshot that an earlier attempt began."""
@@ -153,8 +152,10 @@ class TableSync:
     def _note(self, progress: Progress) -> None:
         self._note_opened()
         if progress.phase is Phase.LIVE:
-            self._has_begun()
-        self._is_shown_at_work = progress.phase is not Phase.IDLE
+            self._places.leave(self)
+        elif progress.phase is not self._phase:
+            self._places.note_progress(self)
+        self._phase = progress.phase
         self._observe(self.active.label(self.table), progress)
 
     def _note_opened(self) -> None:
@@ -165,7 +166,7 @@ class TableSync:
         """Or the table would seem to be at work for as long as the others are."""
         if result := self.outcome.result:
             self._note(Progress(Phase.IDLE, result.items, changes=result.changes))
-        elif self._is_shown_at_work:
+        elif self._phase not in (None, Phase.IDLE):
             self._note(Progress(Phase.FAILED, outages=self._health.outages))
 
     def _await_restart(self, seconds: float) -> Steps[bool]:
@@ -262,8 +263,7 @@ class Supervisor:
             if self._runtime.stop.is_set():
                 line.waiting.popleft().give_up()
             elif line.places.take(line.waiting[0]):
-                sync = line.waiting.popleft()
-                self._loop.add(sync.steps(partial(line.places.leave, sync)))
+                self._loop.add(line.waiting.popleft().steps())
             else:
                 return
 
@@ -314,6 +314,7 @@ class Supervisor:
             active,
             table,
             permit,
+            self._lines[active].places,
             self._observe,
             self._hooks,
             follow=self._follow,

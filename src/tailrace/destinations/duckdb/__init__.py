@@ -26,7 +26,9 @@ class DuckDB(Destination):
     @classmethod
     def at(cls, path: Path, target: Target, runtime: Runtime, lock_timeout: float | None) -> "DuckDB":
         key = (DatabaseFile, path.absolute(), lock_timeout)
-        return cls(runtime.shared(key, lambda: DatabaseFile(path, runtime, lock_timeout)), target)
+        file = runtime.shared(key, lambda: DatabaseFile(path, runtime, lock_timeout))
+        file.join(target)
+        return cls(file, target)
 
     def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         self._file.check()
@@ -51,4 +53,6 @@ class DuckDB(Destination):
         self._file.must_exist = True
 
     def _begun(self, connection: Connection) -> Transaction:
-        return DuckDBTransaction(connection, self.schema, self._file.row_groups, self._file.key_indexes)
+        return DuckDBTransaction(
+            connection, self.schema, self._file.row_groups, self._file.key_indexes, self._file.memory(self.schema)
+        )

@@ -3,7 +3,8 @@
 import duckdb
 
 from tailrace.destinations.duckdb.log import TIE
-from tailrace.errors import TailraceError
+from tailrace.errors import BusyError, End, TailraceError
+from tailrace.wording import say
 
 HELD = ("Could not set lock", "being used by another process", "different configuration", "file handle conflict")
 ANYONE = "another connection"
@@ -48,3 +49,23 @@ def mentions(error: Exception, phrases: tuple[str, ...]) -> bool:
 def holder_in(error: Exception) -> str:
     _, found, rest = str(error).partition("Conflicting lock is held in ")
     return rest.partition(")")[0] + ")" if found and "PID -1" not in rest else ANYONE
+
+
+def gone_error(name: str) -> TailraceError:
+    gone = TailraceError(
+        f"{name} is gone, or no longer the file that it was.",
+        "If it was moved, put it back, and nothing is lost. To read the source again into a new file, restart "
+        "Tailrace.",
+    )
+    gone.end = End.DESTINATION
+    return gone
+
+
+def busy_error(name: str, holder: str, timeout: float) -> BusyError:
+    if not timeout:
+        return BusyError(f"{name} is held by {holder}.", "Close that connection. Nothing is lost.")
+    return BusyError(
+        f"{name} is still held by {holder} after {timeout:g} seconds.",
+        f"Close that connection and run again, or raise {say('lock_timeout')}. Nothing is lost.",
+        setting="lock_timeout",
+    )

@@ -9,7 +9,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,17 +20,27 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
 from tailrace.destinations.duckdb.compression import EVERY_METHOD
-from tailrace.destinations.duckdb.failures import ANYONE, FOREIGN, HELD, OUT_OF_MEMORY, explained, holder_in, mentions
+from tailrace.destinations.duckdb.failures import (
+    ANYONE,
+    FOREIGN,
+    HELD,
+    OUT_OF_MEMORY,
+    busy_error,
+    explained,
+    gone_error,
+    holder_in,
+    mentions,
+)
 from tailrace.destinations.duckdb.key_index import KeyIndexes
 from tailrace.destinations.duckdb.lock import FirmLock
 from tailrace.destinations.duckdb.log import WriteAheadLog
+from tailrace.destinations.duckdb.memory import SchemaMemory
 from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
 from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.health import FAILING_SECONDS, Effort
-from tailrace.runtime import FIRST_CONTACT_SECONDS, Gate, Runtime
-from tailrace.wording import say
+from tailrace.runtime import FEW_TABLES, FIRST_CONTACT_SECONDS, Gate, Runtime
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +65,10 @@ _LARGE_FILE_BYTES = 128 * 2**20  # a checkpoint reads the metadata of the whole 
 _USUAL_LOCK_TIMEOUT = 300
 _USUAL_TIMEOUTS = {math.inf: math.inf, FIRST_CONTACT_SECONDS: FAILING_SECONDS}  # of a follower, and of a quick look
 _LONGEST_HOLD_SECONDS = 0.5
+# Opening a file takes longer with every table in it. So many tables hold it for longer, and wait for each other.
+_HOLD_FOR_EACH_OPENING = 40
+_LONGEST_SHARED_HOLD_SECONDS = 5
+_SHORTEST_LINGER_SECONDS = 0.05
 _REST_FOR_EACH_HOLD = 20
 _LONGEST_DELAY_SECONDS = 0.25  # for a hold, a rest and a change's own hold. Its poll may take as long again
 _POLL_SECONDS = 0.02
@@ -74,6 +88,11 @@ class _Handle:
     lock: FirmLock
     since: float
     kept_until: float
+    linger_seconds: float = 0
+    """For which it waits for the next table."""
+    used_at: float = 0
+    connection: Connection | None = None
+    """Its temporary tables end with it."""
 
 
 class DatabaseFile:
@@ -102,6 +121,9 @@ class DatabaseFile:
         """A sync has opened a table in it, so making it anew would leave two files that each seem to be the one."""
         self._memory_mb = _MEMORY_MB
         self._gate = Gate()
+        self._tables: set[object] = set()
+        self._is_crowded = False
+        self._memories: dict[str, SchemaMemory] = {}
         self._handle: _Handle | None = None
         self._held_since: float | None = None
         self._has_announced_wait = False
@@ -114,6 +136,16 @@ class DatabaseFile:
         self._copies = 0
         self._is_merge_due = False
         self._released_at = runtime.now() - _READERS_TURN_SECONDS
+
+    def join(self, table: object) -> None:
+        self._tables.add(table)
+        if len(self._tables) > FEW_TABLES and not self._is_crowded:
+            self._is_crowded = True
+            self._runtime.on_close(self._close_for_all)
+
+    def memory(self, schema: str) -> SchemaMemory | None:
+        """For the work that holds the file, if that is one of many tables."""
+        return self._memories.setdefault(schema.lower(), SchemaMemory()) if self._is_crowded else None
 
     def rest_left(self) -> float:
         """Readers do not queue, so they get in only as often as the file is free."""
@@ -159,7 +191,7 @@ class DatabaseFile:
                     # What DuckDB remembers is of the old file, so it must write no more.
                     connection.close()
                     self._is_spoiled = True
-                    self.key_indexes.clear()
+                    self._forget()
                     self._let_go()
             self._copies += 1
 
@@ -172,6 +204,18 @@ class DatabaseFile:
             ) from None
 
     def close(self) -> None:
+        if not self._is_crowded:
+            self._empty_log()
+
+    def _close_for_all(self) -> None:
+        try:
+            self._empty_log()
+        except TailraceError as error:  # every commit is durable, and no table is left to fail
+            log.warning("%s", error)
+        with self._gate:
+            self._let_go()
+
+    def _empty_log(self) -> None:
         if self._keeps_log and self._log.size():
             try:
                 self._hold(lambda connection: connection.execute("CHECKPOINT").fetchall(), read_only=False, wait=False)
@@ -181,23 +225,14 @@ class DatabaseFile:
     def _exists(self) -> bool:
         if (exists := self._path.exists()) or not self.must_exist:
             return exists
-        raise self._gone()
+        raise gone_error(self._name)
 
     def _require_same(self, connection: Connection) -> None:
         """Whoever opens the path of a file that is away leaves an empty database there."""
         if self.must_exist and (inode := self._path.stat().st_ino) != self._known_inode:
             if not connection.execute("FROM duckdb_tables() WHERE table_name = ?", [CHECKPOINTS]).fetchall():
-                raise self._gone()
+                raise gone_error(self._name)
             self._known_inode = inode
-
-    def _gone(self) -> TailraceError:
-        gone = TailraceError(
-            f"{self._name} is gone, or no longer the file that it was.",
-            "If it was moved, put it back, and nothing is lost. To read the source again into a new file, restart "
-            "Tailrace.",
-        )
-        gone.end = End.DESTINATION
-        return gone
 
     def _copy_to(self, draft: Path, connection: Connection) -> None:
         """In the file's own format, so that the same clients open it."""
@@ -283,31 +318,55 @@ class DatabaseFile:
         if self._handle and self._handle.is_read_only and not read_only:
             self._let_go()
         if not self._handle:
-            lock, now = attach(), self._runtime.now()
-            self._handle = _Handle(read_only, lock, now, now + _LONGEST_HOLD_SECONDS)
-            if self._left_as != self._state(lock):  # someone else has written
-                self.key_indexes.clear()
+            self._handle = self._open(attach, read_only)
+            if self._left_as != self._state(self._handle.lock):  # someone else has written
+                self._forget()
         handle, keep = self._handle, False
         try:
-            with closing(self._started().cursor()) as connection:  # its temporary tables end with it
+            if not handle.connection:
+                handle.connection = self._started().cursor()
                 # Alone, the name could be taken for a schema in memory. The progress bar would print to stdout.
-                connection.execute(f"USE {self._catalog}.main; SET enable_progress_bar = false").fetchall()
-                self._require_same(connection)
-                result = work(connection)
-            keep = self._gate.has_queue and self._runtime.now() < handle.kept_until
+                handle.connection.execute(f"USE {self._catalog}.main; SET enable_progress_bar = false").fetchall()
+            self._require_same(handle.connection)
+            result = work(handle.connection)
+            handle.used_at = self._runtime.now()
+            keep = bool(self._gate.has_queue or handle.linger_seconds) and handle.used_at < handle.kept_until
             return result
         except BaseException:
             self._is_spoiled, self._known_inode = True, None
-            self.key_indexes.clear()
+            self._forget()
             raise
         finally:
             if not keep:
                 self._let_go()
 
+    def _open(self, attach: Callable[[], FirmLock], read_only: bool) -> _Handle:
+        began = time.thread_time()  # which leaves out any wait for a reader
+        lock, now = attach(), self._runtime.now()
+        handle = _Handle(read_only, lock, now, now + _LONGEST_HOLD_SECONDS, used_at=now)
+        if self._is_crowded:
+            longest = min(_HOLD_FOR_EACH_OPENING * (time.thread_time() - began), _LONGEST_SHARED_HOLD_SECONDS)
+            handle.kept_until = max(handle.kept_until, now + longest)
+            handle.linger_seconds = max(longest / _HOLD_FOR_EACH_OPENING, _SHORTEST_LINGER_SECONDS)
+            self._runtime.start(partial(self._let_go_when_unused, handle))
+        return handle
+
+    def _let_go_when_unused(self, handle: _Handle) -> None:
+        while True:
+            with self._gate:
+                if self._handle is not handle:
+                    return
+                if (left := handle.used_at + handle.linger_seconds - self._runtime.now()) <= 0:
+                    self._let_go()
+                    return
+            time.sleep(left)
+
     def _let_go(self) -> None:
         handle, self._handle = self._handle, None
         if not handle:
             return
+        if handle.connection:
+            handle.connection.close()
         # An instance clears the folder as it ends, which it must not do once another has the file.
         if self._is_spoiled or self._spill_folder.exists():
             self._end_instance()
@@ -324,6 +383,11 @@ class DatabaseFile:
             self._released_at = now = self._runtime.now()
             held = now - handle.since
             self._rests_until = now + min(_REST_FOR_EACH_HOLD * held, _LONGEST_DELAY_SECONDS - 2 * held)
+
+    def _forget(self) -> None:
+        """What this job knows of the file may no longer be true."""
+        self.key_indexes.clear()
+        self._memories.clear()
 
     def _state(self, lock: FirmLock) -> object:
         return lock.file_state(), self._log.size()
@@ -362,7 +426,7 @@ class DatabaseFile:
             self._held_since = self._held_since or time.monotonic()
             waited = time.monotonic() - max(asked_at, self._held_since)
             if waited >= timeout:
-                raise self._busy(holder, timeout)
+                raise busy_error(self._name, holder, timeout)
             if waited > _LAST_CHANCE_SECONDS and self._runtime.stop.is_set():
                 raise StoppedError(
                     f"Stopped while {self._name} was held by {holder}. The next run reads the rest again."
@@ -370,15 +434,6 @@ class DatabaseFile:
             if waited > _SILENT_WAIT_SECONDS:
                 self._report_wait(holder, timeout)
             time.sleep(_POLL_SECONDS)
-
-    def _busy(self, holder: str, timeout: float) -> BusyError:
-        if not timeout:
-            return BusyError(f"{self._name} is held by {holder}.", "Close that connection. Nothing is lost.")
-        return BusyError(
-            f"{self._name} is still held by {holder} after {timeout:g} seconds.",
-            f"Close that connection and run again, or raise {say('lock_timeout')}. Nothing is lost.",
-            setting="lock_timeout",
-        )
 
     def _report_wait(self, holder: str, timeout: float) -> None:
         held = HeldError(f"{self._name} is held by {holder}.")

@@ -13,8 +13,9 @@ from tailrace.clients.sql import quoted
 from tailrace.decode.rows import key_array
 from tailrace.destinations.duckdb.compression import methods_for
 from tailrace.destinations.duckdb.key_index import KeyIndexes
+from tailrace.destinations.duckdb.memory import RememberedStateTables, SchemaMemory
 from tailrace.destinations.duckdb.row_groups import RowGroups
-from tailrace.destinations.protocol import Capabilities
+from tailrace.destinations.protocol import STATE_TABLES, Capabilities
 from tailrace.destinations.sql.metadata import StateTables
 from tailrace.destinations.sql.transaction import SqlTransaction, digest_from, keeping_user_values
 from tailrace.model.layout import Column, Limits, Table
@@ -50,7 +51,14 @@ class DuckDBTransaction(SqlTransaction):
         remaining_copies="Backups and copies of the DuckDB file, and disk blocks that its earlier version took up.",
     )
 
-    def __init__(self, connection: Connection, schema: str, row_groups: RowGroups, key_indexes: KeyIndexes) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        schema: str,
+        row_groups: RowGroups,
+        key_indexes: KeyIndexes,
+        memory: SchemaMemory | None = None,
+    ) -> None:
         self._connection = connection
         self._row_groups = row_groups
         self._key_indexes = key_indexes
@@ -58,8 +66,11 @@ class DuckDBTransaction(SqlTransaction):
         """By table, the last keys and their `near`, until a row is added."""
         self._schema = schema
         # Spelled out, since a file and a schema of the same name would otherwise be ambiguous.
-        self._database = self.query("SELECT current_database()")[0][0]
-        self.metadata = StateTables(self)
+        self._database = (memory and memory.database) or self.query("SELECT current_database()")[0][0]
+        self._memory = memory
+        if memory:
+            memory.database = self._database
+        self.metadata = RememberedStateTables(self, memory) if memory else StateTables(self)
 
     def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, parameters).fetchall()
@@ -68,6 +79,11 @@ class DuckDBTransaction(SqlTransaction):
         return ".".join(map(quoted, (self._database, self._schema, table)))
 
     def columns(self, table: str) -> dict[str, str]:
+        if self._memory and table not in STATE_TABLES:  # DuckDB's list of columns goes through every table
+            if (is_table := self._relations(self._memory).get(table)) is None:
+                return {}
+            if is_table:
+                return self._described(table)
         rows = self.query(
             "SELECT column_name, data_type FROM duckdb_columns() "
             "WHERE database_name = ? AND lower(schema_name) = lower(?) AND lower(table_name) = ?",
@@ -89,8 +105,7 @@ class DuckDBTransaction(SqlTransaction):
 
     def user_columns(self, table: Table) -> list[str]:
         # Far quicker than `columns`, which lists every table first.
-        described = self._connection.execute(f"SELECT * FROM {self.qualified(table.name)} LIMIT 0").description
-        return table.layout.others_among(column[0] for column in described)
+        return table.layout.others_among(self._described(table.name))
 
     def lock(self, table: str) -> None:
         """The file's own lock keeps every other writer out."""
@@ -107,6 +122,8 @@ class DuckDBTransaction(SqlTransaction):
             *map(self.definition, layout.history_columns),
         ]
         self.query(f"CREATE TABLE {self.qualified(table.name)} ({', '.join(columns)})")
+        if self._memory:
+            self._relations(self._memory)[table.name] = True
 
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
         name = value = quoted(new.name)
@@ -187,6 +204,18 @@ class DuckDBTransaction(SqlTransaction):
             "TO ? (FORMAT parquet, ROW_GROUP_SIZE_BYTES '8MB')",
             str(path),
         )
+
+    def _described(self, table: str) -> dict[str, str]:
+        described = self._connection.execute(f"SELECT * FROM {self.qualified(table)} LIMIT 0").description
+        return {name: str(kind) for name, kind, *_ in described}
+
+    def _relations(self, memory: SchemaMemory) -> dict[str, bool]:
+        if memory.is_table is None:
+            here = "WHERE database_name = $1 AND lower(schema_name) = lower($2)"
+            tables = f"SELECT lower(table_name), TRUE FROM duckdb_tables() {here}"
+            views = f"SELECT lower(view_name), FALSE FROM duckdb_views() {here}"
+            memory.is_table = dict(self.query(f"{tables} UNION ALL {views}", self._database, self._schema))
+        return memory.is_table
 
     def _meet(self, table: Table, rows: pa.Table, near: str, on_tie: bool) -> tuple[int, int]:
         """Find the stored rows that share a key with `rows`. Returns how many they are, and how many give way."""

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
+from tailrace.runtime import FEW_TABLES
+
 _FRESH_SECONDS = 4  # less than the wait before a table that has failed is tried again
-_FEW_TABLES = 8
 
 
 class SchemaFacts:
@@ -13,7 +14,9 @@ class SchemaFacts:
     A transaction works on a `draft`, which counts for others only once it has committed.
     """
 
-    def __init__(self, clock: Callable[[], float] = lambda: 0) -> None:
+    def __init__(self, clock: Callable[[], float] = lambda: 0, is_shared: bool = False) -> None:
+        """Unless it `is_shared`, it keeps nothing."""
+        self._is_shared = is_shared
         self._clock = clock
         self._tables: set[str] = set()
         self._fresh_until: dict[str, float] = {}
@@ -21,6 +24,7 @@ class SchemaFacts:
     def join(self, table: str) -> None:
         """While the tables are few, each looks for itself."""
         self._tables.add(table)
+        self._is_shared = len(self._tables) > FEW_TABLES
 
     def holds(self, fact: str, find_out: Callable[[], object]) -> bool:
         if self.knows(fact):
@@ -33,12 +37,12 @@ class SchemaFacts:
         return self._clock() < self._fresh_until.get(fact, -math.inf)
 
     def note(self, fact: str) -> None:
-        if len(self._tables) > _FEW_TABLES:
+        if self._is_shared:
             self._fresh_until[fact] = self._clock() + _FRESH_SECONDS
 
     def draft(self) -> "SchemaFacts":
-        draft = SchemaFacts(self._clock)
-        draft._tables, draft._fresh_until = self._tables, self._fresh_until.copy()
+        draft = SchemaFacts(self._clock, self._is_shared)
+        draft._fresh_until = self._fresh_until.copy()
         return draft
 
     def accept(self, draft: "SchemaFacts") -> None:
