@@ -21,7 +21,7 @@ _REAL_KEYS = 100  # only one row in so many is ever changed, and needs a digest 
 
 def small_commits(report: Report, _: EmptyDestination, items: int = 20_000_000, repeats: int = 1) -> None:
     report.section(f"CPU time of a commit of {_CHANGES} changes to DuckDB, mean of {_COMMITS}")
-    sizes, seconds = (items // 10, items), {}
+    sizes, seconds = (items // 100, items // 10, items), {}
     for history, rows in itertools.product((False, True), sizes):
         with empty_duckdb() as destination:
             seconds[history, rows] = in_another_process(_seconds, destination.url, rows, history, repeats)
@@ -32,7 +32,8 @@ def small_commits(report: Report, _: EmptyDestination, items: int = 20_000_000, 
             means.append(statistics.mean(times[_WARM_UP + run * _COMMITS :][:_COMMITS]))
             detail = f"the first {_WARM_UP} took {sum(times[:_WARM_UP]):.1f} CPU-s in all"
             report.figure(f"{rows:,} rows{suffix}", means[-1] * 1000, "ms", detail=detail)
-        report.ratio(f"ratio{suffix}", means[1] / means[0], at_most=_GROWTH)
+        for rows, (smaller, larger) in zip(sizes[1:], itertools.pairwise(means), strict=True):
+            report.ratio(f"ratio at {rows:,}{suffix}", larger / smaller, at_most=_GROWTH)
 
 
 def _seconds(url: str, rows: int, history: bool, repeats: int) -> list[float]:

@@ -13,7 +13,7 @@ from benchmarks.report import Report
 _ATTRIBUTES, _EACH = 900, 4
 _NOWHERE = "http://127.0.0.1:1"
 _TARGET_MB = 500
-_GROWTH = 1.2  # of the cost of an item
+_GROWTH = 1.2  # of the cost of an item, start-up included
 _BESIDE_POSTGRES = 1.5
 
 

@@ -1,5 +1,6 @@
 """What large rows cost in DuckDB: the file's size under updates, and the memory that a widening takes."""
 
+import logging
 import os
 import random
 from pathlib import Path
@@ -55,6 +56,7 @@ def _widening_peak_mb(url: str, rows: int) -> float:
     from tailrace.tuning import tune_process
 
     tune_process()  # before Arrow is imported
+    logging.disable(logging.WARNING)  # of the widening
     from benchmarks.direct import TABLE, writing
     from tailrace.model.values import Value
 

@@ -137,6 +137,21 @@ def test_a_key_that_a_user_edits_between_commits_is_found(warehouse, ending):
 
 
 @pytest.mark.usefixtures("eager_index")
+def test_a_key_is_found_after_a_checkpoint_in_the_same_hold_has_renumbered_it(warehouse, monkeypatch):
+    orders = filled(warehouse, 4 * GROUP)
+    orders.write({"id": 0, "v": 0, "text": "a"})
+    with monkeypatch.context() as queued:
+        queued.setattr("tailrace.runtime.Gate.has_queue", True)
+        queued.setattr("tailrace.destinations.duckdb.file._LONGEST_HOLD_SECONDS", 60)
+        queued.setattr("tailrace.destinations.duckdb.row_groups._OPENINGS_PER_MERGE", 1000)
+        queued.setattr(key_index, "_SMALL_TABLE_ROWS", 100 * GROUP)  # so that the index stays as it is
+        orders.write(*({"id": key, "v": 0, "text": "x" * 1000} for key in [-1, *range(1, 2 * GROUP)]))
+        orders.write({"id": -1, "v": 1})
+    orders.write({"id": 1, "v": 1})
+    assert stored(warehouse, "id = -1") == [(-1, 1)]
+
+
+@pytest.mark.usefixtures("eager_index")
 def test_a_failed_commit_leaves_no_row_out_of_the_index(warehouse, monkeypatch):
     orders = filled(warehouse, 3 * GROUP)
     warehouse.execute("ALTER TABLE orders ADD COLUMN mine INTEGER")

@@ -15,8 +15,8 @@ INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, 
 COMMIT;
 
 BEGIN;
-CREATE OR REPLACE TEMP TABLE met AS SELECT stored._tailrace_key AS digest, incoming._tailrace_version AS version, incoming._tailrace_deleted AS deleted, incoming._tailrace_expired AS expired, stored._tailrace_version < incoming._tailrace_version AS outranked FROM (SELECT _tailrace_key, _tailrace_version FROM "shop"."main"."orders" WHERE TRUE) AS stored JOIN incoming ON stored._tailrace_key = incoming._tailrace_key::UUID;
-DELETE FROM "shop"."main"."orders" WHERE _tailrace_key IN (SELECT digest FROM met WHERE outranked);
+CREATE OR REPLACE TEMP TABLE met AS SELECT stored.place, stored._tailrace_key AS digest, incoming._tailrace_version AS version, incoming._tailrace_deleted AS deleted, incoming._tailrace_expired AS expired, stored._tailrace_version < incoming._tailrace_version AS outranked FROM (SELECT rowid AS place, _tailrace_key, _tailrace_version FROM "shop"."main"."orders" WHERE TRUE) AS stored JOIN incoming ON stored._tailrace_key = incoming._tailrace_key::UUID;
+DELETE FROM "shop"."main"."orders" WHERE rowid IN (SELECT place FROM met WHERE outranked);
 INSERT INTO "shop"."main"."orders" ("_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "price", "email", "photo", "tags", "paid", "data", _tailrace_synced) SELECT "_tailrace_key", "_tailrace_version", "_tailrace_deleted", "_tailrace_expired", "pk", "price", "email", "photo", "tags", "paid", "data", ? FROM incoming WHERE TRUE;
 DELETE FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1;
 INSERT INTO "shop"."main"."_tailrace_checkpoints" VALUES ($1, $2, 2, $3, $4, 0, $5, $6);

@@ -29,6 +29,7 @@ _SHORT_TAIL_ROWS = 65_536
 _TAIL_ROWS_PER_KEY = 16  # reading these costs little beside storing the key's row
 _ROWS_PER_HINT = 8192  # reading these costs as much as following one hint
 _SHARE_PER_STEP = 8  # indexing an eighth of the tail holds a commit up about as long as reading all of it
+_PASSES = 64  # large look-ups that go without it, after one had too many hints
 _ANCHORS = 16
 _MOST_GONE = 10_000
 _UNCOMMITTED = 36_028_797_018_960_000  # DuckDB numbers a transaction's own rows from here
@@ -72,11 +73,6 @@ class _Scope(NamedTuple):
     def column(self, select: str) -> pa.Array:
         return self.connection.sql(select).to_arrow_table().column(0).combine_chunks()
 
-    def has_own_rowid(self) -> bool:
-        """A column of that name hides the rows' numbers."""
-        described = self.connection.execute(f"FROM {self.name} LIMIT 0").description
-        return any(column[0].lower() == "rowid" for column in described)
-
 
 class KeyIndex:
     def __init__(self, name: str, folder: Path) -> None:
@@ -87,14 +83,19 @@ class KeyIndex:
         self._gone: set[Hint] = set()
         self._lookups_to_growth = _LOOKUPS_PER_GROWTH
         self._checked_in: object = None
+        self._passes = 0
+        self._futile_keys = 0
 
-    def near(self, connection: Connection, table: Table, keys: pa.Array) -> str:
+    def near(self, connection: Connection, transaction: object, table: Table, keys: pa.Array) -> str:
         """A condition that every row of these keys meets, followed by AND. Empty where none would help."""
+        if self._passes and 2 * len(keys) > self._futile_keys:  # a backlog goes on as it began
+            self._passes -= 1
+            return ""
         scope = _Scope(connection, self._name, table)
         self._lookups_to_growth -= 1
-        if self._covered and self._checked_in is not connection:  # rows are renumbered only between transactions
+        if self._covered and self._checked_in is not transaction:  # rows are renumbered only between transactions
             self._drop_moved(scope)
-        self._checked_in = connection
+        self._checked_in = transaction
         try:
             if self._lookups_to_growth <= 0:
                 self._grow(scope, len(keys))
@@ -121,6 +122,7 @@ class KeyIndex:
         hashes = scope.column(f"SELECT DISTINCT {_hashed('digest::UUID')} FROM {_WANTED} ORDER BY 1")
         known = (hint for hint in runs.find(hashes) if hint not in self._gone)
         if len(hints := set(islice(known, most + 1))) > most:
+            self._passes, self._futile_keys = _PASSES, len(keys)
             return None
         select = f"SELECT {scope.hashed_key}, rowid FROM {scope.name} WHERE"
         is_wanted = f"{scope.table.layout.system.key} IN (SELECT digest::UUID FROM {_WANTED})"
@@ -140,8 +142,6 @@ class KeyIndex:
 
     def _drop_moved(self, scope: _Scope) -> None:
         """A checkpoint that frees deleted rows renumbers those after them."""
-        if scope.has_own_rowid():
-            self.clear()
         while self._covered:
             anchors = self._covered[-1].anchors
             if anchors & scope.identities(_at(rowid for rowid, _ in anchors)):
@@ -152,8 +152,6 @@ class KeyIndex:
     def _grow(self, scope: _Scope, keys: int) -> None:
         """Index some of the tail, if it is long."""
         self._lookups_to_growth = _LOOKUPS_PER_GROWTH
-        if scope.has_own_rowid():
-            return
         allowed = min(max(_SHORT_TAIL_ROWS, _TAIL_ROWS_PER_KEY * keys), RUN_ROWS)
         last = scope.edge("max", self._tail)
         if last < _SMALL_TABLE_ROWS or last - self._tail < allowed:

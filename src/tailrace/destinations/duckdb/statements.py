@@ -62,6 +62,8 @@ class DuckDBTransaction(SqlTransaction):
         self._connection = connection
         self._row_groups = row_groups
         self._key_indexes = key_indexes
+        self._identity = object()  # the connection may serve further transactions
+        self._user_columns: dict[str, list[str]] = {}
         self._looked_up: dict[str, tuple[pa.Array, str]] = {}
         """By table, the last keys and their `near`, until a row is added."""
         self._schema = schema
@@ -104,8 +106,10 @@ class DuckDBTransaction(SqlTransaction):
         return [name for (name,) in rows]
 
     def user_columns(self, table: Table) -> list[str]:
-        # Far quicker than `columns`, which lists every table first.
-        return table.layout.others_among(self._described(table.name))
+        if table.name not in self._user_columns:
+            # Far quicker than `columns`, which lists every table first.
+            self._user_columns[table.name] = table.layout.others_among(self._described(table.name))
+        return self._user_columns[table.name]
 
     def lock(self, table: str) -> None:
         """The file's own lock keeps every other writer out."""
@@ -144,9 +148,8 @@ class DuckDBTransaction(SqlTransaction):
 
     def upsert(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         target, key = self.qualified(table.name), table.layout.system.key
-        near = self.near(table, rows[key])
-        met, outranked = self._meet(table, rows, near, on_tie)
-        replaced = f"{near}{key} IN (SELECT digest FROM met WHERE outranked)"
+        place, met, outranked = self._meet(table, rows, on_tie)
+        replaced = f"{place} IN (SELECT place FROM met WHERE outranked)"
         wins = f"{key}::UUID NOT IN (SELECT digest FROM met WHERE NOT outranked)" if met > outranked else "TRUE"
         with keeping_user_values(self, table, replaced, keys=rows[key]) if outranked else nullcontext():
             if outranked:
@@ -158,13 +161,12 @@ class DuckDBTransaction(SqlTransaction):
 
     def tombstone(self, table: Table, rows: pa.Table, *, on_tie: bool) -> None:
         target, system = self.qualified(table.name), table.layout.system
-        near = self.near(table, rows[system.key])
-        met, outranked = self._meet(table, rows, near, on_tie)
+        place, met, outranked = self._meet(table, rows, on_tie)
         if outranked:
             self.query(
                 f"UPDATE {target} SET {system.deleted} = met.deleted, "
                 f"{system.expired} = met.expired, {system.version} = met.version, {system.synced} = ? "
-                f"FROM met WHERE {near}{target}.{system.key} = met.digest AND met.outranked",
+                f"FROM met WHERE {target}.{place} = met.place AND met.outranked",
                 self.synced,
             )
         if met < len(rows):
@@ -187,9 +189,11 @@ class DuckDBTransaction(SqlTransaction):
         return f"{table.layout.system.key} IN (SELECT digest::UUID FROM wanted)"
 
     def near(self, table: Table, keys: pa.Array) -> str:
+        if self._has_own_rowid(table):
+            return ""
         if (last := self._looked_up.get(table.name)) and pc.all(pc.is_in(keys, last[0])).as_py():
             return last[1]
-        if near := self._key_indexes.of(self.qualified(table.name)).near(self._connection, table, keys):
+        if near := self._key_indexes.of(self.qualified(table.name)).near(self._connection, self._identity, table, keys):
             self._looked_up[table.name] = keys, near
         return near
 
@@ -217,19 +221,27 @@ class DuckDBTransaction(SqlTransaction):
             memory.is_table = dict(self.query(f"{tables} UNION ALL {views}", self._database, self._schema))
         return memory.is_table
 
-    def _meet(self, table: Table, rows: pa.Table, near: str, on_tie: bool) -> tuple[int, int]:
-        """Find the stored rows that share a key with `rows`. Returns how many they are, and how many give way."""
-        key, version, _, deleted, expired = table.layout.head
+    def _has_own_rowid(self, table: Table) -> bool:
+        """A column of that name hides the rows' numbers."""
+        return "rowid" in map(str.lower, [*table.layout.column_types, *self.user_columns(table)])
+
+    def _meet(self, table: Table, rows: pa.Table, on_tie: bool) -> tuple[str, int, int]:
+        """Find the stored rows that share a key with `rows`.
+
+        Returns the column by which they are found again, how many they are, and how many give way.
+        """
+        target, (key, version, _, deleted, expired) = self.qualified(table.name), table.layout.head
+        place = key if self._has_own_rowid(table) else "rowid"
+        stored = f"SELECT {place} AS place, {key}, {version} FROM {target} WHERE {self.near(table, rows[key])}TRUE"
         self._connection.register("incoming", rows)
         self.query(
-            f"CREATE OR REPLACE TEMP TABLE met AS SELECT stored.{key} AS digest, incoming.{version} AS version, "
-            f"incoming.{deleted} AS deleted, incoming.{expired} AS expired, "
+            f"CREATE OR REPLACE TEMP TABLE met AS SELECT stored.place, stored.{key} AS digest, "
+            f"incoming.{version} AS version, incoming.{deleted} AS deleted, incoming.{expired} AS expired, "
             f"stored.{version} {'<=' if on_tie else '<'} incoming.{version} AS outranked "
-            f"FROM (SELECT {key}, {version} FROM {self.qualified(table.name)} WHERE {near}TRUE) AS stored "
-            f"JOIN incoming ON stored.{key} = incoming.{key}::UUID"
+            f"FROM ({stored}) AS stored JOIN incoming ON stored.{key} = incoming.{key}::UUID"
         )
         ((met, outranked),) = self.query("SELECT count(*), count(*) FILTER (outranked) FROM met")
-        return met, outranked
+        return place, met, outranked
 
     def _move_oldest(self, table: Table, count: int) -> None:
         """Unmerged, a row group is freed only with its last row. So while most rows are dead, the oldest move on."""
