@@ -37,6 +37,12 @@ def eager_index(monkeypatch):
 
 
 @pytest.fixture
+def no_merges(monkeypatch):
+    """A merge renumbers rows, after which the index is built anew."""
+    monkeypatch.setattr("tailrace.destinations.duckdb.row_groups._OPENINGS_PER_MERGE", 1000)
+
+
+@pytest.fixture
 def large_file(monkeypatch):
     monkeypatch.setattr("tailrace.destinations.duckdb.file._LARGE_FILE_BYTES", 0)
 
@@ -126,7 +132,7 @@ def test_each_key_keeps_one_row_while_row_groups_are_freed_and_merged(warehouse,
         assert warehouse.query("SELECT count(*) FROM orders_history") == [(versions,)]
 
 
-@pytest.mark.usefixtures("eager_index")
+@pytest.mark.usefixtures("eager_index", "no_merges")
 @pytest.mark.parametrize("ending", ["", "; PRAGMA disable_checkpoint_on_shutdown"], ids=["checkpoint", "log"])
 def test_a_key_that_a_user_edits_between_commits_is_found(warehouse, ending):
     orders = filled(warehouse, 3 * GROUP)
@@ -136,22 +142,22 @@ def test_a_key_that_a_user_edits_between_commits_is_found(warehouse, ending):
     assert stored(warehouse, "id IN (-5, 5)") == [(-5, 1)]
 
 
-@pytest.mark.usefixtures("eager_index")
+@pytest.mark.usefixtures("eager_index", "no_merges")
 def test_a_key_is_found_after_a_checkpoint_in_the_same_hold_has_renumbered_it(warehouse, monkeypatch):
     orders = filled(warehouse, 4 * GROUP)
-    orders.write({"id": 0, "v": 0, "text": "a"})
+    orders.write({"id": -2, "v": 0})
     with monkeypatch.context() as queued:
         queued.setattr("tailrace.runtime.Gate.has_queue", True)
         queued.setattr("tailrace.destinations.duckdb.file._LONGEST_HOLD_SECONDS", 60)
-        queued.setattr("tailrace.destinations.duckdb.row_groups._OPENINGS_PER_MERGE", 1000)
         queued.setattr(key_index, "_SMALL_TABLE_ROWS", 100 * GROUP)  # so that the index stays as it is
-        orders.write(*({"id": key, "v": 0, "text": "x" * 1000} for key in [-1, *range(1, 2 * GROUP)]))
+        orders.write(*({"id": key, "v": 0} for key in [-1, *range(1, 2 * GROUP)]))
+        orders.destination.destination._file.query(lambda connection: connection.execute("CHECKPOINT"))
         orders.write({"id": -1, "v": 1})
     orders.write({"id": 1, "v": 1})
     assert stored(warehouse, "id = -1") == [(-1, 1)]
 
 
-@pytest.mark.usefixtures("eager_index")
+@pytest.mark.usefixtures("eager_index", "no_merges")
 def test_a_failed_commit_leaves_no_row_out_of_the_index(warehouse, monkeypatch):
     orders = filled(warehouse, 3 * GROUP)
     warehouse.execute("ALTER TABLE orders ADD COLUMN mine INTEGER")
