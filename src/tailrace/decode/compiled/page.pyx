@@ -24,6 +24,7 @@ include "plain.pxi"
 
 cdef object decode_string = msgspec.json.Decoder(str).decode
 cdef int DIGEST_BYTES = keys.DIGEST_BYTES
+cdef int ROWS_A_TURN = 64
 
 
 class DeclinedError(Exception):
@@ -137,6 +138,9 @@ cdef class Page:
             for raw in items:
                 self.add(self.parser.item(raw))
                 self.row += 1
+                if not self.row % ROWS_A_TURN:
+                    with nogil:  # or a commit would wait for a whole page after each of its calls to the database
+                        pass
         except (InputError, UnicodeError, Base64Error, msgspec.DecodeError):
             raise DeclinedError from None
 
