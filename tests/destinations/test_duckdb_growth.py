@@ -4,6 +4,8 @@ import os
 import random
 import shutil
 import stat
+import threading
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
@@ -13,8 +15,11 @@ import pytest
 from tailrace.destinations.duckdb import key_index
 from tailrace.destinations.duckdb.compression import EVERY_METHOD, methods_for
 from tailrace.destinations.duckdb.key_runs import KeyRuns
+from tailrace.engine.committer import Committer
 from tailrace.errors import RewoundError, TailraceError
+from tailrace.health import Health
 from tailrace.model.rules import Rules
+from tailrace.runtime import Runtime
 from tests import drivers
 from tests.destinations.replica import Replica, put
 from tests.warehouses import DuckDBWarehouse
@@ -43,8 +48,8 @@ def no_merges(monkeypatch):
 
 
 @pytest.fixture
-def large_file(monkeypatch):
-    monkeypatch.setattr("tailrace.destinations.duckdb.file._LARGE_FILE_BYTES", 0)
+def wide_rows(monkeypatch):
+    monkeypatch.setattr("tailrace.destinations.duckdb.row_groups.RowGroups.rows_are_too_wide", True)
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +119,7 @@ def test_a_small_commit_reads_no_more_of_ten_times_the_rows(tmp_path, monkeypatc
 def test_each_key_keeps_one_row_while_row_groups_are_freed_and_merged(warehouse, request, form, history):
     """The oldest format renumbers all later rows, and the latest only those that are merged."""
     if "log" in form:
-        request.getfixturevalue("large_file")
+        request.getfixturevalue("wide_rows")
     duckdb.connect(warehouse.path, config={"storage_compatibility_version": form.partition(",")[0]}).close()
     rows, pick = 6 * GROUP, random.Random(0)
     orders, expected, versions = filled(warehouse, rows, history), dict.fromkeys(range(rows), 0), rows
@@ -191,7 +196,7 @@ def test_an_indexed_table_widens_and_takes_deletes(warehouse):
     assert stored(warehouse, "abs(id) = 3 AND _tailrace_deleted") == [(-3, None), (3, "0")]
 
 
-@pytest.mark.usefixtures("eager_index", "large_file")
+@pytest.mark.usefixtures("eager_index", "wide_rows")
 def test_an_erasure_leaves_neither_an_index_nor_a_log_of_the_item(warehouse, monkeypatch):
     made, make = [], KeyRuns.__init__
     monkeypatch.setattr(KeyRuns, "__init__", lambda runs, folder: (made.append(runs), make(runs, folder))[1])
@@ -214,21 +219,21 @@ def test_commits_go_on_without_room_for_an_index(warehouse, monkeypatch):
     assert stored(warehouse, "id = 2") == [(2, 2)]
 
 
-@pytest.mark.usefixtures("large_file")
-def test_commits_to_a_large_file_share_a_checkpoint_and_readers_see_them(warehouse, orders):
+@pytest.mark.usefixtures("wide_rows")
+def test_commits_of_wide_rows_share_a_checkpoint_and_readers_see_them(warehouse, orders):
     warehouse.path.chmod(0o600)
     headers = set()
     for key in range(32):
         orders.write({"id": key})
         headers.add(warehouse.path.read_bytes()[: 3 * 4096])
         assert look(warehouse, "SELECT count(*) FROM orders") == [(key + 1,)]
-    assert 2 <= len(headers) <= 4
+    assert len(headers) == 1
     assert stat.S_IMODE(log_of(warehouse).stat().st_mode) == 0o600
     orders.destination.close()
     assert list(warehouse.path.parent.iterdir()) == [warehouse.path]
 
 
-@pytest.mark.usefixtures("large_file")
+@pytest.mark.usefixtures("wide_rows")
 def test_no_commit_stays_in_a_log_that_a_second_name_would_not_lead_to(warehouse, orders):
     warehouse.path.with_name("other.duckdb").hardlink_to(warehouse.path)
     for key in range(3):
@@ -236,7 +241,7 @@ def test_no_commit_stays_in_a_log_that_a_second_name_would_not_lead_to(warehouse
         assert not log_of(warehouse).exists()
 
 
-@pytest.mark.usefixtures("large_file")
+@pytest.mark.usefixtures("wide_rows")
 def test_a_log_is_not_replayed_into_a_backup_that_is_put_back(warehouse, orders, tmp_path):
     orders.write({"id": 1})
     orders.destination.close()
@@ -253,7 +258,7 @@ def test_a_log_is_not_replayed_into_a_backup_that_is_put_back(warehouse, orders,
         orders.write({"id": 4})
 
 
-@pytest.mark.usefixtures("large_file")
+@pytest.mark.usefixtures("wide_rows")
 def test_a_log_that_outlives_its_file_is_not_replayed_into_a_new_one(warehouse, orders):
     orders.write({"id": 1})
     assert log_of(warehouse).exists()
@@ -261,6 +266,58 @@ def test_a_log_that_outlives_its_file_is_not_replayed_into_a_new_one(warehouse, 
     anew = Replica(warehouse)
     anew.write({"id": 2})
     assert anew.values() == [(2, False)]
+
+
+@pytest.mark.usefixtures("wide_rows")
+def test_a_log_is_not_replayed_into_a_backup_from_before_a_users_change(warehouse, orders, tmp_path):
+    orders.write({"id": 1}, {"id": 2})
+    orders.destination.close()
+    backup = shutil.copy(warehouse.path, tmp_path / "backup")
+    warehouse.execute("DELETE FROM orders WHERE id = 1")
+    orders.write({"id": 3})
+    orders.write({"id": 4})
+    shutil.copy(backup, warehouse.path)
+    with pytest.raises(duckdb.Error, match="replaying WAL"):
+        look(warehouse, "FROM orders")
+
+
+@pytest.mark.usefixtures("wide_rows")
+def test_the_end_of_a_run_waits_for_a_reader_to_empty_the_log(warehouse, orders):
+    orders.write({"id": 1})
+    assert log_of(warehouse).exists()
+    leaving = threading.Timer(0.2, duckdb.connect(warehouse.path, read_only=True).close)
+    leaving.start()
+    orders.destination.close()
+    leaving.join()
+    assert not log_of(warehouse).exists()
+
+
+def test_a_large_file_alone_holds_each_commit(warehouse, orders):
+    os.truncate(warehouse.path, 2**30)
+    for key in range(3):
+        orders.write({"id": key})
+        assert not log_of(warehouse).exists()
+
+
+@pytest.mark.usefixtures("eager_index", "no_merges")
+@pytest.mark.parametrize("first", [[], [-1]], ids=["at once", "after a new key"])
+def test_a_renumbered_row_is_found_although_another_key_shares_its_hash(warehouse, monkeypatch, first):
+    """Key 5 shares one with a row that stays, or with a new key. The latest format renumbers only what it merges."""
+    five, other = (DIGEST.format(key) for key in (5, first[0] if first else 3 * GROUP))
+    hashed = key_index._hashed
+    monkeypatch.setattr(key_index, "_hashed", lambda key: hashed(f"if({key} = {other}, {five}, {key})"))
+    duckdb.connect(warehouse.path, config={"storage_compatibility_version": "latest"}).close()
+    orders = filled(warehouse, 12 * GROUP)
+    orders.write(*({"id": key, "v": 0} for key in [0, 1, *range(10, GROUP + 1000)]))
+    before = look(warehouse, "SELECT id, rowid FROM orders WHERE id IN (5, 6144, 24000) ORDER BY id")
+    with monkeypatch.context() as merging:
+        merging.setattr("tailrace.destinations.duckdb.row_groups.RowGroups.on_opening", lambda _: GROUP)
+        orders.write({"id": -2, "v": 0})
+    after = look(warehouse, "SELECT id, rowid FROM orders WHERE id IN (5, 6144, 24000) ORDER BY id")
+    assert [old == new for old, new in zip(before, after, strict=True)] == [False, True, True]
+    for key in [*first, 5]:
+        orders.write({"id": key, "v": 1})
+    assert stored(warehouse, "id = 5") == [(5, 1)]
 
 
 def test_the_file_levels_off_although_each_commit_leaves_a_wide_row_that_stays(warehouse, orders):
@@ -296,3 +353,16 @@ def test_a_dictionary_is_tried_only_where_much_of_the_text_repeats():
     unique = [os.urandom(20).hex() for _ in range(5000)]
     assert "dictionary" in methods_for(pa.table({"id": unique, "status": ["open"] * 5000}))
     assert methods_for(pa.table({"id": unique, "terms": ["x" * 100] * 5000})) == EVERY_METHOD
+
+
+def test_a_commit_of_sparse_items_is_full_by_its_cells_and_not_by_its_values(orders):
+    def is_full(attributes):
+        items = [{"id": key} | {f"a{(4 * key + n) % attributes}": n for n in range(4)} for key in range(2500)]
+        with closing(Runtime()) as runtime:
+            committer = Committer(orders.destination, runtime, Health(runtime.now), lambda: orders.checkpoint)
+            committer.add(batch := orders.batch(*(put(item, 1) for item in items)))
+            assert batch.bytes < orders.destination.destination.capabilities.commit_bytes / 4
+            return committer.full
+
+    assert is_full(900)
+    assert not is_full(4)

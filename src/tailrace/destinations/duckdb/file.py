@@ -60,7 +60,6 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 _MEMORY_MB = 128
 _MAX_MEMORY_MB = 16_384
-_LARGE_FILE_BYTES = 128 * 2**20  # a checkpoint reads the metadata of the whole file, however little has changed
 
 _USUAL_LOCK_TIMEOUT = 300
 _USUAL_TIMEOUTS = {math.inf: math.inf, FIRST_CONTACT_SECONDS: FAILING_SECONDS}  # of a follower, and of a quick look
@@ -216,11 +215,16 @@ class DatabaseFile:
             self._let_go()
 
     def _empty_log(self) -> None:
-        if self._keeps_log and self._log.size():
+        deadline = time.monotonic() + _LAST_CHANCE_SECONDS
+        while self._keeps_log and self._log.size():
             try:
                 self._hold(lambda connection: connection.execute("CHECKPOINT").fetchall(), read_only=False, wait=False)
             except BusyError:
-                log.info("The last commits stay in %s.wal, which belongs with the file.", self._name)
+                if time.monotonic() < deadline:
+                    time.sleep(_POLL_SECONDS)
+                    continue
+                log.warning("The last commits stay in %s.wal, which belongs with the file.", self._name)
+            return
 
     def _exists(self) -> bool:
         if (exists := self._path.exists()) or not self.must_exist:
@@ -388,6 +392,7 @@ class DatabaseFile:
         """What this job knows of the file may no longer be true."""
         self.key_indexes.clear()
         self._memories.clear()
+        self._log.forget_tie()
 
     def _state(self, lock: FirmLock) -> object:
         return lock.file_state(), self._log.size()
@@ -406,7 +411,7 @@ class DatabaseFile:
     def _attach_when_free(self, read_only: bool, timeout: float, asked_at: float) -> FirmLock:
         if not read_only:  # back-to-back commits would otherwise never let a reader in
             self._runtime.wait((), self._released_at + _READERS_TURN_SECONDS - self._runtime.now())
-        merged_rows = None if read_only else self.row_groups.on_opening(keeps_log=self._keeps_log)
+        merged_rows = None if read_only else self.row_groups.on_opening()
         self._is_merge_due = merged_rows is not None
         while True:
             self._exists()  # it may be moved meanwhile, and attaching would make another
@@ -464,11 +469,10 @@ class DatabaseFile:
             instance.execute("PRAGMA disable_checkpoint_on_shutdown")  # the file is no longer ours to write
             self._end_instance()
             raise
-        self._keeps_log |= not read_only and (self.row_groups.cannot_merge or lock.file_bytes() >= _LARGE_FILE_BYTES)
+        self._keeps_log |= not read_only and self.row_groups.cannot_merge
         if self._keeps_log and not read_only:  # commits gather there, and leave it as one row group
             instance.execute("PRAGMA disable_checkpoint_on_shutdown")
-            if self.row_groups.cannot_merge:
-                instance.execute("SET checkpoint_threshold = '4MB'; SET wal_autocheckpoint_entries = 2000")
+            instance.execute("SET checkpoint_threshold = '4MB'; SET wal_autocheckpoint_entries = 2000")
         return lock
 
 

@@ -132,8 +132,9 @@ class KeyIndex:
         if len(rows) > len(hints) + most:
             return None
         found = {hint for hint in map(Hint._make, rows) if hint in hints or hint.rowid >= self._tail}
-        if missing := _unexplained(hints, found, scope.table):
-            everywhere = set(map(Hint._make, connection.execute(f"{select} {is_wanted}").fetchall()))
+        if missing := hints - found - _replaced(scope, hints - found, found):
+            is_alike = f"{scope.hashed_key} IN (SELECT {_hashed('digest::UUID')} FROM {_WANTED})"
+            everywhere = set(map(Hint._make, connection.execute(f"{select} {is_alike}").fetchall()))
             self._gone |= missing
             if everywhere - found or len(self._gone) > _MOST_GONE:
                 self.clear()
@@ -198,10 +199,17 @@ class KeyIndexes:
             self._indexes.popitem()[1].clear()
 
 
-def _unexplained(hints: set[Hint], found: Collection[Hint], table: Table) -> set[Hint]:
-    """Those that led to no row. Where a key has only one row, that is no surprise if the key was found elsewhere."""
-    replaced = set() if table.layout.history else {hint.hashed for hint in found}
-    return {hint for hint in hints if hint not in found and hint.hashed not in replaced}
+def _replaced(scope: _Scope, missing: set[Hint], found: Collection[Hint]) -> set[Hint]:
+    """Where a key has only one row, a hint that led to none is no surprise if the key was found elsewhere."""
+    suspects = {hint.hashed for hint in missing}
+    rowids = [hint.rowid for hint in found if hint.hashed in suspects]
+    if not rowids or scope.table.layout.history:
+        return set()
+    # By the whole key, since two may share a hash.
+    met = f"SELECT {scope.table.layout.system.key} FROM {scope.name} WHERE {_at(rowids)}"
+    unmet = scope.column(f"SELECT {_hashed('digest::UUID')} FROM {_WANTED} WHERE digest::UUID NOT IN ({met})")
+    explained = suspects.difference(unmet.to_pylist())
+    return {hint for hint in missing if hint.hashed in explained}
 
 
 def _hashed(key: str) -> str:

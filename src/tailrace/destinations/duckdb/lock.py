@@ -32,9 +32,6 @@ class FirmLock:
             self.release()
             raise
 
-    def file_bytes(self) -> int:
-        return os.fstat(self._file.fileno()).st_size
-
     def file_state(self) -> object:
         """Differs after any checkpoint, which the header counts. Without a firm lock it is equal to no other."""
         if self._command is None:

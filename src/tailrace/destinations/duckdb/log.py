@@ -1,4 +1,4 @@
-"""The write-ahead log, in which commits stay for a while where a checkpoint after each would cost too much."""
+"""The write-ahead log, in which commits of wide rows gather, since their row groups cannot be merged later."""
 
 import os
 import secrets
@@ -15,6 +15,7 @@ TIE = "_tailrace_log_"
 class WriteAheadLog:
     def __init__(self, database: Path) -> None:
         self._database = database
+        self._tie: str | None = None
 
     @property
     def path(self) -> Path:
@@ -30,6 +31,7 @@ class WriteAheadLog:
         """DuckDB replays a log into whatever file has the name, and would so damage a backup that was put back.
 
         So a log begins by dropping a sequence that only this state of the file has. Returns whether there was one.
+        One from before another's write does not count, since a backup of the earlier state has it too.
         """
         if self.size():
             return True
@@ -39,8 +41,12 @@ class WriteAheadLog:
             [TIE],
         ).fetchall()
         drops = "".join(f"DROP SEQUENCE {quoted(name)}; " for (name,) in names)
-        connection.execute(f"{drops}CREATE SEQUENCE {TIE}{secrets.token_hex(8)}")
-        return bool(names)
+        is_tied, self._tie = (self._tie,) in names, f"{TIE}{secrets.token_hex(8)}"
+        connection.execute(f"{drops}CREATE SEQUENCE {self._tie}")
+        return is_tied
+
+    def forget_tie(self) -> None:
+        self._tie = None
 
     def share_like_file(self) -> bool:
         """Returns whether all who reach the file now reach the log too, and nobody else does."""

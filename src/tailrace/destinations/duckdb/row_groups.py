@@ -3,7 +3,6 @@
 import pyarrow as pa
 
 _OPENINGS_PER_MERGE = 8  # merging after every one would rewrite the same rows again and again
-_LOGGED_OPENINGS_PER_MERGE = 16  # these share one checkpoint, but each replays those before it
 _VECTOR_ROWS = 2048  # a group holds a whole number of these
 _SMALL_GROUP_ROWS = 4 * _VECTOR_ROWS
 _LARGE_GROUP_ROWS = 32 * _VECTOR_ROWS
@@ -37,11 +36,11 @@ class RowGroups:
         self._rows += len(rows)
         self._bytes += rows.get_total_buffer_size()
 
-    def on_opening(self, *, keeps_log: bool = False) -> int | None:
+    def on_opening(self) -> int | None:
         """The rows of a merged group, if a merge is due."""
         self._openings += 1
         self.cannot_merge |= self.rows_are_too_wide
-        if self._openings % (_LOGGED_OPENINGS_PER_MERGE if keeps_log else _OPENINGS_PER_MERGE):
+        if self._openings % _OPENINGS_PER_MERGE:
             return None
         if self._is_loading:  # there is nothing to tidy, and the commit's own rows would be cut into small groups
             self._is_loading = False
