@@ -90,6 +90,8 @@ def log_of(warehouse):
 def test_a_small_commit_reads_no_more_of_ten_times_the_rows(tmp_path, monkeypatch, history):
     def bytes_read(rows):
         warehouse = DuckDBWarehouse(tmp_path / f"{rows}.duckdb")
+        # Bytes are read by the block, and what shares a large one differs from run to run.
+        duckdb.connect(warehouse.path, config={"default_block_size": 16_384}).close()
         orders = filled(warehouse, rows, history, group=8 * GROUP)
         warehouse.execute(
             "ALTER TABLE orders ADD COLUMN mine INTEGER DEFAULT 7; ALTER TABLE orders ALTER mine DROP DEFAULT"
