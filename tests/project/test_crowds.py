@@ -113,6 +113,55 @@ def test_every_table_learns_that_the_file_is_held(sim, crowd, monkeypatch):
     assert (failures(outcomes), crowd.rows(NAMES[0])) == ({}, 2)
 
 
+def test_a_stuck_destination_holds_up_no_other(sim, shop, monkeypatch):
+    monkeypatch.setattr(committer, "_COMMITS_AT_ONCE", 1)
+    monkeypatch.setattr("tailrace.lane._STANDSTILL_SECONDS", 600)
+    monkeypatch.setattr("tailrace.lane._STUCK_SECONDS", 600)
+    shop.create("stuck", "free")
+    commit, is_stuck, released = Replica.commit, threading.Event(), threading.Event()
+
+    def hanging(replica, *arguments, **keywords):
+        if replica.table == "stuck":
+            is_stuck.set()
+            released.wait(120)
+        commit(replica, *arguments, **keywords)
+
+    with shop.following(shop.connection("stuck", name="other", schema="other"), shop.connection("free")) as outcomes:
+        eventually(lambda: [phases[-1:] for phases in list(shop.phases.values())].count([Phase.LIVE]) == 2)
+        monkeypatch.setattr(Replica, "commit", hanging)
+        try:
+            put(sim.table("stuck"), later=1)
+            assert is_stuck.wait(60)
+            put(sim.table("free"), later=1)
+            eventually(lambda: shop.rows("free") == 2)
+        finally:
+            released.set()
+    assert failures(outcomes) == {}
+
+
+def test_a_table_whose_fetches_are_throttled_holds_up_no_other(sim, shop, monkeypatch):
+    monkeypatch.setattr("tailrace.sources.stream_reader._READS_OF_ALL_TABLES", 1)
+    shop.create("whole")
+    for name in ("throttled", "keyed"):
+        put(sim.create_table(name, stream="KEYS_ONLY", partitions=1), first=1)
+    is_throttled = threading.Event()
+
+    def throttle(operation, request):
+        if operation == "BatchGetItem" and "throttled" in request["RequestItems"]:
+            sim.fail_next(operation, "ThrottlingException")
+            is_throttled.set()
+
+    with shop.following(shop.connection("*")):
+        eventually(lambda: shop.is_in(Phase.LIVE, "whole", "throttled", "keyed"))
+        sim.before_request = throttle
+        put(sim.table("throttled"), later=1)
+        assert is_throttled.wait(60)
+        for name in ("whole", "keyed"):
+            put(sim.table(name), later=1)
+        eventually(lambda: shop.rows("whole") == shop.rows("keyed") == 2)
+        assert shop.rows("throttled") == 1
+
+
 def test_tables_that_hang_while_they_open_let_the_others_begin(sim, shop):
     shop.create(*NAMES)
     released = threading.Event()

@@ -31,7 +31,7 @@ _CELL_BYTES = 8  # a staged row has a cell in every column, even where its item 
 _JOB_BYTES = 160 * 2**20  # more than one table ever holds
 _SMALL_SHARE_BYTES = 2**20
 _MISSED_HEARTBEAT_SECONDS = 5
-_COMMITS_OF_ALL_TABLES = 16  # at once, most of them waiting for their turn in a destination
+_COMMITS_AT_ONCE = 16  # of all tables in one destination, most of them waiting for their turn there
 _ROUND_SECONDS = 0.05  # for the rest of a round of reads, which would otherwise wait for the next commit
 
 log = logging.getLogger(__name__)
@@ -117,9 +117,11 @@ class Committer:
         self._hurried_to = math.inf
         self._is_one_of_many = is_one_of_many
         self._must_beat_alone = False
-        self._lane = runtime.shared(Committer, lambda: Lane(runtime, Places(_COMMITS_OF_ALL_TABLES, runtime.now)))
-        home = replica.destination.home if is_one_of_many else None
-        self._heartbeats = runtime.shared((Heartbeats, home), lambda: Heartbeats(runtime)) if home else None
+        home = replica.destination.home
+        # In one queue for all destinations, each would be as slow as the slowest.
+        self._lane = runtime.shared((Committer, home), lambda: Lane(runtime, Places(_COMMITS_AT_ONCE, runtime.now)))
+        is_shared = home and is_one_of_many
+        self._heartbeats = runtime.shared((Heartbeats, home), lambda: Heartbeats(runtime)) if is_shared else None
         self._holdings = runtime.shared(_Holdings, _Holdings)
         self._gathered = _Pending()
         self._running: _RunningCommit | None = None

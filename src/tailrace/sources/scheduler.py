@@ -63,6 +63,8 @@ class Queue:
 
     def start_due(self) -> float:
         """Returns the seconds until another read is due, if that is all it waits for."""
+        if self.lane and self.running:
+            self.lane.tend()
         while self._waiting and len(self.running) < self.workers:
             due, _, read = self._waiting[0]
             if (delay := max(due - self.runtime.now(), self.limiter.delay() if self.limiter else 0)) > 0:

@@ -86,9 +86,11 @@ class TableStreamReader(Generic[T]):
         # Apart, so that polling thousands of quiet shards does not hold up one with a backlog, nor the other way round.
         # The lanes are for one client, so that an account that does not answer holds up no other.
         width = max(workers, _READS_OF_ALL_TABLES)
+        # A read that fetches items waits for its table's capacity, maybe for hours, so it can lose its place.
+        clock = runtime.now if stream.fetches_items else None
         backlog, polls = runtime.shared(
-            (TableStreamReader, stream.client.boto, width),
-            lambda: (Lane(runtime, Places(width)), Lane(runtime, Places(width))),
+            (TableStreamReader, stream.client.boto, width, stream.fetches_items),
+            lambda: (Lane(runtime, Places(width, clock)), Lane(runtime, Places(width, clock))),
         )
         self._backlog = scheduler.queue(workers, lane=backlog)
         # A snapshot keeps filling the committer. Polls go on, so that a fresh change is in the very next commit.
