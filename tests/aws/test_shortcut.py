@@ -76,6 +76,21 @@ def test_failures_are_told_apart(sim, scanning, monkeypatch):
     assert sent == []
 
 
+def test_a_reply_may_come_in_chunks_but_not_cut_short(sim, scanning):
+    def in_chunks(whole):
+        body = whole.partition(b"\r\n\r\n")[2]
+        yield b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+
+    client, sent = scanning
+    whole = client.attempt("scan", **SCAN)["Raw"]
+    sim.garble_next("Scan", lambda reply: reply._replace(pace=in_chunks))
+    assert client.attempt("scan", **SCAN)["Raw"] == whole
+    sim.garble_next("Scan", lambda reply: reply._replace(pace=lambda text: [text[:-3]]))
+    with pytest.raises(TransientError, match="Cannot reach AWS"):
+        client.attempt("scan", **SCAN)
+    assert (client.attempt("scan", **SCAN)["Raw"], sent) == (whole, [])
+
+
 def test_a_certificate_is_verified_on_every_new_connection(tmp_path, monkeypatch):
     def certify(authority):
         authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -11,6 +11,7 @@ _QUIET_POLL_SECONDS = 0.5
 _IDLE_POLL_SECONDS = 5
 _PERIODS = (POLL_SECONDS, _QUIET_POLL_SECONDS, 1, 2.5, _IDLE_POLL_SECONDS)
 _POLL_SECONDS_PER_TABLE = 0.01  # or the empty polls of many active tables would take the CPU from their commits
+_SLOT_SECONDS = 0.25  # the tables of one slot share their beat, since waking up costs as much as a poll
 _IDLE_AFTER_SECONDS = 60  # with no record in any shard, since a busy table's next change may be in a quiet one
 
 
@@ -42,7 +43,7 @@ class Pace:
 
     def __init__(self, runtime: Runtime) -> None:
         self._now = runtime.now
-        self._began = runtime.now()
+        self._began = runtime.now() // _SLOT_SECONDS * _SLOT_SECONDS
         self._active, self._changed = runtime.shared(Pace, lambda: (_Lately(runtime.now), _Lately(runtime.now)))
         self.wake()
 

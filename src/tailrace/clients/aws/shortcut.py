@@ -26,6 +26,8 @@ _OPERATIONS = {
 }
 _ALGORITHM = "AWS4-HMAC-SHA256"
 _SCOPE = re.compile(rf"{_ALGORITHM} Credential=[^/]*/\d+/([^/]+)/([^/]+)/aws4_request,")
+_PLAIN_HEAD = re.compile(rb"HTTP/1\.1 200 [^\r\n]*\r\n((?:[\w-]+:[^\r\n]*\r\n)+)\r\n")
+_HEADER = re.compile(r"([\w-]+):([^\r]*)\r\n")
 _OWN_HEADERS = ("authorization", "content-length", "x-amz-date", "x-amz-security-token", "amz-sdk-invocation-id")
 
 
@@ -94,10 +96,7 @@ class Shortcut:
             if not connection.sock:
                 _connect(connection, route.url)
             connection.sock.sendall(request)
-            with http.client.HTTPResponse(connection.sock, method="POST") as reply:
-                reply.begin()
-                body = reply.read()
-            is_reusable = not reply.will_close
+            response, is_reusable = _receive(connection.sock)
         except exceptions.SSLError:  # it is an OSError too
             raise
         except TimeoutError as error:
@@ -108,8 +107,7 @@ class Shortcut:
             if not is_reusable:
                 connection.close()
             pool._put_conn(connection)
-        headers = {name.lower(): value for name, value in reply.headers.raw_items()}
-        return model, {"status_code": reply.status, "headers": headers, "body": body}
+        return model, response
 
     def close(self) -> None:
         """Close the client too. A pool ends its connections only once nothing refers to it."""
@@ -138,6 +136,23 @@ def parsed(model: Any, response: dict[str, Any]) -> dict[str, Any]:
     if response["status_code"] >= 300:
         raise exceptions.ClientError(reply, model.name)  # type: ignore[arg-type]
     return reply
+
+
+def _receive(socket: Any) -> tuple[dict[str, Any], bool]:
+    """Also returns whether the connection can be used again."""
+    with http.client.HTTPResponse(socket, method="POST") as reply:
+        if plain := _PLAIN_HEAD.match(reply.fp.peek()):  # the library's parser would take a third of a poll's CPU
+            headers = {name.lower(): value.strip() for name, value in _HEADER.findall(plain[1].decode("latin-1"))}
+            length = headers.get("content-length", "")
+            if length.isdecimal() and "transfer-encoding" not in headers:
+                reply.fp.read(plain.end())
+                if len(body := reply.fp.read(int(length))) < int(length):
+                    raise http.client.IncompleteRead(b"")
+                is_reusable = "close" not in headers.get("connection", "").lower()
+                return {"status_code": 200, "headers": headers, "body": body}, is_reusable
+        reply.begin()
+        headers = {name.lower(): value for name, value in reply.headers.items()}
+        return {"status_code": reply.status, "headers": headers, "body": reply.read()}, not reply.will_close
 
 
 def _connect(connection: Any, url: str) -> None:
