@@ -43,14 +43,14 @@ class Places:
             self._taken_at[holder] = self._moved_at = now
             return True
 
-    def note_progress(self, holder: object) -> None:
-        if holder in self._taken_at:
-            self._moved_at = self._clock()
+    def note_progress(self) -> None:
+        """Of any holder, also one that has lost its place: those that came after it may merely be waiting for it."""
+        self._moved_at = self._clock()
 
     def leave(self, holder: object) -> None:
         with self._lock:
-            if self._taken_at.pop(holder, None) is not None:
-                self._moved_at = self._clock()
+            self._taken_at.pop(holder, None)
+            self.note_progress()
 
 
 class Lane:

@@ -76,7 +76,7 @@ def test_failures_are_told_apart(sim, scanning, monkeypatch):
     assert sent == []
 
 
-def test_a_reply_may_come_in_chunks_but_not_cut_short(sim, scanning):
+def test_a_reply_may_come_in_chunks_but_not_cut_short(sim, scanning, monkeypatch):
     def in_chunks(whole):
         body = whole.partition(b"\r\n\r\n")[2]
         yield b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
@@ -85,6 +85,7 @@ def test_a_reply_may_come_in_chunks_but_not_cut_short(sim, scanning):
     whole = client.attempt("scan", **SCAN)["Raw"]
     sim.garble_next("Scan", lambda reply: reply._replace(pace=in_chunks))
     assert client.attempt("scan", **SCAN)["Raw"] == whole
+    monkeypatch.setattr(deadline, "SILENCE_SECONDS", 0.5)
     sim.garble_next("Scan", lambda reply: reply._replace(pace=lambda text: [text[:-3]]))
     with pytest.raises(TransientError, match="Cannot reach AWS"):
         client.attempt("scan", **SCAN)

@@ -245,3 +245,14 @@ def test_a_new_mask_scrubs_many_tables_and_lasts(sim, crowd, monkeypatch):
     put(sim.table(NAMES[-1]), later=1)
     assert failures(crowd.sync(crowd.connection("*"))) == {}
     assert [len(row["v"]) for row in crowd.warehouse.rows(NAMES[-1])] == [64, 64]
+
+
+def test_holders_that_wait_for_earlier_ones_are_no_standstill():
+    now = 0
+    places = Places(1, lambda: now)
+    assert places.take("slow")
+    now = 2
+    assert places.take("behind it")
+    now = 4
+    places.leave("slow")
+    assert not places.take("a third")

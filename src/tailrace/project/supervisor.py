@@ -89,6 +89,7 @@ class TableSync:
         """A table that has left the account is not tried again until it is back."""
         self._permit = permit
         self._places = places
+        self._is_beginning = True
         self._observe = observe
         self._hooks = hooks
         self._follow = follow
@@ -137,7 +138,7 @@ class TableSync:
         finally:
             self._permit.leave()
             self._note_opened()
-            self._places.leave(self)
+            self._leave_place()
 
     def _owes_resync(self, replica: Replica) -> bool:
         """A retry goes on with the snapshot that an earlier attempt began."""
@@ -152,11 +153,16 @@ class TableSync:
     def _note(self, progress: Progress) -> None:
         self._note_opened()
         if progress.phase is Phase.LIVE:
-            self._places.leave(self)
-        elif progress.phase is not self._phase:
-            self._places.note_progress(self)
+            self._leave_place()
+        elif self._is_beginning and progress.phase is not self._phase:
+            self._places.note_progress()
         self._phase = progress.phase
         self._observe(self.active.label(self.table), progress)
+
+    def _leave_place(self) -> None:
+        if self._is_beginning:
+            self._is_beginning = False
+            self._places.leave(self)
 
     def _note_opened(self) -> None:
         if not self._opened.done():

@@ -87,15 +87,16 @@ class TableStreamReader(Generic[T]):
         # The lanes are for one client, so that an account that does not answer holds up no other.
         width = max(workers, _READS_OF_ALL_TABLES)
         # A read that fetches items waits for its table's capacity, maybe for hours, so it can lose its place.
+        # So can a listing, which waits out an outage there.
         clock = runtime.now if stream.fetches_items else None
-        backlog, polls = runtime.shared(
+        backlog, polls, listings = runtime.shared(
             (TableStreamReader, stream.client.boto, width, stream.fetches_items),
-            lambda: (Lane(runtime, Places(width, clock)), Lane(runtime, Places(width, clock))),
+            lambda: [Lane(runtime, Places(width, each)) for each in (clock, clock, runtime.now)],
         )
         self._backlog = scheduler.queue(workers, lane=backlog)
         # A snapshot keeps filling the committer. Polls go on, so that a fresh change is in the very next commit.
         self._polls = scheduler.queue(workers, is_pausable=False, lane=polls)
-        self._listings = scheduler.queue(workers=1, is_pausable=False)
+        self._listings = scheduler.queue(workers=1, is_pausable=False, lane=listings)
         self._pace = Pace(runtime)
         self._lineage = Lineage(position)
         self._readers: dict[str, _ShardReader] = {}

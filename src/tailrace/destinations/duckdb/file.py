@@ -65,7 +65,8 @@ _USUAL_LOCK_TIMEOUT = 300
 _USUAL_TIMEOUTS = {math.inf: math.inf, FIRST_CONTACT_SECONDS: FAILING_SECONDS}  # of a follower, and of a quick look
 _LONGEST_HOLD_SECONDS = 0.5
 # Opening a file takes longer with every table in it. So many tables hold it for longer, and wait for each other.
-_HOLD_FOR_EACH_OPENING = 40
+_HOLD_SECONDS_PER_TABLE = 0.005
+_LINGER_SHARE = 0.025  # of the longest hold, which is about what opening takes
 _LONGEST_SHARED_HOLD_SECONDS = 5
 _SHORTEST_LINGER_SECONDS = 0.05
 _REST_FOR_EACH_HOLD = 20
@@ -345,13 +346,13 @@ class DatabaseFile:
                 self._let_go()
 
     def _open(self, attach: Callable[[], FirmLock], read_only: bool) -> _Handle:
-        began = time.thread_time()  # which leaves out any wait for a reader
         lock, now = attach(), self._runtime.now()
         handle = _Handle(read_only, lock, now, now + _LONGEST_HOLD_SECONDS, used_at=now)
         if self._is_crowded:
-            longest = min(_HOLD_FOR_EACH_OPENING * (time.thread_time() - began), _LONGEST_SHARED_HOLD_SECONDS)
+            stored = sum(len(memory.source_names or ()) for memory in self._memories.values())
+            longest = min(_HOLD_SECONDS_PER_TABLE * max(stored, len(self._tables)), _LONGEST_SHARED_HOLD_SECONDS)
             handle.kept_until = max(handle.kept_until, now + longest)
-            handle.linger_seconds = max(longest / _HOLD_FOR_EACH_OPENING, _SHORTEST_LINGER_SECONDS)
+            handle.linger_seconds = max(longest * _LINGER_SHARE, _SHORTEST_LINGER_SECONDS)
             self._runtime.start(partial(self._let_go_when_unused, handle))
         return handle
 
@@ -410,7 +411,8 @@ class DatabaseFile:
 
     def _attach_when_free(self, read_only: bool, timeout: float, asked_at: float) -> FirmLock:
         if not read_only:  # back-to-back commits would otherwise never let a reader in
-            self._runtime.wait((), self._released_at + _READERS_TURN_SECONDS - self._runtime.now())
+            turn = _READERS_TURN_SECONDS * (2 if self._is_crowded else 1)  # a turn that is missed then costs more
+            self._runtime.wait((), self._released_at + turn - self._runtime.now())
         merged_rows = None if read_only else self.row_groups.on_opening()
         self._is_merge_due = merged_rows is not None
         while True:
