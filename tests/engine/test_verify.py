@@ -3,10 +3,13 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
+import tailrace
 from tailrace import TailraceError
 from tailrace.engine import fingerprints, verify
+from tailrace.errors import UsageError
 from tailrace.model.checkpoint import Mode
 from tests.engine.conftest import Replica
+from tests.exports import ExportTree
 from tests.items import item, key, put
 from tests.sim import Faults
 
@@ -158,3 +161,12 @@ def test_a_recreated_table_is_no_source_for_repairs(sim, replica, table):
     sim.create_table("orders")
     with pytest.raises(TailraceError, match="cannot be repaired"):
         replica.verify(repair=True)
+
+
+def test_another_key_than_the_table_was_loaded_with_is_refused(tmp_path):
+    ExportTree(tmp_path / "export").full([item("a", 1)], files=1)
+    ends = str(tmp_path / "export"), str(tmp_path / "shop.duckdb")
+    tailrace.sync(*ends, key="pk")
+    assert tailrace.verify(*ends).items == tailrace.verify(*ends, key="pk").items == 1
+    with pytest.raises(UsageError, match="with the key pk, not v"):
+        tailrace.verify(*ends, key="v")

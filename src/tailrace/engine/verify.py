@@ -16,7 +16,7 @@ from tailrace.decode.rows import Stamp
 from tailrace.engine.fingerprints import FingerprintStore, Suspect, temporary_store
 from tailrace.engine.progress import Observer, Phase, Progress
 from tailrace.engine.sync import require_synced, transform_for
-from tailrace.errors import InputError, TailraceError
+from tailrace.errors import InputError, TailraceError, UsageError
 from tailrace.model.changes import Change, version
 from tailrace.model.checkpoint import Checkpoint, SnapshotState
 from tailrace.model.keys import key_digest, key_of
@@ -90,6 +90,11 @@ def verify(source: Source, replica: Replica, observe: Observer, repair: bool) ->
     _require_scrubbed(stored, source.options)
     if stored.checkpoint.loads or stored.checkpoint.next_mode:
         raise TailraceError(f"Table {stored.table} is still being loaded.", f"Let {job('sync')} finish that first.")
+    if set(key := source.key(stored.checkpoint)) != set(stored.checkpoint.key):
+        raise UsageError(
+            f"Table {stored.table} was loaded with the key {','.join(stored.checkpoint.key)}, not {','.join(key)}.",
+            "Compare it with the source and the key that filled it.",
+        )
     # Repairs from anything but the very source that filled the table would amount to a resync that nobody confirmed.
     if repair and not source.is_source_of(stored.checkpoint):
         raise TailraceError(
