@@ -224,6 +224,7 @@ GOOD = b'{"id": {"S": "secret"}}'
         (b'[{"id": {"S": "\\u0022\\u0022", "S": "\\u0022\\u0022\\u0022\\u0022"}}]', "'S' appears 2 times"),
         (b'[{"id": {"S": "secret\\ud800\\u0041"}}]', "half of a surrogate pair"),
         (b"[\n%s\n%s]" % (GOOD, GOOD), "line 3: this is not valid JSON"),
+        (b'%s\n{"id": {"S": "cut\n%s' % (GOOD, GOOD), "line 2: this is not valid JSON"),
         (b'{"Items": [\n%s,\n{"id": {"S": "secret' % GOOD, "line 3: the file ends in the middle"),
         (b'{"Items": [%s' % GOOD, "the file ends in the middle"),
         (gzip.compress(GOOD, mtime=0)[:-6], "cut or corrupt gzip"),

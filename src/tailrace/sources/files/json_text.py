@@ -109,7 +109,11 @@ class JsonText:
             if not problem:
                 return length
             self._move_to(end)
-            raise _malformed(problem) if self.peek() else InputError(_CUT)
+            line = self.line
+            if not self.peek():
+                raise InputError(_CUT)
+            self.line = line  # what is wrong may be the line break itself
+            raise _malformed(problem)
 
     def _read_more(self) -> bool:
         # Doubling keeps the repeated scans of a long value linear.
