@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -90,8 +90,11 @@ class Health:
         self._lock = threading.RLock()
         self._efforts: set[Effort] = set()
         self._is_proven = False
+        self._context = copy_context()
 
     def watching(self) -> AbstractContextManager[None]:
+        """The table's own run calls this."""
+        self._context = copy_context()
         return watching(self)
 
     def review(self) -> None:
@@ -99,7 +102,7 @@ class Health:
             for effort in self._overdue() if self._efforts else ():
                 if all(outage.end is not effort.end for outage in self.outages):
                     outage = Outage(effort.end, effort.fault, effort.cause, time.time() - (self.clock() - effort.began))
-                    log.error("%s", outage)
+                    self._log(logging.ERROR, str(outage))
                     self.outages += (outage,)
                     self._on_change(self.outages)
 
@@ -133,9 +136,13 @@ class Health:
         ends -= {effort.end for effort in self._overdue()}
         over = [outage for outage in self.outages if outage.end in ends]
         for outage in over:
-            log.info("The %s works again.", outage.end or "sync")
+            self._log(logging.INFO, f"The {outage.end or 'sync'} works again.")
         self.outages = tuple(outage for outage in self.outages if outage not in over)
         return bool(over)
+
+    def _log(self, level: int, message: str) -> None:
+        """Under this table's label, though the news may come from another table's work or from work that they share."""
+        self._context.copy().run(log.log, level, "%s", message)
 
     def _overdue(self) -> list["Effort"]:
         now = self.clock()

@@ -74,9 +74,15 @@ class Lane:
 
     def tend(self) -> None:
         """Let the queue go past work that is stuck. Whoever waits for queued work calls this now and then."""
-        with suppress(RuntimeError):  # the job has ended, and starts no more threads
-            while self._queue and (queued := self._next()):
-                self._runtime.start(partial(self._work_off, [queued]))
+        while self._queue and (queued := self._next()):
+            first = [queued]
+            try:
+                self._runtime.start(partial(self._work_off, first))
+            except RuntimeError as error:  # no thread will run it, so nobody must go on waiting for it
+                with suppress(IndexError):
+                    future, _ = first.pop()
+                    self._places.leave(future)
+                    future.set_exception(self._runtime.refusal(error))
 
     def _pass_on(self, holder: object, _: object) -> None:
         with self._lock:  # `start` may have found no room, and be about to queue its work

@@ -89,6 +89,10 @@ class Runtime:
     def start(self, work: Callable[[], T]) -> Future[T]:
         return self._threads.submit(copy_context().run, work)  # so that its logs name the same table
 
+    def refusal(self, error: RuntimeError) -> Exception:
+        """For those who wait for work that `start` has refused, as it does once the job has ended."""
+        return StoppedError("The job has ended.") if self.stop.is_set() else error
+
     def wait(self, futures: Collection[Future[Any]], seconds: float) -> None:
         """Until one of the futures is done or the time is up."""
         if futures:
@@ -121,7 +125,7 @@ class Runtime:
 
     def close(self) -> None:
         self._closing.close()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown(wait=False)  # what has been started still runs, since others may be waiting for it
 
 
 class Backoff:

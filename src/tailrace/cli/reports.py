@@ -148,26 +148,32 @@ def _of_status(status: "Status") -> Iterator[str]:
     fields["rows"] = f"{status.live_rows:,} live, {status.deleted_rows:,} deleted"
     if status.lag_seconds is not None:
         fields["lag"] = lag_text(status.lag_seconds)
-    fields["last commit"] = f"{iso_time(status.committed_at)}, {max(0, time.time() - status.committed_at):,.0f} s ago"
+    fields["last commit"] = f"{iso_time(status.committed_at)}, {_commit_age(status)}"
     fields |= {name: ", ".join(rules) for name, rules in (("blocked", status.block), ("hashed", status.hash)) if rules}
     for name, value in [*fields.items(), *_doubts(status), *(("gap", gap) for gap in status.gaps)]:
         yield f"{name:<13}{value}"
 
 
 def _of_statuses(statuses: Mapping[str, "Status"]) -> Iterator[str]:
-    rows = [("table", "phase", "live rows", "deleted", "lag", "gaps")]
+    rows = [("table", "phase", "live rows", "deleted", "lag", "last commit", "gaps")]
     for label, status in statuses.items():
         lag = "" if status.lag_seconds is None else lag_text(status.lag_seconds)
         counts = (f"{status.live_rows:,}", f"{status.deleted_rows:,}")
-        rows.append((label, _phase_text(status), *counts, lag, str(len(status.gaps))))
+        rows.append((label, _phase_text(status), *counts, lag, _commit_age(status), str(len(status.gaps))))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>>", widths, strict=True))
+        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>>>", widths, strict=True))
     for label, status in statuses.items():
         yield from (f"{label}: {text}" for _, text in _doubts(status))
 
 
+def _commit_age(status: "Status") -> str:
+    return f"{max(0, time.time() - status.committed_at):,.0f} s ago"
+
+
 def _doubts(status: "Status") -> Iterator[tuple[str, str]]:
+    if status.source_deleted:
+        yield "deleted", "The source table is no longer in the account. Its rows stay, and are not updated."
     yield from (("outage", str(outage)) for outage in status.outages)
     yield from (("unmet", f"The rule for {rule} has met no value yet.") for rule in status.unmet_rules)
     yield from (("rescued", text) for text in _of_rescued(status.rescued))

@@ -3,11 +3,12 @@
 import logging
 import math
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -37,6 +38,11 @@ _ROUND_SECONDS = 0.05  # for the rest of a round of reads, which would otherwise
 log = logging.getLogger(__name__)
 
 
+class Origin(Enum):
+    SNAPSHOT = auto()
+    STREAM = auto()
+
+
 class _Holdings:
     """The bytes that each table of a job has read and not yet committed."""
 
@@ -61,6 +67,7 @@ class _Pending:
     files: list[StagedFile] = field(default_factory=list)
     since: float | None = None
     """When the first of them was read."""
+    counts: Counter[Origin] = field(default_factory=Counter)
     # Of the batches alone, since staged files take no memory here.
     bytes: int = 0
     rows: int = 0
@@ -106,6 +113,8 @@ class Committer:
         is_one_of_many: bool = False,
     ) -> None:
         """`position` gives the checkpoint for all batches so far. `complete` may add batches to each commit."""
+        self.read: Counter[Origin] = Counter()
+        self.committed: Counter[Origin] = Counter()
         self._complete = complete
         self._replica = replica
         self._runtime = runtime
@@ -126,7 +135,9 @@ class Committer:
         self._gathered = _Pending()
         self._running: _RunningCommit | None = None
 
-    def add(self, read: Batch | StagedFile) -> None:
+    def add(self, read: Batch | StagedFile, origin: Origin = Origin.STREAM) -> None:
+        self.read[origin] += len(read)
+        self._gathered.counts[origin] += len(read)
         self._gathered.add(read, self._runtime.now())
         self._note_holdings()
 
@@ -236,6 +247,7 @@ class Committer:
 
     def _commit(self, pending: _Pending, checkpoint: Checkpoint) -> None:
         self._replica.commit([*self._complete(pending.batches), *pending.files], checkpoint)
+        self.committed += pending.counts
         self._note_commit(checkpoint, has_rows=bool(pending))
 
     def _heartbeat(self, checkpoint: Checkpoint) -> None:

@@ -4,13 +4,14 @@ Each page is decoded in the worker that read it, and then goes to the committer.
 """
 
 import logging
+from collections import Counter
 from concurrent.futures import Future
 from functools import partial
 
 from msgspec.structs import replace
 
 from tailrace.decode.transform import MAX_WITHHELD
-from tailrace.engine.committer import Committer, Ties
+from tailrace.engine.committer import Committer, Origin, Ties
 from tailrace.engine.pages import DecodedPage, PageDecoder
 from tailrace.engine.preview import Preview
 from tailrace.engine.progress import Observer, Phase, Progress, phase_of
@@ -65,8 +66,6 @@ class Generation:
         found: Preview,
         health: Health,
     ) -> None:
-        self.items = 0
-        """Read from snapshots in this run."""
         self._checkpoint = checkpoint
         self._source = source
         self._options = source.options
@@ -99,8 +98,12 @@ class Generation:
         self._has_unsaved_order = False
 
     @property
-    def changes(self) -> int:
-        return self._stream_reader.changes if self._stream_reader else 0
+    def committed(self) -> Counter[Origin]:
+        return self._committer.committed
+
+    @property
+    def uncommitted(self) -> int:
+        return self._committer.read.total() - self.committed.total()
 
     @property
     def unreadable(self) -> int:
@@ -232,7 +235,7 @@ class Generation:
                 Phase.STALLED if outages else phase,
                 items=run.items if run else 0,
                 expected_items=run.expected_items if run else None,
-                changes=self.changes,
+                changes=stream.changes if stream else 0,
                 # Reading goes on while the destination is down or locked.
                 lag_seconds=None if lag is None else max(lag, self._committer.waited()),
                 outages=outages,
@@ -260,14 +263,13 @@ class Generation:
         self._checkpoint = replace(self._checkpoint, loads=(replace(self._checkpoint.loads[0], order=order),))
         self._has_unsaved_order = True
 
-    def _deliver(self, decoded: DecodedPage) -> None:
+    def _deliver(self, decoded: DecodedPage, origin: Origin = Origin.STREAM) -> None:
         self._warnings.note(decoded)
         self._decoder.note(decoded)
-        self._committer.add(decoded.rows)
+        self._committer.add(decoded.rows, origin)
 
     def _deliver_items(self, decoded: DecodedPage) -> None:
-        self._deliver(decoded)
-        self.items += len(decoded)
+        self._deliver(decoded, Origin.SNAPSHOT)
 
     def _end_run(self, run: SnapshotRun[DecodedPage]) -> None:
         self._committer.flush()
@@ -276,7 +278,7 @@ class Generation:
         if not self._stream_reader:
             ended = replace(ended, current_to=None if later else ended.exported_until or ended.started_at)
         if state.full:
-            if 0 < run.items == self.items:
+            if 0 < run.items == self.committed[Origin.SNAPSHOT]:
                 self._warnings.warn_of_unseen()
             ended = self._end_snapshot(ended, run.items)
         else:

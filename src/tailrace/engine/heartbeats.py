@@ -37,7 +37,11 @@ class Heartbeats:
         with self._lock:
             self._gathered.append(beat := _Beat(replica, checkpoint, health))
             if len(self._gathered) == 1:
-                self._runtime.start(self._gather_and_save)
+                try:
+                    self._runtime.start(self._gather_and_save)
+                except RuntimeError as error:  # later beats would wait behind this one for ever
+                    self._gathered.clear()
+                    raise self._runtime.refusal(error) from None
         return beat.saved
 
     def _gather_and_save(self) -> None:

@@ -34,7 +34,7 @@ class Status:
     """Once that has been requested."""
     export_failure: str | None
     lag_seconds: float | None
-    """While a sync runs well, as of its last commit."""
+    """As of the last commit while a sync runs well and the next is not overdue. Otherwise the age of the data."""
     committed_at: float
     gaps: list[Gap]
     rescued: dict[str, int]
@@ -45,6 +45,8 @@ class Status:
     """The masks that have met no value yet."""
     plain_copies: list[str]
     """The source's other tables that still hold what is masked in this one."""
+    source_deleted: bool = False
+    """A pattern found the table, and the last sync no longer did."""
 
     @property
     def ok(self) -> bool:
@@ -60,7 +62,7 @@ def status(replica: Replica, now: float) -> Status:
     running, outages = checkpoint.is_running(now), checkpoint.outages_at(now, replica.destination.pulse(stored.owner))
     order = checkpoint.awaited_export
     load = checkpoint.loads[0] if checkpoint.loads and not order else None
-    as_of = checkpoint.saved_at if running and not outages else now
+    as_of = checkpoint.saved_at if checkpoint.is_punctual(now) and not outages else now
     return Status(
         table=stored.table,
         source=checkpoint.source,

@@ -9,6 +9,7 @@ from dataclasses import replace as copy_with
 from msgspec.structs import replace
 
 from tailrace.decode.transform import Transform
+from tailrace.engine.committer import Origin
 from tailrace.engine.generation import Generation, Permit
 from tailrace.engine.preview import Peers, Preview, announce, another_table, preview, require_same_source, under_rules
 from tailrace.engine.progress import Observer, Phase, Progress
@@ -47,9 +48,9 @@ class SyncResult:
     generation: int | None
     """None if the run was stopped before it began one."""
     items: int
-    """Read from Scans, exports and files in this run."""
+    """Read from Scans, exports and files in this run, and committed."""
     changes: int
-    """Read from the stream in this run."""
+    """Read from the stream in this run, and committed."""
     gaps: list[Gap]
     """Found in this run, and mended by a new snapshot."""
     unloaded: list[str]
@@ -84,6 +85,7 @@ class Sync:
         self._saved: Checkpoint | None = None
         self._items = 0
         self._changes = 0
+        self._uncommitted = 0
         self._unreadable = 0
         self._unsettled = 0
         self._gaps: list[Gap] = []
@@ -93,9 +95,11 @@ class Sync:
         return run_alone(self.steps(), self._source.runtime)
 
     def steps(self) -> Steps[SyncResult]:
-        done = False
-        with noting_failure(self._replica, self._health, self._options.follow), suppress(StoppedError):
-            done = yield from self._replicate()
+        try:
+            with noting_failure(self._replica, self._health, self._options.follow):
+                done = yield from self._replicate()
+        except StoppedError as stop:
+            return self._result(done=False, stop=stop)
         return self._result(done)
 
     def run_with_restarts(self) -> SyncResult:
@@ -201,8 +205,9 @@ class Sync:
             generation.save(checkpoint)
         finally:  # the run goes on after a rewind, so these count then too
             generation.close()
-            self._items += generation.items
-            self._changes += generation.changes
+            self._items += generation.committed[Origin.SNAPSHOT]
+            self._changes += generation.committed[Origin.STREAM]
+            self._uncommitted = generation.uncommitted
             self._unreadable += generation.unreadable
             self._unsettled += generation.unsettled
         self._saved = checkpoint
@@ -227,10 +232,15 @@ class Sync:
         self._gaps.append(gap)
         return self._source.begin(checkpoint)
 
-    def _result(self, done: bool) -> SyncResult:
+    def _result(self, done: bool, stop: StoppedError | None = None) -> SyncResult:
         saved = self._saved
         unloaded = [self._source.shortfall] if self._source.shortfall else []
-        if not done and not self._options.follow:
+        if stop and self._uncommitted:
+            unloaded.append(
+                f"Another {self._uncommitted:,} item(s) or change(s) were read, but not committed. {stop} "
+                "Run again once the destination is free, and before they expire from the source."
+            )
+        elif not done and not self._options.follow:
             unloaded.append(_STOPPED)
         if self._unreadable:
             unloaded.append(f"{self._unreadable:,} record(s) could not be read, and were left out. The log names them.")

@@ -20,6 +20,7 @@ from tailrace.model.rules import Rules
 FILE_PREFIX = "file:"
 HEARTBEAT_SECONDS = 20
 """A running sync saves its checkpoint at least this often, even if no row changed."""
+_COMMIT_SECONDS = 5
 _LATE_SECONDS = 50
 _GONE_SECONDS = 120
 
@@ -291,6 +292,11 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
 
     def is_running(self, now: float) -> bool:
         return self.commit_interval is not None and self._silence(now) < _GONE_SECONDS + 2 * self.commit_interval
+
+    def is_punctual(self, now: float) -> bool:
+        """A running sync commits this often even if nothing changes. Until then, silence says nothing."""
+        interval = self.commit_interval
+        return interval is not None and self._silence(now) < HEARTBEAT_SECONDS + _COMMIT_SECONDS + 2 * interval
 
     def outages_at(self, now: float, pulse: float | None = None) -> Outages:
         """A sync that cannot commit cannot say so either, so its silence counts. A pulse heeds no interval."""

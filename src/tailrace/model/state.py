@@ -69,3 +69,5 @@ class KnownTables:
     tables: frozenset[str]
     idle: frozenset[str] = frozenset()
     """Those of the patterns that matched no table then."""
+    gone: frozenset[str] = frozenset()
+    """Those of the tables that the account no longer held then."""

@@ -49,6 +49,8 @@ class ActiveConnection:
         self._listing_patience = FIRST_CONTACT_SECONDS
         self.idle_patterns: list[str] = []
         """The entries of `include` and `exclude` that matched no table when the account was last listed."""
+        self.gone_tables: frozenset[str] = frozenset()
+        """Those of `remembered_tables` that the last sync no longer found in the account."""
         self._schema: Replica | None = None
 
     def label(self, table: str) -> str:
@@ -101,12 +103,16 @@ class ActiveConnection:
                 return if_it_never_ran
             raise TailraceError(f"Connection {self.connection.name} has never run.", f"Run {job('sync')} first.")
         self._note_idle(known, is_worth_a_warning=False)
+        self.gone_tables = known.gone - self.table_filter.named
         return set(filter(self.table_filter.matches, known.tables))
 
     def dropped_tables(self) -> set[str]:
         """Those that an earlier sync let in, and that are no longer selected."""
         known = self._shared_state().known_tables(self.connection.name)
         return {table for table in known.tables if not self.table_filter.matches(table)} if known else set()
+
+    def is_found_by_pattern(self, table: str) -> bool:
+        return self.has_patterns and table not in self.table_filter.named
 
     def withholds(self, table: str) -> bool:
         return table in self._withheld
@@ -155,7 +161,8 @@ class ActiveConnection:
         return access_of(self.connection.source)
 
     def _address(self, table: str) -> TableAddress:
-        return replace(TableAddress.parse(f"dynamodb://{table}"), access=self._access)
+        address = TableAddress.parse(f"dynamodb://{table}")
+        return replace(address, access=self._access, was_listed=self.is_found_by_pattern(table))
 
     def _require_no_misspelling(self, table: str) -> None:
         """A slip in a section's name or an exclusion must not let out what it was meant to keep in."""

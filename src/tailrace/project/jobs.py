@@ -136,15 +136,23 @@ def verify(
 def status(connections: Sequence[Connection], only: Sequence[str]) -> list[Outcome[Status]]:
     """It asks nothing of DynamoDB."""
 
+    def find(active: ActiveConnection) -> set[str]:
+        tables = active.remembered_tables()
+        for table in tables & active.gone_tables:
+            with closing(active.replica(table)) as replica:
+                if not replica.peek():
+                    tables.remove(table)
+        return tables
+
     def table_status(active: ActiveConnection, table: str) -> Status:
         with closing(active.replica(table)) as replica:
             result = statuses.status(replica, time.time())
+        if table in active.gone_tables:  # no sync takes it up again, so none could clear its last failure
+            result = replace(result, phase=Phase.IDLE, running=False, outages=[], source_deleted=True)
         met = ConnectionPeers(active, table, without_source=True).met(result.unmet_rules)
         return replace(result, unmet_rules=[rule for rule in result.unmet_rules if rule not in met])
 
-    return _one_by_one(
-        connections, only, Runtime(patience=FIRST_CONTACT_SECONDS), ActiveConnection.remembered_tables, table_status
-    )
+    return _one_by_one(connections, only, Runtime(patience=FIRST_CONTACT_SECONDS), find, table_status)
 
 
 def check(connections: Sequence[Connection], only: Sequence[str], *, follow: bool) -> list[Outcome[CheckResult]]:

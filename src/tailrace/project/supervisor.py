@@ -37,6 +37,7 @@ from tailrace.replica.replica import Replica
 from tailrace.runtime import Restarts, Runtime
 from tailrace.settings import Options
 from tailrace.sources.scheduler import Wait
+from tailrace.sources.table import NoSuchTableError
 
 log = logging.getLogger(__name__)
 _DISCOVERY_SECONDS = 60
@@ -79,6 +80,7 @@ class TableSync:
         *,
         follow: bool,
         resync: bool,
+        is_relisted: bool,
         after: Sequence["TableSync"],
     ) -> None:
         """It does not take its name in the destination until those in `after` have had their chance."""
@@ -87,6 +89,7 @@ class TableSync:
         self.outcome: Outcome[SyncResult] = Outcome(active.connection.name, table)
         self.is_listed = True
         """A table that has left the account is not tried again until it is back."""
+        self._is_relisted = is_relisted
         self._permit = permit
         self._places = places
         self._is_beginning = True
@@ -108,6 +111,8 @@ class TableSync:
         while True:
             started = now()
             self.outcome = yield from attempt_in_steps(self.active, self.table, self._sync())
+            if self._is_relisted and isinstance(self.outcome.error, NoSuchTableError):
+                self.is_listed = False  # the next listing may be a minute away
             self._note_end()
             self._hooks.ended(self.outcome)
             if not (self._follow and _is_retryable(self.outcome.error)):
@@ -325,6 +330,7 @@ class Supervisor:
             self._hooks,
             follow=self._follow,
             resync=self._resync,
+            is_relisted=active.is_found_by_pattern(table) and not self._only,
             after=[*namesakes],
         )
         namesakes.append(sync)

@@ -76,7 +76,8 @@ class TableFilter:
         for entry in self._connection.exclude:
             if not any(fnmatchcase(table, entry) for table in (included if _is_pattern(entry) else listed)):
                 idle.add(_EXCLUSION + entry)
-        return KnownTables(patterns, self.named | found | (before.tables if before else frozenset()), frozenset(idle))
+        tables = self.named | found | (before.tables if before else frozenset())
+        return KnownTables(patterns, tables, frozenset(idle), tables.difference(listed, self.named))
 
     def idle_in(self, known: KnownTables) -> list[str]:
         excluded = [entry for entry in self._connection.exclude if _EXCLUSION + entry in known.idle]

@@ -50,6 +50,8 @@ class TableAddress:
     reference: str
     """What to send as TableName. Another account's table is reached only by its full ARN."""
     access: AwsAccess
+    was_listed: bool = False
+    """Its name came from the account, so it cannot be misspelled."""
 
     @property
     def arn_pattern(self) -> str:
@@ -102,10 +104,11 @@ class TableInfo:
 
 
 class NoSuchTableError(TailraceError):
-    def __init__(self, name: str, region: str) -> None:
-        super().__init__(
-            f"There is no table {name} in {region}.", "Check the name (case matters), the Region and the account."
-        )
+    def __init__(self, name: str, region: str, was_listed: bool = False) -> None:
+        remedy = "Check the name (case matters), the Region and the account."
+        if was_listed:
+            remedy = "It has been deleted, and its rows stay. This clears when a sync next lists the account's tables."
+        super().__init__(f"There is no table {name} in {region}.", remedy)
         self.arn_pattern = f"arn:*:dynamodb:{region}:*:table/{name}"
 
 
@@ -135,7 +138,7 @@ class LiveTable:
         """As DescribeTable gives it."""
         with ignoring("ResourceNotFoundException"):
             return dict(self.client.within(patience).call("describe_table", TableName=self.address.reference)["Table"])
-        raise NoSuchTableError(self.address.name, self.client.region)
+        raise NoSuchTableError(self.address.name, self.client.region, self.address.was_listed)
 
     def scan_page(self, expected_units: float, **request: Any) -> "RawPage":
         """One attempt at a page of a consistent Scan. `expected_units` count if the reply does not state its cost."""
