@@ -138,9 +138,10 @@ def test_what_only_a_person_can_mend_ends_a_follower(sim, replica, follower, fau
     def observe(progress):
         if progress.phase == "live" and not done:
             done.append(True)
-            sim.table("orders").put(item("b") | {"v": {"S": "text"}})
             if fault is NoSuchTableError:
                 sim.delete_table("orders")
+            else:
+                sim.table("orders").put(item("b") | {"v": {"S": "text"}})
 
     done = []
     with pytest.raises(fault):
