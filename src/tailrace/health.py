@@ -82,11 +82,17 @@ Outages = tuple[Outage, ...]
 class Health:
     """Of one table, over all runs of its sync."""
 
-    def __init__(self, clock: Callable[[], float], on_change: Callable[[Outages], None] = lambda _: None) -> None:
-        """`on_change` also hears that all is well, once a run has proved that."""
+    def __init__(
+        self,
+        clock: Callable[[], float],
+        on_change: Callable[[Outages], None] = lambda _: None,
+        on_success: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_change` also hears that all is well, once a run has proved that. `on_success` hears of each effort."""
         self.clock = clock
         self.outages: Outages = ()
         self._on_change = on_change
+        self._on_success = on_success
         self._lock = threading.RLock()
         self._efforts: set[Effort] = set()
         self._is_proven = False
@@ -127,6 +133,8 @@ class Health:
             self._efforts.add(effort)
 
     def finish(self, effort: "Effort", has_succeeded: bool) -> None:
+        if has_succeeded:
+            self._on_success()
         with self._lock:
             self._efforts.discard(effort)
             if has_succeeded and self.outages and self._is_proven and self._lift({effort.end}):

@@ -1,6 +1,7 @@
 """Many tables take few threads and few transactions, and one that is stuck holds up no other."""
 
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
@@ -180,6 +181,24 @@ def test_tables_that_hang_while_they_open_let_the_others_begin(sim, shop):
     order, connection = [], shop.connection("*", parallel_snapshots=12)
     jobs.sync([connection], (), follow=False, resync=False, stop=None, observe=lambda *_: None, hooks=Hanging())
     assert (sorted(order[:4]), len(order)) == (NAMES[8:], 12)
+
+
+def test_tables_that_open_slowly_keep_their_places(shop, monkeypatch):
+    monkeypatch.setattr(supervisor, "_BEGINNING_AT_ONCE", 1)
+    shop.create(*NAMES[:2])
+    begun = []
+
+    class Slow(supervisor.Hooks):
+        def prepare(self, table, replica, options):
+            begun.append(table)
+            for _ in range(30 if table == NAMES[0] else 0):
+                replica.peek()
+                time.sleep(0.05)
+            begun.append(table)
+            return options
+
+    jobs.sync([shop.connection("*")], (), follow=False, resync=False, stop=None, observe=lambda *_: None, hooks=Slow())
+    assert begun == sorted(begun)
 
 
 def test_a_table_whose_turn_never_came_says_that_it_is_not_loaded(sim, shop):

@@ -98,7 +98,7 @@ class TableSync:
         self._follow = follow
         self._resync = resync
         self._generation_before: int | None = None
-        self._health = Health(active.runtime.now, partial(hooks.judged, table))
+        self._health = Health(active.runtime.now, partial(hooks.judged, table), self._note_success)
         self._owner: int | None = None
         self._after = after
         self._opened: Future[None] = Future()
@@ -163,6 +163,11 @@ class TableSync:
             self._places.note_progress()
         self._phase = progress.phase
         self._observe(self.active.label(self.table), progress)
+
+    def _note_success(self) -> None:
+        """Opening takes several turns in the destination, and each takes longer the more tables queue for one."""
+        if self._is_beginning and self._phase is None:
+            self._places.note_progress()
 
     def _leave_place(self) -> None:
         if self._is_beginning:
