@@ -53,7 +53,7 @@ def live(warehouse, column="v"):
 
 
 def test_a_table_is_synced_under_its_rules_and_verified(orders, duckdb_warehouse, on_cluster, monkeypatch, caplog):
-    clusters = on_cluster()
+    clusters = on_cluster(lose_every=10)  # each Scan alone makes 20 calls
     monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
     sync = partial(
         tailrace.sync, ORDERS, duckdb_warehouse.location, hash="email", block="ssn", optional="ssn", max_rcu=0
