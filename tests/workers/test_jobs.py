@@ -107,7 +107,7 @@ def test_staged_rows_that_vanish_are_read_again(sim, orders, postgres_warehouse,
     monkeypatch.setattr(Postgres, "capabilities", replace(Postgres.capabilities, commit_files=4))
     result = tailrace.resync(ORDERS, postgres_warehouse.location, max_rcu=0)
     assert "no longer there" in caplog.text
-    assert result.items > 400
+    assert result.items == 400  # those of the lost commit do not count
     assert live(postgres_warehouse) == {str(number): number for number in range(400)}
     assert not unlogged_tables()
 
