@@ -10,7 +10,6 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import msgspec
 import pyarrow as pa
 from msgspec import Raw
 
@@ -32,7 +31,7 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.fingerprints import of_documents
 from tailrace.model.rules import REST
 from tailrace.model.types import ColumnType, Kind
-from tailrace.model.values import Item
+from tailrace.model.values import Item, parse_item
 
 if TYPE_CHECKING:
     from tailrace.decode.compiled.page import Gathered, Page, Texts
@@ -45,8 +44,6 @@ if IS_COMPILED:
         from tailrace.decode.compiled import page as extension
     except Exception as error:  # one that is older than the modules it imports may raise anything
         IS_COMPILED, LOAD_FAILURE = False, f"{type(error).__name__}: {error}"
-
-_decode_item = msgspec.json.Decoder(Item).decode
 
 
 class EntityPage(NamedTuple):
@@ -74,7 +71,7 @@ class EntityPage(NamedTuple):
         return None if texts is None else _array(texts, pa.string())
 
     def picked(self) -> Iterator[Item]:
-        return map(_decode_item, self.page.picks)
+        return map(parse_item, self.page.picks)
 
 
 def decode(changes: Changes, transform: Transform) -> Batch:
@@ -115,7 +112,7 @@ def _rows_by_entity(changes: RawChanges, transform: Transform) -> dict[str, Sequ
     if not (split := transform.checkpoint.rules.split):
         return {REST: range(len(changes))}
     picks = extension.Page(changes.items, Projection(member=lambda _: Projection()), (), picked=[split.by]).picks
-    entities = {pick: transform.entity_of(_decode_item(pick)) for pick in set(picks)}
+    entities = {pick: transform.entity_of(parse_item(pick)) for pick in set(picks)}
     rows = defaultdict(list)
     for row, pick in enumerate(picks):
         rows[entities[pick]].append(row)

@@ -13,17 +13,16 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Raw, json
+from msgspec import Raw
 
 from tailrace.decode.batch import DIGEST_TYPE, Cells, ChangeGroup, arrow_type
 from tailrace.model.fingerprints import of_row
 from tailrace.model.layout import Layout, Table
 from tailrace.model.types import TIME_KINDS, ColumnType, Kind, as_time, holds_number
-from tailrace.model.values import Item, Value, encode_json
+from tailrace.model.values import Item, Value, encode_json, parse_members
 
 _CELLS_PER_PIECE = 200_000
 _LITERAL_KINDS = (Kind.NUMBER, Kind.JSON)
-_decode_members = json.Decoder(dict[str, Raw]).decode
 
 
 def to_rows(groups: Sequence[ChangeGroup], layout: Layout) -> pa.Table:
@@ -59,7 +58,7 @@ def plain_cell(cell: Any, kind: Kind) -> Any:
 
 def members_of(text: str | bytes | None) -> dict[str, Raw]:
     """Of a JSON object, each left as it is spelled."""
-    return _decode_members(text) if text else {}
+    return parse_members(text) if text else {}
 
 
 def key_array(keys: Collection[bytes]) -> pa.Array:

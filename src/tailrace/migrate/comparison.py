@@ -30,7 +30,7 @@ from tailrace.model.checkpoint import SnapshotState
 from tailrace.model.consequences import require_allowed
 from tailrace.model.keys import Key, key_digest, key_of
 from tailrace.model.sequences import batches
-from tailrace.model.values import Item
+from tailrace.model.values import Item, parse_item
 from tailrace.sources.snapshot import SnapshotRun
 from tailrace.sources.table import segment_count
 from tailrace.transfer.items import fingerprint, is_expired
@@ -39,7 +39,6 @@ log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 1000
 _names = (f"keys_{number}" for number in itertools.count())
-_decode = msgspec.json.Decoder(Item).decode
 _ROUNDS = 3
 _KEYS_TO_JUDGE = 50  # for each worker at a time. An item may take 400 KB
 _KEYS_TO_REPAIR = 20
@@ -284,7 +283,7 @@ class KeySet:
         after = b""
         while rows := self._database.execute(select, (after,)).fetchall():
             after = rows[-1][0]
-            yield from (_decode(key) for _, key in rows)
+            yield from (parse_item(key) for _, key in rows)
 
     def add_changed(self, first_page: int) -> "KeySet":
         files, pages = self._replicator.migration.journal.pages, self._replicator.state.pages

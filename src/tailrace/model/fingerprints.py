@@ -10,10 +10,9 @@ from tailrace.model.checkpoint import Mode
 from tailrace.model.keys import Key
 from tailrace.model.rules import REST
 from tailrace.model.types import TIME_KINDS, ColumnType, as_time
-from tailrace.model.values import Item, encode_json, plain
+from tailrace.model.values import Item, encode_json, parse_members, plain
 
 _BYTES = 16
-_decode_members = json.Decoder(dict[str, Raw]).decode
 
 
 def fingerprint(item: Item, key: Key, mode: Mode, pins: Mapping[str, ColumnType] = {}, entity: str = REST) -> bytes:
@@ -35,14 +34,14 @@ def of_row(attributes: dict[str, Any], packed: dict[str, Any], entity: str) -> b
 def of_documents(documents: Iterable[bytes], entity: str = REST, pins: Mapping[str, ColumnType] = {}) -> list[bytes]:
     """The fingerprints of unpacked rows, each given as a plain JSON object without its NULL attributes."""
     if any(column_type.kind in TIME_KINDS for column_type in pins.values()):
-        return [of_row(_with_times(_decode_members(document), pins), {}, entity) for document in documents]
+        return [of_row(_with_times(parse_members(document), pins), {}, entity) for document in documents]
     rest = b",{},%b]" % encode_json(entity)
     return [blake2b(b"[" + document + rest, digest_size=_BYTES).digest() for document in documents]
 
 
 def of_packed(packed: Iterable[str], key: Key, entity: str, pins: Mapping[str, ColumnType]) -> list[bytes]:
     """The fingerprints of packed rows, from their packed column."""
-    items = map(_decode_members, packed)
+    items = map(parse_members, packed)
     return [of_row(_with_times({name: item[name] for name in key}, pins), item, entity) for item in items]
 
 

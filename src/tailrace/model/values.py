@@ -31,6 +31,9 @@ class Value(msgspec.Struct, gc=False, omit_defaults=True, forbid_unknown_fields=
 Item = dict[str, Value]
 
 encode_json = msgspec.json.Encoder(order="sorted").encode
+parse_item = msgspec.json.Decoder(Item).decode
+parse_members = msgspec.json.Decoder(dict[str, Raw]).decode
+"""Of a JSON object, each left as it is spelled."""
 
 
 def plain(value: Value) -> Any:

@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 from tailrace.errors import InputError
 from tailrace.model.changes import INCREMENTAL_RANK, Change, Changes, RawChanges, version
 from tailrace.model.numbers import canonical
-from tailrace.model.values import Item, Value
+from tailrace.model.values import Item, Value, parse_item
 from tailrace.sources.export.discovery import of_newest_table
 from tailrace.sources.export.manifests import (
     COPY_AGAIN,
@@ -186,7 +186,7 @@ class Verbatim(Change, kw_only=True, gc=False):
 
     def whole_item(self) -> Item:
         try:
-            return _decode_item(_full_item(self.record))
+            return parse_item(_full_item(self.record))
         except msgspec.DecodeError as error:
             raise InputError(
                 f"An item of the backup is not as DynamoDB gave it ({error}).", "Make a new one."
@@ -207,7 +207,6 @@ class _IncrementalRecord(Struct, rename="pascal", gc=False):
 _decode_full = msgspec.json.Decoder(_FullRecord).decode
 _decode_unread = msgspec.json.Decoder(_UnreadRecord).decode
 _decode_incremental = msgspec.json.Decoder(_IncrementalRecord).decode
-_decode_item = msgspec.json.Decoder(Item).decode
 _decode_image: Callable[[Raw], dict[str, Raw] | None] = msgspec.json.Decoder(dict[str, Raw] | None).decode
 
 
@@ -216,7 +215,7 @@ def _full_item(line: bytes) -> Raw:
 
 
 def _checked(key: tuple[str, ...], text: bytes) -> Item:
-    check_item(item := _decode_item(text), key)
+    check_item(item := parse_item(text), key)
     return item
 
 
@@ -234,7 +233,7 @@ def verbatim_decoder(key: tuple[str, ...], generation: int) -> Callable[[bytes],
 def _incremental_parts(key: tuple[str, ...], generation: int, line: bytes) -> tuple[Raw, Change]:
     """As much as is known of the item, and the change without it."""
     record = _decode_incremental(line)
-    check_stated_key(_decode_item(record.keys), key)
+    check_stated_key(parse_item(record.keys), key)
     microseconds = _microseconds(record.metadata)
     written, time = version(generation, INCREMENTAL_RANK, microseconds), microseconds / 1e6
     if record.new_image != _NULL:
@@ -244,7 +243,7 @@ def _incremental_parts(key: tuple[str, ...], generation: int, line: bytes) -> tu
 
 
 def _key_names(line: bytes) -> tuple[str, ...]:
-    return tuple(_decode_item(_decode_incremental(line).keys))
+    return tuple(parse_item(_decode_incremental(line).keys))
 
 
 def _microseconds(metadata: _Metadata) -> int:

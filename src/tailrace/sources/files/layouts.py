@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tailrace.errors import InputError
-from tailrace.model.values import Item, Value
+from tailrace.model.values import Item, Value, parse_item, parse_members
 from tailrace.sources.files.json_text import JsonText
 from tailrace.sources.input_checks import (
     HALF_A_CHARACTER,
@@ -54,8 +54,6 @@ _FIELDS_BESIDE_ITEMS = _CONTINUATIONS | {
     "ScannedCount",
 }
 
-_decode_item = msgspec.json.Decoder(Item).decode
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 _TYPE_TAGS = set(Value.__struct_fields__)
 
@@ -360,7 +358,7 @@ def _decode_entry(text: str) -> tuple[Item, bool]:
 def _decode(text: str) -> Item | _Wrapper:
     # An attribute that is itself called Item holds a type tag, where the wrapper holds attributes: only one form fits.
     try:
-        return _decode_item(text)
+        return parse_item(text)
     except msgspec.ValidationError:
         return _decode_wrapper(text)
 
@@ -374,7 +372,7 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
 def _what_is(text: str) -> str:
     """Why an entry could not be decoded, in words that quote none of its values."""
     try:
-        fields = _decode_fields(text)
+        fields = parse_members(text)
     except msgspec.ValidationError:
         return f"found a JSON value that is not an object, so not an item: {_TYPED_FORM}"
     except msgspec.DecodeError as error:
@@ -398,7 +396,7 @@ def _what_is(text: str) -> str:
 
 def _is_tagged(value: Raw) -> bool:
     try:
-        names = _decode_fields(value).keys()
+        names = parse_members(value).keys()
     except msgspec.DecodeError:
         return False
     return bool(names) and names <= _TYPE_TAGS
