@@ -16,7 +16,7 @@ from tailrace.destinations.duckdb import key_index
 from tailrace.destinations.duckdb.compression import EVERY_METHOD, methods_for
 from tailrace.destinations.duckdb.key_runs import KeyRuns
 from tailrace.engine.committer import Committer
-from tailrace.errors import RewoundError, TailraceError
+from tailrace.errors import BusyError, RewoundError, TailraceError
 from tailrace.health import Health
 from tailrace.model.rules import Rules
 from tailrace.runtime import Runtime
@@ -291,6 +291,19 @@ def test_the_end_of_a_run_waits_for_a_reader_to_empty_the_log(warehouse, orders)
     leaving.start()
     orders.destination.close()
     leaving.join()
+    assert not log_of(warehouse).exists()
+
+
+@pytest.mark.usefixtures("wide_rows")
+def test_a_run_fails_if_a_reader_keeps_its_commits_in_the_log_and_the_next_one_empties_it(warehouse):
+    orders = Replica(warehouse, lock_timeout=0.1)
+    for key in range(2):
+        orders.write({"id": key})
+    with duckdb.connect(warehouse.path, read_only=True), pytest.raises(BusyError, match="run again"):
+        orders.destination.close()
+    assert log_of(warehouse).exists()
+    orders.restart()
+    orders.destination.close()
     assert not log_of(warehouse).exists()
 
 

@@ -216,16 +216,18 @@ class DatabaseFile:
             self._let_go()
 
     def _empty_log(self) -> None:
-        deadline = time.monotonic() + _LAST_CHANCE_SECONDS
-        while self._keeps_log and self._log.size():
-            try:
-                self._hold(lambda connection: connection.execute("CHECKPOINT").fetchall(), read_only=False, wait=False)
-            except BusyError:
-                if time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
-                    continue
-                log.warning("The last commits stay in %s.wal, which belongs with the file.", self._name)
+        """A run is done only once the file alone holds its commits, since a copy of it may be the next step."""
+        if not (self._keeps_log and self._log.size()):
             return
+        has_given_up = self._held_since is not None  # a commit has waited in vain, and has failed the run
+        try:
+            self._hold(
+                lambda connection: connection.execute("CHECKPOINT").fetchall(), read_only=False, wait=not has_given_up
+            )
+        except (BusyError, StoppedError) as error:
+            log.warning("The last commits stay in %s.wal, which belongs with the file.", self._name)
+            if isinstance(error, BusyError) and not has_given_up:
+                raise
 
     def _exists(self) -> bool:
         if (exists := self._path.exists()) or not self.must_exist:
