@@ -38,11 +38,14 @@ class MemoryTable:
     defaults: dict = field(default_factory=dict)
     """Of the columns that users have added."""
 
-    def read(self, keys=None):
-        key = next(name for name, kind in self.columns.items() if kind == "digest")
-        wanted = None if keys is None else set(keys)
-        schema = pa.schema({name: _ARROW_TYPES.get(kind, pa.string()) for name, kind in self.columns.items()})
-        yield pa.Table.from_pylist([row for row in self.rows if wanted is None or row[key] in wanted], schema)
+    def has_rows(self):
+        return bool(self.rows)
+
+    def read(self, layout, columns, keys=None):
+        wanted = None if keys is None else set(keys.to_pylist())
+        schema = pa.schema({name: _ARROW_TYPES.get(self.columns[name], pa.string()) for name in columns})
+        rows = [row for row in self.rows if wanted is None or row[layout.system.key] in wanted]
+        yield pa.Table.from_pylist(rows, schema)
 
 
 @dataclass
@@ -58,7 +61,7 @@ class MemoryStore(TableStore):
     capabilities = Capabilities(Limits(255, 38, 38), _type_name, "main", remaining_copies="None.")
 
     def __init__(self, schemas, target, runtime):
-        super().__init__(target, runtime)
+        super().__init__(target, runtime, documents=self)
         self.memory = schemas[self.schema]
         self.before_write = lambda write: None
         self.before_swap = lambda name: None
@@ -72,11 +75,14 @@ class MemoryStore(TableStore):
             if self.load(name)[1] is not token:
                 return False
             self.memory.documents[name] = content, object()
-            if content is None:
-                del self.memory.documents[name]
             return True
 
-    def documents(self, prefix):
+    def remove(self, names):
+        for name in names:
+            self.before_swap(name)
+            self.memory.documents.pop(name, None)
+
+    def names(self, prefix):
         return [name for name in list(self.memory.documents) if name.startswith(prefix)]
 
     def tables(self):
@@ -85,7 +91,8 @@ class MemoryStore(TableStore):
     def snapshot(self, table):
         return self.memory.tables.get(table)
 
-    def write(self, write, synced, after, mark):
+    def write(self, steps, after):
+        write, synced, mark = steps[0]
         self.before_write(write)
         with self.memory.lock:
             old = self.snapshot(write.table.name)
@@ -94,6 +101,7 @@ class MemoryStore(TableStore):
                 new = MemoryTable(dict(old.columns), list(map(dict, old.rows)), mark, old.defaults)
                 _Change(self.memory, new, write.table.layout, synced).make(write)
                 self.memory.tables[write.table.name] = new
+            return self.snapshot(write.table.name)
 
     def vacuum(self, tables):
         """It keeps no earlier versions."""

@@ -162,7 +162,7 @@ def test_a_scrub_is_not_held_up_by_the_commits_of_another_table(store_warehouse)
 
 def test_a_scrub_removes_the_rows_of_a_commit_that_was_never_made(store_warehouse):
     users = filled(store_warehouse)
-    users.destination.destination.before_swap = crash_before(2)
+    users.destination.destination.before_swap = crash_before(1)
     with pytest.raises(Killed):
         users.write({"id": "c", "kind": "guest", "email": "c@example.com"})
     assert "c@example.com" in store_warehouse.everything()
@@ -175,8 +175,8 @@ def test_a_read_sees_an_item_that_moves_meanwhile(store_warehouse, monkeypatch):
     users, read = filled(store_warehouse), MemoryTable.read
     moves = [{"id": "b", "kind": "guest"}]
 
-    def read_and_move(table, keys=None):
-        yield from read(table, keys)
+    def read_and_move(table, *selection):
+        yield from read(table, *selection)
         if moves and table is store_warehouse.tables["users_guest"]:
             users.write(moves.pop())
 
@@ -222,3 +222,37 @@ def test_a_document_of_a_newer_release_is_refused(store_warehouse):
     store_warehouse.schemas["main"].documents["users"] = msgspec.msgpack.encode({"format": 2, "proposals": 0}), 1
     with pytest.raises(TailraceError, match="newer Tailrace"):
         users.restart()
+
+
+def test_a_table_that_is_put_back_to_an_earlier_state_is_filled_anew(store_warehouse):
+    orders = Replica(store_warehouse)
+    orders.write({"id": "a"})
+    earlier = store_warehouse.tables["orders"]
+    orders.write({"id": "b"})
+    store_warehouse.tables["orders"] = earlier
+    orders.checkpoint = orders.restart().checkpoint
+    assert orders.checkpoint.needs_resync
+    orders.advance(generation=2, needs_resync=False)
+    orders.write({"id": "a"}, {"id": "b"})
+    assert not orders.restart().checkpoint.needs_resync
+
+
+def test_a_table_that_is_emptied_after_the_last_write_of_a_crashed_commit_is_filled_anew(store_warehouse):
+    orders = Replica(store_warehouse)
+    store = orders.destination.destination
+    store.before_write = lambda _: setattr(store, "before_swap", crash_before(0))
+    with pytest.raises(Killed):
+        orders.write({"id": "a"})
+    assert ids(store_warehouse, "orders") == ["a"]
+    store_warehouse.execute("TRUNCATE orders")
+    assert orders.restart().checkpoint.needs_resync
+
+
+def test_a_commit_whose_writes_are_lost_is_named_until_its_tables_are_dropped(store_warehouse):
+    users, documents = crashed(store_warehouse, hash_and_rename), store_warehouse.schemas["main"].documents
+    for name in [name for name in documents if "/" in name]:
+        del documents[name]
+    with pytest.raises(TailraceError, match="drop that table and those of its history"):
+        users.restart()
+    store_warehouse.tables.clear()
+    assert users.restart() is None

@@ -6,6 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from tailrace.decode.batch import DIGEST_TYPE, Cells, ChangeGroup, arrow_type
+from tailrace.model.checkpoint import timestamp
 from tailrace.model.fingerprints import of_row
 from tailrace.model.layout import Layout, Table
 from tailrace.model.types import TIME_KINDS, ColumnType, Kind, as_time, holds_number
@@ -121,6 +123,10 @@ class Stamp(NamedTuple):
 
     version: str
     synced: int
+
+    @classmethod
+    def of(cls, version: str, synced: datetime) -> "Stamp":
+        return cls(version, (synced - timestamp(0)) // timedelta(microseconds=1))
 
 
 class StoredRow(NamedTuple):

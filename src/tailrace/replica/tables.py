@@ -158,7 +158,7 @@ class Tables:
         return table
 
     def _alter(self, table: Table, start: Layout, new: Layout) -> None:
-        write, type_name, old = self.tx.write, self.tx.capabilities.type_name, table.layout
+        write, old = self.tx.write, table.layout
 
         def rename(before: str, after: str) -> None:
             if before != after:
@@ -174,11 +174,18 @@ class Tables:
                 write(writes.AddColumn(table, column))
                 continue
             rename(before.name, column.name)
-            if type_name(before.type) != type_name(column.type):
+            was, becomes = self._spelled(before.type), self._spelled(column.type)
+            if was != becomes:
                 write(writes.Retype(table, before, column, keep_values=start.item_columns.get(content) == before))
-                _log_retyping(table.name, column, type_name(before.type), type_name(column.type))
+                _log_retyping(table.name, column, was, becomes)
         if old.unpacked and not new.unpacked:
             write(writes.ClearRescued(replace(table, layout=new)))
+
+    def _spelled(self, column_type: ColumnType) -> str:
+        """Where JSON is kept as text, a column that becomes JSON keeps its type, but its values still change."""
+        type_name = self.tx.capabilities.type_name
+        is_text = type_name(column_type) == type_name(ColumnType(Kind.TEXT))
+        return "JSON" if column_type.kind is Kind.JSON and is_text else type_name(column_type)
 
 
 def _log_retyping(table: str, column: Column, before: str, after: str) -> None:

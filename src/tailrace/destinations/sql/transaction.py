@@ -6,7 +6,7 @@ A subclass gives its dialect, sets `capabilities`, and makes `metadata` a `State
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ from tailrace.decode.rows import Stamp, key_array
 from tailrace.destinations import writes
 from tailrace.destinations.protocol import Location, Selection, StoredSpan, Totals, Transaction
 from tailrace.destinations.staging import StagedFile, StagingLostError
-from tailrace.model.checkpoint import timestamp
 from tailrace.model.keys import in_chunks
 from tailrace.model.layout import Column, Table
 from tailrace.model.types import Kind
@@ -237,7 +236,7 @@ class SqlTransaction(Transaction):
         system = table.layout.system
         select = f"SELECT {system.key}, {system.version}, {system.synced} FROM {self.qualified(table.name)}"
         return {
-            digest_from(key): Stamp(version, (synced - timestamp(0)) // timedelta(microseconds=1))
+            digest_from(key): Stamp.of(version, synced)
             for key, version, synced in self.query(f"{select} WHERE {self.among(table, keys)}")
         }
 

@@ -26,8 +26,14 @@ class DocumentStore(Protocol):
     def load(self, name: str) -> tuple[bytes | None, object]:
         """A document, and a token that changes whenever it does."""
 
-    def swap(self, name: str, content: bytes | None, token: object) -> bool:
-        """Replace or remove a document, unless it has changed since the token. That of a missing one is None."""
+    def swap(self, name: str, content: bytes, token: object) -> bool:
+        """Replace a document, unless it has changed since the token. That of a missing one is None."""
+
+    def remove(self, names: Sequence[str]) -> None:
+        """Only those with a slash in their name are removed, and they are never replaced."""
+
+    def names(self, prefix: str) -> list[str]:
+        """The prefix ends in a slash."""
 
 
 class ConcurrentWriteError(TransientError):
@@ -43,8 +49,8 @@ class JournalEntry(Struct, frozen=True):
     """The table's mark before it. None if it creates the table."""
     mark: str
     synced: datetime
-    documents: list[str]
-    """They hold the write, and then the replacements of a rewrite."""
+    replacements: list[str]
+    """The documents that hold those of a rewrite."""
     expects_rows: bool
 
 
@@ -52,6 +58,10 @@ class TableDocument(Struct):
     state: State | None = None
     gaps: list[Gap] = []
     journal: list[JournalEntry] = []
+    writes: str = ""
+    """The document that holds the write of each entry."""
+    marks: dict[str, str] = {}
+    """By table, that of its last write that was committed."""
 
 
 class _Versioned(Struct):
@@ -116,6 +126,9 @@ class Documents(Metadata):
             self._tables[table] = _Loaded(token, deepcopy(accepted) or _Proposal(0, "", TableDocument()), live)
             self._on_load(table)
         return self._tables[table].accepted.document
+
+    def has_loaded(self, table: str) -> bool:
+        return table in self._tables
 
     def reload(self, table: str) -> None:
         del self._tables[table]

@@ -1,7 +1,7 @@
 """A transaction's reads, answered from snapshots of tables that can only be scanned."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tailrace.decode.rows import Stamp, members_of, stored_rows
+from tailrace.decode.rows import Stamp, key_array, members_of
 from tailrace.destinations import writes
 from tailrace.destinations.protocol import Capabilities, Location, Selection, StoredSpan, Totals, Transaction
-from tailrace.model.layout import Table
+from tailrace.model.layout import Layout, Table
 
 
 class TableSnapshot(Protocol):
@@ -25,12 +25,14 @@ class TableSnapshot(Protocol):
     columns: dict[str, str]
     """The type of each."""
 
-    def read(self, keys: Collection[bytes] | None = None) -> Iterator[pa.Table]:
+    def has_rows(self) -> bool: ...
+
+    def read(self, layout: Layout, columns: Sequence[str], keys: pa.Array | None = None) -> Iterator[pa.Table]:
         """At least one piece, with the values as they arrived, and `synced` as a timestamp."""
 
 
 def is_empty(snapshot: TableSnapshot | None) -> bool:
-    return not (snapshot and any(map(len, snapshot.read())))
+    return not (snapshot and snapshot.has_rows())
 
 
 class SnapshotTransaction(Transaction):
@@ -77,37 +79,40 @@ class SnapshotTransaction(Transaction):
         for table in tables:
             system = table.layout.system
             if not table.layout.history:
-                rows = self._cells(table, keys.to_pylist(), system.key, system.version)
+                rows = self._cells(table, keys, system.key, system.version)
                 locations += [Location(key, table.entity, version) for key, version in rows]
                 continue
             names = (system.key, system.start, system.end, system.version, system.content)
-            for key, start, end, version, content in self._cells(table, keys.to_pylist(), *names):
+            for key, start, end, version, content in self._cells(table, keys, *names):
                 start, end = map(datetime.fromisoformat, (start, end))
                 if since is None or end >= since:
                     spans.append(StoredSpan(key, table.entity, start, end, version, content))
         return locations, spans
 
     def stamps(self, table: Table, keys: Collection[bytes]) -> dict[bytes, Stamp]:
-        rows = (row for piece in self._pieces(table, keys) for row in stored_rows(piece, table))
-        return {row.key: row.stamp for row in rows}
+        rows = self._cells(table, key_array(keys), *table.layout.head[:3])
+        return {key: Stamp.of(version, synced) for key, version, synced in rows}
 
     def count_by_key(self, table: Table, keys: Collection[bytes], below: str | None = None) -> dict[bytes, int]:
-        rows = self._cells(table, keys, table.layout.system.key, table.layout.system.version)
+        rows = self._cells(table, key_array(keys), table.layout.system.key, table.layout.system.version)
         return Counter(key for key, version in rows if below is None or version < below)
 
     def totals(self, table: Table, recent: str) -> Totals:
-        system, totals = table.layout.system, [0, 0, 0]
-        for deleted, version in self._cells(table, None, system.deleted, system.version):
-            totals[deleted] += 1
-            totals[2] += version >= recent
-        return Totals(*totals)
+        system, rows, deleted, recent_rows = table.layout.system, 0, 0, 0
+        for piece in self._pieces(table, None, system.deleted, system.version):
+            rows += len(piece)
+            deleted += pc.sum(piece[system.deleted]).as_py() or 0
+            recent_rows += pc.sum(pc.greater_equal(piece[system.version], recent)).as_py() or 0
+        return Totals(rows - deleted, deleted, recent_rows)
 
     def rescued_counts(self, table: Table) -> dict[str, int]:
-        rows = self._cells(table, None, table.layout.system.deleted, table.layout.system.rescued)
-        return Counter(attribute for deleted, rescued in rows if not deleted for attribute in members_of(rescued))
+        pieces = self._pieces(table, None, table.layout.system.deleted, table.layout.system.rescued)
+        texts = (piece[1].filter(pc.invert(piece[0])).drop_null().to_pylist() for piece in pieces)
+        return Counter(attribute for text in chain.from_iterable(texts) for attribute in members_of(text))
 
     def copy_out(self, table: Table, selection: Selection, path: Path) -> None:
-        system, pieces = table.layout.system, self._pieces(table, selection.keys)
+        layout, keys = table.layout, None if selection.keys is None else key_array(selection.keys)
+        system, pieces = layout.system, self._pieces(table, keys, *layout.head, *layout.column_types)
         left, first = selection.limit, next(pieces)
         with pq.ParquetWriter(path, first.schema) as writer:
             for piece in chain([first], pieces):
@@ -122,10 +127,10 @@ class SnapshotTransaction(Transaction):
                 if left == 0:
                     break
 
-    def _pieces(self, table: Table, keys: Collection[bytes] | None = None) -> Iterator[pa.Table]:
+    def _pieces(self, table: Table, keys: pa.Array | None, *columns: str) -> Iterator[pa.Table]:
         snapshot = self.snapshot(table.name)
-        return snapshot.read(keys) if snapshot else iter(())
+        return snapshot.read(table.layout, columns, keys) if snapshot else iter(())
 
-    def _cells(self, table: Table, keys: Collection[bytes] | None, *columns: str) -> Iterator[tuple[Any, ...]]:
-        for piece in self._pieces(table, keys):
-            yield from zip(*(piece[name].to_pylist() for name in columns), strict=True)
+    def _cells(self, table: Table, keys: pa.Array, *columns: str) -> Iterator[tuple[Any, ...]]:
+        for piece in self._pieces(table, keys, *columns):
+            yield from zip(*(values.to_pylist() for values in piece.columns), strict=True)
