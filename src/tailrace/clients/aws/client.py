@@ -258,7 +258,7 @@ def _checked(model: Any, response: dict[str, Any]) -> Reply:
     _check_body(model, response, raw)
     if raw:
         return {**raw, "ResponseMetadata": {"HTTPHeaders": response["headers"]}}
-    check_members(model.name, reply := parsed(model, response))
+    check_members(model, reply := parsed(model, response))
     return reply
 
 
@@ -307,7 +307,7 @@ def _expect_capacity(params: dict[str, Any], context: dict[str, Any], **_: Any) 
 def _check_members(http_response: Any, parsed: dict[str, Any], model: Any, context: dict[str, Any], **_: Any) -> None:
     if http_response.status_code < 300:
         try:
-            check_members(model.name, parsed, context.get("members", ()))
+            check_members(model, parsed, context.get("members", ()))
         except FlawedReplyError:
             _close(parsed.get("Body"))
             raise

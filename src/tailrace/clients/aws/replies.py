@@ -70,6 +70,8 @@ _MEMBERS = {
     "UpdateTable": "TableDescription",
     "UpdateTimeToLive": "TimeToLiveSpecification",
 }
+# Some of its operations have the names of DynamoDB's.
+_GLUE_MEMBERS = {"GetDatabase": "Database", "GetTable": "Table", "GetTables": "TableList"}
 _HTML = re.compile(rb"<(!doctype\s+)?html", re.IGNORECASE)
 _NO_CONTENT = 204
 _TOLD_BY_CODE = (400, 404)  # whether these pass, or mean that something is gone, is in their body
@@ -98,8 +100,9 @@ def check_form(model: Any, status: int, headers: Mapping[str, str], body: Any, *
         raise FlawedReplyError(model.name, flaw)
 
 
-def check_members(operation: str, reply: Mapping[str, Any], also: Iterable[str] = ()) -> None:
-    wanted = [*_MEMBERS.get(operation, "").split(), *also]
+def check_members(model: Any, reply: Mapping[str, Any], also: Iterable[str] = ()) -> None:
+    operation, known = model.name, _GLUE_MEMBERS if model.service_model.service_name == "glue" else _MEMBERS
+    wanted = [*known.get(operation, "").split(), *also]
     if operation == "ListObjectsV2" and reply.get("IsTruncated"):
         wanted.append("NextContinuationToken")
     for member in wanted:
