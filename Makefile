@@ -24,7 +24,7 @@ demo: $(VENV)/.demo
 
 test: lint suite
 
-suite: $(VENV)/.dev .venv-dbt/.installed
+suite: $(VENV)/.dev .venv-dbt/.installed .venv-readers/.installed
 	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal
 
 lint: $(VENV)/.dev
@@ -72,10 +72,12 @@ fuzz: $(VENV)/.dev
 	$(PYTHON) -m venv $@
 	$@/bin/python $(INSTALL) dynamodump==1.11.1 || { rm -r $@; false; }
 
-# dbt's pins are not ours, so it has an environment of its own.
+# dbt's pins are not ours. chDB brings pandas, which Arrow would then import in every command that is tested or measured.
 .venv-dbt/.installed: tests/dbt/requirements.txt
+.venv-readers/.installed: tests/iceberg/requirements.txt
+.venv-dbt/.installed .venv-readers/.installed:
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python $(QUICK_INSTALL) --requirement $<
+	$(@D)/bin/python $(QUICK_INSTALL) --requirement $^
 	touch $@
 
 # An install goes on if the decoder does not compile, and must not leave the old one in use.

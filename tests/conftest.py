@@ -33,13 +33,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_collection_modifyitems(items):
-    """A test of SQL or of DuckDB's file says nothing of the store that has neither."""
+    """A test of SQL or of files says nothing of a store that has none."""
 
     def is_moot(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        is_of_store = any(each == "store" for each in parameters.values())
-        needs_more = any(map(item.get_closest_marker, ("in_sql", "in_a_file")))
-        return (is_of_store and needs_more) or repeats_a_decoder(parameters)
+        lacking_kinds = ["store"] * bool(item.get_closest_marker("in_a_file"))
+        lacking_kinds += ["store", "iceberg"] * bool(item.get_closest_marker("in_sql"))
+        is_of_such = any(isinstance(each, str) and each in lacking_kinds for each in parameters.values())
+        return is_of_such or repeats_a_decoder(parameters)
 
     items[:] = [item for item in items if not is_moot(item)]
 
@@ -118,6 +119,14 @@ def duckdb_warehouse(tmp_path):
 @pytest.fixture
 def store_warehouse():
     return StoreWarehouse()
+
+
+@pytest.fixture
+def iceberg_warehouse(tmp_path):
+    from tests.iceberg.warehouse import IcebergWarehouse
+
+    with closing(IcebergWarehouse(tmp_path / "shop.iceberg")) as warehouse:
+        yield warehouse
 
 
 @pytest.fixture

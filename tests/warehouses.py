@@ -116,7 +116,7 @@ class DuckDBWarehouse(Warehouse):
 
     def types(self, table, schema=None):
         described = self.query(f"DESCRIBE {self.qualified(table, schema)}")
-        return {name: _neutral(kind) for name, kind, *_ in described if not _is_system_column(name)}
+        return {name: _neutral(kind) for name, kind, *_ in described if not is_system_column(name)}
 
 
 class MemoryWarehouse(DuckDBWarehouse):
@@ -234,7 +234,7 @@ class StoreWarehouse(Warehouse):
 
     def types(self, table, schema=None):
         columns = self.schemas[schema or self.default_schema].tables[table].columns
-        return {name: _neutral(kind) for name, kind in columns.items() if not _is_system_column(name)}
+        return {name: _neutral(kind) for name, kind in columns.items() if not is_system_column(name)}
 
     def rows(self, table, schema=None, *, system=()):
         names, stored = [*self.types(table, schema), *system], self.schemas[schema or self.default_schema].tables[table]
@@ -364,7 +364,7 @@ class PostgresWarehouse(ServerWarehouse):
             "SELECT attname, atttypid::regtype::text FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped "
             f"AND attrelid = $${self.qualified(table, schema)}$$::regclass ORDER BY attnum"
         )
-        return {name: names.get(kind, kind) for name, kind in described if not _is_system_column(name)}
+        return {name: names.get(kind, kind) for name, kind in described if not is_system_column(name)}
 
     def staged(self):
         return [name for (name,) in self.query("SELECT tablename FROM pg_tables WHERE tablename ~ '__parcel_'")]
@@ -377,7 +377,7 @@ class PostgresWarehouse(ServerWarehouse):
         self.execute(f"DROP TABLE {table}")
 
 
-_is_system_column = re.compile(r"_tailrace_[a-z]+").fullmatch
+is_system_column = re.compile(r"_tailrace_[a-z]+").fullmatch
 
 
 def _neutral(kind):

@@ -264,8 +264,10 @@ def _replica(dest: Location, source_name: str | None, settings: TableSettings, r
             f"Add {say('dest_table', 'NAME')}.",
             setting="dest_table",
         )
-    staging = settings.get("staging")
-    target = Target(name, bool(chosen), settings.get("schema"), None if staging is None else fspath(staging))
+    staging, partition_by = settings.get("staging"), Options.of(settings).partition_by
+    target = Target(
+        name, bool(chosen), settings.get("schema"), None if staging is None else fspath(staging), partition_by
+    )
     return replica_at(fspath(dest), target, runtime, lock_timeout)
 
 

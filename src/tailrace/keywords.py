@@ -45,6 +45,7 @@ class SyncSettings(ReadSettings, MaskSettings, total=False):
     from_export: Location | None
     export_to: Location | None
     enable_stream: bool
+    partition_by: Names | None
     history: bool | None
     interval: float | None
     on_gap: Literal["resync", "fail"] | None

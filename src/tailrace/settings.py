@@ -33,6 +33,10 @@ from tailrace.wording import say
 if TYPE_CHECKING:
     from tailrace.workers import Execution
 
+DESTINATIONS = (
+    "FILE.duckdb, postgresql://…, redshift://…, FOLDER.iceberg, glue://…, iceberg://… or a table bucket's ARN"
+)
+
 _TABLE_PATTERN = re.compile(r"[A-Za-z0-9_.*?!\[\]-]+")
 _ATTRIBUTES = '["email", "address.street"]'
 _TABLES = '["orders", "prod-*"]'
@@ -97,7 +101,7 @@ class Options:
             "Time between commits.",
             Group.PACE,
             api=InApi.TABLE,
-            if_unset="0.15; Redshift 60",
+            if_unset="0.15; Iceberg 15, in a folder 1; Redshift 60",
             unit="seconds",
             bounds=(0, 3600),
         ),
@@ -162,6 +166,17 @@ class Options:
     enable_stream: Annotated[
         bool, Setting("Turn the table's stream on if it has none.", Group.SYNC, api=InApi.TABLE)
     ] = False
+    partition_by: Annotated[
+        tuple[str, ...] | None,
+        Setting(
+            "Partition an Iceberg table by this, as in day(created_at) or bucket(16, pk), or by none.",
+            Group.SYNC,
+            InFile.ONE_TABLE,
+            if_unset="the table's, else none",
+            metavar="TRANSFORM",
+            example='["day(created_at)", "bucket(16, pk)"]',
+        ),
+    ] = None
     resync: bool = False
     rules: Rules | Amendments = field(default_factory=Amendments)
     """A configuration file states all of them. A command changes only those that it names."""
@@ -281,10 +296,15 @@ class Connection:
             "dynamodb://?region=REGION for an account's tables, or any SOURCE of one table.", is_location=True
         ),
     ]
-    destination: Annotated[str, _of_connection("FILE.duckdb, postgresql://… or redshift://…", is_location=True)]
+    destination: Annotated[str, _of_connection(DESTINATIONS, is_location=True)]
     schema: Annotated[
         str | None,
-        _of_connection("The destination's schema.", Group.DESTINATION, if_unset="main or public", metavar="NAME"),
+        _of_connection(
+            "The destination's schema, or Iceberg's namespace.",
+            Group.DESTINATION,
+            if_unset="main or public",
+            metavar="NAME",
+        ),
     ] = None
     staging: Annotated[
         str | None,

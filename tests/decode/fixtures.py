@@ -6,7 +6,7 @@ from tailrace.decode import decoder, fingerprints
 from tailrace.model.changes import RawChanges
 from tests.prerequisites import lacking
 
-_OTHER_DESTINATIONS = ("postgres", "redshift", "live_redshift", "store")
+_OTHER_DESTINATIONS = ("postgres", "redshift", "live_redshift", "store", "iceberg")
 
 
 def require_compiled():

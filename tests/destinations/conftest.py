@@ -4,7 +4,7 @@ from tests.destinations.replica import Replica
 from tests.redshift.fixtures import LIVE_REDSHIFT
 
 
-@pytest.fixture(params=["duckdb", "postgres", "redshift", "store", LIVE_REDSHIFT])
+@pytest.fixture(params=["duckdb", "postgres", "redshift", "store", "iceberg", LIVE_REDSHIFT])
 def warehouse(request, warehouse_of):
     """An empty database of each kind."""
     return warehouse_of(request.param)

@@ -21,7 +21,7 @@ from tests.redshift.fixtures import LIVE_REDSHIFT
 pytestmark = pytest.mark.usefixtures("small_parcels")
 
 
-@pytest.fixture(params=["postgres", "redshift", LIVE_REDSHIFT])
+@pytest.fixture(params=["postgres", "redshift", "iceberg", LIVE_REDSHIFT])
 def warehouse(request):
     return request.getfixturevalue(f"{request.param}_warehouse")
 

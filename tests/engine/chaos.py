@@ -6,6 +6,7 @@ from contextlib import suppress
 from decimal import Decimal
 from random import Random
 
+from tailrace.destinations.store.journal import TableStore
 from tailrace.errors import OvertakenError, ResyncNeededError
 from tailrace.model.checkpoint import Mode
 from tailrace.model.rules import Rules, Split
@@ -37,6 +38,12 @@ class Troubled:
             store.before_write = lambda write: (
                 self._may_crash("crash between two tables", 0.04) or rival_finishes(write)
             )
+        elif isinstance(store, TableStore):
+            store.documents.swap = self._crashing(store.documents.swap, "crash between two documents", 0.01)
+            store.write = self._crashing(store.write, "crash between two tables", 0.04)
+
+    def _crashing(self, step, event, chance):
+        return lambda *arguments: self._may_crash(event, chance) or step(*arguments)
 
     def _may_crash(self, event, chance):
         self._dead = self._dead or self._life.happens(event, chance)

@@ -33,6 +33,11 @@ def test_a_store_without_transactions_equals_source(seed, store_warehouse):
     assert_converged(live(seed, store_warehouse))
 
 
+@pytest.mark.parametrize("seed", range(SEEDS // 20))
+def test_iceberg_equals_source(seed, iceberg_warehouse):
+    assert_converged(live(seed, iceberg_warehouse))
+
+
 def test_the_seeds_crash_between_two_tables():
     lives = (live(seed, StoreWarehouse()).life for seed in (3, 9, 13, 19, 23, 29))  # with history and a split
     assert any(life.events["crash between two tables"] for life in lives)

@@ -89,12 +89,12 @@ def _secret_and_few_empty_pages(monkeypatch):
     monkeypatch.setenv("TAILRACE_HASH_SECRET", SECRET)
 
 
-@pytest.fixture(params=["duckdb", "postgres", "redshift", "store"])
+@pytest.fixture(params=["duckdb", "postgres", "redshift", "store", "iceberg"])
 def shop(request, sim, warehouse_of):
     return Shop(sim, warehouse_of(request.param))
 
 
-@pytest.fixture(params=["duckdb", "store"])
+@pytest.fixture(params=["duckdb", "store", "iceberg"])
 def duck(request, sim, warehouse_of):
     """For what is the same code in every SQL destination."""
     return Shop(sim, warehouse_of(request.param))

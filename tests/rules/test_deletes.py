@@ -70,13 +70,13 @@ def test_erase_clears_every_value_and_unread_records_restore_none(shop):
 
 
 @pytest.mark.in_a_file
-def test_erase_leaves_nothing_in_the_duckdb_file_and_the_key_can_be_used_again(duck):
+def test_erase_leaves_nothing_in_the_files_and_the_key_can_be_used_again(duck):
     duck.put("a", name="PLAIN")
     duck.sync(history=True, keep_expired=True)
     duck.delete("a", ttl=True)
     duck.sync()
     duck.erase('{"pk": "a"}')
-    assert b"PLAIN" not in duck.warehouse.path.read_bytes()
+    assert b"PLAIN" not in duck.warehouse.files()
     duck.put("a", name="someone else")
     duck.sync()
     assert duck.rows("pk", "name") == duck.rows("pk", "name", table="orders_history") == [("a", "someone else")]

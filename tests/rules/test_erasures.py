@@ -48,6 +48,7 @@ def test_it_outlives_a_drop_and_needs_no_row_under_the_new_name(duck):
 
 
 @pytest.mark.in_a_file
+@pytest.mark.in_sql
 def test_nothing_that_stays_confirms_a_guessed_key(duck):
     come_and_go(duck)
     duck.sync()

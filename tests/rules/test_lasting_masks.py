@@ -68,15 +68,15 @@ def test_a_new_mask_names_each_plain_copy_until_that_is_scrubbed(shop):
 
 
 @pytest.mark.in_a_file
-def test_a_plain_copy_that_is_dropped_leaves_nothing_in_the_duckdb_file(duck):
+def test_a_plain_copy_that_is_dropped_leaves_nothing_in_the_files(duck):
     duck.put("a", email="PLAIN")
     duck.run()
     duck.name = "renamed"
     duck.run(hash="email")
     duck.warehouse.execute("DROP TABLE orders")
-    assert b"PLAIN" in duck.warehouse.path.read_bytes()
+    assert b"PLAIN" in duck.warehouse.files()
     assert duck.run().plain_copies == []
-    assert b"PLAIN" not in duck.warehouse.path.read_bytes()
+    assert b"PLAIN" not in duck.warehouse.files()
 
 
 def test_a_scrub_lifts_no_mask_and_judges_by_the_stored_rows(duck):

@@ -50,12 +50,12 @@ def test_no_plain_value_is_stored(shop, caplog, from_the_start):
 
 @pytest.mark.parametrize("mode", Mode)
 @pytest.mark.in_a_file
-def test_a_scrub_leaves_nothing_in_the_duckdb_file(duck, mode):
+def test_a_scrub_leaves_nothing_in_the_files(duck, mode):
     duck.sync(mode=mode, history=True)
     live_a_little(duck)
-    assert b"PLAIN" in duck.warehouse.path.read_bytes()
+    assert b"PLAIN" in duck.warehouse.files()
     duck.sync(**MASKS)
-    assert not [path for path in duck.warehouse.path.parent.iterdir() if b"PLAIN" in path.read_bytes()]
+    assert b"PLAIN" not in duck.warehouse.files()
     assert duck.verify().differences == 0
 
 
@@ -158,6 +158,7 @@ def test_a_scrub_takes_no_rescued_text_for_binary_nor_binary_for_text(duck):
 
 
 @pytest.mark.in_a_file
+@pytest.mark.in_sql
 def test_a_file_that_cannot_be_copied_fails_the_scrub_and_only_warns_afterwards(duck, caplog):
     duck.put("a", card="PLAIN")
     duck.sync()
@@ -173,4 +174,4 @@ def test_a_file_that_cannot_be_copied_fails_the_scrub_and_only_warns_afterwards(
     assert "not yet from the files" in caplog.text
     duck.warehouse.execute("DROP TABLE own")
     duck.sync()
-    assert b"PLAIN" not in duck.warehouse.path.read_bytes()
+    assert b"PLAIN" not in duck.warehouse.files()

@@ -121,7 +121,7 @@ class User:
         assert [pk for pk in self.erased if f"<email {pk} ".encode() in content] == []
 
 
-@pytest.mark.parametrize("kind", ["duckdb", "store"])
+@pytest.mark.parametrize("kind", ["duckdb", "store", "iceberg"])
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_hidden_value_is_stored_unless_a_reveal_was_asked_for(sim, request, kind, seed):
     duck = Shop(sim, request.getfixturevalue(f"{kind}_warehouse"))

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from tests.items import item, key
 from tests.workers.ray_cluster import SETTINGS, ray_cluster
 
@@ -13,7 +15,9 @@ ITEMS, PAGE = 4000, 125
 TAKEOVER = "Others take over its work"
 
 
-def test_a_sync_on_two_nodes_outlasts_the_loss_of_one(sim, postgres_warehouse, tmp_path):
+@pytest.mark.parametrize("kind", ["postgres", "iceberg"])
+def test_a_sync_on_two_nodes_outlasts_the_loss_of_one(sim, warehouse_of, tmp_path, kind):
+    warehouse = warehouse_of(kind)
     orders = sim.create_table("orders", stream=None, partitions=2)
     for number in range(ITEMS):
         orders.put(item(str(number), number))
@@ -32,7 +36,7 @@ def test_a_sync_on_two_nodes_outlasts_the_loss_of_one(sim, postgres_warehouse, t
             sim.faults.empty_page = 0
 
     def run(job):
-        command = [sys.executable, "-m", "tailrace", job, "dynamodb://orders", postgres_warehouse.location, "--json"]
+        command = [sys.executable, "-m", "tailrace", job, "dynamodb://orders", warehouse.location, "--json"]
         command += ["--executor", "ray", "--ray-address", cluster.address, "--workers", "4"]
         with log.open("w") as stderr:
             done = subprocess.run(
@@ -47,5 +51,5 @@ def test_a_sync_on_two_nodes_outlasts_the_loss_of_one(sim, postgres_warehouse, t
         assert TAKEOVER in log.read_text()
         verified = run("verify")
     assert (verified["items"], verified["differences"]) == (ITEMS - 1, 0)
-    live = dict(postgres_warehouse.query("SELECT pk, v FROM orders WHERE NOT _tailrace_deleted"))
+    live = {pk: v for pk, v, is_gone in warehouse.query("SELECT pk, v, _tailrace_deleted FROM orders") if not is_gone}
     assert live == {str(number): number for number in range(ITEMS) if number != 2} | {"1": -1}

@@ -64,7 +64,7 @@ def _main(
     context: typer.Context,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Replicate Amazon DynamoDB into DuckDB, PostgreSQL or Redshift, exactly.
+    """Replicate Amazon DynamoDB into DuckDB, PostgreSQL, Redshift or Iceberg, exactly.
 
     Try `tailrace sync dynamodb://orders shop.duckdb`, or with no AWS account `tailrace demo`.
 
@@ -316,7 +316,10 @@ class Tour(StrEnum):
 def demo(
     tour: Annotated[Tour, typer.Argument(metavar="JOB", case_sensitive=False, help="The job to show.")] = Tour.SYNC,
     dest: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The DuckDB file that sync leaves. [default: demo.duckdb]")
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="The DuckDB file or .iceberg folder that sync leaves. [default: demo.duckdb]"
+        ),
     ] = None,
     as_service: Annotated[bool, typer.Option("--serve", help="Show the dashboard, live, until Ctrl-C.")] = False,
 ) -> None:

@@ -1,7 +1,7 @@
 """What a replica asks of a destination. The replica decides what a change means, and the destination carries that out.
 
 A new destination does not implement `Transaction` or `Metadata` from nothing. A SQL database gives its dialect to
-`sql.transaction.SqlTransaction`. Any other store subclasses `store.journal.TableStore`, which takes seven methods.
+`sql.transaction.SqlTransaction`. Any other store subclasses `store.journal.TableStore`, which takes four methods.
 """
 
 import time
@@ -54,6 +54,8 @@ class Target:
     schema: str | None = None
     staging: str | None = None
     """Where Redshift loads from, in S3."""
+    partition_by: tuple[str, ...] | None = None
+    """Of an Iceberg table. None leaves it as it is."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,10 @@ class Destination(ABC):
 
     def iam_statements(self) -> list[IamStatement]:
         return []
+
+    def cost(self, interval: float) -> str | None:
+        """What a month of following is billed at, where each commit is paid for."""
+        return None
 
 
 @dataclass(frozen=True)

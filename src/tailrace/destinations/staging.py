@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,6 +44,8 @@ class StagedFile:
     """Rows with a value that fits no column."""
     preconditions: Preconditions
     layout: Layout
+    parts: dict[str, int] = field(default_factory=dict, kw_only=True)
+    """The size of each file that holds some of the rows, where the name does not lead to them."""
 
     def __len__(self) -> int:
         return self.rows

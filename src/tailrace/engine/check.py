@@ -76,6 +76,7 @@ def check(
     def try_destination() -> str:
         replica = replica_for(source)
         of_destination.extend(replica.destination.iam_statements())
+        rules.extend(_costs(replica, options))
         with closing(replica):
             return _try_replica(replica, source, peers, rules)
 
@@ -90,6 +91,12 @@ def check(
     if statements := _statements(location, options, source) + of_destination:
         result.iam_policy = policy(statements)
     return result
+
+
+def _costs(replica: Replica, options: Options) -> list[Finding]:
+    destination = replica.destination
+    cost = destination.cost(destination.capabilities.default_interval if options.interval is None else options.interval)
+    return [Finding("cost", True, cost)] if cost else []
 
 
 def _try_cluster(source: Source) -> str:

@@ -139,8 +139,9 @@ class ActiveConnection:
         return source_at(source, self.target(table).name, options, self.runtime)
 
     def target(self, table: str) -> Target:
-        chosen = self.connection.plan(table).dest_table
-        return Target(chosen or table, bool(chosen), self.connection.schema, self.connection.staging)
+        connection, plan = self.connection, self.connection.plan(table)
+        name, is_chosen = plan.dest_table or table, bool(plan.dest_table)
+        return Target(name, is_chosen, connection.schema, connection.staging, plan.options.partition_by)
 
     def replica(self, table: str) -> Replica:
         return self._replica(self.target(table))

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import structs
 
 from tailrace.declarations import InFile, Setting
-from tailrace.destinations import destination_at
+from tailrace.destinations import destination_at, is_iceberg, is_path
 from tailrace.destinations.protocol import Target
 from tailrace.errors import UsageError
 from tailrace.model.names import snake_case
@@ -286,7 +286,7 @@ def check_destination(destination: str, staging: str | None = None) -> str:
         try:
             destination_at(destination, Target("unnamed", staging=staging), runtime, lock_timeout=0).close()
         except UsageError as error:
-            if error.setting == "destination":  # the key is named before this
+            if error.setting == "destination" and not is_iceberg(destination):  # the key is named before this
                 error.finding = "It is not a destination."
             raise
     return destination
@@ -312,7 +312,7 @@ class _Claim:
 def _report_clashes(connections: Sequence[Connection], file: Section) -> None:
     taken: dict[tuple[str, str | None, str], _Claim] = {}
     for connection in connections:
-        location = connection.destination if "://" in connection.destination else realpath(connection.destination)
+        location = realpath(connection.destination) if is_path(connection.destination) else connection.destination
         for claim in _claims(connection):
             table = snake_case(claim.name)
             first = taken.setdefault((location, connection.schema, table), claim)

@@ -12,6 +12,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from tailrace.clients.aws.client import AwsClient, AwsError
+from tailrace.destinations import is_path
 from tailrace.errors import TailraceError, UsageError
 from tailrace.project.config import VERSION, check_destination, located
 from tailrace.project.section import dotted, quoted
@@ -99,7 +100,7 @@ def write_draft(path: Path, source: str, destination: str, *, overwrite: bool) -
 
 def _as_seen_from(folder: Path, destination: str) -> str:
     check_destination(located(destination, Path()))
-    if "://" in destination or destination.startswith(("~", "$")) or Path(destination).is_absolute():
+    if not is_path(destination) or destination.startswith(("~", "$")) or Path(destination).is_absolute():
         return destination
     return os.path.relpath(Path(destination).resolve(), folder.resolve())
 

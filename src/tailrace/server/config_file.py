@@ -21,6 +21,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array
 
+from tailrace.destinations import is_path
 from tailrace.project.config import connections_in, text_of
 from tailrace.project.section import dotted
 from tailrace.server.errors import ConflictError, ForbiddenError, ReadOnlyError
@@ -127,7 +128,7 @@ class Allowlist:
         """Judged after the file's reader has had its say, since a variable may stand for a path."""
         for name, connection in draft.connections.items():
             before = current.connections.get(name)
-            if "://" not in connection.destination and connection.destination != (before and before.destination):
+            if is_path(connection.destination) and connection.destination != (before and before.destination):
                 self._inside(connection.destination, "destination")
 
     def _passed(self, edit: Edit, current: FileVersion) -> Any:

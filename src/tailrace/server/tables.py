@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from os.path import realpath
 
 from tailrace.clients.aws.access import AwsAccess
+from tailrace.destinations import is_path
 from tailrace.errors import TailraceError
 from tailrace.model.names import snake_case
 from tailrace.model.paths import named_by_any, within_any
@@ -109,7 +110,7 @@ def overlaps(connections: Mapping[str, Connection], found: Mapping[str, Iterable
 
 def _place_of(connection: Connection) -> tuple[str, str | None]:
     destination = connection.destination
-    return destination if "://" in destination else realpath(destination), connection.schema
+    return realpath(destination) if is_path(destination) else destination, connection.schema
 
 
 def _named_by(connection: Connection) -> frozenset[str]:

@@ -92,7 +92,5 @@ def _pipeline(
 def _check_spelling(dest: str, runtime: Runtime) -> None:
     """Before minutes are spent on the stack."""
     if not dest.lower().startswith("redshift://"):
-        raise UsageError(
-            "DEST must be redshift://…. For DuckDB or PostgreSQL, leave it out and run `tailrace sync kinesis://…`."
-        )
+        raise UsageError("DEST must be redshift://…. For any other, leave it out and run `tailrace sync kinesis://…`.")
     destination_at(dest, Target("unnamed"), runtime, lock_timeout=0).close()

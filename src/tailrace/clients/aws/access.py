@@ -62,6 +62,15 @@ class AwsAccess:
             remake = partial(replace(self, region=made.meta.region_name).client, service, subject)
             return AwsClient(made, subject, remake, runtime, end, shortcut=shortcut)
 
+    def botocore_session(self, subject: str) -> Any:
+        """For a library that signs its own requests. It shares these credentials, and nothing else."""
+        with _making_clients, aws_errors(subject):
+            if (credentials := self._session.get_credentials()) is None:
+                raise NoCredentialsError
+            session = botocore.session.Session(profile=self.profile)
+            session.get_component("credential_provider").providers.insert(0, _Found(credentials))
+            return session
+
     @property
     def partition(self) -> str:
         """Of its ARNs, as far as that shows without a call."""
@@ -106,6 +115,16 @@ def partition_of(region: str | None) -> str:
 @cache
 def _shared_access(*settings: str | None) -> AwsAccess:
     return AwsAccess(*settings)
+
+
+class _Found(CredentialProvider):
+    METHOD = "found"
+
+    def __init__(self, credentials: Any) -> None:
+        self._credentials = credentials
+
+    def load(self) -> Any:
+        return self._credentials
 
 
 class _AssumedRole(CredentialProvider):

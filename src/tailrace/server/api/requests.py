@@ -56,7 +56,7 @@ def _type_of(setting: Setting) -> Any:
 
 @_with_settings(InApi.CONFIG, InApi.TABLE)
 class ConfigKeys(Body):
-    """A destination is a DuckDB file in the data folder, or a server that the operator has configured."""
+    """A destination is a file or a folder in the data folder, or one that the operator has configured."""
 
 
 @_with_settings(InApi.CONNECTION)

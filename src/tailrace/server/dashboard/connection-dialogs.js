@@ -38,7 +38,7 @@ export function createConnection() {
         "destination",
         "Destination",
         "sales.duckdb",
-        "A DuckDB file, or a server that the operator has configured.",
+        "A DuckDB file, a folder that ends in .iceberg, or a destination that the operator has configured.",
       ),
       text("include", "Tables", "orders, shop-*", "Names and patterns."),
     ],

@@ -1,0 +1,118 @@
+"""Compaction: which data files are worth rewriting, and rewriting them while commits go on."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.manifest import DataFile
+
+from tailrace.destinations.iceberg.contents import Contents, identities_of
+from tailrace.destinations.iceberg.failures import MissingFileError
+from tailrace.destinations.iceberg.parquet import as_array
+from tailrace.destinations.iceberg.partitions import TARGET_FILE_BYTES, DataWriter
+from tailrace.destinations.iceberg.table import LakeTable, Version
+from tailrace.destinations.store.documents import ConcurrentWriteError
+from tailrace.errors import TailraceError
+
+_TINY_BYTES = 2**21
+_TINY_FILES = 8
+_SIZE_STEP = 8
+_SIMILAR_FILES = 16  # so that a row of a large table is rewritten about twice on its way into a full file
+_DEAD_SHARE = 0.2
+_FEW_DEAD_BYTES = 2**18
+
+
+def due_groups(version: Version) -> Iterator[list[DataFile]]:
+    """The files of each are to be rewritten together. Those that cost readers most for their size come first."""
+    contents, by_size, wasteful = version.contents, defaultdict(list), []
+    for file in contents.data.values():
+        live = _live_bytes(file, contents)
+        dead = file.file_size_in_bytes - live
+        if file.spec_id != version.metadata.default_spec_id or dead > max(
+            _FEW_DEAD_BYTES, _DEAD_SHARE * file.file_size_in_bytes
+        ):
+            wasteful.append(file)
+        elif live < TARGET_FILE_BYTES / 2:
+            step = 0 if live < _TINY_BYTES else 1 + int(math.log(live / _TINY_BYTES, _SIZE_STEP))
+            by_size[step, repr(file.partition)].append(file)
+    for (step, _), files in sorted(by_size.items()):
+        if len(files) >= (_SIMILAR_FILES if step else _TINY_FILES):
+            yield from packed(files, contents)
+    yield from packed(wasteful, contents)
+
+
+def packed(files: Iterable[DataFile], contents: Contents) -> Iterator[list[DataFile]]:
+    """In groups that each fill about one file."""
+    group: list[DataFile] = []
+    size = 0.0
+    for file in sorted(files, key=lambda file: repr(file.partition)):
+        live = _live_bytes(file, contents)
+        if group and size + live > TARGET_FILE_BYTES:
+            yield group
+            group, size = [], 0
+        group.append(file)
+        size += live
+    if group:
+        yield group
+
+
+def _live_bytes(file: DataFile, contents: Contents) -> float:
+    return file.file_size_in_bytes * max(0, 1 - contents.dead_count(file.file_path) / max(1, file.record_count))
+
+
+def compact(
+    table: LakeTable, start: Version, files: list[DataFile], system: pa.Schema, go_on: Callable[[], None]
+) -> bool:
+    """Only its commit holds up others. Returns False if it came to nothing, since they have changed too much."""
+    storage, writer = start.folder.storage, DataWriter(start.folder, start.schema, start.metadata.spec())
+    try:
+        with start.reading():
+            for _, rows in start.contents.only(files).scan(writer.fields):
+                go_on()
+                writer.add(rows)
+    except TailraceError:
+        writer.discard()
+        raise
+    written = writer.close()
+    with suppress(MissingFileError):  # a purge has come between, as the horizon shows
+        table.cache.index(storage, [*files, *written], system)
+    while True:
+        go_on()
+        with table.lock, suppress(ConcurrentWriteError):
+            if not (now := table.load()):
+                break
+            with now.reading():
+                if any(file.file_path in now.contents.data for file in written):  # a proxy has sent the commit twice
+                    return True
+                if not _still_fits(start, now, files):
+                    break
+                table.commit(now, _replacing(now.contents, start.contents, files, written, system))
+            return True
+    storage.remove([file.file_path for file in written])  # they may hold what has been erased meanwhile
+    return False
+
+
+def _still_fits(start: Version, now: Version, files: list[DataFile]) -> bool:
+    is_alike = now.horizon <= start.folder.sequence and now.metadata.default_spec_id == start.metadata.default_spec_id
+    return is_alike and all(file.file_path in now.contents.data for file in files)
+
+
+def _replacing(now: Contents, start: Contents, old: list[DataFile], new: list[DataFile], system: pa.Schema) -> Contents:
+    """The rows that have been removed from the old files since the start are removed from the new ones too."""
+    contents = now.copy()
+    contents.drop(file.file_path for file in old)
+    contents.add(new)
+    gone = [
+        cells
+        for file in old
+        if (positions := now.dead(file.file_path) - start.dead(file.file_path))
+        for cells in now.cache.system_cells(now.storage, file, system, as_array(positions).cast(pa.int64()))
+    ]
+    if gone:
+        removed = pa.concat_tables(gone)
+        found = contents.only(new).find(removed["key"], system)
+        contents.remove(found.filter(pc.is_in(identities_of(found), identities_of(removed))))
+    return contents

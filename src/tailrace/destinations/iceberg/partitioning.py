@@ -1,0 +1,100 @@
+"""How the user wants a source's tables partitioned, as in `day(created_at)` or `bucket(16, pk)`."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pyiceberg.schema import Schema
+from pyiceberg.transforms import Transform, parse_transform
+
+from tailrace.destinations import writes
+from tailrace.destinations.iceberg.columns import field_for
+from tailrace.destinations.iceberg.partitions import Partitioner
+from tailrace.errors import UsageError
+from tailrace.model.layout import Column, Layout
+from tailrace.model.rules import REST
+from tailrace.model.types import Kind
+from tailrace.wording import say
+
+log = logging.getLogger(__name__)
+
+_OF_TIME = re.compile(r"(year|month|day|hour)s?\s*\(\s*(.+?)\s*\)", re.IGNORECASE)
+_WITH_NUMBER = re.compile(r"(bucket|truncate)\s*\(\s*([1-9][0-9]{0,5})\s*,\s*(.+?)\s*\)", re.IGNORECASE)
+_FORMS = "ATTR, year(ATTR), month(ATTR), day(ATTR), hour(ATTR), bucket(N, ATTR) or truncate(N, ATTR)"
+
+
+class _Wish(NamedTuple):
+    text: str
+    transform: Transform[Any, Any]
+    name: str
+    """An attribute's, or else a column's."""
+
+    def column_in(self, layout: Layout) -> Column | None:
+        by_name = {column.name: column for column in layout.columns.values()}
+        return layout.columns.get(self.name) or by_name.get(self.name)
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """An entity's table that lacks one of the columns is partitioned by the others. The source's own stays as it is,
+    so that a typing mistake does not have it rewritten."""
+
+    wishes: tuple[_Wish, ...] | None
+    _unmet: set[str] = field(default_factory=set)
+
+    @classmethod
+    def parse(cls, texts: Sequence[str] | None) -> "Partitioning":
+        if texts is None:
+            return cls(None)
+        wishes = () if [text.strip().lower() for text in texts] == ["none"] else map(_parsed, texts)
+        return cls(tuple({(str(each.transform), each.name): each for each in wishes}.values()))
+
+    def vet(self, write: writes.Write) -> None:
+        table = write.table
+        for wish in self.wishes if self.wishes and isinstance(write, _WITH_ROWS) else ():
+            if (column := wish.column_in(table.layout)) is None:
+                if table.name not in self._unmet and table.entity == REST and not table.layout.history:
+                    self._unmet.add(table.name)
+                    log.warning(
+                        "Table %s cannot be partitioned by %s until an item has %s.", table.name, wish.text, wish.name
+                    )
+            elif column.type.kind is not Kind.NULL and not wish.transform.can_transform(
+                kind := field_for(column, 0).field_type
+            ):
+                raise UsageError(
+                    f"Table {table.name} cannot be partitioned by {wish.text}, since column {column.name} is {kind}.",
+                    f"Pin it to a type that suits, such as timestamp for a time, or change {say('partition_by')}.",
+                    setting="partition_by",
+                )
+
+    def of(self, planned: Sequence[writes.Write], schema: Schema) -> list[Partitioner] | None:
+        """For a table of this schema, which the writes have brought about. Only one with rows knows its columns."""
+        planned = [write for write in planned if isinstance(write, _WITH_ROWS)]
+        if self.wishes is None or not planned:
+            return None
+        ids, table = {each.name: each.field_id for each in schema.fields}, planned[-1].table
+        columns = [(wish, wish.column_in(table.layout)) for wish in self.wishes]
+        if table.entity == REST and not all(column for _, column in columns):
+            return None
+        found = (
+            Partitioner(wish.transform, ids[column.name]) for wish, column in columns if column and column.name in ids
+        )
+        return list({(str(each.transform), each.source_id): each for each in found}.values())
+
+
+_WITH_ROWS = writes.Upsert | writes.Append | writes.Tombstone | writes.LoadStaged
+
+
+def _parsed(text: str) -> _Wish:
+    text = text.strip()
+    if match := _OF_TIME.fullmatch(text):
+        return _Wish(text, parse_transform(match[1].lower()), match[2])
+    if match := _WITH_NUMBER.fullmatch(text):
+        return _Wish(text, parse_transform(f"{match[1].lower()}[{match[2]}]"), match[3])
+    if not text or re.search("[(),]", text):
+        raise UsageError(
+            f"{text!r} is no way to partition a table.", f"Give each by itself, as {_FORMS}.", setting="partition_by"
+        )
+    return _Wish(text, parse_transform("identity"), text)

@@ -1,0 +1,187 @@
+"""Glue, S3 Tables and catalogs of the user's, over the wire on ministack."""
+
+import uuid
+from collections import Counter
+from contextlib import closing
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+import requests
+from botocore.client import BaseClient
+from pyiceberg.catalog import load_catalog
+
+from tailrace.destinations.iceberg.lakes import Glue, S3Tables
+from tailrace.destinations.protocol import Target
+from tailrace.errors import OvertakenError, TailraceError, UsageError
+from tailrace.model.rules import Rules
+from tailrace.replica.replica import replica_at
+from tailrace.runtime import Runtime
+from tests.destinations.replica import Replica, put
+from tests.warehouses import Warehouse
+
+
+class RemoteLake(Warehouse):
+    def __init__(self, location, namespace, **catalog):
+        self.location, self.namespace = location, namespace
+        self.catalog = load_catalog("reader", **catalog)
+
+    def rows(self, table, schema=None, *, system=()):
+        rows = self.catalog.load_table((self.namespace, table)).scan().to_arrow().to_pylist()
+        return [{name: row[name] for name in row if name in system or not name.startswith("_tailrace")} for row in rows]
+
+
+@pytest.fixture
+def aws(ministack, ministack_url):
+    name, s3 = f"lake{uuid.uuid4().hex[:12]}", ministack.client("s3")
+
+    def objects():
+        keys = (each["Key"] for each in s3.list_objects_v2(Bucket=name).get("Contents", ()))
+        return {key: s3.get_object(Bucket=name, Key=key)["Body"].read() for key in keys}
+
+    files = {"s3.endpoint": ministack_url, "s3.region": "us-east-1"}
+    return SimpleNamespace(name=name, s3=s3, session=ministack, url=ministack_url, files=files, objects=objects)
+
+
+@pytest.fixture
+def glue(aws):
+    aws.s3.create_bucket(Bucket=aws.name)
+    return RemoteLake(f"glue://{aws.name}?location=s3://{aws.name}/lake/", aws.name, type="glue", **aws.files)
+
+
+@pytest.fixture
+def table_bucket(aws):
+    arn = aws.session.client("s3tables").create_table_bucket(name=aws.name)["arn"]
+    return RemoteLake(arn, "main", uri=f"{aws.url}/iceberg", warehouse=arn, **aws.files)
+
+
+@pytest.fixture
+def rest(aws, table_bucket, monkeypatch):
+    settings = {"URI": f"{aws.url}/iceberg", "WAREHOUSE": table_bucket.location, "S3__REGION": "us-east-1"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"PYICEBERG_CATALOG__PROD__{name}", value)
+    table_bucket.location = "iceberg://Prod"
+    return table_bucket
+
+
+@pytest.fixture
+def sql(tmp_path, monkeypatch):
+    settings = {"uri": f"sqlite:///{tmp_path}/own.db", "warehouse": f"file://{tmp_path}/own"}
+    (tmp_path / ".pyiceberg.yaml").write_text(
+        f"catalog:\n  reader:\n    uri: {settings['uri']}\n    warehouse: {settings['warehouse']}\n"
+    )
+    monkeypatch.setenv("PYICEBERG_HOME", str(tmp_path))
+    return RemoteLake("iceberg://reader", "main", **settings)
+
+
+@pytest.fixture(params=["glue", "table_bucket", "rest", "sql"])
+def lake(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_tables_life(lake):
+    lake.destination().check()
+    assert lake.destination().peek() is None
+    orders = Replica(lake, rules=Rules(history=True))
+    orders.write({"id": 1, "v": 1, "card": "a"}, {"id": 2, "v": 2, "card": "b"}, {"id": 3, "v": 3})
+    assert orders.restart().checkpoint == orders.checkpoint
+    orders.write({"id": 1, "v": Decimal("0." + "1" * 30), "card": "c"})
+    orders.remove({"id": 2})
+    orders.revise(rules=Rules(history=True, block=("card",)))
+    orders.erase({"id": 3}, 1)
+    assert orders.values() == [(1, Decimal("0." + "1" * 30), False), (2, 2, True)]
+    assert sorted(row["id"] for row in lake.rows("orders_history")) == [1, 1, 2]
+    successor = Replica(lake)
+    with pytest.raises(OvertakenError):
+        orders.write({"id": 4})
+    assert successor.destination.summary().live_rows == 1
+    for each in (orders, successor):
+        each.destination.close()
+
+
+@pytest.mark.usefixtures("small_parcels")
+def test_in_glue_a_purge_reaches_every_object_and_large_files_are_read_in_parts(aws, glue, monkeypatch):
+    monkeypatch.setattr("tailrace.destinations.iceberg.storage._SMALL_BYTES", 0)
+    orders = Replica(glue)
+    orders.write({"id": 1, "v": "PLAIN"}, {"id": 2, "v": "other"})
+    orders.deliver(orders.parcel(put({"id": 3, "v": "staged"}, 5)))
+    orders.parcel(put({"id": 1, "v": "PLAIN too"}, 6))
+    assert sum(b"PLAIN" in content for content in aws.objects().values()) >= 3  # in the bounds
+    orders.erase({"id": 1}, 1)
+    assert [key for key, content in aws.objects().items() if b"PLAIN" in content] == []
+    assert orders.values() == [(2, "other", False), (3, "staged", False)]
+
+
+def test_in_glue_another_location_would_miss_the_masks_and_is_refused(aws, glue):
+    Replica(glue).write({"id": 1})
+    before, glue.location = aws.objects().keys(), glue.location.replace("/lake/", "/lkae")
+    with pytest.raises(UsageError, match=f"Write location=s3://{aws.name}/lake"):
+        Replica(glue, "other")
+    assert aws.objects().keys() == before
+
+
+def test_in_glue_a_missing_bucket_or_a_table_of_another_kind_is_named_and_nothing_is_made(aws, glue):
+    client, good = aws.session.client("glue"), glue.location
+    glue.location = good.replace("s3://lake", "s3://nosuch")
+    with pytest.raises(TailraceError, match="NoSuchBucket"):
+        Replica(glue)
+    assert aws.name not in [each["Name"] for each in client.get_databases()["DatabaseList"]]
+    glue.location = good
+    client.create_database(DatabaseInput={"Name": aws.name})
+    client.create_table(DatabaseName=aws.name, TableInput={"Name": "orders", "Parameters": {"classification": "csv"}})
+    with pytest.raises(TailraceError, match="orders exists, but Tailrace did not create it"):
+        Replica(glue)
+    assert aws.objects() == {}
+
+
+def test_a_name_that_s3_tables_would_refuse_is_refused_first(table_bucket):
+    with pytest.raises(UsageError, match="cannot hold table _2024"):
+        Replica(table_bucket, "2024")
+    assert table_bucket.catalog.list_namespaces() == []
+
+
+@pytest.mark.parametrize("kind", ["glue", "table_bucket"])
+def test_the_estimate_counts_every_request(request, runtime, monkeypatch, kind):
+    orders, counts = Replica(request.getfixturevalue(kind), runtime=runtime), Counter()
+    orders.write(*({"id": key} for key in range(9)))
+    for key in range(21):  # until each commit also removes a metadata file
+        orders.write({"id": key % 2})
+    call, send = BaseClient._make_api_call, requests.Session.send
+
+    def count_call(client, operation, arguments):
+        is_s3 = client.meta.service_model.service_name == "s3"
+        counts["to_catalog" if not is_s3 else "reads" if operation == "GetObject" else "writes"] += 1
+        return call(client, operation, arguments)
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", count_call)
+    monkeypatch.setattr(
+        requests.Session, "send", lambda *given, **more: counts.update(["to_catalog"]) or send(*given, **more)
+    )
+    bill = (Glue if kind == "glue" else S3Tables).requests
+    orders.write({"id": 5})
+    assert counts == Counter(bill.commit._asdict())
+    counts.clear()
+    orders.commit()
+    assert counts == Counter(bill.heartbeat._asdict())
+
+
+@pytest.mark.parametrize(
+    ("dest", "message"),
+    [
+        ("glue://shop", "glue://DATABASE.location="),
+        ("glue://?location=s3://bucket", "glue://DATABASE.location="),
+        ("glue://shop?location=/data", "glue://DATABASE.location="),
+        ("glue://shop?locaton=s3://bucket", "'locaton' is not a setting"),
+        ("arn:aws:s3:::bucket", "must be a table bucket's"),
+        ("arn:aws:s3tables:us-east-1:123456789012:bucket/shop/table/x", "must be a table bucket's"),
+        ("arn:aws:s3tables:us-east-1:123456789012:bucket/shop?region=eu-west-1", "is in us-east-1"),
+        ("iceberg://nosuch", "has no catalog nosuch"),
+        ("iceberg://me:hunter2@host", "names a catalog"),
+        ("s3://bucket/shop.iceberg", "is not a destination"),
+        ("what?/shop.iceberg", "cannot have '.' in it"),
+    ],
+)
+def test_a_bad_dest_is_named(dest, message):
+    with closing(Runtime()) as runtime, pytest.raises(UsageError, match=message) as refusal:
+        replica_at(dest, Target("orders"), runtime, None)
+    assert "hunter2" not in str(refusal.value)
