@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 import duckdb
 import pytest
 
+from tailrace.demo.lake import DemoLake
 from tailrace.demo.sync import DemoFile
 from tailrace.errors import UsageError
 
@@ -100,3 +101,18 @@ def test_a_file_that_no_demo_made_is_left_alone(tmp_path, make):
     with pytest.raises(UsageError, match="no demo made"):
         DemoFile(path).start_afresh()
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_the_tour_can_fill_an_iceberg_folder_and_leaves_one_of_the_users_alone(tmp_path):
+    with running_demo(tmp_path, "--dest", "demo.iceberg") as demo:
+        output, _ = demo.communicate()
+    assert demo.returncode == 0
+    assert re.search(r"gift_note .*\(new\)", output)
+    assert re.search(r"[1-9]\d* items compared, 0 difference", output)
+    hint = output.splitlines()[-1].strip().removeprefix("$ ")
+    assert "order_id" in subprocess.check_output(hint, shell=True, cwd=tmp_path, text=True)
+
+    DemoLake(tmp_path / "demo.iceberg").require_ours()
+    (tmp_path / "demo.iceberg/main/mine").mkdir()
+    with pytest.raises(UsageError, match="no demo made"):
+        DemoLake(tmp_path / "demo.iceberg").start_afresh()

@@ -47,6 +47,12 @@ def test_all_holds_in_a_new_duckdb_file_which_is_then_gone(shell, tables):
     assert (tables(), list(shell.folder.iterdir())) == ([], [])
 
 
+def test_all_holds_in_a_new_iceberg_folder_which_is_then_gone(shell, tables):
+    result = selftest(shell, "new.iceberg")
+    assert (lines(result, "failed"), set(lines(result, "not checked"))) == ({}, OUT_OF_REACH)
+    assert (tables(), list(shell.folder.iterdir())) == ([], [])
+
+
 def test_all_holds_in_postgres_and_what_was_there_stays(shell, tables, postgres_warehouse):
     postgres_warehouse.execute("CREATE TABLE items AS SELECT 7 AS mine")
     result = selftest(shell, postgres_warehouse.location)

@@ -1,4 +1,4 @@
-"""The demo of `sync`: a shop's table is replicated into a DuckDB file. Every figure is measured as it runs."""
+"""The demo of `sync`: a shop's table is replicated into DuckDB or Iceberg. Every figure is measured as it runs."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -20,6 +20,9 @@ from tailrace.demo.shop import TABLE, Shop
 from tailrace.demo.terminal import Command, Screen, polls
 from tailrace.destinations.protocol import STATE_TABLES
 from tailrace.errors import BusyError, TailraceError, UsageError
+
+if TYPE_CHECKING:
+    from tailrace.demo.lake import DemoLake
 
 _SOURCE = f"dynamodb://{TABLE}"
 _SALES = f"""\
@@ -35,7 +38,7 @@ _PATIENCE_SECONDS = 20
 
 def run_sync_tour(dest: Path) -> None:
     """If `tailrace verify` finds differences at the end, exits with its status."""
-    file = DemoFile(dest.expanduser())
+    file = _copy_at(dest.expanduser())
     file.require_ours()
     screen = Screen()
     screen.step("Open a shop on ministack, a local stand-in for AWS")
@@ -51,8 +54,18 @@ def run_sync_tour(dest: Path) -> None:
         raise SystemExit(status)
 
 
+def _copy_at(path: Path) -> "DemoFile | DemoLake":
+    if path.suffix != ".iceberg":
+        return DemoFile(path)
+    from tailrace.demo.lake import DemoLake  # PyIceberg takes a second to import
+
+    return DemoLake(path)
+
+
 class DemoFile:
     """The demo's DuckDB file, used as any other program would use it."""
+
+    product = "DuckDB"
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -61,7 +74,9 @@ class DemoFile:
     def require_ours(self) -> None:
         """Refuse a path at which the demo would destroy anything but its own earlier work."""
         if self.path.suffix != ".duckdb" or not self.path.parent.is_dir():
-            raise UsageError(f"--dest is {self.path}, but must be a .duckdb file in a folder that exists.")
+            raise UsageError(
+                f"--dest is {self.path}, but must be a .duckdb file or an .iceberg folder, in a folder that exists."
+            )
         present = [path for path in (self.path, self._log) if os.path.lexists(path)]
         if present and not self._is_from_a_demo():
             raise UsageError(
@@ -90,6 +105,11 @@ class DemoFile:
         rows = self.query(f"FROM {TABLE} WHERE order_id = ?", order_id)
         return rows[0] if rows else None
 
+    def example(self) -> str:
+        """Python that shows the table."""
+        path = json.dumps(str(self.path), ensure_ascii=False)  # double quotes read better inside the shell's
+        return f'import duckdb; duckdb.connect({path}).sql("FROM {TABLE}").show()'
+
     def _is_from_a_demo(self) -> bool:
         if self.path.is_symlink() or not self.path.is_file():
             return False
@@ -105,7 +125,7 @@ class DemoFile:
 
 
 class _Tour:
-    def __init__(self, shop: Shop, file: DemoFile, screen: Screen) -> None:
+    def __init__(self, shop: Shop, file: "DemoFile | DemoLake", screen: Screen) -> None:
         self._shop = shop
         self._file = file
         self._screen = screen
@@ -134,7 +154,9 @@ class _Tour:
         self._screen.sql(_SALES)
         self._show_sales_heading()
         lags = [self._show_sales_and_lag(sync) for _ in range(6)]
-        self._screen.say(f"From placing an order to reading it in DuckDB: {statistics.median(lags):.2f} s (median).")
+        self._screen.say(
+            f"From placing an order to reading it in {self._file.product}: {statistics.median(lags):.2f} s (median)."
+        )
 
     def _add_an_attribute(self, sync: Command) -> None:
         self._screen.step("Start offering gift notes. The new attribute gets a column")
@@ -177,12 +199,11 @@ class _Tour:
         return verify.process.returncode
 
     def _say_goodbye(self) -> None:
-        self._screen.step(f"Explore {self._file.path}, with any DuckDB client or like this")
+        self._screen.step(f"Explore {self._file.path}, with any {self._file.product} client or like this")
         python = Path(sys.executable)
         if python.is_relative_to(Path.cwd()) and python.parent != Path.cwd():
             python = python.relative_to(Path.cwd())
-        path = json.dumps(str(self._file.path), ensure_ascii=False)  # double quotes read better inside the shell's
-        self._screen.command(str(python), "-c", f'import duckdb; duckdb.connect({path}).sql("FROM {TABLE}").show()')
+        self._screen.command(str(python), "-c", self._file.example())
 
     def _show_sales_heading(self) -> None:
         self._screen.heading(("shop writes", "orders", "shipped", "revenue", "lag"))

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError
-from tailrace.destinations import destination_at
+from tailrace.destinations import destination_at, is_iceberg
 from tailrace.destinations.protocol import Target
 from tailrace.errors import TailraceError, UsageError
 from tailrace.project.table_filter import access_of, address_of, is_account
@@ -133,6 +133,10 @@ class Selftest:
 
     def _scratch_schema(self, name: str, dest: str, staging: str | None) -> ScratchSchema:
         scheme, is_url, rest = dest.partition("://")
+        if is_iceberg(dest):
+            from tailrace.selftest.lake import IcebergSchema
+
+            return IcebergSchema(name, dest, self.redact, self._runtime)
         if not is_url:
             return DuckDBSchema(name, Path(dest).expanduser(), self.redact)
         # Only now, since these need psycopg.
@@ -155,12 +159,11 @@ class Selftest:
         return access
 
     def _versions(self) -> dict[str, str]:
-        driver = "duckdb" if isinstance(self._schema, DuckDBSchema) else "psycopg"
         return {
             "tailrace": version("tailrace"),
             "Python": platform.python_version(),
             platform.system(): platform.machine(),
-            **{package: version(package) for package in ("boto3", "pyarrow", driver)},
+            **{package: version(package) for package in ("boto3", "pyarrow", self._schema.driver)},
             **({self._schema.product: self._schema.version} if self._schema.version else {}),
         }
 

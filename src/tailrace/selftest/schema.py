@@ -19,6 +19,9 @@ RESCUED = "_tailrace_rescued"
 
 class ScratchSchema(Scratch):
     product: ClassVar[str]
+    driver: ClassVar[str] = "psycopg"
+    is_prompt: ClassVar[bool] = True
+    """Otherwise its usual time between commits would be spent at each step."""
     _kinds: ClassVar[dict[str, str]]
     """By the catalog's name of a type, in lower case and without its size."""
 
@@ -42,18 +45,20 @@ class ScratchSchema(Scratch):
 
     def states(self) -> list[tuple[Any, ...]]:
         """The serial number, revision and deletion flag of every row."""
-        return self.query(f"SELECT serial_no, revision, _tailrace_deleted FROM {self.name}.{TABLE}")
+        return self.query(f"SELECT serial_no, revision, _tailrace_deleted FROM {self._table}")
 
     def rows(self, serials: Collection[int], types: dict[str, str]) -> list[Item]:
         kinds = types | {RESCUED: "json"}
         columns = ", ".join(self._selected(f'"{name}"', kind) for name, kind in kinds.items())
-        rows = self.query(
-            f"SELECT {columns} FROM {self.name}.{TABLE} WHERE serial_no IN ({', '.join(map(str, serials))})"
-        )
+        rows = self.query(f"SELECT {columns} FROM {self._table} WHERE serial_no IN ({', '.join(map(str, serials))})")
         return [
             {name: self._value(cell, kinds[name]) for name, cell in zip(kinds, row, strict=True) if cell is not None}
             for row in rows
         ]
+
+    @property
+    def _table(self) -> str:
+        return f"{self.name}.{TABLE}"
 
     @property
     def _drop(self) -> str:
@@ -68,6 +73,7 @@ class ScratchSchema(Scratch):
 
 class DuckDBSchema(ScratchSchema):
     product = "DuckDB"
+    driver = "duckdb"
     _kinds: ClassVar = {"varchar": "text", "blob": "binary", "decimal": "decimal"}
 
     def __init__(self, name: str, path: Path, redactor: ReportRedactor) -> None:

@@ -131,6 +131,7 @@ class PostgresSchema(ServerSchema):
 
 class RedshiftSchema(ServerSchema):
     product = "Redshift"
+    is_prompt = False
     _kinds: ClassVar = {
         **dict.fromkeys(("binary varying", "varbyte", "varbinary"), "binary"),
         "character varying": "text",

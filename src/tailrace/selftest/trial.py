@@ -140,7 +140,7 @@ class SyncTrial:
             self._table.require_timely(known)
 
     def _start_sync(self) -> None:
-        pace = ("--interval", "1") if self._read_kept else ()  # Redshift's usual minute would be spent at each step
+        pace = () if self._schema.is_prompt else ("--interval", "1")
         command = running_tailrace("sync", *self._arguments, "--follow", "--enable-stream", *pace)
         self._sync = self._processes.enter_context(command)
 
