@@ -19,6 +19,7 @@ import psycopg
 from tailrace.demo.postgres import running_postgres
 from tests.destinations.proxy import running_proxy
 from tests.destinations.test_postgres_login import running_pgbouncer
+from tests.iceberg.warehouse import IcebergWarehouse
 from tests.warehouses import DuckDBWarehouse, PostgresWarehouse
 
 
@@ -61,6 +62,32 @@ class DuckDBTarget:
             away = path.rename(path.with_name("away"))
         yield
         away.rename(path)
+
+
+class IcebergTarget:
+    has_server = False
+    commit_seconds = 0.05
+
+    def __init__(self, folder, disk=None):
+        self._disk = disk
+        self.warehouse = IcebergWarehouse((disk or folder) / "shop.iceberg")
+        self.location = self.warehouse.location
+
+    def is_committing(self):
+        """From the first file of a journal until it has been carried out. An earlier crash may have left one."""
+        return any(self.warehouse.path.glob("main/_tailrace.state/journal/*/*"))
+
+    def outages(self):
+        return {"a moved folder": self._moved()} | _filling(self._disk)
+
+    def refusals(self):
+        return {}
+
+    @contextmanager
+    def _moved(self):
+        away = self.warehouse.path.rename(self.warehouse.path.with_name("away"))
+        yield
+        away.rename(self.warehouse.path)
 
 
 class PostgresTarget:
@@ -243,4 +270,10 @@ def _postgres(folder, has_outages):
         yield target
 
 
-TARGETS = {"duckdb": _duckdb, "postgres": _postgres}
+@contextmanager
+def _iceberg(folder, has_outages):
+    with _small_disk(has_outages) as disk:
+        yield IcebergTarget(folder, disk)
+
+
+TARGETS = {"duckdb": _duckdb, "postgres": _postgres, "iceberg": _iceberg}

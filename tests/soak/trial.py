@@ -181,7 +181,7 @@ class Trial:
             "doubled": len(verdict.doubled),
             "wrong": len(verdict.wrong),
             # The stream is never broken here, and a needless snapshot would hide what was lost.
-            "gaps": len(warehouse.query("SELECT cause FROM _tailrace_gaps")),
+            "gaps": sum(len(warehouse.destination(each.name).summary().gaps) for each in application.tables),
             "children that lived on": self._command.survivors,
         }
 
