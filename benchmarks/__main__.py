@@ -20,7 +20,7 @@ from benchmarks.suite import BENCHMARKS
 
 _FEWEST_ITEMS = 100
 _EXIT_MISSED = 3
-_TITLES = {"duckdb": "DuckDB", "postgres": "PostgreSQL"}
+_TITLES = {"duckdb": "DuckDB", "postgres": "PostgreSQL", "iceberg": "Iceberg"}
 
 
 def _arguments(words: Sequence[str] | None) -> argparse.Namespace:

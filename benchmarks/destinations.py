@@ -124,6 +124,49 @@ def empty_postgres() -> Iterator[Destination]:
         yield new_database()
 
 
+@dataclass(frozen=True)
+class IcebergFolder:
+    url: str
+
+    def table(self, name: str) -> Any:
+        from pyiceberg.catalog.sql import SqlCatalog  # here, so that other benchmarks' own process stays small
+
+        return SqlCatalog("default", uri=f"sqlite:///{self.url}/catalog.db").load_table(("main", name))
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        """PyIceberg reads the one table that it names."""
+        from tailrace.demo.lake import query_rows
+
+        table = self.table(name := sql.partition(" FROM ")[2].split()[0])
+        types = {field.name: field.doc for field in table.schema().fields}
+        rows = query_rows(table.scan().to_arrow(), name, sql)
+        return [{column: _parsed(value, types.get(column)) for column, value in row.items()} for row in rows]
+
+    def locked(self) -> AbstractContextManager[object]:
+        from tailrace.destinations.iceberg.storage import locked
+
+        return locked(Path(self.url, "main/_tailrace.state/tables"))
+
+    @contextmanager
+    def copied(self) -> Iterator[Destination]:
+        """Its paths are absolute, so the run gets the folder itself, and the copy then takes its place."""
+        shutil.copytree(self.url, aside := f"{self.url}.aside")
+        os.sync()
+        yield self
+        shutil.rmtree(self.url)
+        shutil.move(aside, self.url)
+
+
+@contextmanager
+def empty_iceberg() -> Iterator[IcebergFolder]:
+    with tempfile.TemporaryDirectory(prefix="tailrace-benchmark-") as folder:
+        yield IcebergFolder(str(Path(folder, "benchmark.iceberg")))
+
+
 EmptyDestination = Callable[[], AbstractContextManager[Destination]]
 
-DESTINATIONS: dict[str, EmptyDestination] = {"duckdb": empty_duckdb, "postgres": empty_postgres}
+DESTINATIONS: dict[str, EmptyDestination] = {
+    "duckdb": empty_duckdb,
+    "postgres": empty_postgres,
+    "iceberg": empty_iceberg,
+}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import runs
 from benchmarks.checking import check
-from benchmarks.destinations import Destination, EmptyDestination
+from benchmarks.destinations import Destination, EmptyDestination, IcebergFolder
 from benchmarks.measuring import running
 from benchmarks.report import Report
 from benchmarks.server import Server, serving
@@ -19,6 +19,7 @@ from benchmarks.tools import TAILRACE, tailrace_arguments
 from benchmarks.workload import TABLE, Workload
 
 _P99_MS = 500
+_ICEBERG_P99_MS = 3000
 _CHANGES_A_SECOND = 1000
 _SHARDS = 16
 _POLLS_BEFORE_WRITING = 26  # of each shard: a new run makes its first ones without a pause
@@ -58,7 +59,12 @@ def follow(report: Report, server: Server, destination: Destination, workload: W
     check(destination, workload, TAILRACE.is_deleted)
     ordered = sorted(1000 * seconds for seconds in delays(written_at, commits))
     report.figure("median", percentile(ordered, 50), "ms")
-    report.figure("99th percentile", percentile(ordered, 99), "ms", at_most=_P99_MS)
+    report.figure(
+        "99th percentile",
+        percentile(ordered, 99),
+        "ms",
+        at_most=_ICEBERG_P99_MS if isinstance(destination, IcebergFolder) else _P99_MS,
+    )
     report.figure("slowest", ordered[-1], "ms")
     report.note(f"({len(ordered):,} changes in {len(commits):,} commits; {usage})")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import peers, serve, throughput
+from benchmarks import iceberg, peers, serve, throughput
 from benchmarks.backfill import backfill
 from benchmarks.cluster import driver_share
 from benchmarks.commit_cost import commit_cost
@@ -40,7 +40,7 @@ BENCHMARKS = {
     "snapshot": Benchmark(throughput.snapshot),
     "stream": Benchmark(throughput.stream),
     "rules": Benchmark(rules),
-    "freshness": Benchmark(freshness, ("duckdb", "postgres")),
+    "freshness": Benchmark(freshness, ("duckdb", "postgres", "iceberg")),
     "latency": Benchmark(latency),
     "scale": Benchmark(scale),
     "memory": Benchmark(memory),
@@ -55,6 +55,9 @@ BENCHMARKS = {
     "wide-rows": Benchmark(wide_rows, ()),
     "widening": Benchmark(widening, ()),
     "sparse": Benchmark(sparse_items, ()),
+    "iceberg-snapshot": Benchmark(iceberg.snapshot, ()),
+    "iceberg-commit": Benchmark(iceberg.commit, ()),
+    "iceberg-upkeep": Benchmark(iceberg.upkeep, (), only_when_named=True),
     "backup": Benchmark(copies, ()),
     "forwarder": Benchmark(forwarder, ()),
     "backfill": Benchmark(backfill, ()),
