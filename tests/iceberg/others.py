@@ -42,11 +42,13 @@ def unpacked(path):
         return repr(list(records)).encode()
 
 
-def once(monkeypatch, owner, name, action, *, after=False):
-    """Does `action` around the next call of a method."""
+def once(monkeypatch, owner, name, action, *, after=False, when=""):
+    """Does `action` around the next call of a method that has `when` in its first argument."""
     original = getattr(owner, name)
 
     def hooked(*arguments, **keywords):
+        if when and when not in arguments[1]:
+            return original(*arguments, **keywords)
         monkeypatch.setattr(owner, name, original)
         if not after:
             action()

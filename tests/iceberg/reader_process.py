@@ -10,13 +10,12 @@ import chdb.session
 import polars
 import pyarrow as pa
 
-# Of its own accord chDB would take the file with the highest number, which may be of a commit that was never made.
-SELECT = "SELECT {what} FROM icebergLocal('{folder}', SETTINGS iceberg_metadata_file_path = 'metadata/{name}') {rest}"
 
-
-def with_chdb(metadata, what="*", rest=""):
-    folder, _, name = metadata.rpartition("/metadata/")
-    result = session.query(SELECT.format(what=what, folder=folder, name=name, rest=rest), "ArrowStream")
+def with_chdb(metadata, what="*"):
+    """Given only the table's folder, it takes the file with the highest number. After a crash that may be too new."""
+    folder, _, name = metadata.partition("/metadata/")
+    settings = f", SETTINGS iceberg_metadata_file_path = 'metadata/{name}'" if name else ""
+    result = session.query(f"SELECT {what} FROM icebergLocal('{folder}'{settings})", "ArrowStream")
     return pa.ipc.open_stream(result.bytes()).read_all() if result.bytes() else pa.table({})
 
 

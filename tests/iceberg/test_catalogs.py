@@ -120,6 +120,17 @@ def test_in_glue_another_location_would_miss_the_masks_and_is_refused(aws, glue)
     assert aws.objects().keys() == before
 
 
+def test_a_lake_is_refused_under_a_name_that_would_miss_its_masks(aws, glue, iceberg_warehouse, monkeypatch):
+    for lake in (glue, iceberg_warehouse):
+        Replica(lake).write({"id": 1})
+    settings = {"G__TYPE": "glue", "G__S3__ENDPOINT": aws.url, "G__S3__REGION": "us-east-1"}
+    for name, value in (settings | {"F__URI": f"sqlite:///{iceberg_warehouse.path}/catalog.db"}).items():
+        monkeypatch.setenv(f"PYICEBERG_CATALOG__{name}", value)
+    for glue.location, advice in {"iceberg://g": "Write glue://", "iceberg://f": "Name that folder"}.items():
+        with pytest.raises(UsageError, match=advice):
+            Replica(glue, "other", schema=aws.name)
+
+
 def test_in_glue_a_missing_bucket_or_a_table_of_another_kind_is_named_and_nothing_is_made(aws, glue):
     client, good = aws.session.client("glue"), glue.location
     glue.location = good.replace("s3://lake", "s3://nosuch")

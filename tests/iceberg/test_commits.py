@@ -17,7 +17,7 @@ from tailrace.errors import OvertakenError, ReopenError, TailraceError
 from tailrace.model.rules import Rules, Split
 from tests.destinations.replica import Replica, put
 from tests.engine.chaos import Killed
-from tests.iceberg import others
+from tests.iceberg import others, readers
 from tests.iceberg.warehouse import IcebergWarehouse
 
 PATH_FIELD = 2147483546
@@ -150,7 +150,13 @@ def test_a_table_that_was_rolled_back_is_filled_again(warehouse, orders):
 def test_a_reader_needs_only_the_tables_folder(warehouse, orders):
     for key in range(2):
         orders.write({"id": key})
-    assert len(StaticTable.from_metadata(str(warehouse.path / "main/orders")).scan().to_arrow()) == 2
+    folder = str(warehouse.path / "main/orders")
+    found = [
+        StaticTable.from_metadata(folder).scan().to_arrow(),
+        readers.ask("with_polars", folder),
+        readers.ask("with_chdb", folder),
+    ]
+    assert [sorted(rows["id"].to_pylist()) for rows in found] == [[0, 1]] * 3
 
 
 @pytest.mark.parametrize("carry", [shutil.copytree, shutil.move])
@@ -234,3 +240,21 @@ def test_large_commits_bypass_the_journal_and_come_out_like_small_ones(warehouse
     assert life("large") == small
     assert [(row["v"], row["note"]) for row in small] == [('"last"', '"a"'), ('"new"', '"new"'), ("7", "7")]
     assert not any(journaled)
+
+
+@pytest.mark.parametrize("large_bytes", [0, 2**30], ids=["straight into a file", "through the journal"])
+def test_a_file_that_is_written_after_an_erasure_is_taken_back(warehouse, orders, monkeypatch, large_bytes):
+    orders.write({"id": 1, "v": "kept"}, {"id": 2, "v": "old"})
+    monkeypatch.setattr("tailrace.destinations.iceberg.staging._LARGE_BYTES", large_bytes)
+    others.once(monkeypatch, Disk, "write", lambda: orders.erase({"id": 2}, time=1), when=".parquet")
+    orders.write({"id": 2, "v": "PLAIN"})
+    assert orders.values() == [(1, "kept", False)]
+    assert b"PLAIN" not in warehouse.files()
+
+
+@pytest.mark.usefixtures("small_parcels")
+def test_no_worker_stages_text_for_a_column_that_has_just_become_json(orders):
+    orders.write({"id": 1, "v": "a"})
+    plan = orders.destination.stager().plan
+    orders.write({"id": 2, "v": 7})
+    assert orders.destination.destination.stager(plan) is None

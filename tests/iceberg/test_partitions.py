@@ -3,11 +3,13 @@
 from decimal import Decimal
 
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 
 from tailrace.errors import UsageError
 from tailrace.model.rules import Rules
 from tailrace.model.types import pin
 from tests.destinations.replica import Replica, put
+from tests.engine.chaos import Killed
 from tests.iceberg import others
 
 TIMED = Rules(types={"createdAt": pin("timestamp")})
@@ -116,3 +118,34 @@ def test_a_column_that_does_not_suit_is_named_before_any_row_is_stored(warehouse
 def test_another_destination_refuses_it(duckdb_warehouse):
     with pytest.raises(UsageError, match="for Iceberg only"):
         duckdb_warehouse.destination(partition_by=("id",))
+
+
+def test_a_value_for_each_row_is_refused(warehouse):
+    with pytest.raises(UsageError, match=r"over 1,000 values. Use bucket\(16, id\)"):
+        Replica(warehouse, partition_by=("id",)).write(*({"id": key} for key in range(1001)))
+
+
+def test_looking_with_another_partitioning_changes_none_even_after_a_crash(warehouse, orders, monkeypatch):
+    def crash():
+        raise Killed
+
+    orders.write({"id": 1, "at": "today"})
+    others.once(monkeypatch, SqlCatalog, "commit_table", crash)
+    with pytest.raises(Killed):
+        orders.write({"id": 2})
+    warehouse.destination(partition_by=("at",)).check()
+    assert (spec_of(warehouse), len(orders.rows())) == ([], 2)
+    with pytest.raises(UsageError, match="column at is string"):
+        warehouse.destination(partition_by=("day(at)",)).check()
+
+
+def test_a_table_that_is_rolled_back_past_a_widened_partition_is_filled_again(warehouse):
+    orders = Replica(warehouse, partition_by=("v",))
+    orders.write({"id": 1, "v": 1})
+    first = warehouse.table("orders").current_snapshot().snapshot_id
+    orders.write({"id": 2, "v": "a"})
+    warehouse.table("orders").manage_snapshots().rollback_to_snapshot(first).commit()
+    assert orders.restart().checkpoint.needs_resync
+    orders.advance(generation=2)
+    orders.write({"id": 1, "v": 1}, {"id": 2, "v": "a"})
+    assert orders.values() == [(1, "1", False), (2, '"a"', False)]

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from tailrace.clients.sql import quoted
+from tailrace.destinations.store.journal import TableStore
 from tailrace.errors import TailraceError, UsageError
 from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.names import snake_case
@@ -64,6 +65,8 @@ class _Relation:
     schema: str
     table: Table
     stored: Stored
+    has_checkpoints: bool
+    """SQL can read its position."""
 
     @property
     def layout(self) -> Layout:
@@ -96,7 +99,8 @@ class _Relation:
 
 def _relations_of(replica: Replica) -> list[_Relation]:
     stored = replica.peek()
-    return [_Relation(replica.destination.schema, table, stored) for table in stored.tables] if stored else []
+    schema, has_checkpoints = replica.destination.schema, not isinstance(replica.destination, TableStore)
+    return [_Relation(schema, table, stored, has_checkpoints) for table in stored.tables] if stored else []
 
 
 def _dbt_name(wanted: str, original: str) -> str:
@@ -166,7 +170,9 @@ def _source_table(relation: _Relation) -> _Yaml:
     return {
         "name": relation.table.name,
         "description": _verbatim(f"{'Versions of' if relation.layout.history else 'Rows for'} {_items(relation)}."),
-        "config": {"loaded_at_query": query} if relation.is_kept_up else {"freshness": None},
+        "config": {"loaded_at_query": query}
+        if relation.is_kept_up and relation.has_checkpoints
+        else {"freshness": None},
     }
 
 

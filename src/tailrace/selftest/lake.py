@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from tailrace.demo.lake import query_rows
 from tailrace.destinations import is_path
+from tailrace.destinations.iceberg.columns import JSON_DOC
 from tailrace.destinations.iceberg.lakes import lake_at
 from tailrace.errors import End
 from tailrace.runtime import FIRST_CONTACT_SECONDS, Runtime
@@ -63,4 +64,4 @@ class IcebergSchema(ScratchSchema):
     def _catalog(self) -> list[tuple[Any, ...]]:
         loaded = self._runtime.persist(lambda: self._lake.load(TABLE), end=End.DESTINATION)
         fields = loaded.table.schema().fields if loaded else ()
-        return [(field.name, "json" if field.doc == "JSON" else str(field.field_type)) for field in fields]
+        return [(field.name, "json" if field.doc == JSON_DOC else str(field.field_type)) for field in fields]

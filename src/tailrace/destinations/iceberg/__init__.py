@@ -24,7 +24,7 @@ from tailrace.destinations.iceberg.draft import Draft
 from tailrace.destinations.iceberg.edits import Edit
 from tailrace.destinations.iceberg.lakes import Lake, lake_at
 from tailrace.destinations.iceberg.partitioning import Partitioning
-from tailrace.destinations.iceberg.staging import IcebergStager, require_whole, staged_if_large
+from tailrace.destinations.iceberg.staging import IcebergStager, own_parts, require_whole, staged_if_large
 from tailrace.destinations.iceberg.storage import CatalogStorage
 from tailrace.destinations.iceberg.table import LakeTable, Version
 from tailrace.destinations.iceberg.upkeep import Upkeep
@@ -72,11 +72,14 @@ class Iceberg(TableStore):
         self._is_sound = False
         """The last transaction has succeeded."""
         self._paused_until = 0.0
+        self._prepared: set[str] = set()
+        """The tables that it has written to itself."""
         self._staged_prefixes: set[str] = set()
 
     def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         self._runtime.persist(self._lake.check, FIRST_CONTACT_SECONDS, End.DESTINATION)
-        find_tables()
+        for table in find_tables():
+            self._partitioning.vet_columns(table)
         self._lake.vet_name(self.table)
 
     def tables(self) -> list[str]:
@@ -92,6 +95,7 @@ class Iceberg(TableStore):
         if name == STATE_TABLE:
             raise NotIcebergError(name)
         self._partitioning.vet(write)
+        self._prepared.add(name)
         if isinstance(snapshot, Version):
             if (found := snapshot.metadata.format_version) != 2:
                 raise TailraceError(
@@ -104,6 +108,11 @@ class Iceberg(TableStore):
                 return staged_if_large(write, snapshot, synced)
         return write
 
+    def abandon(self, planned: Sequence[writes.Write]) -> None:
+        for write in planned:
+            if (paths := own_parts(write)) and (version := self._table(write.table.name).latest):
+                version.folder.storage.remove(paths)
+
     def write(self, steps: Sequence[Step], after: str | None) -> TableSnapshot | None:
         first, table = steps[0].write, self._table(steps[0].write.table.name)
         with table.lock:
@@ -111,8 +120,7 @@ class Iceberg(TableStore):
             try:
                 if (None if base is None or base.is_half_made else base.mark) == after:
                     base = base or table.create(schema_for(first.table.layout))
-                    with base.reading():
-                        return self._commit(table, base, steps)
+                    return self._commit(table, base, steps)
             except ConcurrentWriteError:
                 now = table.load()
                 if now is base or (now and base and now.loaded.is_version_of(base.loaded)):
@@ -176,10 +184,18 @@ class Iceberg(TableStore):
         self._tables, self._upkeeps = {}, {}
 
     def _commit(self, table: LakeTable, base: Version, steps: Sequence[Step]) -> Version:
-        draft = Draft(table, base, partial(self._partitioning.of, [step.write for step in steps]))
-        for write, synced, _ in steps:
-            Edit(draft, write.table.layout, synced, lambda name: self._table(name).load()).make(write)
-        version, layout = draft.commit(steps[-1].mark), steps[-1].write.table.layout
+        # Not for a journal that is finished in another's place.
+        planned = [step.write for step in steps] if table.name in self._prepared else []
+        with base.reading():
+            draft = Draft(table, base, partial(self._partitioning.of, planned))
+        try:
+            with base.reading():
+                for write, synced, _ in steps:
+                    Edit(draft, write.table.layout, synced, lambda name: self._table(name).load()).make(write)
+                version, layout = draft.commit(steps[-1].mark), steps[-1].write.table.layout
+        except ConcurrentWriteError:
+            draft.discard()
+            raise
         if version.columns.keys() >= set(layout.system_columns):  # unless they have just been renamed
             table.system = system_fields(version.schema, layout)
         return version

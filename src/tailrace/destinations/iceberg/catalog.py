@@ -16,7 +16,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from tailrace.clients.aws.client import policy_advice
 from tailrace.clients.aws.policy import IamStatement
-from tailrace.destinations.iceberg.failures import catalog_errors
+from tailrace.destinations.iceberg.failures import MissingFileError, catalog_errors
 from tailrace.destinations.iceberg.storage import Storage
 from tailrace.destinations.store.documents import ConcurrentWriteError
 from tailrace.errors import TailraceError
@@ -106,6 +106,11 @@ class Catalog(ABC):
         return []
 
     def load(self, name: str) -> Loaded | None:
+        with suppress(MissingFileError):  # later commits may have replaced the metadata between two requests
+            return self._load(name)
+        return self._load(name)
+
+    def _load(self, name: str) -> Loaded | None:
         with self._calling() as catalog:
             try:
                 table = catalog.load_table((*self._path, name))

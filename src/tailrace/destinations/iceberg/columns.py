@@ -19,6 +19,7 @@ _DIGITS = 38
 # A new scale takes a new field, and so a rewrite of the table.
 LIMITS = Limits(name_bytes=255, decimal_digits=_DIGITS, decimal_scale=_DIGITS, scale_steps=(6, 18, 28))
 
+JSON_DOC = "JSON"
 KEY_DOC = "Tailrace's digest of the item's key"
 _FIELD_ID = b"PARQUET:field_id"
 _TYPES: dict[Kind, IcebergType] = {
@@ -46,7 +47,7 @@ def type_name(column_type: ColumnType) -> str:
 
 
 def field_for(column: Column, field_id: int) -> NestedField:
-    doc = "JSON" if column.type.kind is Kind.JSON else None
+    doc = JSON_DOC if column.type.kind is Kind.JSON else None
     return NestedField(field_id, column.name, _type_of(column.type), required=False, doc=doc)
 
 

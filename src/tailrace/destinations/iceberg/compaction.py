@@ -22,6 +22,7 @@ _TINY_FILES = 8
 _SIZE_STEP = 8
 _SIMILAR_FILES = 16  # so that a row of a large table is rewritten about twice on its way into a full file
 _DEAD_SHARE = 0.2
+_ATTEMPTS = 20
 _FEW_DEAD_BYTES = 2**18
 
 
@@ -79,8 +80,7 @@ def compact(
     written = writer.close()
     with suppress(MissingFileError):  # a purge has come between, as the horizon shows
         table.cache.index(storage, [*files, *written], system)
-    while True:
-        go_on()
+    for _ in range(_ATTEMPTS):
         with table.lock, suppress(ConcurrentWriteError):
             if not (now := table.load()):
                 break
@@ -91,6 +91,8 @@ def compact(
                     break
                 table.commit(now, _replacing(now.contents, start.contents, files, written, system))
             return True
+    else:
+        return False  # the last may have counted, so the search for orphans decides
     storage.remove([file.file_path for file in written])  # they may hold what has been erased meanwhile
     return False
 

@@ -23,9 +23,11 @@ from tailrace.destinations.iceberg.manifests import NextSnapshot
 from tailrace.destinations.iceberg.parquet import Folder
 from tailrace.destinations.iceberg.storage import S3, Disk, Storage, locked
 from tailrace.destinations.store.documents import ConcurrentWriteError, DocumentStore
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, UsageError
 
 _NONCE_BYTES = 16  # so that a document never holds the same bytes twice
+LOCATION = "tailrace.location"
+"""A property of the state table in Glue, where the documents are objects."""
 _PROPERTY = "tailrace.state."
 _STATE_DOC = "This table has no rows. Its properties hold Tailrace's state, so do not drop it."
 STATE_SCHEMA = Schema(NestedField(1, "nothing", StringType(), required=False, doc=_STATE_DOC))
@@ -186,7 +188,13 @@ class TableDocuments(LakeDocuments):
             base.storage.remove([each.manifest_list for each in metadata.snapshots if each.snapshot_id not in kept])
 
     def _loaded(self) -> Loaded | None:
-        self._last = loaded = load_state_table(self._catalog)
+        loaded = load_state_table(self._catalog)
+        if loaded and (location := loaded.table.properties.get(LOCATION)):  # its masks and erasures would be missed
+            raise UsageError(
+                f"Tailrace's state for {self._catalog.namespace} is in {location}.",
+                f"Write glue://{self._catalog.namespace}?location={location} as DEST.",
+            )
+        self._last = loaded
         return loaded
 
     def _created(self) -> Loaded:

@@ -1,6 +1,7 @@
 """The next version of a table while it is being made: its columns, its partitioning and its rows."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import count
 
 import pyarrow as pa
@@ -19,13 +20,15 @@ Wish = Callable[[Schema], list[Partitioner] | None]
 
 
 class Draft:
-    """Its files are written as it goes. If it is never committed, upkeep removes them."""
+    """Its files are written as it goes. If it is neither committed nor discarded, upkeep removes them."""
 
     def __init__(self, table: LakeTable, base: Version, wish: Wish) -> None:
         self.base = base
         self.schema, self.spec = base.schema, base.metadata.spec()
         """As of the last use of the rows."""
         self._table, self._wish = table, wish
+        self._written: list[str] = []
+        self._folder = replace(base.folder, given=self._written)
         self._contents = base.contents.copy()
         self._fields = {field.name: field for field in base.schema.fields}
         self._field_ids = count(base.metadata.last_column_id + 1)
@@ -71,7 +74,19 @@ class Draft:
         self._settled().add(rows)
 
     def commit(self, mark: str) -> Version:
-        return self._table.commit(self.base, self.rows(), mark=mark, schema=self.schema, spec=self.spec)
+        return self._table.commit(
+            self.base, self.rows(), mark=mark, schema=self.schema, spec=self.spec, folder=self._folder
+        )
+
+    def discard(self) -> None:
+        """After a refusal, since its files may hold what has been erased meanwhile. A proxy may have sent it twice."""
+        now, needed = self._table.load(), set[str]()
+        if now:
+            if any(snapshot.manifest_list in self._written for snapshot in now.metadata.snapshots):
+                return
+            with now.reading():
+                needed = {*now.contents.files, *(manifest.manifest_path for manifest in now.manifests)}
+        self._folder.storage.remove([path for path in self._written if path not in needed])
 
     def _reshape(self, fields: dict[str, NestedField]) -> None:
         if self._writer:
@@ -87,13 +102,11 @@ class Draft:
             self.schema = Schema(*fields, schema_id=max(each.schema_id for each in metadata.schemas) + 1)
         self._partitioners = [each for each in self._wanted_partitioners() if _is_possible(each, self.schema)]
         earlier, self.spec = self.spec, spec_for(self._partitioners, self.schema, metadata)
-        self._writer = writer = DataWriter(self.base.folder, self.schema, self.spec)
-        lost = lost_specs(metadata, self.schema)
-        if (
-            self.spec != earlier and earlier.spec_id not in metadata.specs()
-        ):  # it was this draft's own, and is never committed
-            lost.add(earlier.spec_id)
-        stale = [file for file in self._contents.data.values() if self._widenings or file.spec_id in lost]
+        self._writer = writer = DataWriter(self._folder, self.schema, self.spec)
+        usable = {*metadata.specs(), self.spec.spec_id} - lost_specs(metadata, self.schema)
+        if self.spec != earlier and earlier.spec_id not in metadata.specs():  # the draft's own, and never committed
+            usable.discard(earlier.spec_id)
+        stale = [file for file in self._contents.data.values() if self._widenings or file.spec_id not in usable]
         for rows in self._widened(self._contents.only(stale), writer.fields):
             writer.add(rows)
         self._contents.drop(file.file_path for file in stale)

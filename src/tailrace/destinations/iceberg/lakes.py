@@ -23,6 +23,7 @@ from tailrace.deadline import SILENCE_SECONDS
 from tailrace.destinations.iceberg.catalog import STATE_TABLE, Catalog, Loaded
 from tailrace.destinations.iceberg.cost import Bill, Requests
 from tailrace.destinations.iceberg.documents import (
+    LOCATION,
     STATE_SCHEMA,
     BucketDocuments,
     FolderDocuments,
@@ -48,7 +49,7 @@ DEFAULT_NAMESPACE = "main"
 
 _STATE_FOLDER = "_tailrace.state"  # no table has a dot in its name
 _TABLE_BUCKET = re.compile(r"arn:aws[a-z-]*:s3tables:([a-z0-9-]+):[0-9]{12}:bucket/[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")
-_LOCATION = "tailrace.location"
+_MARKER = "location.txt"
 
 
 class Lake(Catalog):
@@ -148,12 +149,13 @@ class FolderLake(Lake):
         with self._calling() as catalog, catalog.engine.connect() as connection:  # type: ignore[attr-defined]
             files = list(filter(None, connection.scalars(select(IcebergTables.metadata_location))))
         file_io = StorageIO(self._disk.as_properties)
-        folders = {local_path(FromInputFile.table_metadata(file_io.new_input(file)).location) for file in files}
+        present = (file_io.new_input(file) for file in files if local_path(file).exists())
+        folders = {local_path(FromInputFile.table_metadata(file).location) for file in present}
         return list(filter(Path.exists, folders | {local_path(file).parents[1] for file in files}))
 
     def _enter(self, to_write: bool) -> bool:
         """Returns whether the lake exists. A copy of one would lead to the files of the original, and harm those."""
-        marker, catalog = self._root / "location.txt", self._root / "catalog.db"
+        marker, catalog = self._root / _MARKER, self._root / "catalog.db"
         with file_errors(self.subject):
             if self._is_entered and catalog.exists():
                 return True
@@ -254,8 +256,8 @@ class Glue(Lake):
         if not self._is_entered:
             noted = load_state_table(self)
             if noted is None and to_write:
-                noted = self.create(STATE_TABLE, STATE_SCHEMA, **{_LOCATION: self._location.url})
-            if noted and (location := noted.table.properties.get(_LOCATION)) != self._location.url:
+                noted = self.create(STATE_TABLE, STATE_SCHEMA, **{LOCATION: self._location.url})
+            if noted and (location := noted.table.properties.get(LOCATION)) != self._location.url:
                 remedy = f"Write location={location}." if location else "It was written as iceberg://NAME, so use that."
                 raise _refusal(f"Tailrace's state for {self.subject} is not in {self._location}.", remedy)
             self._is_entered = noted is not None
@@ -351,6 +353,10 @@ class NamedCatalog(Lake):
                 f"PyIceberg's configuration has no catalog {name}{f', only {known}' if known else ''}.",
                 f"Add it to ~/.pyiceberg.yaml, or set PYICEBERG_CATALOG__{name.upper()}__URI.",
             )
+        if (uri := str(self._settings.get("uri"))).startswith("sqlite:///") and (
+            folder := Path(uri[10:]).parent
+        ).joinpath(_MARKER).exists():
+            raise _refusal(f"Catalog {name} is that of {folder}, which holds its masks.", "Name that folder as DEST.")
         super().__init__(f"catalog {name}", namespace)
         self._name = name
         self._storages: dict[str, CatalogStorage] = {}

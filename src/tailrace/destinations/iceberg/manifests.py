@@ -90,9 +90,12 @@ class NextSnapshot:
         for file in added:
             pending[_Kind.of(file)].append(self._entry(file))
         kept: Manifests = {}
-        lost = lost_specs(self._metadata, self._schema)  # their files have been rewritten, and cannot be described
+        # The files of any other have been rewritten, and cannot be described.
+        usable = self._specs.keys() - lost_specs(self._metadata, self._schema)
         for manifest, entries in sorted(before.items(), key=lambda each: len(each[1])):
-            if manifest.partition_spec_id in lost and not any(each.data_file.file_path in files for each in entries):
+            if manifest.partition_spec_id not in usable and not any(
+                each.data_file.file_path in files for each in entries
+            ):
                 continue
             others = pending[_Kind(ManifestContent(manifest.content), manifest.partition_spec_id)]
             is_small = len(entries) <= _ABSORBING * len(others) and len(entries) + len(others) <= _MOST_ENTRIES

@@ -44,6 +44,8 @@ class Folder:
     location: str
     table_id: str
     sequence: int
+    given: list[str] | None = None
+    """The paths that it has given out, for a writer that may have to take its files back."""
 
     @classmethod
     def of(cls, metadata: TableMetadata, storage: Storage) -> "Folder":
@@ -52,7 +54,10 @@ class Folder:
         )
 
     def new_path(self, kind: str, ending: str) -> str:
-        return f"{self.location}/{kind}/{self.table_id}-{self.sequence}-{secrets.token_hex(8)}{ending}"
+        path = f"{self.location}/{kind}/{self.table_id}-{self.sequence}-{secrets.token_hex(8)}{ending}"
+        if self.given is not None:
+            self.given.append(path)
+        return path
 
     def sequence_of(self, path: str) -> int | None:
         """None if another program has written the file."""

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pyiceberg.schema import Schema
-from pyiceberg.transforms import Transform, parse_transform
+from pyiceberg.transforms import IdentityTransform, Transform, parse_transform
 
 from tailrace.destinations import writes
 from tailrace.destinations.iceberg.columns import field_for
 from tailrace.destinations.iceberg.partitions import Partitioner
 from tailrace.errors import UsageError
-from tailrace.model.layout import Column, Layout
+from tailrace.model.layout import Column, Layout, Table
 from tailrace.model.rules import REST
 from tailrace.model.types import Kind
 from tailrace.wording import say
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _OF_TIME = re.compile(r"(year|month|day|hour)s?\s*\(\s*(.+?)\s*\)", re.IGNORECASE)
 _WITH_NUMBER = re.compile(r"(bucket|truncate)\s*\(\s*([1-9][0-9]{0,5})\s*,\s*(.+?)\s*\)", re.IGNORECASE)
+_MOST_VALUES = 1000  # in one commit, each of which would get a file
 _FORMS = "ATTR, year(ATTR), month(ATTR), day(ATTR), hour(ATTR), bucket(N, ATTR) or truncate(N, ATTR)"
 
 
@@ -52,22 +53,28 @@ class Partitioning:
         return cls(tuple({(str(each.transform), each.name): each for each in wishes}.values()))
 
     def vet(self, write: writes.Write) -> None:
-        table = write.table
-        for wish in self.wishes if self.wishes and isinstance(write, _WITH_ROWS) else ():
+        if not isinstance(write, _WITH_ROWS):
+            return
+        self.vet_columns(table := write.table)
+        for wish in self.wishes or ():
             if (column := wish.column_in(table.layout)) is None:
                 if table.name not in self._unmet and table.entity == REST and not table.layout.history:
                     self._unmet.add(table.name)
                     log.warning(
                         "Table %s cannot be partitioned by %s until an item has %s.", table.name, wish.text, wish.name
                     )
-            elif column.type.kind is not Kind.NULL and not wish.transform.can_transform(
-                kind := field_for(column, 0).field_type
-            ):
-                raise UsageError(
-                    f"Table {table.name} cannot be partitioned by {wish.text}, since column {column.name} is {kind}.",
-                    f"Pin it to a type that suits, such as timestamp for a time, or change {say('partition_by')}.",
-                    setting="partition_by",
-                )
+            elif isinstance(write, writes.Upsert) and isinstance(wish.transform, IdentityTransform):
+                values = write.rows[column.name] if column.name in write.rows.column_names else None
+                if values and len(values.unique()) > _MOST_VALUES:
+                    raise _refusal(table, wish, f"it has over {_MOST_VALUES:,} values", f"Use bucket(16, {wish.name})")
+
+    def vet_columns(self, table: Table) -> None:
+        for wish in self.wishes or ():
+            column = wish.column_in(table.layout)
+            kind = field_for(column, 0).field_type if column and column.type.kind is not Kind.NULL else None
+            if column and kind and not wish.transform.can_transform(kind):
+                advice = "Pin it to a type that suits, such as timestamp for a time"
+                raise _refusal(table, wish, f"column {column.name} is {kind}", advice)
 
     def of(self, planned: Sequence[writes.Write], schema: Schema) -> list[Partitioner] | None:
         """For a table of this schema, which the writes have brought about. Only one with rows knows its columns."""
@@ -85,6 +92,14 @@ class Partitioning:
 
 
 _WITH_ROWS = writes.Upsert | writes.Append | writes.Tombstone | writes.LoadStaged
+
+
+def _refusal(table: Table, wish: _Wish, cause: str, advice: str) -> UsageError:
+    return UsageError(
+        f"Table {table.name} cannot be partitioned by {wish.text}, since {cause}.",
+        f"{advice}, or change {say('partition_by')}.",
+        setting="partition_by",
+    )
 
 
 def _parsed(text: str) -> _Wish:

@@ -60,6 +60,12 @@ def staged_if_large(write: writes.Upsert, version: Version, synced: datetime) ->
     return writes.LoadStaged(write.table, [_written(rows, file, writer, synced)])
 
 
+def own_parts(write: writes.Write) -> list[str]:
+    """The files that `staged_if_large` has written for it."""
+    files = write.files if isinstance(write, writes.LoadStaged) else []
+    return [path for file in files if file.preconditions is _MET_ALREADY for path in file.parts]
+
+
 def _written(rows: pa.Table, file: StagedFile, writer: DataWriter, synced: datetime) -> StagedFile:
     stamps = pa.repeat(pa.scalar(synced, pa.timestamp("us")), len(rows))
     writer.add(with_columns(rows, {file.layout.system.synced: stamps}))

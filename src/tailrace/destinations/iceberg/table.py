@@ -17,14 +17,14 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 
 from tailrace.destinations.iceberg.cache import FileCache, Scratch
 from tailrace.destinations.iceberg.catalog import Catalog, Loaded, adding
-from tailrace.destinations.iceberg.columns import KEY_DOC, arrow_field, as_arrived, type_name
+from tailrace.destinations.iceberg.columns import JSON_DOC, KEY_DOC, arrow_field, as_arrived, field_for
 from tailrace.destinations.iceberg.contents import Contents, system_fields
 from tailrace.destinations.iceberg.failures import MissingFileError
 from tailrace.destinations.iceberg.manifests import Manifests, NextSnapshot, read_manifests
 from tailrace.destinations.iceberg.parquet import Folder
 from tailrace.destinations.iceberg.partitions import lost_specs
 from tailrace.destinations.store.documents import ConcurrentWriteError
-from tailrace.model.layout import Layout
+from tailrace.model.layout import Column, Layout
 
 # In the table's properties and not in a snapshot, since the latest snapshot may be another program's.
 MARK = "tailrace.mark"
@@ -67,8 +67,11 @@ class Version:
 
     def fits(self, layout: Layout) -> bool:
         """Whether it has the layout's columns, which it lacks while a commit is altering it."""
-        has_types = all(self.columns.get(name) == type_name(kind) for name, kind in layout.column_types.items())
-        return has_types and self.columns.keys() >= set(layout.head)
+        # The comment is all that tells JSON from text.
+        found = {field.name: (field.field_type, field.doc == JSON_DOC) for field in self.schema.fields}
+        wanted = (field_for(Column(*column), 0) for column in layout.column_types.items())
+        has_types = all(found.get(field.name) == (field.field_type, field.doc == JSON_DOC) for field in wanted)
+        return has_types and found.keys() >= set(layout.head)
 
     def is_recent(self, path: str) -> bool:
         return (sequence := self.folder.sequence_of(path)) is not None and sequence >= self.oldest
@@ -163,13 +166,14 @@ class LakeTable:
         schema: Schema | None = None,
         spec: PartitionSpec | None = None,
         horizon: int | None = None,
+        folder: Folder | None = None,
     ) -> Version:
         """Without a `mark`, the rows stay the same. With a `horizon`, every manifest is written anew."""
         metadata = base.metadata
         schema, spec = base.schema if schema is None else schema, metadata.spec() if spec is None else spec
-        contents.write_deletes(base.folder)
+        contents.write_deletes(folder := folder or base.folder)
         files = contents.files
-        snapshot, manifests = NextSnapshot(base.folder, metadata, schema, spec).write(
+        snapshot, manifests = NextSnapshot(folder, metadata, schema, spec).write(
             base.manifests, files, changes_rows=bool(mark), afresh=horizon is not None
         )
         properties = {MARK: mark, _MARKED_AT: str(snapshot.sequence_number)} if mark else {}

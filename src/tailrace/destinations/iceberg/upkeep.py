@@ -70,6 +70,7 @@ class Upkeep:
             return list(packed((contents.data[path] for path in older), contents))
 
         while (version := self.table.load()) and (groups := dirty(version)):
+            self._runtime.raise_if_stopped()
             compact(self.table, version, groups[0], system, self._runtime.raise_if_stopped)
         listed = fenced.folder.storage.listing(fenced.folder.location)
         if clean := self._fence():

@@ -6,6 +6,7 @@ under another version. So the writes are first made durable, then the state move
 them, and only then are they carried out. Whoever next looks at the table finishes them before anything else.
 """
 
+import logging
 import secrets
 from abc import abstractmethod
 from collections import defaultdict
@@ -29,9 +30,11 @@ from tailrace.destinations.store.documents import (
     TableDocument,
 )
 from tailrace.destinations.store.snapshots import SnapshotTransaction, TableSnapshot, is_empty
-from tailrace.errors import End, TailraceError
+from tailrace.errors import End, TailraceError, TransientError
 from tailrace.model.layout import Table
 from tailrace.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -87,6 +90,9 @@ class TableStore(Destination):
         """The write as the journal is to hold it. Raises if it could not be made, since later it is too late."""
         return write
 
+    def abandon(self, planned: Sequence[writes.Write]) -> None:
+        """Writes that were prepared are certain not to be committed."""
+
     def check(self, find_tables: Callable[[], Sequence[Table]]) -> None:
         find_tables()
 
@@ -136,14 +142,14 @@ class TableStore(Destination):
             result = work(tx)
             at_hand = tx.keep_writes()
         except TailraceError:
-            self.documents.remove(tx.written)
+            tx.take_back()
             if not tx.metadata.is_current():  # it may have seen half of another's commit
                 raise ConcurrentWriteError from None
             raise
         try:
             tx.metadata.commit()
         except ConcurrentWriteError:
-            self.documents.remove(tx.written)
+            tx.take_back()
             raise
         if at_hand:
             _finish(self, self.table, at_hand)
@@ -158,7 +164,7 @@ class _JournalTransaction(SnapshotTransaction):
     def __init__(self, store: TableStore, see_finished: Callable[[str], None]) -> None:
         super().__init__(store.capabilities, store.snapshot)
         self.metadata = Documents(store.documents, self._take_snapshots)
-        self.written: list[str] = []
+        self._written: list[str] = []
         """The documents that hold its writes."""
         self._store = store
         self._see_finished = see_finished
@@ -171,7 +177,15 @@ class _JournalTransaction(SnapshotTransaction):
         self.metadata.touch(table)
 
     def tables_with(self, column: str) -> list[str]:
-        return [table for table in self._store.tables() if column in self.columns(table)]
+        found = []
+        for table in self._store.tables():
+            try:
+                found += [table] if column in self.columns(table) else []
+            except TransientError:
+                raise
+            except TailraceError as error:  # it may be anyone's
+                log.warning("Cannot tell whether table %s is a copy of a replicated one. %s", table, error)
+        return found
 
     def with_rows(self, tables: Collection[Table]) -> set[str]:
         """A table that is back at an earlier state has lost rows, and is filled again like one that was emptied."""
@@ -201,8 +215,13 @@ class _JournalTransaction(SnapshotTransaction):
         self.metadata.of(self._store.table).writes = name = self._keep(self._writes)
         return {name: self._writes}
 
+    def take_back(self) -> None:
+        """What it has stored may hold values that have been erased meanwhile."""
+        self._store.documents.remove(self._written)
+        self._store.abandon(self._writes)
+
     def _keep(self, content: object) -> str:
-        self.written.append(name := f"{self._store.table}/{secrets.token_hex(16)}")
+        self._written.append(name := f"{self._store.table}/{secrets.token_hex(16)}")
         self._store.documents.swap(name, _encode(content), None)
         return name
 

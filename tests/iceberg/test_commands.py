@@ -1,0 +1,40 @@
+"""The commands, as a user runs them on a folder."""
+
+import pytest
+from typer.testing import CliRunner
+
+from tailrace.cli.commands import app
+from tests.items import item
+
+FILE = """
+[connections.shop]
+source = "dynamodb://"
+destination = "shop.iceberg"
+tables.orders = { partition_by = ["bucket(4, pk)"] }
+"""
+
+
+@pytest.fixture
+def run(sim, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sim.create_table("orders").put(item("a", 1))
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+    return run
+
+
+def test_a_flag_and_a_file_each_set_the_partitioning(run, sim, warehouse, tmp_path):
+    ends = ("dynamodb://orders", "shop.iceberg")
+    run("plan", *ends)
+    assert not warehouse.path.exists()
+    run("sync", *ends, "--partition-by", "truncate(1, pk)", "--partition-by", "v")
+    assert [str(field.transform) for field in warehouse.table("orders").spec().fields] == ["truncate[1]", "identity"]
+    (tmp_path / "tailrace.toml").write_text(FILE)
+    run("resync", "-c", "tailrace.toml", "--yes")
+    assert [str(field.transform) for field in warehouse.table("orders").spec().fields] == ["bucket[4]"]
+    run("verify", "-c", "tailrace.toml")
+    run("dbt", *ends, "--out", "package")
+    assert not [path for path in (tmp_path / "package").rglob("*.yml") if "loaded_at_query" in path.read_text()]
