@@ -19,6 +19,7 @@ from pyiceberg.io import FileIO, InputFile, OutputFile
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsError, aws_errors
 from tailrace.clients.aws.s3 import Bucket, S3Location
+from tailrace.clients.disk import write_durably
 from tailrace.destinations.iceberg.failures import MissingFileError, file_errors, gone_error
 from tailrace.errors import End, HeldError, TailraceError
 
@@ -87,16 +88,7 @@ class Disk(Storage):
         draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}")
         with file_errors(path):
             self.make_folder(target.parent)
-            try:
-                with draft.open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
-            with _opened(target.parent) as folder:
-                os.fsync(folder)
+            write_durably(target, content, draft)
 
     def remove(self, paths: Sequence[str]) -> None:
         for path in paths:

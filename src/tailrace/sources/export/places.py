@@ -14,6 +14,7 @@ from typing import Self
 from tailrace.clients.aws.access import AwsAccess
 from tailrace.clients.aws.client import AwsClient, AwsError, aws_errors
 from tailrace.clients.aws.s3 import S3_SCHEME, Bucket, S3Location, StoredFile
+from tailrace.clients.disk import write_durably
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime import Runtime
 from tailrace.sources.input_checks import file_errors
@@ -188,15 +189,7 @@ def _write_errors(path: Path) -> Iterator[None]:
 def _replace_file(path: Path, data: bytes) -> None:
     draft = path.with_name(_HIDDEN + uuid.uuid4().hex)
     with _write_errors(path):
-        try:
-            with draft.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        _flush_folder(path.parent)
+        write_durably(path, data, draft)
 
 
 @contextmanager
@@ -217,12 +210,3 @@ def _remove(path: Path) -> None:
         for leftover in path.glob(f"{_HIDDEN}*"):
             leftover.unlink()
         path.rmdir()
-
-
-def _flush_folder(folder: Path) -> None:
-    """Until then, a power cut can undo a rename."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
