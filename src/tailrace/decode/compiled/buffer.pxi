@@ -2,6 +2,8 @@
 # Its only other pointers are those between nodes, whose buffer never grows.
 
 cdef Py_ssize_t MAX_BYTES = 2**31 - 1  # Arrow's offsets have 32 bits
+cdef enum:
+    SHORT = 32  # so many bytes are copied without a call
 
 
 @cython.final
@@ -31,14 +33,28 @@ cdef class Buffer:
         memcpy(self.at(self.lengthen(4), 4), &number, 4)
         return 0
 
+    cdef int read(self, object source) except -1:
+        """Extend it by anything that has bytes."""
+        cdef Py_buffer view
+        PyObject_GetBuffer(source, &view, PyBUF_SIMPLE)
+        try:
+            memcpy(self.at(self.lengthen(view.len), view.len), view.buf, view.len)
+        finally:
+            PyBuffer_Release(&view)
+        return 0
+
     cdef inline int extend(self, bytes more) except -1:
         cdef Py_ssize_t length = len(more)
         memcpy(self.at(self.lengthen(length), length), <const char*>more, length)
         return 0
 
     cdef inline int copy(self, Buffer source, Py_ssize_t start, Py_ssize_t length) except -1:
-        cdef Py_ssize_t end = self.lengthen(length)  # first, since the source may be this very buffer
-        memcpy(self.at(end, length), source.at(start, length), length)
+        """From another buffer."""
+        if 0 <= length <= SHORT <= source.size - start:
+            memcpy(self.at(self.lengthen(SHORT), SHORT), source.at(start, SHORT), SHORT)
+            self.size -= SHORT - length
+        else:
+            memcpy(self.at(self.lengthen(length), length), source.at(start, length), length)
         return 0
 
     cdef inline Py_ssize_t lengthen(self, Py_ssize_t length) except -1:

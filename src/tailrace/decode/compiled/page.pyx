@@ -5,6 +5,7 @@ It refuses nothing itself. It declines a page with anything unusual, and the pla
 """
 
 cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from libc.stdint cimport int32_t
 from libc.string cimport memcmp, memcpy

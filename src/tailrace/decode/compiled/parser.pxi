@@ -54,7 +54,7 @@ cdef class Parser:
     cdef Node* item(self, object raw) except NULL:
         """Its attributes stay in the order in which they came."""
         self.text.size = self.at = self.node_count = 0
-        self.text.extend(bytes(raw))
+        self.text.read(raw)
         cdef Py_ssize_t end = self.text.size
         self.text.extend(END)
         cdef Node* item = self.node(MAP)
@@ -278,8 +278,10 @@ cdef class Parser:
 
     cdef inline int compare(self, Slice one, Slice other) except? -2:
         """The order of UTF-8's bytes is that of its characters."""
-        cdef int common = min(one.length, other.length)
-        cdef int order = memcmp(self.text.at(one.start, common), self.text.at(other.start, common), common)
+        cdef int order, common = min(one.length, other.length)
+        if common and (order := self.text.bytes[one.start] - self.text.bytes[other.start]):  # which spares a call
+            return order
+        order = memcmp(self.text.at(one.start, common), self.text.at(other.start, common), common)
         return order if order else one.length - other.length
 
     cdef int compare_contents(self, Node* one, Node* other) except? -2:
