@@ -5,11 +5,12 @@ import gzip
 import hashlib
 import json
 import time
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from isal import isal_zlib
 
 from benchmarks.rendering import items_of, variants_of
 from benchmarks.workload import TABLE, Workload
@@ -49,10 +50,10 @@ class Export:
         (self.root / _FOLDER / "manifest-summary.json").write_text(json.dumps(summary))
 
     def gunzip_seconds(self) -> float:
-        """The CPU time that zlib alone takes to decompress every data file."""
+        """The CPU time that the export reader's library alone takes to decompress every data file."""
         seconds = 0.0
         for path in self.root.rglob("*.gz"):
-            compressed, decompressor = memoryview(path.read_bytes()), zlib.decompressobj(_GZIP_WINDOW)
+            compressed, decompressor = memoryview(path.read_bytes()), isal_zlib.decompressobj(_GZIP_WINDOW)
             began = time.thread_time()
             for start in range(0, len(compressed), _CHUNK_BYTES):
                 decompressor.decompress(compressed[start : start + _CHUNK_BYTES])

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from isal import isal_zlib
+
 from tailrace.errors import InputError
 from tailrace.model.values import MAX_NESTING, Item, validate
 from tailrace.wording import say
@@ -99,7 +101,7 @@ def attribute_names(item: Item, limit: int = 30) -> str:
 def file_errors(file: object) -> Iterator[None]:
     try:
         yield
-    except (EOFError, gzip.BadGzipFile, zlib.error):
+    except (EOFError, gzip.BadGzipFile, zlib.error, isal_zlib.error):
         raise InputError(f"{file} is a cut or corrupt gzip file.", "Copy it again.") from None
     except UnicodeError:
         raise InputError(f"{file} is not UTF-8 text.", "If it is JSON in another encoding, save it as UTF-8.") from None

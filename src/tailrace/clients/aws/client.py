@@ -1,7 +1,6 @@
 """A thin boto3 client: Tailrace's errors and retries, the service's own clock, and raw bodies on the hot path."""
 
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ import msgspec
 import urllib3.exceptions
 from botocore import exceptions, handlers
 from botocore.parsers import ResponseParserError
+from isal import isal_zlib
 
 from tailrace.clients.aws.replies import FlawedReplyError, check_form, check_members, decode_raw
 from tailrace.clients.aws.shortcut import Shortcut, parsed
@@ -290,7 +290,7 @@ def _check_body(
         _close(body)
         raise
     # botocore looks at DynamoDB's checksum only while it has attempts left.
-    if (expected := headers.get("x-amz-crc32")) and (actual := str(zlib.crc32(body))) != expected:
+    if (expected := headers.get("x-amz-crc32")) and (actual := str(isal_zlib.crc32(body))) != expected:
         raise exceptions.ChecksumError(checksum_type="crc32", expected_checksum=expected, actual_checksum=actual)
     # botocore's parser takes ten times as long as everything else that happens to an item.
     if is_raw:

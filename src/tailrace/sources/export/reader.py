@@ -1,6 +1,5 @@
 """The changes in an export's data files, each of which is read only after its checksum is found right."""
 
-import gzip
 import hashlib
 import io
 from collections.abc import Callable, Generator
@@ -9,6 +8,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import msgspec
+from isal import igzip
 from msgspec import Raw, Struct
 
 from tailrace.errors import InputError
@@ -28,6 +28,7 @@ from tailrace.sources.export.manifests import (
 from tailrace.sources.input_checks import (
     HALF_A_CHARACTER,
     MAX_ITEM_TEXT,
+    MAX_RECORD_BYTES,
     TOO_DEEP,
     check_item,
     check_size,
@@ -123,7 +124,8 @@ def _lines(export: Export, file: DataFile, skip: int = 0) -> Records[_Line]:
             if text.isspace():
                 continue
             count += 1
-            _decoded(file, check_size, (number, text))
+            if len(text) > MAX_RECORD_BYTES:  # which spares two calls for every line
+                _decoded(file, check_size, (number, text))
             if count > skip:
                 yield (number, _decoded(file, _from_ion, (number, text)) if export.ion else text), len(text)
     if count != file.item_count:
@@ -145,7 +147,7 @@ def _verified_lines(file: DataFile) -> Generator[bytes, None, None]:
                 "parts: please report that, and sync without the export.",
             )
         compressed.seek(0)
-        with gzip.GzipFile(fileobj=compressed, mode="rb") as text:
+        with igzip.IGzipFile(fileobj=compressed, mode="rb") as text:
             while block := text.read(_BLOCK_BYTES):  # asking it for each line would cost a call in Python
                 yield from io.BytesIO(block + text.readline(MAX_ITEM_TEXT + 1))
 
