@@ -71,7 +71,9 @@ class Route:
         canonical = f"POST\n/\n\n{lines}\n{signed}\n{sha256(body).hexdigest()}"
         scope = f"{stamp[:8]}/{self.region}/{self.service}/aws4_request"
         text = f"{_ALGORITHM}\n{stamp}\n{scope}\n{sha256(canonical.encode()).hexdigest()}"
-        signature = hmac.digest(_signing_key(credentials.secret_key, scope), text.encode(), "sha256").hex()
+        signer = _signer(credentials.secret_key, scope).copy()
+        signer.update(text.encode())
+        signature = signer.hexdigest()
         headers["authorization"] = (
             f"{_ALGORITHM} Credential={credentials.access_key}/{scope}, SignedHeaders={signed}, Signature={signature}"
         )
@@ -80,11 +82,12 @@ class Route:
 
 
 @lru_cache(maxsize=16)
-def _signing_key(secret: str, scope: str) -> bytes:
+def _signer(secret: str, scope: str) -> hmac.HMAC:
+    """To be copied for each request. `hmac.digest` would hand the interpreter to another thread every time."""
     key = f"AWS4{secret}".encode()
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
-    return key
+    return hmac.new(key, digestmod="sha256")
 
 
 class Shortcut:
