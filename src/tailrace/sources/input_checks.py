@@ -101,7 +101,7 @@ def attribute_names(item: Item, limit: int = 30) -> str:
 def file_errors(file: object) -> Iterator[None]:
     try:
         yield
-    except (EOFError, gzip.BadGzipFile, zlib.error, isal_zlib.error):
+    except (EOFError, gzip.BadGzipFile, zlib.error, isal_zlib.error):  # type: ignore[misc]
         raise InputError(f"{file} is a cut or corrupt gzip file.", "Copy it again.") from None
     except UnicodeError:
         raise InputError(f"{file} is not UTF-8 text.", "If it is JSON in another encoding, save it as UTF-8.") from None

@@ -147,7 +147,7 @@ def _verified_lines(file: DataFile) -> Generator[bytes, None, None]:
                 "parts: please report that, and sync without the export.",
             )
         compressed.seek(0)
-        with igzip.IGzipFile(fileobj=compressed, mode="rb") as text:
+        with igzip.open(compressed) as text:  # type: ignore[no-untyped-call]
             while block := text.read(_BLOCK_BYTES):  # asking it for each line would cost a call in Python
                 yield from io.BytesIO(block + text.readline(MAX_ITEM_TEXT + 1))
 
