@@ -4,13 +4,18 @@ import logging
 import os
 import random
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from benchmarks.destinations import DuckDBFile, EmptyDestination, empty_duckdb
 from benchmarks.measuring import BenchmarkError, in_another_process
 from benchmarks.report import Report
 
+if TYPE_CHECKING:
+    from benchmarks.direct import Writer
+
 _ROWS, _ROW_BYTES, _UPDATES_PER_COMMIT = 860, 20_000, 100
 _LARGEST_BYTES, _LARGEST_PER_COMMIT = 400_000, 40
+_LARGEST_TEXT = random.Random(0).randbytes(_LARGEST_BYTES // 2).hex() + '"\n'
 _GROWTH = 1.5
 
 
@@ -36,6 +41,11 @@ def widening(report: Report, _: EmptyDestination, items: int = 1200) -> None:
         purged = in_another_process(_widening_peak_mb, destination.url, items, True)
     report.figure(f"{items:,} rows, with a purge before it", purged, "MB")
     report.ratio("ratio with a purge", purged / peaks[0], at_most=_GROWTH)
+    with empty_duckdb() as destination:
+        in_another_process(_write_and_pack, destination.url, items)
+        packed = in_another_process(_widening_peak_mb, destination.url, 0)
+    report.figure(f"{items:,} rows, packed by another program", packed, "MB")
+    report.ratio("ratio when packed", packed / peaks[0], at_most=_GROWTH)
 
 
 def _sizes(url: str, commits: int) -> list[int]:
@@ -56,6 +66,26 @@ def _sizes(url: str, commits: int) -> list[int]:
     return sizes[1:]
 
 
+def _write_largest(writer: "Writer", rows: int) -> None:
+    from tailrace.model.values import Value
+
+    for start in range(0, rows, _LARGEST_PER_COMMIT):
+        numbers = range(start, min(rows, start + _LARGEST_PER_COMMIT))
+        writer.commit({"id": Value(N=str(number)), "text": Value(S=_LARGEST_TEXT)} for number in numbers)
+
+
+def _write_and_pack(url: str, rows: int) -> None:
+    """With DuckDB's own settings, a checkpoint merges small row groups."""
+    import duckdb
+
+    from benchmarks.direct import writing
+
+    with writing(url) as writer:
+        _write_largest(writer, rows)
+    with duckdb.connect(url) as connection:
+        connection.execute("SET enable_progress_bar = false; CREATE TABLE notes AS SELECT 1; CHECKPOINT")
+
+
 def _widening_peak_mb(url: str, rows: int, purges: bool = False) -> float:
     from tailrace.tuning import tune_process
 
@@ -64,18 +94,15 @@ def _widening_peak_mb(url: str, rows: int, purges: bool = False) -> float:
     from benchmarks.direct import TABLE, writing
     from tailrace.model.values import Value
 
-    text = os.urandom(_LARGEST_BYTES // 2).hex() + '"\n'
     with writing(url) as writer:
-        for start in range(0, rows, _LARGEST_PER_COMMIT):
-            numbers = range(start, min(rows, start + _LARGEST_PER_COMMIT))
-            writer.commit({"id": Value(N=str(number)), "text": Value(S=text)} for number in numbers)
+        _write_largest(writer, rows)
         if purges:
             writer.purge()
         writer.commit([{"id": Value(N="-1"), "text": Value(N="1")}])
     peak_kb = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     if DuckDBFile(url).query(f"SELECT text FROM {TABLE} WHERE id IN (-1, 0) ORDER BY id") != [
         {"text": 1},
-        {"text": text},
+        {"text": _LARGEST_TEXT},
     ]:
         raise BenchmarkError("The column was not widened exactly.")
     return int(peak_kb) / 1024

@@ -356,6 +356,34 @@ def test_an_erasure_among_wide_rows_keeps_the_others(warehouse, orders):
     assert warehouse.query("SELECT count(*), min(id) FROM orders") == [(49, 1)]
 
 
+def packed_by_a_user(warehouse, orders, statement):
+    """Returns the text that each of the 300 rows has."""
+    text = os.urandom(200_000).hex() + '"'
+    for start in range(0, 300, 30):
+        orders.write(*({"id": key, "text": text} for key in range(start, start + 30)))
+    orders.destination.close()
+    warehouse.execute(f"{statement}; CHECKPOINT")
+    assert look(warehouse, "SELECT max(count) FROM pragma_storage_info('orders')") == [(300,)]
+    return text
+
+
+def test_wide_rows_that_another_program_has_packed_widen_in_bounded_memory(warehouse, orders, monkeypatch):
+    text = packed_by_a_user(warehouse, orders, "CREATE TABLE mine AS SELECT 7")
+    monkeypatch.setattr("tailrace.destinations.duckdb.file._MAX_MEMORY_MB", 500)
+    orders.write({"id": -1, "text": 1})
+    assert look(warehouse, "SELECT max(count) < 50 FROM pragma_storage_info('orders')") == [(True,)]
+    assert look(warehouse, "SELECT text ->> '$', count(*) FROM orders GROUP BY 1 ORDER BY 2") == [("1", 1), (text, 300)]
+    assert look(warehouse, "FROM mine") == [(7,)]
+
+
+def test_packed_rows_widen_although_the_file_cannot_be_rewritten(warehouse, orders, caplog):
+    tree = "CREATE TABLE tree (id INT PRIMARY KEY, up INT REFERENCES tree (id)); INSERT INTO tree VALUES (1, NULL)"
+    text = packed_by_a_user(warehouse, orders, f"{tree}; INSERT INTO tree VALUES (2, 1)")
+    orders.write({"id": -1, "text": 1})
+    assert "takes more memory" in caplog.text
+    assert look(warehouse, "SELECT text ->> '$', count(*) FROM orders GROUP BY 1 ORDER BY 2") == [("1", 1), (text, 300)]
+
+
 def test_text_is_spelled_alike_whether_it_is_widened_or_arrives_later(warehouse, orders):
     texts = ["", "\\u001f\\\n", *(f'a{chr(code)}"\\\né' for code in range(33))]
     orders.write(*({"id": key, "piece": text} for key, text in enumerate(texts)))

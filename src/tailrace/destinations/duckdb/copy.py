@@ -1,4 +1,4 @@
-"""The statements that copy a database, so that its wide rows stay in small row groups.
+"""Copying a database, so that its wide rows come to lie in small row groups.
 
 DuckDB's own copy fills every group. It would then hold 2,048 such rows at once, and so would each later widening.
 """
@@ -6,17 +6,57 @@ DuckDB's own copy fills every group. It would then hold 2,048 such rows at once,
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from itertools import groupby
+from pathlib import Path
 
+import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
+from tailrace.destinations.duckdb.compression import EVERY_METHOD
 from tailrace.destinations.duckdb.row_groups import MAX_VECTOR_BYTES, VECTOR_ROWS
+from tailrace.errors import TailraceError
 
 _HERE = "database_name = current_database()"
 _COLUMNS = f"duckdb_columns() SEMI JOIN duckdb_tables() USING (database_oid, table_oid) WHERE {_HERE}"
+_COPY = "_tailrace__copy"
+_PACKED_BYTES = 4 * MAX_VECTOR_BYTES  # no commit and no copy makes a group of wide rows that is this large
+_MOST_STRIPES = 64
 
 
-def copying(connection: Connection, source: str, target: str) -> Iterator[str]:
+def write_copy(connection: Connection, source: str, draft: Path, name: str) -> None:
+    """In the source's own format, so that the same clients open it. `name` is the source's for the user."""
+    [(version, block_size)] = connection.execute(
+        "SELECT rtrim(tags['storage_version'], '+'), block_size FROM duckdb_databases() "
+        f"JOIN pragma_database_size() USING (database_name) WHERE {_HERE}"
+    ).fetchall()
+    attach = f"ATTACH {literal(draft)} AS {_COPY} (STORAGE_VERSION '{version}', BLOCK_SIZE {block_size})"
+    # An empty log, since one that outlived the file would be replayed into the copy.
+    connection.execute(f"{EVERY_METHOD}; CHECKPOINT")
+    try:
+        for statement in _statements(connection, source, _COPY):
+            connection.execute(f"{attach}; {statement}")
+            # Where commits stay in the log, detaching alone would leave the rows in the copy's.
+            connection.execute(f"CHECKPOINT {_COPY}; DETACH {_COPY}")
+    except duckdb.ConstraintException:
+        raise TailraceError(
+            f"DuckDB cannot copy {name}, as when a table's foreign key refers to the table itself.",
+            "Create that table without it, or in another file.",
+        ) from None
+    connection.execute("PRAGMA disable_checkpoint_on_shutdown")
+
+
+def has_packed_rows(connection: Connection, source: str) -> bool:
+    """Whether wide rows share a large group, as after the checkpoint of any other program."""
+    return any(
+        _most_overflow(connection, f"{source}.{name}") > _PACKED_BYTES for name, _ in _wide_tables(connection, source)
+    )
+
+
+def literal(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"
+
+
+def _statements(connection: Connection, source: str, target: str) -> Iterator[str]:
     """The target must be closed after each, since that ends a row group."""
     if not (wide := dict(_wide_tables(connection, source))):
         yield f"COPY FROM DATABASE {source} TO {target}"
@@ -58,14 +98,27 @@ def _wide_tables(connection: Connection, source: str) -> Iterator[tuple[str, lis
     for schema, table, texts, binaries in tables:
         sizes = [f"strlen({quoted(each)})" for each in texts]
         sizes += [f"octet_length({quoted(each)})" for each in binaries or ()]
-        rows = (
-            f"(SELECT rowid AS place, list_sum([0, {', '.join(sizes)}]) AS size FROM {source}.{_name(schema, table)})"
-        )
+        rows = _sized_rows(connection, f"{source}.{_name(schema, table)}", f"list_sum([0, {', '.join(sizes)}])")
         too_wide = f"SELECT 1 FROM {rows} GROUP BY place // {VECTOR_ROWS} HAVING sum(size) > {2 * MAX_VECTOR_BYTES}"
         if connection.execute(f"{too_wide} LIMIT 1").fetchall():
             pieces = f"SELECT place, sum(size) OVER (ORDER BY place) // {MAX_VECTOR_BYTES} AS piece FROM {rows}"
             bounds = f"SELECT min(place), max(place), count(*) FROM ({pieces}) GROUP BY piece ORDER BY 1"
             yield _name(schema, table), list(_joined(connection.execute(bounds).fetchall()))
+
+
+def _sized_rows(connection: Connection, table: str, size: str) -> str:
+    """A large group is read in stripes, since DuckDB fetches a long value only for a row that passes the filter."""
+    stripes = min(_most_overflow(connection, table) // (2 * MAX_VECTOR_BYTES) + 1, _MOST_STRIPES)
+    select = f"SELECT rowid AS place, {size} AS size FROM {table} WHERE rowid % {stripes}"
+    return "(" + " UNION ALL ".join(f"{select} = {stripe}" for stripe in range(stripes)) + ")"
+
+
+def _most_overflow(connection: Connection, table: str) -> int:
+    """The most bytes that one row group has in the blocks that DuckDB sets aside for long values."""
+    groups = "SELECT sum(len(additional_block_ids)) AS blocks FROM pragma_storage_info(?) GROUP BY row_group_id"
+    block_size = f"SELECT block_size FROM pragma_database_size() WHERE {_HERE}"
+    [(most,)] = connection.execute(f"SELECT max(blocks) * ({block_size}) FROM ({groups})", [table]).fetchall()
+    return int(most or 0)
 
 
 def _joined(pieces: list[tuple[int, int, int]]) -> Iterator[tuple[int, int]]:

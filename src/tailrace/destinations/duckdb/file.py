@@ -20,7 +20,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
 from tailrace.destinations.duckdb.compression import EVERY_METHOD
-from tailrace.destinations.duckdb.copy import copying
+from tailrace.destinations.duckdb.copy import has_packed_rows, literal, write_copy
 from tailrace.destinations.duckdb.failures import (
     ANYONE,
     FOREIGN,
@@ -60,6 +60,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "checkpoint_threshold": "1MB",  # a larger commit goes straight into the file, and not through the log first
 }
 _MEMORY_MB = 128
+_AMPLE_MEMORY_MB = 500  # for any statement on the row groups that Tailrace makes, but for the rarest
 _MAX_MEMORY_MB = 16_384
 
 _USUAL_LOCK_TIMEOUT = 300
@@ -81,6 +82,10 @@ _RESERVED_CATALOGS = ("", "main", "memory", "system", "temp")
 
 # The file's lock admits every job of the process that holds it, and their transactions would conflict.
 _writers_turns: dict[Path, threading.Lock] = {}
+
+
+class _HungryError(Exception):
+    """The work needs more memory than it was allowed, and has been rolled back."""
 
 
 @dataclass
@@ -173,9 +178,13 @@ class DatabaseFile:
         if not self._exists():
             self.check()
             self._create()
-        return self._hold(partial(self._transact, work), read_only=False, wait=wait)
+        transact = partial(self._hold, partial(self._transact, work), read_only=False, wait=wait)
+        with suppress(_HungryError):
+            return transact(most_mb=_AMPLE_MEMORY_MB)
+        self._unpack_wide_rows(wait)
+        return transact()
 
-    def replace_with_copy(self) -> None:
+    def replace_with_copy(self, *, wait: bool = True) -> None:
         """DuckDB leaves deleted values in the file until it needs their room. A copy has only what is live."""
         path, copies = self._path.resolve(), self._copies
 
@@ -188,7 +197,7 @@ class DatabaseFile:
                     shutil.rmtree(abandoned)
             with self._writers_turn, tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
                 draft = Path(folder, "new.duckdb")
-                self._copy_to(draft, connection)
+                write_copy(connection, self._catalog, draft, self._name)
                 with replaced(path, draft):
                     # What DuckDB remembers is of the old file, so it must write no more.
                     connection.close()
@@ -198,7 +207,7 @@ class DatabaseFile:
             self._copies += 1
 
         try:
-            self._hold(copy, read_only=False, wait=True)
+            self._hold(copy, read_only=False, wait=wait)
         except OSError as error:
             raise TailraceError(
                 f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}.",
@@ -208,6 +217,20 @@ class DatabaseFile:
     def close(self) -> None:
         if not self._is_crowded:
             self._empty_log()
+
+    def _unpack_wide_rows(self, wait: bool) -> None:
+        """A widening holds about ten copies of 2,048 rows of a group, which for packed rows is gigabytes."""
+        if not self._hold(partial(has_packed_rows, source=self._catalog), read_only=False, wait=wait):
+            return
+        log.warning("Rewriting %s, since another program has packed its wide rows together.", self._name)
+        self._memory_mb = _MEMORY_MB
+        try:
+            self.replace_with_copy(wait=wait)
+        except (BusyError, StoppedError):
+            raise
+        except TailraceError as error:
+            log.warning("%s could not be rewritten, so this commit takes more memory.", self._name)
+            log.debug("%s", error)
 
     def _close_for_all(self) -> None:
         try:
@@ -250,27 +273,6 @@ class DatabaseFile:
                 raise gone_error(self._name)
             self._known_inode = inode
 
-    def _copy_to(self, draft: Path, connection: Connection) -> None:
-        """In the file's own format, so that the same clients open it."""
-        [(version, block_size)] = connection.execute(
-            "SELECT rtrim(tags['storage_version'], '+'), block_size FROM duckdb_databases() "
-            "JOIN pragma_database_size() USING (database_name) WHERE database_name = current_database()"
-        ).fetchall()
-        options = f"STORAGE_VERSION '{version}', BLOCK_SIZE {block_size}"
-        # An empty log, since one that outlived the file would be replayed into the copy.
-        connection.execute(f"{EVERY_METHOD}; CHECKPOINT")
-        try:
-            for statement in copying(connection, self._catalog, "_tailrace__copy"):
-                connection.execute(f"ATTACH {_literal(draft)} AS _tailrace__copy ({options}); {statement}")
-                # Where commits stay in the log, detaching alone would leave the rows in the copy's.
-                connection.execute("CHECKPOINT _tailrace__copy; DETACH _tailrace__copy")
-        except duckdb.ConstraintException:
-            raise TailraceError(
-                f"DuckDB cannot copy {self._name}, as when a table's foreign key refers to the table itself.",
-                "Create that table without it, or in another file.",
-            ) from None
-        connection.execute("PRAGMA disable_checkpoint_on_shutdown")
-
     def _create(self) -> None:
         # A crash or a full disk while DuckDB writes the header would leave a file that it never opens again.
         try:
@@ -310,7 +312,7 @@ class DatabaseFile:
             self.row_groups.cannot_merge = True
             self._is_spoiled = True
 
-    def _hold(self, work: Callable[[Connection], T], *, read_only: bool, wait: bool) -> T:
+    def _hold(self, work: Callable[[Connection], T], *, read_only: bool, wait: bool, most_mb: float = math.inf) -> T:
         attach = partial(self._attach_when_free, read_only, self._lock_timeout if wait else 0, time.monotonic())
         with Effort(End.DESTINATION) as effort, self._turn(effort):
             while True:
@@ -319,7 +321,9 @@ class DatabaseFile:
                 except duckdb.Error as error:
                     if not mentions(error, OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
                         raise explained(error, self._name) from None
-                    self._memory_mb += self._memory_mb // 2
+                    if (more := self._memory_mb * 3 // 2) > most_mb:
+                        raise _HungryError from None
+                    self._memory_mb = more
                     log.debug("Trying again with %d MB for DuckDB.", self._memory_mb)
 
     @contextmanager
@@ -476,7 +480,7 @@ class DatabaseFile:
         # The type keeps DuckDB from guessing that of a file that is something else.
         options = f"TYPE duckdb, READ_ONLY {read_only}" + (f", ROW_GROUP_SIZE {group_rows}" if group_rows else "")
         instance = self._started()
-        instance.execute(f"ATTACH {_literal(self._path)} AS {self._catalog} ({options})").fetchall()
+        instance.execute(f"ATTACH {literal(self._path)} AS {self._catalog} ({options})").fetchall()
         try:
             lock = FirmLock(self._path, read_only)
         except OSError:
@@ -492,7 +496,3 @@ class DatabaseFile:
 
 def _draft_prefix(path: Path) -> str:
     return f".tailrace-{zlib.crc32(os.fsencode(path.name)):08x}-"
-
-
-def _literal(path: Path) -> str:
-    return "'" + str(path).replace("'", "''") + "'"
