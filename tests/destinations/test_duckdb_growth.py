@@ -14,6 +14,7 @@ import pytest
 
 from tailrace.destinations.duckdb import key_index
 from tailrace.destinations.duckdb.compression import EVERY_METHOD, methods_for
+from tailrace.destinations.duckdb.copy import has_packed_rows
 from tailrace.destinations.duckdb.key_runs import KeyRuns
 from tailrace.engine.committer import Committer
 from tailrace.errors import BusyError, RewoundError, TailraceError
@@ -380,8 +381,23 @@ def test_packed_rows_widen_although_the_file_cannot_be_rewritten(warehouse, orde
     tree = "CREATE TABLE tree (id INT PRIMARY KEY, up INT REFERENCES tree (id)); INSERT INTO tree VALUES (1, NULL)"
     text = packed_by_a_user(warehouse, orders, f"{tree}; INSERT INTO tree VALUES (2, 1)")
     orders.write({"id": -1, "text": 1})
-    assert "takes more memory" in caplog.text
+    assert "takes more memory. DuckDB cannot copy" in caplog.text
     assert look(warehouse, "SELECT text ->> '$', count(*) FROM orders GROUP BY 1 ORDER BY 2") == [("1", 1), (text, 300)]
+
+
+def test_a_copy_of_rows_of_mixed_width_is_not_taken_for_packed(warehouse, orders):
+    def is_packed():
+        with duckdb.connect(warehouse.path, read_only=True) as connection:
+            return has_packed_rows(connection, warehouse.path.stem)
+
+    orders.write({"id": 0, "text": ""})
+    warehouse.execute(
+        f"INSERT INTO orders SELECT o.* REPLACE (range AS id, {DIGEST.format('range')} AS _tailrace_key, "
+        "repeat('x', if(range < 150, 400_000, 5000)) AS text) FROM range(1, 20_000), orders AS o"
+    )
+    assert is_packed()
+    orders.destination.erase([orders.digest({"id": 0})])
+    assert not is_packed()
 
 
 def test_text_is_spelled_alike_whether_it_is_widened_or_arrives_later(warehouse, orders):

@@ -52,6 +52,7 @@ SELECT count(CASE WHEN NOT _tailrace_deleted THEN 1 END), count(CASE WHEN _tailr
 SELECT count(CASE WHEN NOT _tailrace_deleted THEN 1 END), count(CASE WHEN _tailrace_deleted THEN 1 END), count(CASE WHEN _tailrace_version >= $1 THEN 1 END) FROM "shop"."main"."users_guest";
 SELECT current_database();
 SELECT lower(table_name) FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_oid, table_oid) WHERE database_name = ? AND lower(schema_name) = lower(?) AND column_name = ?;
+SELECT max(blocks) * (SELECT block_size FROM pragma_database_size() WHERE database_name = current_database()) FROM (SELECT sum(len(additional_block_ids)) AS blocks FROM pragma_storage_info(?) GROUP BY row_group_id);
 SELECT name, count(*) FROM (SELECT unnest(json_keys(_tailrace_rescued)) FROM "shop"."main"."orders" WHERE NOT _tailrace_deleted) AS rescued (name) GROUP BY name;
 SELECT rtrim(tags['storage_version'], '+'), block_size FROM duckdb_databases() JOIN pragma_database_size() USING (database_name) WHERE database_name = current_database();
 SELECT schema_name, table_name, list(column_name) FILTER (data_type IN ('VARCHAR', 'JSON')), list(column_name) FILTER (data_type = 'BLOB') FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_oid, table_oid) WHERE database_name = current_database() GROUP BY ALL HAVING bool_or(data_type = 'JSON' AND ends_with(column_name, '_rescued')) AND NOT bool_or(lower(column_name) = 'rowid');

@@ -15,11 +15,13 @@ from tailrace.clients.sql import quoted
 from tailrace.destinations.duckdb.compression import EVERY_METHOD
 from tailrace.destinations.duckdb.row_groups import MAX_VECTOR_BYTES, VECTOR_ROWS
 from tailrace.errors import TailraceError
+from tailrace.model.sequences import batches
 
 _HERE = "database_name = current_database()"
 _COLUMNS = f"duckdb_columns() SEMI JOIN duckdb_tables() USING (database_oid, table_oid) WHERE {_HERE}"
 _COPY = "_tailrace__copy"
-_PACKED_BYTES = 4 * MAX_VECTOR_BYTES  # no commit and no copy makes a group of wide rows that is this large
+_JOINED_PIECES = 3
+_PACKED_BYTES = (_JOINED_PIECES + 1) * MAX_VECTOR_BYTES  # more than any group of a wide table's copy has
 _MOST_STRIPES = 64
 
 
@@ -46,7 +48,7 @@ def write_copy(connection: Connection, source: str, draft: Path, name: str) -> N
 
 
 def has_packed_rows(connection: Connection, source: str) -> bool:
-    """Whether wide rows share a large group, as after the checkpoint of any other program."""
+    """Whether a table with wide rows has a large group, as after the checkpoint of any other program."""
     return any(
         _most_overflow(connection, f"{source}.{name}") > _PACKED_BYTES for name, _ in _wide_tables(connection, source)
     )
@@ -109,8 +111,10 @@ def _wide_tables(connection: Connection, source: str) -> Iterator[tuple[str, lis
 def _sized_rows(connection: Connection, table: str, size: str) -> str:
     """A large group is read in stripes, since DuckDB fetches a long value only for a row that passes the filter."""
     stripes = min(_most_overflow(connection, table) // (2 * MAX_VECTOR_BYTES) + 1, _MOST_STRIPES)
-    select = f"SELECT rowid AS place, {size} AS size FROM {table} WHERE rowid % {stripes}"
-    return "(" + " UNION ALL ".join(f"{select} = {stripe}" for stripe in range(stripes)) + ")"
+    filters = [f" WHERE rowid % {stripes} = {stripe}" for stripe in range(stripes)] if stripes > 1 else [""]
+    return (
+        "(" + " UNION ALL ".join(f"SELECT rowid AS place, {size} AS size FROM {table}{each}" for each in filters) + ")"
+    )
 
 
 def _most_overflow(connection: Connection, table: str) -> int:
@@ -122,7 +126,6 @@ def _most_overflow(connection: Connection, table: str) -> int:
 
 
 def _joined(pieces: list[tuple[int, int, int]]) -> Iterator[tuple[int, int]]:
-    """Each has its first row, its last and their count. Those of narrow rows need not be kept apart."""
+    """Each has its first row, its last and their count. Those of narrow rows may share a group."""
     for is_narrow, group in groupby(pieces, key=lambda piece: piece[-1] >= VECTOR_ROWS):
-        bounds = [(first, last) for first, last, _ in group]
-        yield from [(bounds[0][0], bounds[-1][1])] if is_narrow else bounds
+        yield from ((some[0][0], some[-1][1]) for some in batches(group, _JOINED_PIECES if is_narrow else 1))

@@ -60,7 +60,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "checkpoint_threshold": "1MB",  # a larger commit goes straight into the file, and not through the log first
 }
 _MEMORY_MB = 128
-_AMPLE_MEMORY_MB = 500  # for any statement on the row groups that Tailrace makes, but for the rarest
+_AMPLE_MEMORY_MB = 432  # the third retry, which suffices for nearly any write to the row groups that Tailrace makes
 _MAX_MEMORY_MB = 16_384
 
 _USUAL_LOCK_TIMEOUT = 300
@@ -184,8 +184,32 @@ class DatabaseFile:
         self._unpack_wide_rows(wait)
         return transact()
 
-    def replace_with_copy(self, *, wait: bool = True) -> None:
+    def replace_with_copy(self) -> None:
         """DuckDB leaves deleted values in the file until it needs their room. A copy has only what is live."""
+        try:
+            self._rewrite(wait=True)
+        except OSError as error:
+            raise TailraceError(
+                f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}.",
+                "That takes the right to write in its folder, and room for two copies.",
+            ) from None
+
+    def close(self) -> None:
+        if not self._is_crowded:
+            self._empty_log()
+
+    def _unpack_wide_rows(self, wait: bool) -> None:
+        """A widening holds about ten copies of 2,048 rows of a group, which for packed rows is gigabytes."""
+        try:
+            if self._hold(partial(has_packed_rows, source=self._catalog), read_only=False, wait=wait):
+                log.warning("Rewriting %s, since its wide rows are packed too tightly for this commit.", self._name)
+                self._rewrite(wait=wait)
+        except (BusyError, StoppedError):
+            raise
+        except (TailraceError, OSError) as error:
+            log.warning("%s could not be rewritten, so this commit takes more memory. %s", self._name, error)
+
+    def _rewrite(self, *, wait: bool) -> None:
         path, copies = self._path.resolve(), self._copies
 
         def copy(connection: Connection) -> None:
@@ -206,31 +230,7 @@ class DatabaseFile:
                     self._let_go()
             self._copies += 1
 
-        try:
-            self._hold(copy, read_only=False, wait=wait)
-        except OSError as error:
-            raise TailraceError(
-                f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}.",
-                "That takes the right to write in its folder, and room for two copies.",
-            ) from None
-
-    def close(self) -> None:
-        if not self._is_crowded:
-            self._empty_log()
-
-    def _unpack_wide_rows(self, wait: bool) -> None:
-        """A widening holds about ten copies of 2,048 rows of a group, which for packed rows is gigabytes."""
-        if not self._hold(partial(has_packed_rows, source=self._catalog), read_only=False, wait=wait):
-            return
-        log.warning("Rewriting %s, since another program has packed its wide rows together.", self._name)
-        self._memory_mb = _MEMORY_MB
-        try:
-            self.replace_with_copy(wait=wait)
-        except (BusyError, StoppedError):
-            raise
-        except TailraceError as error:
-            log.warning("%s could not be rewritten, so this commit takes more memory.", self._name)
-            log.debug("%s", error)
+        self._hold(copy, read_only=False, wait=wait)
 
     def _close_for_all(self) -> None:
         try:
