@@ -1,6 +1,7 @@
 """Deletes by TTL, and erasing."""
 
 import json
+import re
 
 import pytest
 
@@ -138,7 +139,7 @@ def test_erase_finds_a_numeric_key_of_a_file_whatever_its_columns_are(duckdb_war
         item = {"id": {"N": str(number)}, "t": {"S": "A"}, "name": {"S": f"PLAIN {number}"}}
         (tmp_path / "items.json").write_text(json.dumps({"Item": item}))
         config.sync()
-    assert "still exists" in str(config.erase(item="8")[0].error)
+    assert re.search("still exists.*and sync first", str(config.erase(item="8")[0].error))
     assert config.erase(item="7")[0].result.rows == [1]
     assert b"PLAIN 7" not in duckdb_warehouse.path.read_bytes()
 

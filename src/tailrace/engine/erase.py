@@ -266,7 +266,7 @@ def _time_without(subjects: Sequence[_Subject], source: Source | None, copy: _Co
     if source is None:
         return datetime.now(UTC).timestamp()
     if not source.fetcher:
-        _refuse(copy.live(subjects))
+        _refuse(copy.live(subjects), "Delete it there and sync first, since only the copy shows what the source holds.")
         return source.now()
     _refuse(_existing(subjects, source.fetcher))
     time = source.now()
@@ -280,12 +280,12 @@ def _existing(subjects: Sequence[_Subject], fetcher: Fetcher) -> Iterator[_Subje
     return (each for each in subjects if (fetcher.has_items(each.key) if each.is_partition else each.digest in items))
 
 
-def _refuse(existing: Iterator[_Subject]) -> None:
+def _refuse(existing: Iterator[_Subject], remedy: str = "Delete it there first.") -> None:
     if subject := next(existing, None):
         raise TailraceError(
             f"{subject.label} still {'has items' if subject.is_partition else 'exists'} at the source, so a sync "
             "would bring it back.",
-            "Delete it there first. Nothing was erased.",
+            f"{remedy} Nothing was erased.",
         )
 
 
