@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tailrace.destinations.duckdb.file import DatabaseFile
+from tailrace.destinations.duckdb.replacement import draft_beside
 from tailrace.runtime import Runtime
 from tests.destinations.replica import Replica
 
@@ -90,6 +91,16 @@ def test_an_erasure_removes_the_copy_that_an_interrupted_one_left(warehouse, ord
     assert len(list(warehouse.path.parent.rglob("*.duckdb"))) == 2
     orders.destination.erase([orders.digest({"id": 2})])
     assert list(warehouse.path.parent.iterdir()) == [warehouse.path]
+
+
+def test_an_erasure_removes_the_copy_of_a_file_that_was_renamed_but_not_one_in_use(warehouse, orders):
+    orders.write({"id": 1}, {"id": 2})
+    assert subprocess.call([sys.executable, "-c", ERASER_THAT_DIES, warehouse.location], cwd=REPOSITORY) == 9
+    renamed = warehouse.path.rename(warehouse.path.with_name("renamed.duckdb"))
+    with draft_beside(renamed) as in_use:
+        in_use.touch()
+        DatabaseFile(renamed, Runtime(), 0).replace_with_copy()
+        assert set(renamed.parent.rglob("*.duckdb")) == {renamed, in_use}
 
 
 def test_duckdb_can_spill_to_disk(warehouse, monkeypatch):

@@ -4,7 +4,7 @@ import re
 
 _VARYING = {
     r"s3://[^']+/manifest": "s3://BUCKET/FOLDER/manifest",
-    r"\.tailrace-\w+-\w+/": "DRAFT/",
+    r"\.tailrace-\w+/": "DRAFT/",
     r"(?<=')[0-9a-f]{32}(?=')": "KEYED DIGEST",
     r"(?<=_)[0-9a-f]{16}\b": "RANDOM",
 }

@@ -5,7 +5,6 @@ import os
 import signal
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -18,6 +17,7 @@ from tailrace.clients.aws.client import aws_errors
 from tailrace.demo.emulator import loopback_only, running_ministack
 from tailrace.demo.shop import TABLE, Shop
 from tailrace.demo.terminal import Command, Screen, polls
+from tailrace.destinations.duckdb.replacement import draft_beside
 from tailrace.destinations.protocol import STATE_TABLES
 from tailrace.errors import BusyError, TailraceError, UsageError
 
@@ -86,8 +86,7 @@ class DemoFile:
     def start_afresh(self) -> None:
         self.require_ours()
         # Marked before it gets its name, so that the next demo knows the file however this one ends.
-        with tempfile.TemporaryDirectory(prefix=".tailrace-", dir=self.path.parent) as folder:
-            temporary = Path(folder, "new.duckdb")
+        with draft_beside(self.path) as temporary:
             with _connect(temporary, read_only=False) as connection:
                 connection.execute(f"CREATE TABLE {_MARK} AS SELECT 'The next demo replaces this file.' AS note")
             self._log.unlink(missing_ok=True)

@@ -3,11 +3,8 @@
 import logging
 import math
 import os
-import shutil
-import tempfile
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -36,7 +33,7 @@ from tailrace.destinations.duckdb.key_index import KeyIndexes
 from tailrace.destinations.duckdb.lock import FirmLock
 from tailrace.destinations.duckdb.log import WriteAheadLog
 from tailrace.destinations.duckdb.memory import SchemaMemory
-from tailrace.destinations.duckdb.replacement import finish_interrupted, replaced
+from tailrace.destinations.duckdb.replacement import draft_beside, finish_interrupted, remove_abandoned_drafts, replaced
 from tailrace.destinations.duckdb.row_groups import RowGroups
 from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
@@ -215,12 +212,8 @@ class DatabaseFile:
         def copy(connection: Connection) -> None:
             if self._copies > copies:  # one copy serves every table that was waiting for one
                 return
-            prefix = _draft_prefix(path)
-            for abandoned in path.parent.glob(f"{prefix}*"):  # by a killed run, with values that may be erased by now
-                with suppress(FileNotFoundError):
-                    shutil.rmtree(abandoned)
-            with self._writers_turn, tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
-                draft = Path(folder, "new.duckdb")
+            remove_abandoned_drafts(path.parent)
+            with self._writers_turn, draft_beside(path) as draft:
                 write_copy(connection, self._catalog, draft, self._name)
                 with replaced(path, draft):
                     # What DuckDB remembers is of the old file, so it must write no more.
@@ -276,8 +269,7 @@ class DatabaseFile:
     def _create(self) -> None:
         # A crash or a full disk while DuckDB writes the header would leave a file that it never opens again.
         try:
-            with tempfile.TemporaryDirectory(prefix=_draft_prefix(self._path), dir=self._path.parent) as folder:
-                draft = Path(folder, "new.duckdb")
+            with draft_beside(self._path) as draft:
                 duckdb.connect(draft, config=_SETTINGS).close()
                 if self._log.size() and not self._path.exists():  # it has outlived its file
                     self._log.path.unlink()
@@ -492,7 +484,3 @@ class DatabaseFile:
             instance.execute("PRAGMA disable_checkpoint_on_shutdown")
             instance.execute("SET checkpoint_threshold = '4MB'; SET wal_autocheckpoint_entries = 2000")
         return lock
-
-
-def _draft_prefix(path: Path) -> str:
-    return f".tailrace-{zlib.crc32(os.fsencode(path.name)):08x}-"

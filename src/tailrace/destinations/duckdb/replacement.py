@@ -1,8 +1,10 @@
 """Putting a copy in a file's place, so that the same users reach it by the same names, and a crash loses nothing."""
 
+import fcntl
 import os
 import shutil
 import struct
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
@@ -13,6 +15,26 @@ _JOURNAL = struct.Struct("<24sQQ")
 _MARK = b"Tailrace rewrite, form 1"
 _SECTOR_BYTES = 512  # what a disk writes whole or not at all
 _CHUNK_BYTES = 2**20
+_FOLDER_PREFIX, _DRAFT, _IN_USE = ".tailrace-", "new.duckdb", "lock"
+
+
+@contextmanager
+def draft_beside(path: Path) -> Iterator[Path]:
+    """The place for a new file, which is cleared when the block ends."""
+    with (
+        tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=path.parent) as folder,
+        Path(folder, _IN_USE).open("a") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield Path(folder, _DRAFT)
+
+
+def remove_abandoned_drafts(folder: Path) -> None:
+    """Those of killed runs, with values that may be erased by now. Of any file, since it may have been renamed."""
+    for draft in folder.glob(f"{_FOLDER_PREFIX}*/{_DRAFT}"):
+        with suppress(FileNotFoundError, BlockingIOError), draft.with_name(_IN_USE).open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(draft.parent)
 
 
 @contextmanager
