@@ -168,7 +168,8 @@ def test_a_deploy_that_could_only_fail_each_hour_is_refused_and_no_zip_is_left(m
 def empty_wheels(tmp_path_factory, monkeypatch):
     """Where pip finds them, with no index."""
     folder = tmp_path_factory.mktemp("wheels")
-    for name, like in {"psycopg": "psycopg", "psycopg_binary": "psycopg", "msgspec": "msgspec"}.items():
+    for library in LIBRARIES:
+        name, like = library.replace("-", "_"), library.removesuffix("-binary")
         stem = f"{name}-{version(like)}"
         with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
             wheel.writestr(

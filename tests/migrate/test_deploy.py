@@ -24,7 +24,7 @@ from tailrace.demo.terminal import polls
 from tailrace.errors import StoppedError
 from tailrace.migrate.deployment.alarms import METRICS, NAMESPACE
 from tailrace.migrate.deployment.template import CHECK, HANDLER
-from tailrace.stacks.packaging import offline_wheels
+from tailrace.stacks.packaging import CLIENT_LIBRARIES, offline_wheels
 from tests.iceberg.gateway import Gateway
 from tests.migrate.moves import item, key
 
@@ -89,7 +89,7 @@ def accounts(ministack, tmp_path, monkeypatch):
     (credentials := tmp_path / "credentials").write_text("".join(profiles))
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(credentials))
     monkeypatch.chdir(tmp_path)
-    for name, value in offline_wheels(tmp_path / "wheels", "msgspec").items():
+    for name, value in offline_wheels(tmp_path / "wheels", *CLIENT_LIBRARIES).items():
         monkeypatch.setenv(name, value)
     return Accounts()
 
@@ -148,7 +148,7 @@ for name in sorted({{name.partition(".")[0] for name in sys.modules}} - known):
     print(name, getattr(sys.modules[name], "__file__", "").startswith({str(tmp_path / "code")!r}))
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": "code"}, text=True)
-    assert set(loaded.splitlines()) - {"typing_extensions False"} == {"msgspec True", "tailrace True"}
+    assert set(loaded.splitlines()) - {"typing_extensions False"} == {"isal True", "msgspec True", "tailrace True"}
 
 
 def test_each_key_is_usable_by_just_the_role_that_needs_it_and_only_through_its_service(accounts):

@@ -15,7 +15,7 @@ from tailrace.demo.emulator import emulated_aws
 from tailrace.demo.shop import Workload, create_table
 from tailrace.demo.terminal import Screen
 from tailrace.errors import TailraceError
-from tailrace.stacks.packaging import offline_wheels
+from tailrace.stacks.packaging import CLIENT_LIBRARIES, offline_wheels
 
 _TABLE = "orders"
 _BUCKET = "moves"
@@ -34,7 +34,8 @@ def open_accounts(folder: Path) -> None:
     """Gives this process's environment the two profiles, and lets `deploy` build its zip without a network."""
     profiles = (f"[{name}]\naws_access_key_id={key}\naws_secret_access_key=x\n" for name, key in _ACCOUNTS.items())
     (credentials := folder / "credentials").write_text("".join(profiles))
-    os.environ.update(offline_wheels(folder / "wheels", "msgspec"), AWS_SHARED_CREDENTIALS_FILE=str(credentials))
+    wheels = offline_wheels(folder / "wheels", *CLIENT_LIBRARIES)
+    os.environ.update(wheels, AWS_SHARED_CREDENTIALS_FILE=str(credentials))
     boto3.Session(profile_name="new").client("s3").create_bucket(Bucket=_BUCKET)
 
 

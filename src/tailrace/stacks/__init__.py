@@ -3,7 +3,7 @@
 `packaging` makes the zip, `templates` has the parts of the template, `spelling` checks the flags that go into it,
 `roles` checks a role that the user brings, and `stack` applies the template:
 
-    code = zipped(package_source() | libraries("msgspec"))
+    code = zipped(package_source() | libraries(*CLIENT_LIBRARIES))
     key = f"{prefix}{object_key(code)}"
     resources = {
         "Logs": log_group(name),

@@ -21,6 +21,8 @@ from tailrace.errors import TailraceError
 PYTHON = "3.13"
 ARCHITECTURE = "x86_64"
 CODE_PREFIX = "code/"
+CLIENT_LIBRARIES = ("isal", "msgspec")
+"""What any function needs that calls AWS through `AwsClient`."""
 
 _NEWEST_GLIBC = 34  # of Amazon Linux 2023
 _PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, _NEWEST_GLIBC + 1)))

@@ -21,7 +21,7 @@ from tailrace.declarations import checked
 from tailrace.errors import UsageError
 from tailrace.runtime import Runtime
 from tailrace.stacks import spelling, templates
-from tailrace.stacks.packaging import ARCHITECTURE, libraries, object_key, package_source, zipped
+from tailrace.stacks.packaging import ARCHITECTURE, CLIENT_LIBRARIES, libraries, object_key, package_source, zipped
 from tailrace.stacks.templates import Alarm, Json, arn_of
 
 _NAME_LENGTH = 64
@@ -43,7 +43,7 @@ _NETWORK_ACTIONS = [
 ]
 
 _HANDLER = "tailrace.backfill.function.handler.handler"
-LIBRARIES = ("psycopg", "psycopg-binary", "msgspec")
+LIBRARIES = ("psycopg", "psycopg-binary", *CLIENT_LIBRARIES)
 
 _ALARM = Alarm(
     "Errors",

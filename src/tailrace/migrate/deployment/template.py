@@ -24,7 +24,7 @@ from tailrace.migrate.deployment.alarms import ALARMS, NAMESPACE
 from tailrace.migrate.state import Deployment, Side
 from tailrace.sources.table import TableInfo
 from tailrace.stacks import templates
-from tailrace.stacks.packaging import imported_source, libraries, object_key, zipped
+from tailrace.stacks.packaging import CLIENT_LIBRARIES, imported_source, libraries, object_key, zipped
 from tailrace.stacks.templates import Json, arn_of, resource
 
 HANDLER = "tailrace.migrate.function.handler.handler"
@@ -53,7 +53,7 @@ class Assignment(Struct, frozen=True):
 
 
 def function_zip() -> bytes:
-    return zipped(imported_source(HANDLER.rpartition(".")[0]) | libraries("msgspec"))
+    return zipped(imported_source(HANDLER.rpartition(".")[0]) | libraries(*CLIENT_LIBRARIES))
 
 
 def role_stack_name(deployment: Deployment, side: Side) -> str:
