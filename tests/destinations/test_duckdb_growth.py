@@ -14,8 +14,8 @@ import pytest
 
 from tailrace.destinations.duckdb import key_index
 from tailrace.destinations.duckdb.compression import EVERY_METHOD, methods_for
-from tailrace.destinations.duckdb.copy import has_packed_rows
 from tailrace.destinations.duckdb.key_runs import KeyRuns
+from tailrace.destinations.duckdb.wide_rows import move_to_end, packed_pieces
 from tailrace.engine.committer import Committer
 from tailrace.errors import BusyError, RewoundError, TailraceError
 from tailrace.health import Health
@@ -368,27 +368,47 @@ def packed_by_a_user(warehouse, orders, statement):
     return text
 
 
+def texts_of(warehouse):
+    return look(warehouse, "SELECT text ->> '$', count(*) FROM orders GROUP BY 1 ORDER BY 2")
+
+
 def test_wide_rows_that_another_program_has_packed_widen_in_bounded_memory(warehouse, orders, monkeypatch):
-    text = packed_by_a_user(warehouse, orders, "CREATE TABLE mine AS SELECT 7")
+    # No copy can be made of a file with such a table.
+    tree = "CREATE TABLE tree (id INT PRIMARY KEY, up INT REFERENCES tree (id)); INSERT INTO tree VALUES (1, NULL)"
+    note = "ALTER TABLE orders ADD note INT; UPDATE orders SET note = id"
+    text = packed_by_a_user(warehouse, orders, f"{tree}; INSERT INTO tree VALUES (2, 1); {note}")
+    rest = "SELECT * EXCLUDE (text) FROM orders WHERE id >= 0 ORDER BY id"
+    before = look(warehouse, rest)
     monkeypatch.setattr("tailrace.destinations.duckdb.file._MAX_MEMORY_MB", 500)
     orders.write({"id": -1, "text": 1})
     assert look(warehouse, "SELECT max(count) < 50 FROM pragma_storage_info('orders')") == [(True,)]
-    assert look(warehouse, "SELECT text ->> '$', count(*) FROM orders GROUP BY 1 ORDER BY 2") == [("1", 1), (text, 300)]
-    assert look(warehouse, "FROM mine") == [(7,)]
+    assert texts_of(warehouse) == [("1", 1), (text, 300)]
+    assert (look(warehouse, rest), look(warehouse, "FROM tree")) == (before, [(1, None), (2, 1)])
 
 
-def test_packed_rows_widen_although_the_file_cannot_be_rewritten(warehouse, orders, caplog):
-    tree = "CREATE TABLE tree (id INT PRIMARY KEY, up INT REFERENCES tree (id)); INSERT INTO tree VALUES (1, NULL)"
-    text = packed_by_a_user(warehouse, orders, f"{tree}; INSERT INTO tree VALUES (2, 1)")
+@pytest.mark.parametrize("column", ["note", "rowid"])
+def test_a_move_keeps_every_value_of_a_table_that_has_changed_since_it_was_planned(warehouse, orders, column):
+    text = packed_by_a_user(warehouse, orders, "CREATE TABLE mine AS SELECT 7")
+    with duckdb.connect(warehouse.path) as connection:
+        pieces = packed_pieces(connection, warehouse.path.stem)
+        connection.execute(f"ALTER TABLE orders ADD {column} INT; UPDATE orders SET {column} = id")
+        move_to_end(connection, warehouse.path.stem, *pieces[0])
+    kept = f"SELECT text, count(*), count(DISTINCT id) FROM orders WHERE {column} = id GROUP BY text"
+    assert look(warehouse, kept) == [(text, 300, 300)]
+
+
+def test_packed_rows_widen_although_a_primary_key_keeps_them_from_moving(warehouse, orders, caplog):
+    text = packed_by_a_user(warehouse, orders, "CREATE TABLE mine AS SELECT 7")
+    warehouse.execute("ALTER TABLE orders ADD PRIMARY KEY (id)")
     orders.write({"id": -1, "text": 1})
-    assert "takes more memory. DuckDB cannot copy" in caplog.text
-    assert look(warehouse, "SELECT text ->> '$', count(*) FROM orders GROUP BY 1 ORDER BY 2") == [("1", 1), (text, 300)]
+    assert "Moving wide rows" not in caplog.text
+    assert texts_of(warehouse) == [("1", 1), (text, 300)]
 
 
 def test_a_copy_of_rows_of_mixed_width_is_not_taken_for_packed(warehouse, orders):
     def is_packed():
         with duckdb.connect(warehouse.path, read_only=True) as connection:
-            return has_packed_rows(connection, warehouse.path.stem)
+            return bool(packed_pieces(connection, warehouse.path.stem))
 
     orders.write({"id": 0, "text": ""})
     warehouse.execute(

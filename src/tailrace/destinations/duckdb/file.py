@@ -17,7 +17,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tailrace.clients.sql import quoted
 from tailrace.destinations.duckdb.compression import EVERY_METHOD
-from tailrace.destinations.duckdb.copy import has_packed_rows, literal, write_copy
+from tailrace.destinations.duckdb.copy import literal, write_copy
 from tailrace.destinations.duckdb.failures import (
     ANYONE,
     FOREIGN,
@@ -35,6 +35,7 @@ from tailrace.destinations.duckdb.log import WriteAheadLog
 from tailrace.destinations.duckdb.memory import SchemaMemory
 from tailrace.destinations.duckdb.replacement import draft_beside, finish_interrupted, remove_abandoned_drafts, replaced
 from tailrace.destinations.duckdb.row_groups import RowGroups
+from tailrace.destinations.duckdb.wide_rows import Piece, move_to_end, packed_pieces
 from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.health import FAILING_SECONDS, Effort
@@ -183,30 +184,6 @@ class DatabaseFile:
 
     def replace_with_copy(self) -> None:
         """DuckDB leaves deleted values in the file until it needs their room. A copy has only what is live."""
-        try:
-            self._rewrite(wait=True)
-        except OSError as error:
-            raise TailraceError(
-                f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}.",
-                "That takes the right to write in its folder, and room for two copies.",
-            ) from None
-
-    def close(self) -> None:
-        if not self._is_crowded:
-            self._empty_log()
-
-    def _unpack_wide_rows(self, wait: bool) -> None:
-        """A widening holds about ten copies of 2,048 rows of a group, which for packed rows is gigabytes."""
-        try:
-            if self._hold(partial(has_packed_rows, source=self._catalog), read_only=False, wait=wait):
-                log.warning("Rewriting %s, since its wide rows are packed too tightly for this commit.", self._name)
-                self._rewrite(wait=wait)
-        except (BusyError, StoppedError):
-            raise
-        except (TailraceError, OSError) as error:
-            log.warning("%s could not be rewritten, so this commit takes more memory. %s", self._name, error)
-
-    def _rewrite(self, *, wait: bool) -> None:
         path, copies = self._path.resolve(), self._copies
 
         def copy(connection: Connection) -> None:
@@ -223,7 +200,37 @@ class DatabaseFile:
                     self._let_go()
             self._copies += 1
 
-        self._hold(copy, read_only=False, wait=wait)
+        try:
+            self._hold(copy, read_only=False, wait=True)
+        except OSError as error:
+            raise TailraceError(
+                f"{self._name} could not be rewritten, so the old values remain in its unused space: {error}.",
+                "That takes the right to write in its folder, and room for two copies.",
+            ) from None
+
+    def close(self) -> None:
+        if not self._is_crowded:
+            self._empty_log()
+
+    def _unpack_wide_rows(self, wait: bool) -> None:
+        """Each move is a commit of its own, so the work may stop anywhere, and needs little room."""
+
+        def move(table: str, piece: Piece, connection: Connection) -> None:
+            self._forget()
+            self._end_hold()  # closing the file ends a row group
+            with self._writers_turn:
+                move_to_end(connection, self._catalog, table, piece)
+
+        if pieces := self._hold(partial(packed_pieces, catalog=self._catalog), read_only=False, wait=wait):
+            log.warning("Moving wide rows within %s, since they are packed too tightly for this commit.", self._name)
+            self.row_groups.cannot_merge = True
+        for table, piece in pieces:
+            self._hold(partial(move, table, piece), read_only=False, wait=wait)
+
+    def _end_hold(self) -> None:
+        """Once the work at hand is done, even if other tables are waiting."""
+        if self._handle:
+            self._handle.kept_until = -math.inf
 
     def _close_for_all(self) -> None:
         try:
@@ -288,9 +295,9 @@ class DatabaseFile:
             connection.commit()
             if self._keeps_log and self._log.size() and not (is_log_tied and self._log.share_like_file()):
                 connection.execute("PRAGMA enable_checkpoint_on_shutdown")
-            if self._handle and self._is_merge_due and not self.row_groups.cannot_merge:
+            if self._is_merge_due and not self.row_groups.cannot_merge:
                 self._is_merge_due = False
-                self._handle.kept_until = -math.inf  # a merge that fails spoils it
+                self._end_hold()  # a merge that fails spoils it
                 self._merge_row_groups(connection)
         return result
 
