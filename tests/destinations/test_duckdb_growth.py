@@ -5,6 +5,7 @@ import random
 import shutil
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -395,6 +396,35 @@ def test_a_move_keeps_every_value_of_a_table_that_has_changed_since_it_was_plann
         move_to_end(connection, warehouse.path.stem, *pieces[0])
     kept = f"SELECT text, count(*), count(DISTINCT id) FROM orders WHERE {column} = id GROUP BY text"
     assert look(warehouse, kept) == [(text, 300, 300)]
+
+
+def test_a_users_copy_of_packed_rows_keeps_its_order(warehouse, orders):
+    packed_by_a_user(warehouse, orders, "CREATE TABLE mine AS FROM orders ORDER BY id DESC")
+    orders.write({"id": -1, "text": 1})
+    assert look(warehouse, "SELECT id FROM mine") == [(key,) for key in reversed(range(300))]
+
+
+def test_two_tables_of_a_job_unpack_several_groups_at_once(warehouse, eager_index):
+    with closing(Runtime()) as runtime:
+        tables = {name: Replica(warehouse, name, runtime=runtime) for name in ("orders", "items")}
+        for table in tables.values():
+            table.write({"id": 0, "text": "", "v": 0})
+        with duckdb.connect() as connection:  # each group begins with 200 wide rows
+            connection.execute(f"ATTACH '{warehouse.path}' AS f (ROW_GROUP_SIZE {GROUP}); SET threads = 1")
+            for name in tables:
+                connection.execute(
+                    f"INSERT INTO f.{name} SELECT o.* REPLACE (range AS id, {DIGEST.format('range')} AS _tailrace_key, "
+                    f"repeat('\"', if(range % {GROUP} < 200, 400_000, 1)) AS text) "
+                    f"FROM range(1, {2 * GROUP}), f.{name} AS o"
+                )
+        tables["items"].write({"id": 300, "text": "", "v": 1})  # which builds its index of keys
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda table: table.write({"id": 301, "text": 1, "v": 1}), tables.values()))
+        tables["items"].write({"id": 300, "text": "", "v": 2})
+    with duckdb.connect(warehouse.path, read_only=True) as connection:
+        assert packed_pieces(connection, warehouse.path.stem) == []
+    for name, total in {"orders": 1, "items": 3}.items():
+        assert look(warehouse, f"SELECT count(*), count(DISTINCT id), sum(v) FROM {name}") == [(4096, 4096, total)]
 
 
 def test_packed_rows_widen_although_a_primary_key_keeps_them_from_moving(warehouse, orders, caplog):

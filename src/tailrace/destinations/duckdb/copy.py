@@ -45,7 +45,7 @@ def literal(path: Path) -> str:
 
 def _statements(connection: Connection, source: str, target: str) -> Iterator[str]:
     """The target must be closed after each, since that ends a row group."""
-    if not (wide := dict(wide_tables(connection, source))):
+    if not (wide := wide_tables(connection, source)):
         yield f"COPY FROM DATABASE {source} TO {target}"
         return
     inserts = inserts_from(connection, source, target)

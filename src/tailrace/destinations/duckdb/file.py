@@ -139,6 +139,7 @@ class DatabaseFile:
         self._keeps_log = False
         self._is_spoiled = False
         self._copies = 0
+        self._unpacking = threading.Lock()
         self._is_merge_due = False
         self._released_at = runtime.now() - _READERS_TURN_SECONDS
 
@@ -213,22 +214,28 @@ class DatabaseFile:
             self._empty_log()
 
     def _unpack_wide_rows(self, wait: bool) -> None:
-        """Each move is a commit of its own, so the work may stop anywhere, and needs little room."""
+        """Each move is a commit of its own, so the work may stop anywhere and readers get their turns."""
+
+        def plan(connection: Connection) -> list[tuple[str, Piece]]:
+            if pieces := packed_pieces(connection, self._catalog):
+                log.warning("Moving wide rows within %s, since they are packed too tightly for a commit.", self._name)
+                self.row_groups.cannot_merge = True  # or a merge would pack them again
+                self._end_hold()
+            return pieces
 
         def move(table: str, piece: Piece, connection: Connection) -> None:
-            self._forget()
+            self.key_indexes.clear()
             self._end_hold()  # closing the file ends a row group
+            self._transact(partial(move_to_end, catalog=self._catalog, name=table, piece=piece), connection)
             with self._writers_turn:
-                move_to_end(connection, self._catalog, table, piece)
+                connection.execute("CHECKPOINT")  # which drops an empty group
 
-        if pieces := self._hold(partial(packed_pieces, catalog=self._catalog), read_only=False, wait=wait):
-            log.warning("Moving wide rows within %s, since they are packed too tightly for this commit.", self._name)
-            self.row_groups.cannot_merge = True
-        for table, piece in pieces:
-            self._hold(partial(move, table, piece), read_only=False, wait=wait)
+        with self._unpacking:  # a second plan would be of rows that the first renumbers
+            for table, piece in self._hold(plan, read_only=False, wait=wait):
+                self._hold(partial(move, table, piece), read_only=False, wait=wait)
 
     def _end_hold(self) -> None:
-        """Once the work at hand is done, even if other tables are waiting."""
+        """Let go of the file after the work at hand, even if other tables are waiting."""
         if self._handle:
             self._handle.kept_until = -math.inf
 

@@ -33,26 +33,21 @@ class Piece(NamedTuple):
 def packed_pieces(connection: Connection, catalog: str) -> list[tuple[str, Piece]]:
     """Of each table whose wide rows lie in a large group, as after the checkpoint of any other program.
 
-    DuckDB drops a group once it is empty. That renumbers the rows after it, so the last piece comes first.
-    In a table with an index it neither ends nor drops groups, so moving would gain nothing.
+    DuckDB drops a group once it is empty. That may renumber the rows after it, so the last piece comes first.
     """
-    with_index = f"SELECT schema_name, table_name FROM duckdb_tables() WHERE {HERE} AND index_count > 0"
-    indexed = {table_name(schema, table) for schema, table in connection.execute(with_index).fetchall()}
     return [
         (name, piece)
-        for name, pieces in wide_tables(connection, catalog)
-        if name not in indexed and _most_overflow(connection, f"{catalog}.{name}") > _PACKED_BYTES
-        for piece in reversed(pieces)
+        for name, size in _movable(connection).items()
+        if _most_overflow(connection, f"{catalog}.{name}") > _PACKED_BYTES
+        for piece in reversed(_pieces(connection, f"{catalog}.{name}", size))
     ]
 
 
 def move_to_end(connection: Connection, catalog: str, name: str, piece: Piece) -> None:
     """It changes no value, whatever has become of the table since the piece was chosen."""
-    if name in _row_sizes(connection):
+    if name in _movable(connection):
         insert = inserts_from(connection, catalog, catalog)[name]
-        delete = f"DELETE FROM {catalog}.{name}"
-        connection.execute(f"{EVERY_METHOD}; BEGIN; {insert} {piece.filter}; {delete} {piece.filter}; COMMIT")
-        connection.execute("CHECKPOINT")
+        connection.execute(f"{EVERY_METHOD}; {insert} {piece.filter}; DELETE FROM {catalog}.{name} {piece.filter}")
 
 
 def inserts_from(connection: Connection, source: str, target: str) -> dict[str, str]:
@@ -70,18 +65,38 @@ def table_name(schema: str, table: str) -> str:
     return f"{quoted(schema)}.{quoted(table)}".encode().lower().decode()
 
 
-def wide_tables(connection: Connection, catalog: str) -> Iterator[tuple[str, list[Piece]]]:
-    for name, size in _row_sizes(connection).items():
-        rows = _sized_rows(connection, f"{catalog}.{name}", size)
-        too_wide = f"SELECT 1 FROM {rows} GROUP BY place // {VECTOR_ROWS} HAVING sum(size) > {2 * MAX_VECTOR_BYTES}"
-        if connection.execute(f"{too_wide} LIMIT 1").fetchall():
-            pieces = f"SELECT place, sum(size) OVER (ORDER BY place) // {MAX_VECTOR_BYTES} AS piece FROM {rows}"
-            bounds = f"SELECT min(place), max(place), count(*) FROM ({pieces}) GROUP BY piece ORDER BY 1"
-            yield name, list(_joined(connection.execute(bounds).fetchall()))
+def wide_tables(connection: Connection, catalog: str) -> dict[str, list[Piece]]:
+    found = {name: _pieces(connection, f"{catalog}.{name}", size) for name, size in _row_sizes(connection).items()}
+    return {name: pieces for name, pieces in found.items() if pieces}
+
+
+def _pieces(connection: Connection, table: str, size: str) -> list[Piece]:
+    """None unless the table has wide rows."""
+    rows = _sized_rows(connection, table, size)
+    too_wide = f"SELECT 1 FROM {rows} GROUP BY place // {VECTOR_ROWS} HAVING sum(size) > {2 * MAX_VECTOR_BYTES}"
+    if not connection.execute(f"{too_wide} LIMIT 1").fetchall():
+        return []
+    pieces = f"SELECT place, sum(size) OVER (ORDER BY place) // {MAX_VECTOR_BYTES} AS piece FROM {rows}"
+    bounds = f"SELECT min(place), max(place), count(*) FROM ({pieces}) GROUP BY piece ORDER BY 1"
+    return list(_joined(connection.execute(bounds).fetchall()))
+
+
+def _movable(connection: Connection) -> dict[str, str]:
+    """The `_row_sizes` of Tailrace's own tables: a user's copy of one has no constraint, and keeps its order.
+
+    In a table with an index DuckDB neither ends nor drops groups, so moving would gain nothing.
+    """
+    tables = connection.execute(
+        "SELECT schema_name, table_name FROM duckdb_tables() SEMI JOIN (FROM duckdb_columns() "
+        "WHERE data_type = 'UUID' AND ends_with(column_name, '_key') AND NOT is_nullable) "
+        f"USING (database_oid, table_oid) WHERE {HERE} AND index_count = 0"
+    ).fetchall()
+    names = {table_name(schema, table) for schema, table in tables}
+    return {name: size for name, size in _row_sizes(connection).items() if name in names}
 
 
 def _row_sizes(connection: Connection) -> dict[str, str]:
-    """An expression for each replicated table, unless a column hides its rows' numbers."""
+    """An expression for each replicated table or copy of one, unless a column hides its rows' numbers."""
     tables = connection.execute(
         "SELECT schema_name, table_name, list(column_name) FILTER (data_type IN ('VARCHAR', 'JSON')), "
         f"list(column_name) FILTER (data_type = 'BLOB') FROM {_COLUMNS} GROUP BY ALL "
