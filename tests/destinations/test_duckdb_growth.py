@@ -404,7 +404,7 @@ def test_a_users_copy_of_packed_rows_keeps_its_order(warehouse, orders):
     assert look(warehouse, "SELECT id FROM mine") == [(key,) for key in reversed(range(300))]
 
 
-def test_two_tables_of_a_job_unpack_several_groups_at_once(warehouse, eager_index):
+def test_two_tables_of_a_job_unpack_several_groups_at_once(warehouse, eager_index, caplog):
     with closing(Runtime()) as runtime:
         tables = {name: Replica(warehouse, name, runtime=runtime) for name in ("orders", "items")}
         for table in tables.values():
@@ -423,6 +423,7 @@ def test_two_tables_of_a_job_unpack_several_groups_at_once(warehouse, eager_inde
         tables["items"].write({"id": 300, "text": "", "v": 2})
     with duckdb.connect(warehouse.path, read_only=True) as connection:
         assert packed_pieces(connection, warehouse.path.stem) == []
+    assert caplog.text.count("Moving wide rows") == 1
     for name, total in {"orders": 1, "items": 3}.items():
         assert look(warehouse, f"SELECT count(*), count(DISTINCT id), sum(v) FROM {name}") == [(4096, 4096, total)]
 
