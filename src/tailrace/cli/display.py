@@ -42,7 +42,7 @@ class _Narrator:
         loading = progress.items > 0 or progress.phase in (Phase.SNAPSHOTTING, Phase.VERIFYING, Phase.BACKFILLING)
         count = progress.items if loading else progress.changes
         rate = self._rate(progress.phase, count)
-        parts = [f"{count:,} {'items' if loading else 'changes'}"]
+        parts = [counted(count, "item" if loading else "change")]
         if (total := _total(progress)) is not None:
             parts[0] = f"{count:,} of about {counted(total, 'item')}"
         if progress.phase is Phase.BACKFILLING:

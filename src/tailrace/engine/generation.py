@@ -286,7 +286,7 @@ class Generation:
             ended = self._end_snapshot(ended, run.items - run.left_out, run.left_out)
         else:
             self._committer.flush(ended)
-            log.info("Loaded %s changes from %s.", f"{run.items:,}", state.name)
+            log.info("Loaded %s from %s.", counted(run.items, "change"), state.name)
         run.close()
         self._checkpoint, self._snapshot_run = ended, None
         if self._stream_reader:

@@ -259,8 +259,8 @@ class Sync:
         if misfits := self._replica.misfits:
             unloaded.append(
                 f"Some values do not fit the pin of {listed(sorted(misfits))}, which is NULL in their rows. They are "
-                f"rescued, and {job('status')} counts them. Change the pin, or have it round, as in "
-                '"decimal(12,2) rounded".'
+                f"rescued, and {job('status')} counts them. Change the pin. One for numbers or times can round, "
+                'as in "decimal(12,2) rounded".'
             )
         if saved and saved.is_partial:
             unloaded.append("The input holds only part of its table, so no row was flagged as deleted.")

@@ -261,7 +261,8 @@ def _caught_up(layout: Layout, rules: Rules) -> Layout:
 def _log_retyping(table: str, column: Column, before: str, after: str) -> None:
     message, extra = f"Column %s of table %s changes from {before} to {after}.", {"topic": "schema_change"}
     if column.type.kind is Kind.JSON and not column.type.pin:
-        log.warning(f"{message} Queries on it may fail. To keep a type, pin it.", column.name, table, extra=extra)
+        advice = "To keep a type, pin it under `types` in the table's settings."
+        log.warning(f"{message} Queries on it may fail. {advice}", column.name, table, extra=extra)
     else:
         log.info(message, column.name, table, extra=extra)
 

@@ -10,6 +10,11 @@ HELD = ("Could not set lock", "being used by another process", "different config
 ANYONE = "another connection"
 FOREIGN = ("not a valid DuckDB database",)
 OUT_OF_MEMORY = ("Out of Memory", "failed to pin block", "failed to allocate", "could not allocate")
+_LACK_OF_ROOM = {
+    "No space left": "Free some disk space",
+    "quota exceeded": "Free some disk space or raise the quota,",
+    "File too large": "Raise the limit on a file's size, such as `ulimit -f`,",
+}
 _QUOTING_VALUES = (duckdb.DataError, duckdb.IntegrityError, duckdb.InvalidInputException)
 
 
@@ -21,10 +26,11 @@ def explained(error: Exception, name: str) -> TailraceError:
             "Remove it, or drop the table to start afresh.",
         )
     finding = str(error).partition("\n")[0]
-    if mentions(error, ("No space left", "quota exceeded", "File too large")):
-        return TailraceError(
-            f"There is no room left to write: {finding}.", "Free some disk space and run again. Nothing is lost."
-        )
+    for cause, remedy in _LACK_OF_ROOM.items():
+        if mentions(error, (cause,)):
+            return TailraceError(
+                f"There is no room left to write {name}: {cause.lower()}.", f"{remedy} and run again. Nothing is lost."
+            )
     if mentions(error, (*FOREIGN, "Is a directory")):
         return TailraceError(f"{name} exists, but is not a DuckDB database.", "Choose another path, or move it.")
     if mentions(error, ("replaying WAL",)) and mentions(error, (TIE,)):
