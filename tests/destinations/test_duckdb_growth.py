@@ -398,6 +398,29 @@ def test_a_move_keeps_every_value_of_a_table_that_has_changed_since_it_was_plann
     assert look(warehouse, kept) == [(text, 300, 300)]
 
 
+def test_a_run_that_writes_no_wide_row_does_not_pack_the_stored_ones(warehouse, orders):
+    for start in range(0, 120, 30):
+        orders.write(*({"id": key, "text": os.urandom(150_000).hex()} for key in range(start, start + 30)))
+    orders.destination.close()
+    groups = "SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('orders')"
+    before, size = look(warehouse, groups), warehouse.path.stat().st_size
+    orders.restart()
+    for _ in range(8):
+        orders.commit()
+    orders.destination.close()
+    assert look(warehouse, groups) == before != [(1,)]
+    assert warehouse.path.stat().st_size < 1.05 * size
+
+
+def test_an_index_stops_a_widening_before_any_row_is_converted(warehouse, orders, monkeypatch):
+    packed_by_a_user(warehouse, orders, "CREATE TABLE mine AS SELECT 7")
+    warehouse.execute("CREATE INDEX by_id ON orders (id)")
+    monkeypatch.setattr("tailrace.destinations.duckdb.file._MAX_MEMORY_MB", 128)
+    orders.restart()
+    with pytest.raises(TailraceError, match="Drop the index"):
+        orders.write({"id": -1, "text": 1})
+
+
 def test_a_users_copy_of_packed_rows_keeps_its_order(warehouse, orders):
     packed_by_a_user(warehouse, orders, "CREATE TABLE mine AS FROM orders ORDER BY id DESC")
     orders.write({"id": -1, "text": 1})

@@ -28,6 +28,7 @@ SELECT 1 FROM (SELECT rowid AS place, list_sum([0, strlen("pk"), strlen("kind"),
 SELECT 1 FROM (SELECT rowid AS place, list_sum([0, strlen("pk"), strlen("kind"), strlen("_fivetran_version"), strlen("_fivetran_rescued"), strlen("_fivetran_content")]) AS size FROM "shop"."main"."users_member_history") GROUP BY place // 2048 HAVING sum(size) > 33554432 LIMIT 1;
 SELECT 1 FROM (SELECT rowid AS place, list_sum([0, strlen("pk"), strlen("kind"), strlen("_fivetran_version"), strlen("_fivetran_rescued")]) AS size FROM "shop"."main"."users_guest") GROUP BY place // 2048 HAVING sum(size) > 33554432 LIMIT 1;
 SELECT 1 FROM (SELECT rowid AS place, list_sum([0, strlen("pk"), strlen("kind"), strlen("_fivetran_version"), strlen("_fivetran_rescued")]) AS size FROM "shop"."main"."users_member") GROUP BY place // 2048 HAVING sum(size) > 33554432 LIMIT 1;
+SELECT 1 FROM duckdb_indexes() WHERE database_name = ? AND lower(schema_name) = lower(?) AND lower(table_name) = ?;
 SELECT CAST(_tailrace_key AS VARCHAR(36)), _tailrace_start, _tailrace_end, _tailrace_version, _tailrace_content FROM "shop"."main"."users_guest_history" WHERE _tailrace_end >= CAST($1 AS TIMESTAMP) AND _tailrace_key IN (SELECT digest FROM _tailrace__listed);
 SELECT CAST(_tailrace_key AS VARCHAR(36)), _tailrace_start, _tailrace_end, _tailrace_version, _tailrace_content FROM "shop"."main"."users_history" WHERE _tailrace_end >= CAST($1 AS TIMESTAMP) AND _tailrace_key IN (SELECT digest FROM _tailrace__listed);
 SELECT CAST(_tailrace_key AS VARCHAR(36)), _tailrace_start, _tailrace_end, _tailrace_version, _tailrace_content FROM "shop"."main"."users_member_history" WHERE _tailrace_end >= CAST($1 AS TIMESTAMP) AND _tailrace_key IN (SELECT digest FROM _tailrace__listed);
@@ -52,13 +53,14 @@ SELECT count(CASE WHEN NOT _tailrace_deleted THEN 1 END), count(CASE WHEN _tailr
 SELECT count(CASE WHEN NOT _tailrace_deleted THEN 1 END), count(CASE WHEN _tailrace_deleted THEN 1 END), count(CASE WHEN _tailrace_version >= $1 THEN 1 END) FROM "shop"."main"."users_guest";
 SELECT current_database();
 SELECT lower(table_name) FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_oid, table_oid) WHERE database_name = ? AND lower(schema_name) = lower(?) AND column_name = ?;
-SELECT max(blocks) * (SELECT block_size FROM pragma_database_size() WHERE database_name = current_database()) FROM (SELECT sum(len(additional_block_ids)) AS blocks FROM pragma_storage_info(?) GROUP BY row_group_id);
 SELECT name, count(*) FROM (SELECT unnest(json_keys(_tailrace_rescued)) FROM "shop"."main"."orders" WHERE NOT _tailrace_deleted) AS rescued (name) GROUP BY name;
 SELECT rtrim(tags['storage_version'], '+'), block_size FROM duckdb_databases() JOIN pragma_database_size() USING (database_name) WHERE database_name = current_database();
+SELECT schema_name, table_name, greatest(estimated_size, 2048) * 8192 FROM duckdb_tables() WHERE database_name = current_database() AND greatest(estimated_size, 2048) * 8192 < (SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = current_database());
 SELECT schema_name, table_name, list(column_name) FILTER (data_type IN ('VARCHAR', 'JSON')), list(column_name) FILTER (data_type = 'BLOB') FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_oid, table_oid) WHERE database_name = current_database() GROUP BY ALL HAVING bool_or(data_type = 'JSON' AND ends_with(column_name, '_rescued')) AND NOT bool_or(lower(column_name) = 'rowid');
 SELECT seal, digest, erased_at FROM "shop"."main"."_tailrace_erased" WHERE source IN ($1);
 SELECT secret_check, table_name FROM "shop"."main"."_tailrace_masks" WHERE secret_check IS NOT NULL AND part = 0 ORDER BY table_name;
 SELECT source_name, format, owner, commits, checkpoint, layouts FROM "shop"."main"."_tailrace_checkpoints" WHERE table_name = $1 ORDER BY part;
+SELECT sum(len(additional_block_ids)) * (SELECT block_size FROM pragma_database_size() WHERE database_name = current_database()) FROM pragma_storage_info(?) GROUP BY row_group_id;
 SELECT table_name FROM "shop"."main"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND (table_name = $1 OR POSITION($2 IN checkpoint) > 0) AND table_name NOT IN (SELECT table_name FROM "shop"."main"."_tailrace_masks");
 SELECT table_name FROM "shop"."main"."_tailrace_checkpoints" WHERE part = 0 AND checkpoint IS NOT NULL AND TRUE AND table_name NOT IN (SELECT table_name FROM "shop"."main"."_tailrace_masks");
 SELECT table_name FROM duckdb_tables();

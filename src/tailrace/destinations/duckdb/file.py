@@ -35,7 +35,7 @@ from tailrace.destinations.duckdb.log import WriteAheadLog
 from tailrace.destinations.duckdb.memory import SchemaMemory
 from tailrace.destinations.duckdb.replacement import draft_beside, finish_interrupted, remove_abandoned_drafts, replaced
 from tailrace.destinations.duckdb.row_groups import RowGroups
-from tailrace.destinations.duckdb.wide_rows import Piece, move_to_end, packed_pieces
+from tailrace.destinations.duckdb.wide_rows import Piece, has_wide_rows, move_to_end, packed_pieces
 from tailrace.destinations.protocol import CHECKPOINTS
 from tailrace.errors import BusyError, End, HeldError, StoppedError, TailraceError
 from tailrace.health import FAILING_SECONDS, Effort
@@ -58,7 +58,6 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "checkpoint_threshold": "1MB",  # a larger commit goes straight into the file, and not through the log first
 }
 _MEMORY_MB = 128
-_AMPLE_MEMORY_MB = 432  # the third retry, which suffices for nearly any write to the row groups that Tailrace makes
 _MAX_MEMORY_MB = 16_384
 
 _USUAL_LOCK_TIMEOUT = 300
@@ -141,6 +140,7 @@ class DatabaseFile:
         self._copies = 0
         self._unpacking = threading.Lock()
         self._is_merge_due = False
+        self._is_measured = False
         self._released_at = runtime.now() - _READERS_TURN_SECONDS
 
     def join(self, table: object) -> None:
@@ -179,8 +179,8 @@ class DatabaseFile:
             self._create()
         transact = partial(self._hold, partial(self._transact, work), read_only=False, wait=wait)
         with suppress(_HungryError):
-            return transact(most_mb=_AMPLE_MEMORY_MB)
-        self._unpack_wide_rows(wait)
+            return transact(retries=False)
+        self._unpack_wide_rows(wait)  # before a try with more, since packed rows take much beyond DuckDB's limit
         return transact()
 
     def replace_with_copy(self) -> None:
@@ -296,6 +296,9 @@ class DatabaseFile:
 
     def _transact(self, work: Callable[[Connection], T], connection: Connection) -> T:
         with self._writers_turn:
+            if not self._is_measured:  # a short run writes too few rows to learn their width
+                self.row_groups.cannot_merge |= has_wide_rows(connection, self._catalog)
+                self._is_measured = True
             connection.begin()
             is_log_tied = self._keeps_log and self._log.tie_to_file(connection)
             result = work(connection)
@@ -318,7 +321,7 @@ class DatabaseFile:
             self.row_groups.cannot_merge = True
             self._is_spoiled = True
 
-    def _hold(self, work: Callable[[Connection], T], *, read_only: bool, wait: bool, most_mb: float = math.inf) -> T:
+    def _hold(self, work: Callable[[Connection], T], *, read_only: bool, wait: bool, retries: bool = True) -> T:
         attach = partial(self._attach_when_free, read_only, self._lock_timeout if wait else 0, time.monotonic())
         with Effort(End.DESTINATION) as effort, self._turn(effort):
             while True:
@@ -327,10 +330,10 @@ class DatabaseFile:
                 except duckdb.Error as error:
                     if not mentions(error, OUT_OF_MEMORY) or self._memory_mb >= _MAX_MEMORY_MB:
                         raise explained(error, self._name) from None
-                    if (more := self._memory_mb * 3 // 2) > most_mb:
-                        raise _HungryError from None
-                    self._memory_mb = more
+                    self._memory_mb = self._memory_mb * 3 // 2
                     log.debug("Trying again with %d MB for DuckDB.", self._memory_mb)
+                    if not retries:
+                        raise _HungryError from None
 
     @contextmanager
     def _turn(self, effort: Effort) -> Iterator[None]:

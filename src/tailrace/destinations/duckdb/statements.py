@@ -42,6 +42,7 @@ _CELL_FORMS = {
     # Python has no later time, and no infinity.
     Kind.TIMESTAMP: "CASE WHEN {0}::TIMESTAMP >= '10000-01-01' THEN '9999-12-31 23:59:59' ELSE {0}::TIMESTAMP END",
 }
+_IS_TABLE = "database_name = ? AND lower(schema_name) = lower(?) AND lower(table_name) = ?"
 _LISTED, _MOVED = "_tailrace__listed", "_tailrace__moved"
 
 
@@ -96,8 +97,7 @@ class DuckDBTransaction(SqlTransaction):
             if is_table:
                 return self._described(table)
         rows = self.query(
-            "SELECT column_name, data_type FROM duckdb_columns() "
-            "WHERE database_name = ? AND lower(schema_name) = lower(?) AND lower(table_name) = ?",
+            f"SELECT column_name, data_type FROM duckdb_columns() WHERE {_IS_TABLE}",
             self._database,
             self._schema,
             table,
@@ -139,6 +139,8 @@ class DuckDBTransaction(SqlTransaction):
             self._relations(self._memory)[table.name] = True
 
     def retype(self, table: str, old: Column, new: Column, *, keep_values: bool) -> None:
+        if self.query(f"SELECT 1 FROM duckdb_indexes() WHERE {_IS_TABLE}", self._database, self._schema, table):
+            raise duckdb.DependencyException  # as DuckDB would, but only after it has converted every row
         name = value = quoted(new.name)
         if not keep_values:
             value = f"CAST(NULL AS {_type_name(new.type)})"
@@ -269,8 +271,7 @@ class DuckDBTransaction(SqlTransaction):
         """Unmerged, a row group is freed only with its last row. So while most rows are dead, the oldest move on."""
         target, key = self.qualified(table.name), table.layout.system.key
         if self.query(
-            f"SELECT 1 FROM duckdb_tables() WHERE estimated_size > 2 * (SELECT count(*) FROM {target}) "
-            "AND database_name = ? AND lower(schema_name) = lower(?) AND lower(table_name) = ?",
+            f"SELECT 1 FROM duckdb_tables() WHERE estimated_size > 2 * (SELECT count(*) FROM {target}) AND {_IS_TABLE}",
             self._database,
             self._schema,
             table.name,

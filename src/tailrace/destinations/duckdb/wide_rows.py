@@ -1,4 +1,4 @@
-"""Moving wide rows piece by piece, so that each piece becomes a small row group.
+"""Finding wide rows, and moving them piece by piece, so that each piece becomes a small row group.
 
 DuckDB holds 2,048 rows of a group at once, however large they are, and a widening holds about ten copies of those.
 """
@@ -30,6 +30,18 @@ class Piece(NamedTuple):
         return f"WHERE rowid BETWEEN {self.first} AND {self.last}"
 
 
+def has_wide_rows(connection: Connection, catalog: str) -> bool:
+    """Whether the rows of one of Tailrace's tables are too wide to merge, on average. It reads none of them."""
+    most = f"greatest(estimated_size, {VECTOR_ROWS}) * {MAX_VECTOR_BYTES // VECTOR_ROWS}"
+    used = f"SELECT used_blocks * block_size FROM pragma_database_size() WHERE {HERE}"
+    suspects = connection.execute(
+        f"SELECT schema_name, table_name, {most} FROM duckdb_tables() WHERE {HERE} AND {most} < ({used})"
+    ).fetchall()
+    limits = {table_name(schema, table): limit for schema, table, limit in suspects}
+    wide = {name for name, limit in limits.items() if sum(_overflows(connection, f"{catalog}.{name}")) > limit}
+    return bool(wide and wide & _movable(connection).keys())
+
+
 def packed_pieces(connection: Connection, catalog: str) -> list[tuple[str, Piece]]:
     """Of each table whose wide rows lie in a large group, as after the checkpoint of any other program.
 
@@ -38,7 +50,7 @@ def packed_pieces(connection: Connection, catalog: str) -> list[tuple[str, Piece
     return [
         (name, piece)
         for name, size in _movable(connection).items()
-        if _most_overflow(connection, f"{catalog}.{name}") > _PACKED_BYTES
+        if max(_overflows(connection, f"{catalog}.{name}")) > _PACKED_BYTES
         for piece in reversed(_pieces(connection, f"{catalog}.{name}", size))
     ]
 
@@ -113,19 +125,18 @@ def _row_sizes(connection: Connection) -> dict[str, str]:
 
 def _sized_rows(connection: Connection, table: str, size: str) -> str:
     """A large group is read in stripes, since DuckDB fetches a long value only for a row that passes the filter."""
-    stripes = min(_most_overflow(connection, table) // (2 * MAX_VECTOR_BYTES) + 1, _MOST_STRIPES)
+    stripes = min(max(_overflows(connection, table)) // (2 * MAX_VECTOR_BYTES) + 1, _MOST_STRIPES)
     filters = [f" WHERE rowid % {stripes} = {stripe}" for stripe in range(stripes)] if stripes > 1 else [""]
     return (
         "(" + " UNION ALL ".join(f"SELECT rowid AS place, {size} AS size FROM {table}{each}" for each in filters) + ")"
     )
 
 
-def _most_overflow(connection: Connection, table: str) -> int:
-    """The most bytes that one row group has in the blocks that DuckDB sets aside for long values."""
-    groups = "SELECT sum(len(additional_block_ids)) AS blocks FROM pragma_storage_info(?) GROUP BY row_group_id"
+def _overflows(connection: Connection, table: str) -> list[int]:
+    """The bytes that each row group has in the blocks that DuckDB sets aside for long values. There is at least a 0."""
     block_size = f"SELECT block_size FROM pragma_database_size() WHERE {HERE}"
-    [(most,)] = connection.execute(f"SELECT max(blocks) * ({block_size}) FROM ({groups})", [table]).fetchall()
-    return int(most or 0)
+    groups = f"SELECT sum(len(additional_block_ids)) * ({block_size}) FROM pragma_storage_info(?) GROUP BY row_group_id"
+    return [0, *(int(size or 0) for (size,) in connection.execute(groups, [table]).fetchall())]
 
 
 def _joined(pieces: list[tuple[int, int, int]]) -> Iterator[Piece]:
