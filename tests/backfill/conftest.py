@@ -16,7 +16,7 @@ from tests.redshift.standin.dialect import TEMPLATE
 @cache
 class _SharedSession(boto3.Session):
     def client(self, service, **options):
-        if service != "s3":
+        if service != "s3" or options.get("endpoint_url"):
             return super().client(service, **options)
         if not hasattr(self, "s3"):  # every test has the same ministack
             self.s3 = super().client(service, **options)
